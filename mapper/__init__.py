@@ -1,0 +1,1 @@
+"""An open compiler from ONNX to AMD AI Engine NPUs."""

@@ -1,0 +1,1 @@
+"""A layer's L1 tiling and quick time estimate."""

@@ -1,0 +1,145 @@
+"""The graph of primitives for one sample of one NPU subgraph.
+
+Lowering makes it in float32, one stage a layer. Fusion joins stages, quantization gives every
+result its type, and the view pass turns the layers that addressing can do into views.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snapshot_format import layer as spec
+from snapshot_format.numbers import FLOAT32, NumberType, Shape, padded_channels
+from snapshot_format.operators import Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    type: NumberType = FLOAT32
+    data: NDArray[Any] | None = None
+    """A constant's values, of `shape`: integer codes for an integer type, else float32."""
+    given_type: NumberType | None = None
+    """The type that an already quantized model gives it."""
+
+    @property
+    def size_bytes(self) -> int:
+        rows, width, channels = self.shape
+        return rows * width * padded_channels(channels) * self.type.element_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class FloatWeights:
+    """`values` is (output channels, window rows, window width, input channels of a group)."""
+
+    values: NDArray[np.float32]
+    bias: NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerWeights:
+    """A weight is (value - zero_point) * scale, by output channel.
+
+    The bias is in units of the input's scale times the channel's.
+    """
+
+    values: NDArray[np.int8]
+    scales: NDArray[np.float64]
+    zero_points: NDArray[np.int16]
+    bias: NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """See `snapshot_format.layer.Stage`. `name` names its result, uniquely in the network."""
+
+    name: str
+    operator: Operator
+    operands: tuple[int, ...]
+    result: NumberType = FLOAT32
+    arithmetic: spec.Arithmetic = "float"
+    minimum: float | None = None
+    maximum: float | None = None
+    weights: FloatWeights | IntegerWeights | None = None
+    """A Conv's. An already quantized model has IntegerWeights from the start."""
+    given_type: NumberType | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Its output is the tensor named by its last stage, and has that stage's type."""
+
+    name: str
+    inputs: tuple[str, ...]
+    stages: tuple[Stage, ...]
+    nodes: tuple[str, ...]
+    """The ONNX nodes that it came from."""
+
+    @property
+    def output(self) -> str:
+        return self.stages[-1].name
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The block of `shape` at `start` in `tensor`, which stands at `origin` in a view."""
+
+    tensor: str
+    start: tuple[int, int, int]
+    shape: Shape
+    origin: tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class View:
+    """A Concat or Slice that costs nothing: readers address its pieces, none of them a view."""
+
+    pieces: tuple[Piece, ...]
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Layers are in a valid order, and none is dead. Outputs are distinct, each made by a layer."""
+
+    tensors: Mapping[str, Tensor]
+    layers: tuple[Layer, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    views: Mapping[str, View] = field(default_factory=dict)
+
+    def pieces(self, tensor: str) -> tuple[Piece, ...]:
+        if tensor in self.views:
+            return self.views[tensor].pieces
+        return (Piece(tensor, (0, 0, 0), self.tensors[tensor].shape, (0, 0, 0)),)
+
+    def sources(self, layer: Layer) -> tuple[str, ...]:
+        """The stored tensors that a layer reads, through any views."""
+        return tuple(dict.fromkeys(piece.tensor for name in layer.inputs for piece in self.pieces(name)))
+
+    @cached_property
+    def producers(self) -> Mapping[str, Layer]:
+        return {layer.output: layer for layer in self.layers}
+
+    @cached_property
+    def readers(self) -> Mapping[str, tuple[Layer, ...]]:
+        found: dict[str, list[Layer]] = {name: [] for name in self.tensors}
+        for layer in self.layers:
+            for name in self.sources(layer):
+                found[name].append(layer)
+        return {name: tuple(layers) for name, layers in found.items()}
+
+    def spec(self, layer: Layer) -> spec.LayerSpec:
+        """The layer without its names and weights, as the program stores it."""
+        stages = tuple(
+            spec.Stage(each.operator, each.operands, each.result, each.arithmetic, each.minimum, each.maximum)
+            for each in layer.stages
+        )
+        tensors = (self.tensors[name] for name in layer.inputs)
+        inputs = tuple(spec.TensorSpec(each.shape, each.type, each.data is not None) for each in tensors)
+        return spec.LayerSpec(stages, inputs, self.tensors[layer.output].shape)

@@ -1,0 +1,100 @@
+"""A whole model after partitioning: NPU and CPU subgraphs that pass named values on the host."""
+
+from dataclasses import dataclass
+
+import onnx
+
+from mapper.ir.graph import Graph
+from snapshot_format.layout import HostLayout
+
+
+@dataclass(frozen=True)
+class Value:
+    """A host tensor of one execution, under its ONNX name. `dtype` is numpy's name for its type."""
+
+    name: str
+    shape: tuple[int, ...] | None
+    """None where it depends on the data."""
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Port:
+    """Where a host value enters or leaves an NPU subgraph.
+
+    The host quantizes or dequantizes a float value. An integer value that the model has already
+    quantized (`holds_codes`) passes as it is.
+    """
+
+    value: Value
+    tensor: str
+    layout: HostLayout
+    holds_codes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class NpuSubgraph:
+    """The ports are in the order of the graph's inputs and outputs."""
+
+    graph: Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
+@dataclass(frozen=True)
+class CpuNode:
+    name: str
+    op_type: str
+    reason: str
+    failsafe: bool = False
+    """It lowers, but could not be placed."""
+
+
+@dataclass(frozen=True, eq=False)
+class CpuSubgraph:
+    """A self-contained model for one execution; its inputs and outputs are host values."""
+
+    model: onnx.ModelProto
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    nodes: tuple[CpuNode, ...]
+
+
+@dataclass(frozen=True)
+class SourceNode:
+    """A node of the user's model, for reports. Names are unique; constants are left out."""
+
+    name: str
+    op_type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    output_shapes: tuple[tuple[int, ...] | None, ...]
+    macs: int
+    step: int | None
+    """Indexes `Network.steps`; None if the node folded away."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`steps` run in order, and between them make every output that is not also an input."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    steps: tuple[NpuSubgraph | CpuSubgraph, ...]
+    nodes: tuple[SourceNode, ...]
+    macs_total: int
+    macs_npu: int
+    """Both for one sample."""
+    model_batch: int = 1
+    """The batch that the model is fixed at, which is the default."""
+    samples_per_execution: int = 1
+    """`model_batch` where an operator mixes the samples, so that they could not be cut apart."""
+
+    @property
+    def npu_subgraphs(self) -> tuple[NpuSubgraph, ...]:
+        return tuple(step for step in self.steps if isinstance(step, NpuSubgraph))
+
+    @property
+    def cpu_subgraphs(self) -> tuple[CpuSubgraph, ...]:
+        return tuple(step for step in self.steps if isinstance(step, CpuSubgraph))

@@ -1,0 +1,1 @@
+"""The three judges: checker, emulator and simulator."""

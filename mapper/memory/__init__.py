@@ -1,0 +1,1 @@
+"""Packing intervals into a capacity."""

@@ -1,0 +1,1 @@
+"""Plans, and the strategies that make them."""

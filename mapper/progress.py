@@ -1,0 +1,11 @@
+"""How library code tells its caller what it is doing, without printing."""
+
+
+class Progress:
+    """Ignores everything; the command line overrides it."""
+
+    def step(self, title: str, done: int = 0, total: int = 0) -> None:
+        """Work on `title` has begun or advanced. A total of 0 is unknown."""
+
+    def warn(self, message: str) -> None:
+        """Something that the user should know, though the work goes on."""

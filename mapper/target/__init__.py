@@ -1,0 +1,1 @@
+"""Devices and IPs as data, and their cycle counts."""

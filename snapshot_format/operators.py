@@ -1,0 +1,136 @@
+"""The NPU's primitives. Each maps (rows, width, channels) tensors to one such tensor."""
+
+from typing import Literal
+
+from snapshot_format.expression import Step
+from snapshot_format.numbers import Axis
+from snapshot_format.record import Natural, Positive, Record, Signed
+
+
+class Window(Record, frozen=True):
+    """A sliding window; pairs are (rows, width). The output's shape says where it stops."""
+
+    size: tuple[Positive, Positive] = (1, 1)
+    stride: tuple[Positive, Positive] = (1, 1)
+    dilation: tuple[Positive, Positive] = (1, 1)
+    pad_before: tuple[Natural, Natural] = (0, 0)
+
+
+class Primitive(Record, frozen=True, tag_field="kind"):
+    """The base of the primitives."""
+
+
+class Conv(Primitive, frozen=True, tag="conv"):
+    """Convolution with constant weights and a bias; also dense layers and per-channel scaling.
+
+    Weights are (output channels, window rows, window width, input channels of a group).
+    Positions outside the input are real zeros.
+    """
+
+    window: Window = Window()
+    groups: Positive = 1
+
+
+class MatMul(Primitive, frozen=True, tag="matmul"):
+    """For each head, `factor` times an (M, K) matrix times a (K, N) one.
+
+    The operands are (M, heads, K) and (K, heads, N), or (N, heads, K) with `transpose_second`.
+    The result is (M, heads, N). An operand of width 1 serves every head. `packed` marks which of
+    the two operands and the result is instead (rows, 1, heads * channels), head after head.
+    """
+
+    heads: Positive = 1
+    transpose_second: bool = False
+    packed: tuple[bool, bool, bool] = (False, False, False)
+    factor: float = 1.0
+
+
+class Pool(Primitive, frozen=True, tag="pool"):
+    """Maximum or average over a window; positions outside the input are left out.
+
+    An average's divisor also counts the positions within `counted_pads` (top, left, bottom,
+    right) of the input.
+    """
+
+    function: Literal["max", "average"]
+    window: Window
+    counted_pads: tuple[Natural, Natural, Natural, Natural] = (0, 0, 0, 0)
+
+
+class Elementwise(Primitive, frozen=True, tag="elementwise"):
+    """Two operands; any axis of length 1 is broadcast. `div` needs float arithmetic."""
+
+    function: Literal["add", "sub", "mul", "div", "max", "min", "prelu"]
+
+
+class Lookup(Primitive, frozen=True, tag="lookup"):
+    """A function of one variable: a table in integer arithmetic, else `steps` evaluated.
+
+    With no steps it only clamps and converts, and has no table.
+    """
+
+    steps: tuple[Step, ...] = ()
+
+
+class Reduce(Primitive, frozen=True, tag="reduce"):
+    """Reduces each of `axes` to length 1."""
+
+    function: Literal["mean", "sum", "max", "min"]
+    axes: tuple[Axis, ...]
+
+
+class Softmax(Primitive, frozen=True, tag="softmax"):
+    """Softmax over `axes` together. Needs float arithmetic."""
+
+    axes: tuple[Axis, ...]
+
+
+class Normalize(Primitive, frozen=True, tag="normalize"):
+    """(x - mean) / sqrt(variance + epsilon) over `axes`. Needs float arithmetic.
+
+    Without `subtract_mean` the mean is taken as zero.
+    """
+
+    axes: tuple[Axis, ...]
+    epsilon: float
+    subtract_mean: bool = True
+
+
+class Resize(Primitive, frozen=True, tag="resize"):
+    """Output (r, w) is the input at (rows[r], width[w]), interpolated linearly.
+
+    Positions lie inside the input. Whole ones make it a nearest resize, or a reflecting pad.
+    """
+
+    rows: tuple[float, ...]
+    width: tuple[float, ...]
+
+
+Digits = tuple[tuple[Positive, Signed], ...]
+"""An index in mixed radix, most significant digit first: each digit's (extent, step)."""
+
+
+class Move(Primitive, frozen=True, tag="move"):
+    """Any slice, reshape, transpose or broadcast, as a strided view of the flat, unpadded input.
+
+    Each output axis is cut into digits whose extents multiply to its length. An element comes
+    from flat position `first` plus the sum of every digit times its step.
+    """
+
+    first: Natural
+    digits: tuple[Digits, Digits, Digits]
+
+
+class Concat(Primitive, frozen=True, tag="concat"):
+    """Joins any number of operands along `axis`, converting each to the result's type."""
+
+    axis: Axis
+
+
+Operator = (
+    Conv | MatMul | Pool | Elementwise | Lookup | Reduce | Softmax | Normalize | Resize | Move | Concat
+)  # fmt: skip
+
+
+def kind_of(operator: Operator) -> str:
+    return str(operator.__struct_config__.tag)

@@ -1,0 +1,111 @@
+"""A device and the NPU IP cut from it: all that the compiler and the judges know of hardware."""
+
+from snapshot_format.record import Natural, Positive, PositiveFloat, Record, Share
+
+
+class Core(Record, frozen=True):
+    """One compute tile. Rates are per cycle; matrix shapes are M, K, N of the full-rate step."""
+
+    l1_bytes: Positive
+    stack_bytes: Natural
+    int8_matrix: tuple[Positive, Positive, Positive]
+    bf16_matrix: tuple[Positive, Positive, Positive]
+    depthwise_shape: tuple[Positive, Positive, Positive]
+    """Outputs, taps and channels of one int8 depthwise step."""
+    int8_lanes: Positive
+    bf16_lanes: Positive
+    lookups: Positive
+    interpolation_lanes: Positive
+    load_bytes: Positive
+    store_bytes: Positive
+    dma_channels: Positive
+
+
+class Dma(Record, frozen=True):
+    """A tile's DMA. `channels` is per direction; `descriptors` is what one channel may chain."""
+
+    channels: Positive
+    descriptors: Positive
+    dimensions: Positive
+    max_wrap: Positive
+    max_step_words: Positive
+    max_length_words: Positive
+    max_iterations: Positive
+
+
+class Streams(Record, frozen=True):
+    """Streams across a row boundary of one column, and each way across a column boundary in one row."""
+
+    bytes_per_cycle: Positive
+    up: Positive
+    down: Positive
+    sideways: Positive
+    hop_cycles: Natural
+
+
+class Ddr(Record, frozen=True):
+    memories: Positive
+    memory_gb_s: PositiveFloat
+    """One memory's peak, shared by reads and writes."""
+    column_gb_s: PositiveFloat
+    """One interface tile's link to the NoC, in each direction."""
+    columns: tuple[Natural, ...]
+    """The columns whose interface tile reaches DDR."""
+
+
+class Overheads(Record, frozen=True):
+    descriptor_cycles: Natural
+    l2_transfer_cycles: Natural
+    ddr_read_cycles: Natural
+    ddr_write_cycles: Natural
+    kernel_call_cycles: Natural
+
+
+class Fit(Record, frozen=True):
+    """The three constants fitted to board timings."""
+
+    kernel_efficiency: Share
+    layer_overhead_cycles: Natural
+    ddr_efficiency: Share
+
+
+class Device(Record, frozen=True, cache_hash=True):
+    name: str
+    columns: Positive
+    compute_rows: Positive
+    memory_rows: Positive
+    memory_tile_bytes: Positive
+    clock_mhz: PositiveFloat
+    unit_columns: Positive
+    """Columns that AMD's rule gives a sample."""
+    column_alignment: Positive
+    """An IP's first column is a multiple of this."""
+    core: Core
+    memory_dma: Dma
+    interface_dma: Dma
+    streams: Streams
+    ddr: Ddr
+    overheads: Overheads
+    fit: Fit
+
+
+class Target(Record, frozen=True, cache_hash=True):
+    ip: str
+    device: Device
+    first_column: Natural
+    columns: Positive
+    ddr_memories: Positive
+
+    @property
+    def ddr_channels(self) -> tuple[tuple[int, int], ...]:
+        """The (device column, channel) pairs that read DDR. As many write it."""
+        last = self.first_column + self.columns
+        inside = sorted(column for column in self.device.ddr.columns if self.first_column <= column < last)
+        return tuple((column, channel) for column in inside for channel in range(self.device.interface_dma.channels))
+
+    @property
+    def native_batch(self) -> int:
+        return max(1, self.columns // self.device.unit_columns)
+
+    def milliseconds(self, cycles: float) -> float:
+        return cycles / (self.device.clock_mhz * 1e3)
