@@ -1,0 +1,78 @@
+"""Device files: the built-in ones, and a user's own."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+
+from mapper.errors import MapperError
+from mapper.user_files import choose, convert, match_keys, read_toml
+from snapshot_format.target import Device
+from snapshot_format.validate_target import device_fault
+
+DATA_DIRECTORY: Final = Path(__file__).parent / "data"
+DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858")
+
+_OTHER_ARCHITECTURE: Final = re.compile(r"(XC)?(VC\d|VR\d|ZU\d|ZU_|ZU$|ZCU\d|VCK\d)", re.IGNORECASE)
+
+
+class _DeviceFile(Device, frozen=True):
+    base: str = ""
+    """A built-in device that supplies whatever the file leaves out."""
+    ips: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DeviceEntry:
+    device: Device
+    ips: tuple[str, ...]
+    """Its IPs, written as `O00_A304_M3`. The first is the default."""
+
+
+def load_device(name_or_path: str | Path) -> DeviceEntry:
+    """A built-in device by its name, or the one that a TOML file describes."""
+    if isinstance(name_or_path, Path) or name_or_path.lower().endswith(".toml"):
+        return _read_device(Path(name_or_path), {})
+    refuse_other_architecture(name_or_path)
+    return _built_in(choose(name_or_path, DEVICE_NAMES, "device"))
+
+
+def refuse_other_architecture(name: str) -> None:
+    if _OTHER_ARCHITECTURE.match(name):
+        raise MapperError(
+            f"{name.split('_')[0].upper()} is another architecture, without memory tiles, and is not supported. "
+            f"Choose an IP of {', '.join(DEVICE_NAMES)}: `mapper ips` lists them."
+        )
+
+
+@functools.cache
+def _built_in(name: str) -> DeviceEntry:
+    return _read_device(DATA_DIRECTORY / f"{name.lower()}.toml", {"fit": read_toml(DATA_DIRECTORY / "fit.toml")})
+
+
+def _read_device(path: Path, defaults: dict[str, Any]) -> DeviceEntry:
+    table = match_keys(read_toml(path), _DeviceFile, str(path))
+    if "base" in table:
+        base = choose(str(table["base"]), DEVICE_NAMES, f"base device in {path}:")
+        defaults = msgspec.to_builtins(_built_in(base).device)
+        # Under its base's name, a changed device would pass for the real one.
+        del defaults["name"]
+    elif "core" not in table:
+        raise MapperError(f'{path} describes no whole device. Add `base = "VE2802"`, or give every key.')
+    described = convert(_overlay(defaults, table), _DeviceFile, str(path))
+    device = Device(**{name: getattr(described, name) for name in Device.__struct_fields__})
+    if fault := device_fault(device):
+        raise MapperError(f"{path}: {fault}. Correct that key.")
+    whole = f"O00_A{device.columns * device.compute_rows:03d}_M{device.ddr.memories}"
+    return DeviceEntry(device, described.ips or (whole,))
+
+
+def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    merged = below | above
+    for key, value in above.items():
+        if isinstance(value, dict) and isinstance(below.get(key), dict):
+            merged[key] = below[key] | value
+    return merged

@@ -1,0 +1,75 @@
+"""What a device and an IP must satisfy beyond the bounds on their fields."""
+
+import functools
+import re
+from typing import Final
+
+from snapshot_format.numbers import WORD_BYTES
+from snapshot_format.target import Device, Target
+
+MAX_L2_BYTES: Final = 1 << 30
+
+_RANGES: Final[dict[str, tuple[float, float]]] = {
+    "columns": (1, 256),
+    "compute_rows": (1, 64),
+    "memory_rows": (1, 8),
+    "memory_tile_bytes": (256, 1 << 26),
+    "clock_mhz": (1, 100_000),
+    "unit_columns": (1, 256),
+    "core.l1_bytes": (256, 1 << 26),
+    "core.dma_channels": (1, 16),
+    "memory_dma.channels": (1, 32),
+    "memory_dma.dimensions": (1, 8),
+    "interface_dma.channels": (1, 16),
+    "interface_dma.dimensions": (1, 8),
+    "streams.bytes_per_cycle": (1, 1024),
+    "streams.up": (1, 64),
+    "streams.down": (1, 64),
+    "streams.sideways": (1, 64),
+    "ddr.memories": (1, 16),
+    "ddr.memory_gb_s": (0.001, 100_000),
+    "ddr.column_gb_s": (0.001, 100_000),
+    "fit.kernel_efficiency": (0.001, 1),
+    "fit.ddr_efficiency": (0.001, 1),
+}
+
+
+def device_fault(device: Device) -> str | None:
+    """The first thing wrong with a device, in words that name the key."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,39}", device.name):
+        return f"name is {device.name!r}, and must be 1 to 40 letters, digits or hyphens"
+    for key, (least, most) in _RANGES.items():
+        value = functools.reduce(getattr, key.split("."), device)
+        if isinstance(value, int | float) and not least <= value <= most:
+            return f"{key} is {value}, and must be from {least} to {most}"
+    if device.memory_tile_bytes % WORD_BYTES:
+        return f"memory_tile_bytes is {device.memory_tile_bytes}, and must be a multiple of {WORD_BYTES}"
+    if device.columns * device.memory_rows * device.memory_tile_bytes > MAX_L2_BYTES:
+        return f"columns x memory_rows x memory_tile_bytes must be at most {MAX_L2_BYTES}"
+    if device.core.stack_bytes >= device.core.l1_bytes:
+        return f"core.stack_bytes is {device.core.stack_bytes}, and must be below core.l1_bytes"
+    if max(*device.core.int8_matrix, *device.core.bf16_matrix, *device.core.depthwise_shape) > 256:
+        return "the sides of core.int8_matrix, core.bf16_matrix and core.depthwise_shape must be at most 256"
+    ddr_columns = device.ddr.columns
+    if not ddr_columns or len(set(ddr_columns)) < len(ddr_columns) or max(ddr_columns) >= device.columns:
+        return f"ddr.columns is {list(ddr_columns)}, and must name distinct columns from 0 to {device.columns - 1}"
+    return None
+
+
+def target_fault(target: Target) -> str | None:
+    """The first thing wrong with an IP or its device."""
+    device = target.device
+    if fault := device_fault(device):
+        return fault
+    last = target.first_column + target.columns - 1
+    span = f"columns {target.first_column} to {last}"
+    if last >= device.columns:
+        return f"it takes {span}, past the edge of {device.name}, whose last column is {device.columns - 1}"
+    if target.first_column % device.column_alignment:
+        return f"it starts at column {target.first_column}, which is no multiple of {device.column_alignment}"
+    if not 1 <= target.ddr_memories <= device.ddr.memories:
+        return f"it uses {target.ddr_memories} DDR memories, and {device.name} has 1 to {device.ddr.memories}"
+    if not target.ddr_channels:
+        reaching = ", ".join(map(str, sorted(device.ddr.columns)))
+        return f"none of its {span} reaches DDR; on {device.name} only columns {reaching} do"
+    return None
