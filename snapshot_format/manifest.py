@@ -1,0 +1,149 @@
+"""manifest.json: what a snapshot holds, and the host graph that runs it."""
+
+from typing import Annotated, Final, Literal
+
+import msgspec
+
+from snapshot_format.layout import HostLayout, NativeFormat
+from snapshot_format.numbers import CHANNEL_GROUP, NumberType, Shape, padded_channels
+from snapshot_format.record import Natural, Positive, Record
+from snapshot_format.target import Target
+
+FORMAT_NAME: Final = "mapper-snapshot"
+FORMAT_VERSION: Final = 1
+MANIFEST_FILE: Final = "manifest.json"
+DETAILS_FILE: Final = "details.json"
+BLANK_SHA256: Final = "0" * 64
+
+SYNTHETIC_NOTICE: Final = (
+    "Calibrated on synthetic data: the timings hold, but the accuracy does not. "
+    "Compile with --calibration DATA for outputs that can be used."
+)
+
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]{1,64}\.[a-z]{1,16}$")]
+"""A plain name in the snapshot's folder, never a path."""
+Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}$")]
+Calibration = Literal["data", "synthetic", "model", "none"]
+Precision = Literal["int8", "bf16", "mixed"]
+
+
+class StoredFile(Record, frozen=True):
+    name: FileName
+    size_bytes: Natural
+    sha256: Sha256
+
+
+class HostValue(Record, frozen=True):
+    """A tensor of one execution on the host, under its ONNX name.
+
+    `dtype` is numpy's name for its type. `shape` is null where it depends on the data.
+    """
+
+    name: str
+    shape: tuple[Natural, ...] | None
+    dtype: Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_]{0,31}$")]
+
+
+class NpuPort(Record, frozen=True):
+    """Where a host value enters or leaves an NPU subgraph.
+
+    `layout` turns the value into `shape` (rows, width, channels), which lies in DDR as `format`,
+    with zero bytes in the padding channels. The host converts between the value's numbers and
+    `type`, unless the value already `holds_codes` of that type.
+    """
+
+    value: str
+    shape: Shape
+    type: NumberType
+    layout: HostLayout
+    format: NativeFormat
+    holds_codes: bool = False
+
+    @property
+    def native_shape(self) -> tuple[int, ...]:
+        rows, width, channels = self.shape
+        if self.format == "NC8HW8":
+            return (padded_channels(channels) // CHANNEL_GROUP, rows, width, CHANNEL_GROUP)
+        return (rows, width, padded_channels(channels))
+
+    @property
+    def size_bytes(self) -> int:
+        rows, width, channels = self.shape
+        return rows * width * padded_channels(channels) * self.type.element_bytes
+
+
+class NpuStep(Record, frozen=True, tag="npu", tag_field="kind"):
+    """Runs `program` once a batch. The `port` of its regions indexes `inputs` or `outputs`."""
+
+    program: FileName
+    weights: FileName
+    inputs: tuple[NpuPort, ...]
+    outputs: tuple[NpuPort, ...]
+
+
+class CpuStep(Record, frozen=True, tag="cpu", tag_field="kind"):
+    """Runs an ONNX model once an execution. `data` holds its large tensors, if they are apart."""
+
+    model: FileName
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    data: FileName | None = None
+
+
+Step = NpuStep | CpuStep
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    """`sha256` is that of this file's own bytes, with 64 zeros in its place.
+
+    A batch is `batch` samples, in executions of `samples_per_execution`. `steps` run in order, and
+    each value is made once: it is an input, or a step's output. `intermediates` lists the values
+    that are neither inputs nor outputs of the model.
+    """
+
+    format: Literal["mapper-snapshot"]
+    format_version: Positive
+    sha256: Sha256
+    compiler_version: str
+    network: str
+    strategy: str
+    precision: Precision
+    calibration: Calibration
+    notices: tuple[str, ...]
+    batch: Positive
+    samples_per_execution: Positive
+    target: Target
+    inputs: tuple[HostValue, ...]
+    outputs: tuple[HostValue, ...]
+    intermediates: tuple[HostValue, ...]
+    steps: tuple[Step, ...]
+    files: tuple[StoredFile, ...]
+
+    @property
+    def executions(self) -> int:
+        return self.batch // self.samples_per_execution
+
+    @property
+    def npu_steps(self) -> tuple[NpuStep, ...]:
+        return tuple(step for step in self.steps if isinstance(step, NpuStep))
+
+    @property
+    def cpu_steps(self) -> tuple[CpuStep, ...]:
+        return tuple(step for step in self.steps if isinstance(step, CpuStep))
+
+    def values(self) -> dict[str, HostValue]:
+        return {value.name: value for value in (*self.inputs, *self.intermediates, *self.outputs)}
+
+
+def step_files(step: Step) -> tuple[str, ...]:
+    if isinstance(step, NpuStep):
+        return (step.program, step.weights)
+    return (step.model,) if step.data is None else (step.model, step.data)
+
+
+def step_inputs(step: Step) -> tuple[str, ...]:
+    return tuple(port.value for port in step.inputs) if isinstance(step, NpuStep) else step.inputs
+
+
+def step_outputs(step: Step) -> tuple[str, ...]:
+    return tuple(port.value for port in step.outputs) if isinstance(step, NpuStep) else step.outputs
