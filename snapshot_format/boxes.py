@@ -61,9 +61,9 @@ def subtract(box: Box, hole: Box) -> list[Box]:
     for low in (0, 2, 4, 6):
         high = low + 1
         if rest[low] < common[low]:
-            pieces.append(Box(*rest[:high], common[low], *rest[high + 1 :]))
+            pieces.append(Box._make([*rest[:high], common[low], *rest[high + 1 :]]))
             rest[low] = common[low]
         if rest[high] > common[high]:
-            pieces.append(Box(*rest[:low], common[high], *rest[high:]))
+            pieces.append(Box._make([*rest[:low], common[high], *rest[high:]]))
             rest[high] = common[high]
     return pieces

@@ -36,6 +36,10 @@ def _erf(values: Reals) -> Reals:
     return np.copysign(np.interp(np.abs(values), *_erf_samples()), values)
 
 
+def _if_negative(test: Reals, then: Reals, otherwise: Reals) -> Reals:
+    return np.where(test < 0, then, otherwise)
+
+
 FUNCTIONS: Final[dict[str, tuple[int, Callable[..., Reals]]]] = {
     "add": (2, np.add),
     "sub": (2, np.subtract),
@@ -55,7 +59,7 @@ FUNCTIONS: Final[dict[str, tuple[int, Callable[..., Reals]]]] = {
     "erf": (1, _erf),
     "sin": (1, np.sin),
     "cos": (1, np.cos),
-    "if_negative": (3, lambda test, then, otherwise: np.where(test < 0, then, otherwise)),
+    "if_negative": (3, _if_negative),
 }
 """Each function's operand count and definition."""
 

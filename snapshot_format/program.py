@@ -98,7 +98,7 @@ class L1Tiling(Compact, frozen=True):
     pixels: Positive
     channels: Positive
     depth: Positive
-    """Input channels summed at a time; for a reduction, elements."""
+    """Terms of each output's sum, window or reduction that are taken at a time."""
 
 
 class Transfer(Compact, frozen=True, tag="transfer"):

@@ -1,0 +1,66 @@
+"""How many buffer descriptors an access pattern takes, and what a transfer costs to set up."""
+
+import functools
+import math
+
+from snapshot_format.numbers import WORD_BYTES, ceil_div
+from snapshot_format.target import Device, Dma
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def descriptor_count(dims: tuple[int, ...], tile: tuple[int, ...], dma: Dma) -> int:
+    """Descriptors that walk `tile` of a dense array of `dims`; the last dimension is in bytes.
+
+    One descriptor takes the innermost levels that fit its wraps and steps. Its iteration counter
+    takes one more level, and each index of the remaining levels needs a descriptor of its own.
+    """
+    levels = _levels(dims, tile)
+    free_dimensions = dma.dimensions
+    words = 1
+    while levels and free_dimensions and levels[0][1] <= dma.max_step_words:
+        count, step = levels.pop(0)
+        words *= count
+        if count <= dma.max_wrap:
+            free_dimensions -= 1
+        elif free_dimensions > 2 and _has_two_wraps(count, step, dma):
+            free_dimensions -= 2
+        else:
+            break  # Only a descriptor's top dimension does without a wrap.
+    descriptors = ceil_div(words, dma.max_length_words)
+    if levels and descriptors == 1 and levels[0][1] <= dma.max_step_words:
+        descriptors = ceil_div(levels.pop(0)[0], dma.max_iterations)
+    return descriptors * math.prod(count for count, _ in levels)
+
+
+def _levels(dims: tuple[int, ...], tile: tuple[int, ...]) -> list[tuple[int, int]]:
+    """(count, step in words) of each loop, innermost first, with contiguous loops merged."""
+    levels = [(ceil_div(tile[-1], WORD_BYTES), 1)]
+    step = ceil_div(dims[-1], WORD_BYTES)
+    for size, count in zip(dims[-2::-1], tile[-2::-1], strict=True):
+        inner_count, inner_step = levels[-1]
+        if count > 1 and inner_count * inner_step == step:
+            levels[-1] = (inner_count * count, inner_step)
+        elif count > 1:
+            levels.append((count, step))
+        step *= size
+    return levels
+
+
+def _has_two_wraps(count: int, step: int, dma: Dma) -> bool:
+    least = ceil_div(count, dma.max_wrap)
+    most = min(dma.max_wrap, dma.max_step_words // step)
+    return any(count % inner == 0 for inner in range(least, most + 1))
+
+
+def transfer_setup_cycles(device: Device, start_cycles: int, descriptors: int, hops: int) -> int:
+    """Cycles for which a transfer holds its channels before data flows."""
+    return start_cycles + descriptors * device.overheads.descriptor_cycles + hops * device.streams.hop_cycles
+
+
+def bytes_per_cycle(device: Device, gb_s: float) -> float:
+    return gb_s * 1e3 / device.clock_mhz
+
+
+def memory_bytes_per_cycle(device: Device) -> float:
+    """What one DDR memory delivers, reads and writes together."""
+    return bytes_per_cycle(device, device.ddr.memory_gb_s) * device.fit.ddr_efficiency

@@ -1,0 +1,134 @@
+"""A kernel's cycles, L2 traffic and L1 use under a tiling."""
+
+import functools
+import math
+from typing import NamedTuple
+
+from mapper.target.kernel_work import TABLE_COPIES, Work, kernel_work, window_span
+from snapshot_format.boxes import Box
+from snapshot_format.layer import LayerSpec
+from snapshot_format.numbers import CHANNEL_GROUP, ROWS, WIDTH, ceil_div
+from snapshot_format.operators import Window
+from snapshot_format.program import L1Tiling
+from snapshot_format.target import Device
+
+_ACCUMULATOR_BYTES = 4
+_PING_PONG = 2
+
+
+class KernelCost(NamedTuple):
+    """Loading, computing and storing overlap tile by tile, so the slowest of them sets the pace."""
+
+    vector_cycles: float
+    """The busiest core's computing, at the fitted efficiency."""
+    core_cycles: float
+    """That, or the time that the core's own DMA channels need if they are slower."""
+    ramp_cycles: float
+    """Loading the first tile and storing the last, which nothing hides."""
+    up_bytes: float
+    down_bytes: float
+
+    def paced_cycles(self, up_bytes_per_cycle: float, down_bytes_per_cycle: float) -> float:
+        return max(self.core_cycles, self.up_bytes / up_bytes_per_cycle, self.down_bytes / down_bytes_per_cycle)
+
+    def cycles(self, device: Device) -> float:
+        """With the column's streams to itself, and without the overheads of starting."""
+        streams = device.streams
+        rate = streams.bytes_per_cycle
+        return self.ramp_cycles + self.paced_cycles(streams.up * rate, streams.down * rate)
+
+
+def l1_bytes(layer: LayerSpec, output: Box, tiling: L1Tiling, device: Device) -> int:
+    """What each core's L1 must hold."""
+    work = kernel_work(layer, output, device.core)
+    return tile_bytes(work, tiling.pixels, tiling.channels, tiling.depth) + device.core.stack_bytes
+
+
+def tile_bytes(work: Work, pixels: int, channels: int, depth: int) -> int:
+    share = min(depth / work.terms, 1.0)
+    inputs = tile_positions(work.window, work.width, pixels) * work.pixel_bytes
+    inputs *= share if work.kind == "matrix" else share * channels
+    outputs = pixels * channels
+    streamed = inputs + channels * work.weight_bytes * share + outputs * (work.output_bytes + work.side_bytes)
+    sums = outputs * _ACCUMULATOR_BYTES if share < 1 else 0
+    return math.ceil(_PING_PONG * streamed) + sums + TABLE_COPIES * work.table_bytes
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def tile_positions(window: Window, width: int, pixels: int) -> float:
+    """Input positions that a tile of `pixels` outputs reads, halo included, when cut near square."""
+    taps = window.size[ROWS] * window.size[WIDTH]
+    if taps == 1:
+        return pixels
+    across = min(width, math.isqrt(pixels))
+    spanned = window_span(window, WIDTH, across) * (
+        window_span(window, ROWS, 1) + (pixels / across - 1) * window.stride[ROWS]
+    )
+    return min(spanned, pixels * taps)
+
+
+def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
+    core, streams = device.core, device.streams
+    pixel_cores = tiling.pixel_cores
+    blocks = ceil_div(work.channels, CHANNEL_GROUP)
+    # Cores that a narrow group leaves over take other groups.
+    channel_cores = min(tiling.channel_cores, blocks)
+    group_turns = ceil_div(work.groups, tiling.channel_cores // channel_cores)
+    pixels = ceil_div(work.pixels, pixel_cores)
+    channels = ceil_div(blocks, channel_cores) * CHANNEL_GROUP
+    pixel_tiles = ceil_div(pixels, tiling.pixels)
+    channel_tiles = ceil_div(channels, tiling.channels)
+    depth_tiles = ceil_div(work.terms, tiling.depth)
+
+    tile_pixels = ceil_div(pixels, pixel_tiles)
+    input_bytes = work.pixels * tile_positions(work.window, work.width, tile_pixels) / tile_pixels * work.pixel_bytes
+    weight_bytes = work.channels * work.weight_bytes
+    outputs = pixels * channels
+    if work.kind == "matrix":
+        step_pixels, _, step_channels = core.int8_matrix if work.integer else core.bf16_matrix
+        vector = float(ceil_div(pixels, step_pixels) * ceil_div(channels, step_channels) * work.steps)
+        # With the whole depth in L1, one operand stays put while the other streams past.
+        if depth_tiles > 1:
+            input_bytes, weight_bytes = input_bytes * channel_tiles, weight_bytes * pixel_tiles
+        elif input_bytes * (channel_tiles - 1) < weight_bytes * (pixel_tiles - 1):
+            input_bytes *= channel_tiles
+        else:
+            weight_bytes *= pixel_tiles
+        core_input_bytes = input_bytes / min(pixel_cores, work.pixels) + weight_bytes / channel_cores
+    else:
+        step_pixels, _, step_channels = core.depthwise_shape
+        vector = ceil_div(pixels, step_pixels) * ceil_div(channels, step_channels) * work.steps
+        vector += outputs * work.terms * work.term_cycles
+        input_bytes *= work.channels
+        weight_bytes *= pixel_tiles if depth_tiles > 1 else 1
+        core_input_bytes = (input_bytes / min(pixel_cores, work.pixels) + weight_bytes) / channel_cores
+    # Partial sums are loaded and stored beside the multiplies, so they cost only where they are slower.
+    vector = max(vector, outputs * (depth_tiles - 1) * _ACCUMULATOR_BYTES / core.store_bytes)
+    vector = group_turns * (vector + outputs * work.finish_cycles)
+    vector += work.border_bytes / (core.store_bytes * pixel_cores)
+    vector /= device.fit.kernel_efficiency
+
+    core_rate = core.dma_channels * streams.bytes_per_cycle
+    core_input = group_turns * (core_input_bytes + outputs * work.side_bytes) / core_rate
+    core_output = group_turns * outputs * work.output_bytes / core_rate
+    all_outputs = work.groups * work.pixels * work.channels
+    up_bytes = work.groups * (input_bytes + weight_bytes) + all_outputs * work.side_bytes + work.table_bytes
+    down_bytes = all_outputs * work.output_bytes
+    load = max(core_input, up_bytes / (streams.up * streams.bytes_per_cycle))
+    store = max(core_output, down_bytes / (streams.down * streams.bytes_per_cycle))
+    output_tiles = group_turns * pixel_tiles * channel_tiles
+    tiles = output_tiles * depth_tiles
+    one_tile = (load / tiles, vector / tiles, store / output_tiles)
+    slowest = max(range(3), key=(load, vector, store).__getitem__)
+    ramp = sum(one_tile) - one_tile[slowest]
+    return KernelCost(vector, max(vector, core_input, core_output), ramp, up_bytes, down_bytes)
+
+
+def call_cycles(device: Device, descriptors: int) -> int:
+    """Starting any kernel. A layer's first on each column also pays the fitted layer overhead."""
+    return device.overheads.kernel_call_cycles + descriptors * device.overheads.descriptor_cycles
+
+
+def peak_macs_per_cycle(device: Device, *, integer: bool = True) -> int:
+    """Of one column."""
+    return device.compute_rows * math.prod(device.core.int8_matrix if integer else device.core.bf16_matrix)

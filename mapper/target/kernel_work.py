@@ -1,0 +1,257 @@
+"""A kernel call reduced to the few numbers that set its time."""
+
+import functools
+import math
+from typing import Literal, NamedTuple
+
+from snapshot_format import operators as ops
+from snapshot_format.boxes import Box
+from snapshot_format.constants import block_size_bytes
+from snapshot_format.footprint import footprints
+from snapshot_format.layer import PREVIOUS, LayerSpec
+from snapshot_format.numbers import (
+    CHANNEL_GROUP,
+    CHANNELS,
+    ROWS,
+    WIDTH,
+    WORD_BYTES,
+    ceil_div,
+    padded_channels,
+    round_up,
+)
+from snapshot_format.target import Core
+
+TABLE_COPIES = 4
+"""Parallel lookups need a copy of the table each."""
+_SHUFFLE_PASSES = 4
+"""Vector passes to move elements within words, which no DMA can."""
+_TRANSCENDENTAL_PASSES = 4
+"""An interpolated table over floats: index, two lookups and a multiply-add."""
+_ONE_PASS_FUNCTIONS = frozenset({"add", "sub", "mul", "max", "min", "neg", "abs", "if_negative"})
+_SOFTMAX_PASSES = 4 + _TRANSCENDENTAL_PASSES
+_NORMALIZE_PASSES = 5
+_POINT = ops.Window()
+
+
+class Work(NamedTuple):
+    """`groups` problems of `pixels` x `channels` outputs, each made of `terms` input elements.
+
+    In a matrix kernel the channels of a group share their input; in the others each has its own.
+    """
+
+    kind: Literal["matrix", "depthwise", "vector"]
+    integer: bool
+    groups: int
+    pixels: int
+    width: int
+    channels: int
+    terms: int
+    window: ops.Window
+    pixel_bytes: float
+    """Input bytes at one position: of a group in a matrix kernel, else of a channel."""
+    term_cycles: float
+    """Vector cycles for a term of an output; for a matrix or depthwise step, see `steps`."""
+    steps: int
+    """Native steps that one block of outputs takes."""
+    weight_bytes: float
+    """Of one channel: constants, or the second operand of a MatMul."""
+    output_bytes: int
+    side_bytes: float
+    """Bytes that later stages read for each output."""
+    finish_cycles: float
+    """Vector cycles for each output after its sum: rescaling and later stages."""
+    table_bytes: int
+    border_bytes: int
+    """Padding that the cores must fill themselves, because the DMA pads only with zeros."""
+    macs: int
+
+
+def kernel_work(layer: LayerSpec, output: Box, core: Core) -> Work:
+    reads = footprints(layer, output)
+    samples, rows, width, _ = output.extent
+    real_channels = min(output.c1, layer.shape[CHANNELS]) - output.c0
+    pixels = samples * rows * width
+    outputs = pixels * real_channels
+    side_inputs = (operand for stage in layer.stages[1:] for operand in stage.operands if operand != PREVIOUS)
+    integer = layer.stages[0].arithmetic == "integer"
+    lanes = core.int8_lanes if integer else core.bf16_lanes
+    head_bytes = sum(_read_bytes(layer, operand, reads) for operand in layer.stages[0].operands)
+    work = Work(
+        kind="vector",
+        integer=integer,
+        groups=1,
+        pixels=pixels,
+        width=width,
+        channels=output.c1 - output.c0,
+        terms=1,
+        window=_POINT,
+        pixel_bytes=head_bytes / (pixels * (output.c1 - output.c0)),
+        term_cycles=0.0,
+        steps=0,
+        weight_bytes=0.0,
+        output_bytes=layer.result.element_bytes,
+        side_bytes=sum(_read_bytes(layer, operand, reads) for operand in side_inputs) / outputs,
+        finish_cycles=_finish_cycles(layer, core),
+        table_bytes=block_size_bytes(layer, 0),
+        border_bytes=0,
+        macs=0,
+    )
+    first = reads[layer.stages[0].operands[0]]
+    match layer.operator:
+        case ops.Conv() as conv:
+            return _conv_work(work, layer, conv, output, core)._replace(
+                border_bytes=_border_bytes(layer, output, first)
+            )
+        case ops.MatMul() as matmul:
+            return _matmul_work(work, layer, matmul, output, core)
+        case ops.Pool(_, window):
+            return work._replace(
+                terms=math.prod(window.size),
+                window=window,
+                pixel_bytes=layer.operand_type(0, 0).element_bytes,
+                term_cycles=1 / lanes,
+                border_bytes=_border_bytes(layer, output, first),
+            )
+        case ops.Reduce() | ops.Softmax() | ops.Normalize():
+            passes = {ops.Softmax: _SOFTMAX_PASSES, ops.Normalize: _NORMALIZE_PASSES}.get(type(layer.operator), 1)
+            return work._replace(terms=ceil_div(first.volume if first else 1, outputs), term_cycles=passes / lanes)
+        case ops.Move() as move:
+            # The DMA picks whole words out of the footprint; of a word, the cores may need one byte.
+            wanted = layer.operand_type(0, 0).element_bytes if _moves_words(layer, move) else WORD_BYTES
+            return work._replace(
+                pixel_bytes=wanted, term_cycles=(1 if _moves_words(layer, move) else _SHUFFLE_PASSES) / lanes
+            )
+        case ops.Resize(source_rows, source_width):
+            linear = sum(any(at % 1 for at in positions) for positions in (source_rows, source_width))
+            return work._replace(term_cycles=(1 + 2 * linear) / lanes)
+        case ops.Concat():
+            return work._replace(term_cycles=1 / lanes)
+        case _:
+            return work
+
+
+def layer_macs(layer: LayerSpec) -> int:
+    """Multiply-accumulates of one sample, before any padding."""
+    shape = layer.inputs[layer.stages[0].operands[0]].shape
+    match layer.operator:
+        case ops.Conv(window, groups):
+            return math.prod(layer.shape) * math.prod(window.size) * (shape[CHANNELS] // groups)
+        case ops.MatMul(heads, _, packed):
+            return math.prod(layer.shape) * (shape[CHANNELS] // heads if packed[0] else shape[CHANNELS])
+    return 0
+
+
+def _read_bytes(layer: LayerSpec, operand: int, reads: list[Box | None]) -> int:
+    box = reads[operand]
+    if box is None:
+        return 0
+    samples, rows, width, channels = box.extent
+    return samples * rows * width * round_up(channels * layer.inputs[operand].type.element_bytes, WORD_BYTES)
+
+
+def _conv_work(work: Work, layer: LayerSpec, conv: ops.Conv, output: Box, core: Core) -> Work:
+    source = layer.inputs[layer.stages[0].operands[0]]
+    inputs, per_group = source.shape[CHANNELS] // conv.groups, layer.shape[CHANNELS] // conv.groups
+    last_channel = min(output.c1, layer.shape[CHANNELS])
+    window_rows, window_width = conv.window.size
+    terms = window_rows * window_width * inputs
+    work = work._replace(
+        terms=terms,
+        window=conv.window,
+        weight_bytes=block_size_bytes(layer, 1) - work.table_bytes,
+        macs=work.pixels * (last_channel - output.c0) * terms,
+    )
+    if inputs == 1 and conv.groups > 1:
+        work = work._replace(pixel_bytes=source.type.element_bytes / per_group)
+        if not work.integer or terms == 1:
+            return work._replace(term_cycles=1 / (core.int8_lanes if work.integer else core.bf16_lanes))
+        # A step makes neighbouring outputs from neighbouring taps, so strides and gaps waste steps.
+        taps = window_width if conv.window.dilation[WIDTH] > 1 else ceil_div(window_width, core.depthwise_shape[1])
+        return work._replace(kind="depthwise", steps=window_rows * taps * conv.window.stride[WIDTH])
+    step_terms = (core.int8_matrix if work.integer else core.bf16_matrix)[1]
+    stored = padded_channels(inputs) if conv.groups == 1 else inputs
+    if conv.groups == 1 and conv.window.dilation[WIDTH] == 1:
+        steps = window_rows * ceil_div(window_width * stored, step_terms)  # A window's row is contiguous.
+    else:
+        steps = window_rows * window_width * ceil_div(stored, step_terms)
+    groups = ceil_div(last_channel, per_group) - output.c0 // per_group
+    return work._replace(
+        kind="matrix",
+        groups=groups,
+        channels=min(work.channels, per_group),
+        pixel_bytes=stored * source.type.element_bytes,
+        steps=steps,
+    )
+
+
+def _matmul_work(work: Work, layer: LayerSpec, matmul: ops.MatMul, output: Box, core: Core) -> Work:
+    samples, rows, heads, _ = output.extent
+    channels = min(output.c1, layer.shape[CHANNELS]) - output.c0
+    terms = layer_macs(layer) // math.prod(layer.shape)
+    macs = work.pixels * channels * terms
+    if matmul.packed[2]:
+        per_head = layer.shape[CHANNELS] // matmul.heads
+        heads = ceil_div(output.c0 + channels, per_head) - output.c0 // per_head
+        channels = min(channels, per_head)
+    return work._replace(
+        kind="matrix",
+        groups=samples * heads,
+        pixels=rows,
+        width=1,
+        channels=channels,
+        terms=terms,
+        pixel_bytes=round_up(terms * layer.operand_type(0, 0).element_bytes, WORD_BYTES),
+        steps=ceil_div(terms, (core.int8_matrix if work.integer else core.bf16_matrix)[1]),
+        weight_bytes=terms * layer.operand_type(0, 1).element_bytes,
+        macs=macs,
+    )
+
+
+def _moves_words(layer: LayerSpec, move: ops.Move) -> bool:
+    digits = [digit for digit in move.digits[CHANNELS] if digit[0] > 1]
+    if not digits or digits[-1][1] != 1:
+        return False
+    whole_pixels = len(digits) == 1 and digits[0][0] == layer.inputs[layer.stages[0].operands[0]].shape[CHANNELS]
+    return whole_pixels or (digits[-1][0] % WORD_BYTES == 0 and move.first % WORD_BYTES == 0)
+
+
+def _border_bytes(layer: LayerSpec, output: Box, read: Box | None) -> int:
+    operator, source = layer.operator, layer.operand_type(0, 0)
+    assert isinstance(operator, ops.Conv | ops.Pool)
+    if isinstance(operator, ops.Pool) and operator.function == "max":
+        zeros_serve = source.dtype == "uint8"
+    else:
+        zeros_serve = source.zero_point == 0
+    if zeros_serve or read is None:
+        return 0
+    samples, rows, width, channels = read.extent
+    spanned = window_span(operator.window, ROWS, output.h1 - output.h0)
+    spanned *= window_span(operator.window, WIDTH, output.w1 - output.w0)
+    return samples * max(spanned - rows * width, 0) * round_up(channels, CHANNEL_GROUP) * source.element_bytes
+
+
+def window_span(window: ops.Window, axis: int, outputs: int) -> int:
+    """Input positions from the first to the last that `outputs` neighbouring windows cover."""
+    return (outputs - 1) * window.stride[axis] + (window.size[axis] - 1) * window.dilation[axis] + 1
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _finish_cycles(layer: LayerSpec, core: Core) -> float:
+    cycles = layer.result.element_bytes / core.store_bytes
+    for index, stage in enumerate(layer.stages):
+        integer = stage.arithmetic == "integer"
+        lanes = core.int8_lanes if integer else core.bf16_lanes
+        conversions = sum(layer.operand_type(index, at).is_integer != integer for at in range(len(stage.operands)))
+        cycles += (conversions + (stage.result.is_integer != integer)) / core.bf16_lanes
+        match stage.operator:
+            case ops.Elementwise(function):
+                cycles += (_TRANSCENDENTAL_PASSES if function == "div" else 1 + integer) / lanes
+            case ops.Lookup(steps) if steps and integer:
+                wide = layer.operand_type(index, 0).dtype == "int16"
+                cycles += 2 / core.interpolation_lanes if wide else 1 / core.lookups
+            case ops.Lookup(steps):
+                names = [step.function for step in steps if step.function != "constant"]
+                passes = sum(1 if name in _ONE_PASS_FUNCTIONS else _TRANSCENDENTAL_PASSES for name in names)
+                # However long the function is, one interpolated table can stand for it.
+                cycles += min(passes, 2 * _TRANSCENDENTAL_PASSES) / lanes
+    return cycles
