@@ -1,0 +1,17 @@
+"""Reads calibration and input data, one execution at a time."""
+
+from mapper.data.executions import Execution, Executions, InputSpec
+from mapper.data.images import ImageSettings
+from mapper.data.sources import DataSource, data_shapes, open_data
+from mapper.data.synthetic import synthetic_data
+
+__all__ = [
+    "DataSource",
+    "Execution",
+    "Executions",
+    "ImageSettings",
+    "InputSpec",
+    "data_shapes",
+    "open_data",
+    "synthetic_data",
+]

@@ -1,0 +1,164 @@
+"""A folder of images as a model's input."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mapper.data.executions import Execution, Executions, InputSpec, fixed_shape, shape_text
+from mapper.errors import MapperError
+from mapper.progress import Progress
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """A float input gets (pixel / 255 - mean) / std; mean and std are in the model's channel order."""
+
+    size: tuple[int, int] | None = None
+    """Height and width, for a model that leaves them open."""
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+
+    def __post_init__(self) -> None:
+        if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
+            raise MapperError(f"the image size {shape_text(self.size)} is not a height and a width. Write 224x224.")
+        if not self.mean or not all(abs(each) <= 1 for each in self.mean):
+            raise MapperError(
+                f"the image mean {self.mean} is not between -1 and 1. Pixels are divided by 255 first, "
+                "so divide the mean and the std by 255 too."
+            )
+        if not self.std or not all(0 < each < math.inf for each in self.std):
+            raise MapperError(f"the image std {self.std} is not positive. Give numbers such as 0.229,0.224,0.225.")
+        if self.channel_order not in ("rgb", "bgr"):
+            raise MapperError(f"unknown channel order {self.channel_order!r}. Use rgb or bgr.")
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """How an input holds its images."""
+
+    count: int
+    height: int
+    width: int
+    channels: int
+    channels_first: bool
+
+
+def folder_shape(folder: Path, settings: ImageSettings) -> tuple[int, ...] | None:
+    """The images as one NCHW array, if the settings or the images themselves give them one size."""
+    images = _find_images(folder, Progress())
+    sizes = {settings.size} if settings.size else set(images.values())
+    return (len(images), 3, *sizes.pop()) if len(sizes) == 1 else None
+
+
+def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettings, progress: Progress) -> Executions:
+    if len(inputs) != 1:
+        raise MapperError(
+            f"a folder of images feeds one input, but the model has {len(inputs)}. Give an .npz keyed by input name."
+        )
+    spec = inputs[0]
+    frame = _frame_of(spec)
+    _check_settings(spec, frame, settings)
+    paths = list(_find_images(folder, progress))
+    count, left_over = divmod(len(paths), frame.count)
+    if count == 0:
+        raise MapperError(f"the model takes {frame.count} images at once, but {folder} has {len(paths)}. Add more.")
+    if left_over:
+        progress.warn(f"the model takes {frame.count} images at once, so the last {left_over} in {folder} are unused")
+
+    def read() -> Iterator[Execution]:
+        for first in range(0, count * frame.count, frame.count):
+            pixels = np.stack([_read_pixels(path, frame) for path in paths[first : first + frame.count]])
+            yield (_as_input(pixels, spec, frame, settings),)
+
+    return Executions(count, read)
+
+
+def _frame_of(spec: InputSpec) -> _Frame:
+    shape = fixed_shape(spec)
+    if len(shape) in (3, 4):
+        count = shape[0] if len(shape) == 4 else 1
+        first, middle, last = shape[-3:]
+        if first in MODES and (last not in MODES or first == 3):
+            return _Frame(count, middle, last, first, channels_first=True)
+        if last in MODES:
+            return _Frame(count, first, middle, last, channels_first=False)
+    raise MapperError(
+        f"input {spec.name!r} is {shape_text(shape)}, which is not an image of 1, 3 or 4 channels. "
+        "Give its data as an .npz or .npy."
+    )
+
+
+def _check_settings(spec: InputSpec, frame: _Frame, settings: ImageSettings) -> None:
+    if settings.size is not None and tuple(settings.size) != (frame.height, frame.width):
+        raise MapperError(
+            f"the image size is {shape_text(settings.size)}, but input {spec.name!r} takes "
+            f"{frame.height}x{frame.width}. Leave out --image-size: images are resized to fit."
+        )
+    for name, values in (("mean", settings.mean), ("std", settings.std)):
+        if len(values) not in (1, frame.channels):
+            raise MapperError(
+                f"the image {name} has {len(values)} numbers, but input {spec.name!r} has {frame.channels} "
+                "channels. Give one number, or one for each channel."
+            )
+    dtype = np.dtype(spec.dtype)
+    scaled = any(settings.mean) or any(each != 1 for each in settings.std)
+    if dtype.kind != "f" and not np.can_cast(np.uint8, dtype):
+        raise MapperError(f"input {spec.name!r} is {dtype}, which cannot hold pixels. Give an .npz or .npy.")
+    if dtype.kind != "f" and scaled:
+        raise MapperError(f"input {spec.name!r} is {dtype} and takes raw pixels. Leave out the image mean and std.")
+
+
+def _find_images(folder: Path, progress: Progress) -> dict[Path, tuple[int, int]]:
+    """Each image under the folder with its height and width, in the order of their names."""
+    from PIL import Image
+
+    images, strays = {}, []
+    for path in sorted(each for each in folder.rglob("*") if each.is_file()):
+        relative = path.relative_to(folder)
+        if any(part.startswith(".") for part in relative.parts):
+            strays.append(str(relative))
+            continue
+        try:
+            with Image.open(path) as image:
+                images[path] = (image.height, image.width)
+        except (OSError, ValueError, Image.DecompressionBombError):
+            strays.append(str(relative))
+    if not images:
+        raise MapperError(f"{folder} holds no images. Give a folder of PNG or JPEG files, an .npz or an .npy.")
+    if strays:
+        names = ", ".join(strays[:NAMES_SHOWN]) + (", ..." if len(strays) > NAMES_SHOWN else "")
+        progress.warn(f"passed over {len(strays)} hidden or non-image file(s) in {folder}: {names}")
+    return images
+
+
+def _read_pixels(path: Path, frame: _Frame) -> NDArray[np.uint8]:
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(path) as stored:
+            image = ImageOps.exif_transpose(stored)
+            if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            image = image.convert(MODES[frame.channels]).resize((frame.width, frame.height), Image.Resampling.BILINEAR)
+    except (OSError, ValueError, SyntaxError) as error:
+        raise MapperError(f"the image {path} is damaged ({error}). Replace or remove it.") from error
+    return np.asarray(image).reshape(frame.height, frame.width, frame.channels)
+
+
+def _as_input(pixels: NDArray[Any], spec: InputSpec, frame: _Frame, settings: ImageSettings) -> NDArray[Any]:
+    if settings.channel_order == "bgr" and frame.channels >= 3:
+        pixels = pixels[..., [2, 1, 0, 3][: frame.channels]]
+    if np.dtype(spec.dtype).kind == "f":
+        pixels = (pixels / 255 - np.array(settings.mean)) / np.array(settings.std)
+    if frame.channels_first:
+        pixels = pixels.transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(pixels, dtype=spec.dtype).reshape(fixed_shape(spec))
