@@ -1,0 +1,220 @@
+"""Runs a program: moves bytes through L2 and DDR at its addresses, and runs kernels on those bytes."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from mapper.machine.arithmetic import storage_dtype
+from mapper.machine.ddr import Bytes, Ddr
+from mapper.machine.kernels import Operand, compute
+from mapper.machine.parts import part_box
+from snapshot_format.errors import MapperError, SnapshotError
+from snapshot_format.numbers import CHANNELS
+from snapshot_format.program import Access, Kernel, L2Buffer, Program, Region, Transfer
+from snapshot_format.target import Target
+
+__all__ = ["Ddr", "Emulator", "emulate", "port_sizes"]
+
+_UNWRITTEN: Final = 0xA5
+"""L2 starts as this, since a stray read of zeros often gives the right answer by luck."""
+
+BytesLike = bytes | bytearray | memoryview | Bytes
+Addresses = Sequence[Sequence[int]]
+
+
+def port_sizes(program: Program, kind: str) -> list[int]:
+    """The bytes of one sample of each `input` or `output` port; 0 for a port with no region."""
+    sizes = {region.port: region.size_bytes for region in program.regions if region.kind == kind}
+    return [sizes.get(port, 0) for port in range(max(sizes, default=-1) + 1)]
+
+
+class Emulator:
+    """A program loaded on a device. Calls to `run` take turns."""
+
+    def __init__(self, program: Program, weights: BytesLike, target: Target, ddr: Ddr) -> None:
+        self._program = program
+        self._target = target
+        self._ddr = ddr
+        self._lock = threading.Lock()
+        self._l2: dict[tuple[int, int], Bytes] = {}
+        self._addresses: list[int] = []
+        self._loaded: list[dict[int, Bytes]] = []
+        try:
+            self._load(np.frombuffer(weights, np.uint8))
+        except MapperError:
+            self.close()
+            raise
+
+    def run(self, inputs: Addresses, outputs: Addresses) -> None:
+        """Runs a batch, given the base address of each [sample][port]. A short batch leaves units idle."""
+        program = self._program
+        if len(inputs) != len(outputs) or len(inputs) > program.samples:
+            raise MapperError(
+                f"got inputs for {len(inputs)} samples and outputs for {len(outputs)}: "
+                f"give both for the same number, at most {program.samples}"
+            )
+        with self._lock, np.errstate(all="ignore"):
+            if not self._loaded:
+                raise MapperError("the emulator is closed: load the snapshot again")
+            for turn, first in enumerate(range(0, len(inputs), program.unit_samples)):
+                unit = turn % program.units
+                regions = dict(self._loaded[unit])
+                for index, region in enumerate(program.regions):
+                    if index not in regions:
+                        regions[index] = self._port(region, inputs if region.kind == "input" else outputs, first)
+                _Unit(program, self._target, self._l2, unit * program.unit_columns, regions).run()
+
+    def close(self) -> None:
+        """Frees the weights and the scratch regions."""
+        with self._lock:
+            while self._addresses:
+                self._ddr.free(self._addresses.pop())
+            self._loaded.clear()
+            self._l2.clear()
+
+    def _load(self, weights: Bytes) -> None:
+        program = self._program
+        expected_bytes = sum(region.size_bytes for region in program.regions if region.kind == "weights")
+        if weights.size != expected_bytes:
+            raise SnapshotError(f"the program needs {expected_bytes} bytes of weights but has {weights.size}")
+        shared = {}
+        for index, region in enumerate(program.regions):
+            if region.kind == "weights":
+                shared[index] = self._allocate(region, 0)
+                shared[index][:], weights = weights[: region.size_bytes], weights[region.size_bytes :]
+        for unit in range(program.units):
+            scratch = {
+                index: self._allocate(region, unit * program.unit_samples)
+                for index, region in enumerate(program.regions)
+                if region.kind == "scratch"
+            }
+            self._loaded.append(shared | scratch)
+
+    def _allocate(self, region: Region, first_sample: int) -> Bytes:
+        memory = (region.memory + first_sample) % self._target.ddr_memories
+        self._addresses.append(self._ddr.allocate(memory, region.size_bytes))
+        return self._ddr.view(self._addresses[-1], region.size_bytes)
+
+    def _port(self, region: Region, addresses: Addresses, first_sample: int) -> Bytes:
+        sample = first_sample + region.sample
+        if sample >= len(addresses):
+            # A unit that is only partly filled still works on all its samples.
+            return np.zeros(region.size_bytes, np.uint8)
+        if region.port >= len(addresses[sample]):
+            raise MapperError(f"sample {sample} has no address for {region.kind} {region.port}")
+        return self._ddr.view(addresses[sample][region.port], region.size_bytes)
+
+
+class _Unit:
+    """One unit's turn: its columns, and the DDR regions of its samples."""
+
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        l2: dict[tuple[int, int], Bytes],
+        first_column: int,
+        regions: dict[int, Bytes],
+    ) -> None:
+        self._program = program
+        self._target = target
+        self._l2 = l2
+        self._first_column = first_column
+        self._regions = regions
+
+    def run(self) -> None:
+        for index, instruction in enumerate(self._program.instructions):
+            try:
+                if isinstance(instruction, Transfer):
+                    self._transfer(instruction)
+                else:
+                    self._kernel(instruction)
+            except SnapshotError as error:
+                name = self._program.layers[instruction.layer].name
+                raise SnapshotError(f"instruction {index} of layer {name!r} cannot run: {error}") from None
+
+    def _transfer(self, transfer: Transfer) -> None:
+        data = self._bytes(transfer.source, self._columns(transfer.source)[0])
+        if data.size != math.prod(transfer.target.tile):
+            raise SnapshotError("its two ends differ in size")
+        data = data.reshape(transfer.target.tile)
+        for column in self._columns(transfer.target):
+            self._bytes(transfer.target, column)[...] = data
+
+    def _kernel(self, kernel: Kernel) -> None:
+        layer = self._program.layers[kernel.layer].spec
+        operands = []
+        for tensor, parts in zip(layer.inputs, kernel.inputs, strict=True):
+            dtype = storage_dtype(tensor.type)
+            pieces = [
+                (part_box(part, dtype.itemsize), self._bytes(part.access, kernel.column).view(dtype)) for part in parts
+            ]
+            operands.append(Operand(tensor, pieces))
+        constants = np.empty(0, np.uint8)
+        if kernel.constants is not None:
+            constants = np.ascontiguousarray(self._bytes(kernel.constants, kernel.column)).reshape(-1)
+        dtype = storage_dtype(layer.result)
+        output = self._bytes(kernel.output.access, kernel.column)
+        box = part_box(kernel.output, dtype.itemsize)
+        channels = max(0, min(box.c1, layer.shape[CHANNELS]) - box.c0)
+        if channels:
+            result = compute(layer, box._replace(c1=box.c0 + channels), operands, constants)
+            output.view(dtype)[..., :channels] = result
+        output[..., channels * dtype.itemsize :] = 0
+
+    def _columns(self, access: Access) -> tuple[int, ...]:
+        buffer = self._program.buffers[access.buffer]
+        return buffer.columns if isinstance(buffer, L2Buffer) else (0,)
+
+    def _bytes(self, access: Access, column: int) -> Bytes:
+        buffer = self._program.buffers[access.buffer]
+        memory = (
+            self._tile(column, buffer.memory_tile) if isinstance(buffer, L2Buffer) else self._regions[buffer.region]
+        )
+        if buffer.offset_bytes + math.prod(buffer.dims) > memory.size:
+            raise SnapshotError(f"buffer {access.buffer} runs past the end of its memory")
+        whole: Bytes = np.ndarray(buffer.dims, np.uint8, memory.data, buffer.offset_bytes)
+        (sample, row, width, byte), (samples, rows, widths, size_bytes) = access.start, access.tile
+        tile = whole[sample : sample + samples, row : row + rows, width : width + widths, byte : byte + size_bytes]
+        if tile.shape != access.tile:
+            raise SnapshotError(f"it reaches outside buffer {access.buffer}")
+        return tile
+
+    def _tile(self, column: int, memory_tile: int) -> Bytes:
+        key = (self._first_column + column, memory_tile)
+        if key not in self._l2:
+            device = self._target.device
+            if key[0] >= self._target.columns or memory_tile >= device.memory_rows:
+                raise SnapshotError(f"the IP has no memory tile {memory_tile} in column {key[0]}")
+            self._l2[key] = np.full(device.memory_tile_bytes, _UNWRITTEN, np.uint8)
+        return self._l2[key]
+
+
+def emulate(
+    program: Program, weights: BytesLike, target: Target, inputs: Sequence[Sequence[BytesLike]]
+) -> list[list[bytes]]:
+    """Runs one batch on a device of its own. Inputs and outputs are native bytes, by [sample][port]."""
+    ddr = Ddr(target.device)
+    input_sizes, output_sizes = port_sizes(program, "input"), port_sizes(program, "output")
+
+    def place(sample: int, data: BytesLike, size_bytes: int) -> int:
+        given = np.frombuffer(data, np.uint8)
+        if size_bytes and given.size != size_bytes:
+            raise MapperError(f"an input of sample {sample} has {given.size} bytes: give {size_bytes}")
+        address = ddr.allocate(sample % target.ddr_memories, max(1, given.size))
+        ddr.view(address, given.size)[:] = given
+        return address
+
+    sources = [
+        [place(sample, data, size_bytes) for data, size_bytes in zip(ports, input_sizes, strict=False)]
+        for sample, ports in enumerate(inputs)
+    ]
+    results = [[place(sample, bytes(size), size) for size in output_sizes] for sample in range(len(inputs))]
+    Emulator(program, weights, target, ddr).run(sources, results)
+    return [
+        [ddr.view(address, size).tobytes() for address, size in zip(ports, output_sizes, strict=True)]
+        for ports in results
+    ]
