@@ -1,0 +1,79 @@
+"""The summary of a compile, as `compile`, `inspect` and `check` print it. Times are simulated."""
+
+from snapshot_format.manifest import Calibration, Precision
+from snapshot_format.record import Record
+from snapshot_format.table import Count
+
+
+class CpuNode(Record, frozen=True):
+    name: str
+    op_type: str
+    reason: str
+
+
+class L3Bytes(Record, frozen=True):
+    weights: Count = 0
+    ifm: Count = 0
+    ofm: Count = 0
+    spill: Count = 0
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.ifm + self.ofm + self.spill
+
+
+class MixedPrecision(Record, frozen=True):
+    """What `mixed` chose. An SQNR is the worst output's on the calibration data; null if it is not finite."""
+
+    bf16_layers: tuple[str, ...]
+    int8_sqnr_db: float | None
+    sqnr_db: float | None
+    min_sqnr_db: float | None
+    reached: bool
+
+
+class Coverage(Record, frozen=True, kw_only=True):
+    """The part of the summary that needs no placement. MACs are for one sample, before any padding."""
+
+    network: str
+    ip: str
+    strategy: str
+    precision: Precision
+    batch: Count
+    timing_model: str
+    macs_total: Count
+    macs_npu: Count
+    npu_subgraphs: Count
+    cpu_subgraphs: Count
+    cpu_nodes: tuple[CpuNode, ...]
+    calibration: Calibration
+
+
+class Summary(Coverage, frozen=True, kw_only=True):
+    """Times and bytes are for a batch, over all NPU subgraphs. CPU subgraphs are in no time.
+
+    A model with no NPU subgraph has a latency of 0, and null for the figures that divide by it.
+    """
+
+    columns: tuple[Count, ...]
+    """The device's columns that run a kernel."""
+    latency_ms: float
+    samples_per_s: float | None
+    lower_bound_ms: float
+    bound_ratio: float | None
+    """The latency over its lower bound."""
+    data_parallel_ms: float | None
+    """Null if AMD's rule cannot place the model."""
+    peak_share: float | None
+    """The time that the MACs take at the whole IP's peak rate, over the latency."""
+    l2_peak_bytes: Count
+    """The most that is live at once in any one column."""
+    l2_column_bytes: Count
+    """What a column holds."""
+    l3_bytes: L3Bytes
+    """The footprint in DDR."""
+    l3_traffic_bytes: L3Bytes
+    """What is read from DDR and written to it."""
+    mixed: MixedPrecision | None
+    notices: tuple[str, ...]
+    """Sentences to show wherever the figures are shown."""
