@@ -7,13 +7,14 @@ from typing import Final
 
 import numpy as np
 
-from mapper.machine.arithmetic import storage_dtype
+from mapper.machine.arithmetic import Array, storage_dtype
 from mapper.machine.ddr import Bytes, Ddr
 from mapper.machine.kernels import Operand, compute
 from mapper.machine.parts import part_box
+from snapshot_format.boxes import Box
 from snapshot_format.errors import MapperError, SnapshotError
-from snapshot_format.numbers import CHANNELS
-from snapshot_format.program import Access, Kernel, L2Buffer, Program, Region, Transfer
+from snapshot_format.numbers import CHANNELS, NumberType
+from snapshot_format.program import Access, Kernel, L2Buffer, Part, Program, Region, Transfer
 from snapshot_format.target import Target
 
 __all__ = ["Ddr", "Emulator", "emulate", "port_sizes"]
@@ -146,24 +147,24 @@ class _Unit:
 
     def _kernel(self, kernel: Kernel) -> None:
         layer = self._program.layers[kernel.layer].spec
-        operands = []
-        for tensor, parts in zip(layer.inputs, kernel.inputs, strict=True):
-            dtype = storage_dtype(tensor.type)
-            pieces = [
-                (part_box(part, dtype.itemsize), self._bytes(part.access, kernel.column).view(dtype)) for part in parts
-            ]
-            operands.append(Operand(tensor, pieces))
+        operands = [
+            Operand(tensor, [self._codes(part, tensor.type, kernel.column) for part in parts])
+            for tensor, parts in zip(layer.inputs, kernel.inputs, strict=True)
+        ]
         constants = np.empty(0, np.uint8)
         if kernel.constants is not None:
             constants = np.ascontiguousarray(self._bytes(kernel.constants, kernel.column)).reshape(-1)
-        dtype = storage_dtype(layer.result)
-        output = self._bytes(kernel.output.access, kernel.column)
-        box = part_box(kernel.output, dtype.itemsize)
+        box, output = self._codes(kernel.output, layer.result, kernel.column)
         channels = max(0, min(box.c1, layer.shape[CHANNELS]) - box.c0)
         if channels:
-            result = compute(layer, box._replace(c1=box.c0 + channels), operands, constants)
-            output.view(dtype)[..., :channels] = result
-        output[..., channels * dtype.itemsize :] = 0
+            output[..., :channels] = compute(layer, box._replace(c1=box.c0 + channels), operands, constants)
+        output[..., channels:] = 0
+
+    def _codes(self, part: Part, number_type: NumberType, column: int) -> tuple[Box, Array]:
+        dtype = storage_dtype(number_type)
+        if part.access.tile[-1] % dtype.itemsize:
+            raise SnapshotError(f"it takes part of an element from buffer {part.access.buffer}")
+        return part_box(part, dtype.itemsize), self._bytes(part.access, column).view(dtype)
 
     def _columns(self, access: Access) -> tuple[int, ...]:
         buffer = self._program.buffers[access.buffer]

@@ -47,7 +47,7 @@ def _cheapest_place(space: Space, addresses: list[int], index: int, evictions: C
     sizes, size = space.sizes, space.sizes[index]
     placed = [other for other in space.conflicts[index] if addresses[other] != UNPLACED]
     entries = []
-    starts = set()
+    starts: set[int] = set()
     for other in placed:
         low, high = addresses[other], addresses[other] + sizes[other]
         cost = (sizes[other] + size // 8 + 1) * (1 + evictions[other]) ** 2

@@ -1,0 +1,128 @@
+"""Whether each read finds its bytes written, and nothing is overwritten while it may still be needed."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+
+from mapper.machine.checker.faults import Fault, buffer_fault, buffer_name, instruction_fault, instruction_name
+from mapper.machine.checker.history import ALL_COLUMNS, NOBODY, Use, buffer_uses, last_writers, next_writers
+from mapper.machine.checker.order import Order, TooTangledError
+from snapshot_format.program import Access, DdrBuffer, L2Buffer, Program
+
+
+def hazard_faults(program: Program) -> Iterator[Fault]:
+    try:
+        judge = _Judge(program)
+        for buffer, uses in judge.uses.items():
+            yield from judge.within(buffer, uses)
+            yield from judge.between(buffer, uses)
+        yield from judge.outputs()
+    except TooTangledError:
+        yield Fault("limit", "the program's accesses and dependencies are too tangled to check")
+
+
+class _Owners:
+    """Which buffer last took each byte of one memory tile or region."""
+
+    def __init__(self) -> None:
+        self._starts = [0]
+        self._owners = [NOBODY]
+
+    def take(self, low: int, high: int, owner: int) -> list[int]:
+        """Gives a range to `owner`, and returns those who had it."""
+        starts, owners = self._starts, self._owners
+        first, last = bisect_left(starts, low), bisect_right(starts, high)
+        before = owners[bisect_right(starts, low) - 1 : bisect_left(starts, high)]
+        owners[first:last] = (owner, owners[last - 1])
+        starts[first:last] = (low, high)
+        return before
+
+
+class _Judge:
+    def __init__(self, program: Program) -> None:
+        self.uses = buffer_uses(program)
+        self._program = program
+        self._order = Order(program)
+        self._memories: defaultdict[tuple[int, int], _Owners] = defaultdict(_Owners)
+        self._last_kernels: dict[int, dict[int, int]] = {}
+        self._last_transfers: dict[int, dict[int, set[int]]] = {}
+        """By buffer, its transfers, each with the columns in which a later use is known to follow it."""
+
+    def within(self, buffer: int, uses: list[Use]) -> Iterator[Fault]:
+        """The races among the uses of one buffer."""
+        program, precedes = self._program, self._order.precedes
+        dims = program.buffers[buffer].dims
+        transfers: dict[int, set[int]] = {use.instruction: set() for use in uses if use.column == ALL_COLUMNS}
+        self._last_transfers[buffer] = transfers
+        self._last_kernels[buffer] = {use.column: use.instruction for use in uses if use.column != ALL_COLUMNS}
+        for (index, _, writes, column), writers in last_writers(dims, uses, self._order):
+            for writer in writers:
+                if writer == NOBODY:
+                    if not writes:
+                        what = "reads bytes of {} that nothing has written"
+                        yield instruction_fault(program, "unwritten", index, what, buffer)
+                elif not precedes(writer, index):
+                    yield self._race(index, "overwrites" if writes else "reads", buffer, writer, "writes")
+                elif writer in transfers and writer != index:
+                    transfers[writer].add(column)
+        for use, writers in next_writers(dims, uses, self._order):
+            for writer in writers:
+                if writer != NOBODY and not precedes(use.instruction, writer):
+                    yield self._race(writer, "overwrites", buffer, use.instruction, "reads")
+
+    def between(self, index: int, uses: list[Use]) -> Iterator[Fault]:
+        """Whether a buffer's addresses are free when it is first written. Buffers come by first use."""
+        program, buffer = self._program, self._program.buffers[index]
+        low = max(buffer.offset_bytes, 0)
+        high = low + max(math.prod(buffer.dims), 1)
+        if isinstance(buffer, L2Buffer):
+            memories = [(column, buffer.memory_tile) for column in buffer.columns]
+        else:
+            memories = [(ALL_COLUMNS, buffer.region)]
+        last_uses: dict[int, int] = {}
+        for memory in memories:
+            for other in self._memories[memory].take(low, high, index):
+                if other == NOBODY:
+                    continue
+                if isinstance(buffer, DdrBuffer) and program.regions[buffer.region].kind == "output":
+                    what = f"shares bytes of an output with {buffer_name(program, other)}"
+                    yield buffer_fault(program, "overlap", index, what)
+                else:
+                    last_uses.update(dict.fromkeys(self._last_uses(other, memory[0]), other))
+        if not last_uses:
+            return
+        writers = [use.instruction for use in uses if use.writes and use.column == ALL_COLUMNS]
+        writers += [use.instruction for use in uses if use.writes and use.column != ALL_COLUMNS][:1]
+        pair = next(((writer, writer) for writer in writers if writer in last_uses), None)
+        if pair := pair or self._order.unordered_pair(last_uses, writers):
+            user, writer = pair
+            what = f"writes {{}} over {buffer_name(program, last_uses[user])}, "
+            what += f"which {instruction_name(program, user)} may still be using"
+            yield instruction_fault(program, "overlap", writer, what, index)
+
+    def outputs(self) -> Iterator[Fault]:
+        program = self._program
+        written_bytes: defaultdict[int, int] = defaultdict(int)
+        for index, uses in self.uses.items():
+            buffer = program.buffers[index]
+            if isinstance(buffer, DdrBuffer) and program.regions[buffer.region].kind == "output":
+                host = Use(len(program.instructions), Access(index, (0, 0, 0, 0), buffer.dims), False, ALL_COLUMNS)
+                *_, (_, writers) = last_writers(buffer.dims, [*uses, host], self._order)
+                written_bytes[buffer.region] += 0 if NOBODY in writers else math.prod(buffer.dims)
+        for index, region in enumerate(program.regions):
+            if region.kind == "output" and written_bytes[index] < region.size_bytes:
+                yield Fault("unwritten", f"output {region.port} of sample {region.sample} is not wholly written")
+
+    def _last_uses(self, buffer: int, column: int) -> list[int]:
+        """Instructions that, once ended, leave a buffer's copy in one column dead."""
+        transfers, kernels = self._last_transfers[buffer], self._last_kernels[buffer]
+        self._order.spend(len(transfers) // 8)
+        found = [index for index, followed in transfers.items() if not (column in followed or ALL_COLUMNS in followed)]
+        if column in kernels:
+            found.append(kernels[column])
+        return found
+
+    def _race(self, index: int, verb: str, buffer: int, other: int, other_verb: str) -> Fault:
+        what = f"{verb} {{}} without waiting for {instruction_name(self._program, other)}, which {other_verb} it"
+        return instruction_fault(self._program, "race", index, what, buffer)
