@@ -43,7 +43,7 @@ def open_arrays(path: Path) -> dict[str, StoredArray]:
         with path.open("rb") as file:
             start = file.read(len(NPY_MAGIC))
         if start == NPY_MAGIC:
-            return {"": _stored(path, partial(path.open, "rb"))}
+            return {"": _stored(path, lambda: path.open("rb"))}
         if not start.startswith(b"PK"):
             raise MapperError(
                 f"{path} is not an .npz or .npy file. Give arrays saved by numpy.savez or numpy.save, "

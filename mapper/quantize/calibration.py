@@ -1,0 +1,61 @@
+"""Runs the float network over the user's data, or over synthetic data."""
+
+from dataclasses import replace
+
+from mapper.data import Executions, synthetic_data
+from mapper.errors import MapperError
+from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph
+from mapper.progress import Progress
+from mapper.quantize.evaluation import CpuStepError, Evaluator
+from mapper.quantize.statistics import GraphStatistics, gather_statistics
+from mapper.quantize.structure import graphs_of, multiplies, stage_inputs
+
+SYNTHETIC_VALUES = 1 << 14
+MOST_SYNTHETIC_EXECUTIONS = 16
+
+
+def calibrate(
+    network: Network, data: Executions, evaluator: Evaluator, progress: Progress
+) -> dict[int, GraphStatistics]:
+    statistics = _gather(network, data, evaluator, progress)
+    for step, graph in graphs_of(network):
+        for layer in graph.layers:
+            names = stage_inputs(layer, layer.stages[0]) if multiplies(layer.stages[0]) else []
+            if any(not statistics[step][name].is_finite for name in names if name in statistics[step]):
+                raise MapperError(
+                    f"on the calibration data, the input of {layer.name!r} holds NaN, infinity or huge values. "
+                    "Check the data's scaling, or use --precision bf16."
+                )
+    return statistics
+
+
+def calibrate_synthetic(network: Network, evaluator: Evaluator, progress: Progress) -> dict[int, GraphStatistics]:
+    try:
+        return _gather(network, synthetic_for(network), evaluator, progress)
+    except CpuStepError:
+        # Some CPU operator refuses random values, so each NPU subgraph gets random values of its own.
+        found = {}
+        for step, subgraph in enumerate(network.steps):
+            if isinstance(subgraph, NpuSubgraph):
+                inputs = tuple(dict.fromkeys(port.value for port in subgraph.inputs))
+                alone = replace(network, inputs=inputs, outputs=(), steps=(subgraph,))
+                found[step] = _gather(alone, synthetic_for(alone), evaluator, progress)[0]
+        return found
+
+
+def synthetic_for(network: Network) -> Executions:
+    """One execution of a large model says enough; a small one needs several."""
+    size = sum(graph.tensors[name].size_bytes // 4 for _, graph in graphs_of(network) for name in graph.inputs)
+    return synthetic_data(network.inputs, min(MOST_SYNTHETIC_EXECUTIONS, -(-SYNTHETIC_VALUES // max(size, 1))), seed=0)
+
+
+def without_cpu_tail(network: Network) -> Network:
+    """The network up to its last NPU subgraph: the rest has no bearing on any range."""
+    steps = list(network.steps)
+    while steps and isinstance(steps[-1], CpuSubgraph):
+        steps.pop()
+    return replace(network, steps=tuple(steps), outputs=())
+
+
+def _gather(network: Network, data: Executions, evaluator: Evaluator, progress: Progress) -> dict[int, GraphStatistics]:
+    return gather_statistics(network, evaluator.schedule(without_cpu_tail(network)), data, progress)

@@ -1,0 +1,86 @@
+"""What quantization needs to know of a graph's shape."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from mapper.ir.graph import Graph, Layer, Stage, Tensor
+from mapper.ir.network import Network, NpuSubgraph
+from mapper.quantize.onnx_operators import Call
+from snapshot_format import operators as ops
+from snapshot_format.layer import PREVIOUS
+
+
+def graphs_of(network: Network) -> Iterator[tuple[int, Graph]]:
+    """Each NPU subgraph with its step in the network."""
+    return ((step, each.graph) for step, each in enumerate(network.steps) if isinstance(each, NpuSubgraph))
+
+
+def map_graphs(network: Network, change: Callable[[int, Graph], Graph]) -> Network:
+    steps = tuple(
+        replace(each, graph=change(step, each.graph)) if isinstance(each, NpuSubgraph) else each
+        for step, each in enumerate(network.steps)
+    )
+    return replace(network, steps=steps)
+
+
+def operand_tensor(graph: Graph, layer: Layer, operand: int) -> Tensor | None:
+    """None for the result of the stage before."""
+    return None if operand == PREVIOUS else graph.tensors[layer.inputs[operand]]
+
+
+def stage_inputs(layer: Layer, stage: Stage) -> list[str]:
+    return [layer.inputs[operand] for operand in stage.operands if operand != PREVIOUS]
+
+
+def stage_call(graph: Graph, layer: Layer, index: int) -> Call:
+    stage, shape = layer.stages[index], graph.tensors[layer.output].shape
+    shapes = tuple(shape if each == PREVIOUS else graph.tensors[layer.inputs[each]].shape for each in stage.operands)
+    return Call(stage.operator, shapes, shape, stage.minimum, stage.maximum)
+
+
+def multiplies(stage: Stage) -> bool:
+    """It runs on the matrix unit, and takes only 8-bit integers or only BF16."""
+    return isinstance(stage.operator, ops.Conv | ops.MatMul)
+
+
+def selects(stage: Stage) -> bool:
+    """Its result holds only values of its operands, so their type serves it without rounding."""
+    match stage.operator:
+        case ops.Move() | ops.Concat():
+            return True
+        case ops.Pool(function=function) | ops.Reduce(function=function):
+            return function in ("max", "min")
+        case ops.Resize(rows=rows, width=width):
+            return all(position == int(position) for position in (*rows, *width))
+    return False
+
+
+def only_selects(layer: Layer) -> bool:
+    stage = layer.stages[0]
+    return len(layer.stages) == 1 and selects(stage) and stage.minimum is None and stage.maximum is None
+
+
+def needs_float(stage: Stage) -> bool:
+    return isinstance(stage.operator, ops.Softmax | ops.Normalize) or stage.operator == ops.Elementwise("div")
+
+
+class Groups:
+    """Disjoint sets of names."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._members = {name: [name] for name in names}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    def of(self, name: str) -> list[str]:
+        return self._members[name]
+
+    def join(self, first: str, second: str) -> None:
+        large, small = sorted((self._members[first], self._members[second]), key=len, reverse=True)
+        if large is not small:
+            large.extend(small)
+            self._members.update(dict.fromkeys(small, large))
+
+    def __iter__(self) -> Iterator[tuple[str, ...]]:
+        return (tuple(members) for name, members in self._members.items() if members[0] == name)
