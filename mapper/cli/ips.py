@@ -1,0 +1,66 @@
+"""`mapper ips`."""
+
+import math
+from typing import Annotated
+
+import msgspec
+import typer
+
+from mapper.cli.console import print_json, print_table
+from mapper.cli.flags import JsonFlag, resolve_options
+from mapper.target import listed_targets
+from snapshot_format.target import Target
+
+
+class _Ip(msgspec.Struct, frozen=True):
+    name: str
+    device: str
+    first_column: int
+    columns: int
+    tiles: int
+    native_batch: int
+    int8_tops: float
+    l2_bytes: int
+    ddr_memories: int
+    ddr_channels: int
+
+
+def ips(
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this device's: a name, or a .toml file.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the IPs."""
+    resolve_options({})
+    found = [_describe(target) for target in listed_targets(device)]
+    if as_json:
+        print_json({"ips": found})
+        return
+    print_table(
+        ("IP", "Columns", "Tiles", "Native batch", "INT8 TOPS", "L2 MB", "DDRs", "Channels"),
+        (
+            (
+                *(ip.name, f"{ip.first_column}-{ip.first_column + ip.columns - 1}", ip.tiles, ip.native_batch),
+                *(ip.int8_tops, ip.l2_bytes / (1 << 20), ip.ddr_memories, ip.ddr_channels),
+            )
+            for ip in found
+        ),
+    )
+
+
+def _describe(target: Target) -> _Ip:
+    device = target.device
+    tiles = target.columns * device.compute_rows
+    return _Ip(
+        name=target.ip,
+        device=device.name,
+        first_column=target.first_column,
+        columns=target.columns,
+        tiles=tiles,
+        native_batch=target.native_batch,
+        int8_tops=2 * math.prod(device.core.int8_matrix) * tiles * device.clock_mhz / 1e6,
+        l2_bytes=target.columns * device.memory_rows * device.memory_tile_bytes,
+        ddr_memories=target.ddr_memories,
+        ddr_channels=len(target.ddr_channels),
+    )
