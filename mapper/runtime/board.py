@@ -1,0 +1,124 @@
+"""One emulated device, and the snapshots that share its columns and its DDR."""
+
+import functools
+import gc
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from mapper.errors import MapperError
+from mapper.machine.ddr import Ddr
+from mapper.machine.simulator import simulate_together
+from snapshot_format.program import Program
+from snapshot_format.target import Device, Target
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """A snapshot's programs, which its IP runs in turn for each batch."""
+
+    network: str
+    target: Target
+    programs: tuple[Program, ...]
+
+    @functools.cached_property
+    def alone_ms(self) -> float:
+        return shared_latencies_ms([self])[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Seat:
+    """A workload's place on a board. Holding `turn` keeps the others off its IP."""
+
+    workload: Workload
+    ddr: Ddr
+    turn: threading.Lock
+
+
+class Board:
+    """It takes its device from the first snapshot, and forgets it when the last has left."""
+
+    def __init__(self) -> None:
+        # Reentrant, since collecting an unused Runner can make it leave at any moment.
+        self._lock = threading.RLock()
+        self._is_active: dict[Seat, bool] = {}
+
+    def join(self, workload: Workload) -> Seat:
+        if self._conflict(workload):
+            gc.collect()  # The Runner in the way may be one that nothing uses any more.
+        with self._lock:
+            if conflict := self._conflict(workload):
+                raise MapperError(conflict)
+            seats = list(self._is_active)
+            same_ip = [seat for seat in seats if _ip(seat.workload.target) == _ip(workload.target)]
+            ddr = seats[0].ddr if seats else Ddr(workload.target.device)
+            seat = Seat(workload, ddr, same_ip[0].turn if same_ip else threading.Lock())
+            self._is_active[seat] = False
+            return seat
+
+    def leave(self, seat: Seat) -> None:
+        with self._lock:
+            self._is_active.pop(seat, None)
+
+    def activate(self, seat: Seat) -> None:
+        """From its first inference on, a workload is taken to keep its IP busy."""
+        with self._lock:
+            self._is_active[seat] = True
+
+    def company(self, seat: Seat) -> tuple[Workload, ...]:
+        """The seat's workload among the active ones, in the order in which they joined."""
+        with self._lock:
+            seats = self._is_active.copy()
+        seats[seat] = True
+        return tuple(each.workload for each, is_active in seats.items() if is_active)
+
+    def _conflict(self, workload: Workload) -> str | None:
+        conflicts = (conflict_between(seat.workload, workload) for seat in self._is_active.copy())
+        return next(filter(None, conflicts), None)
+
+
+def conflict_between(first: Workload, second: Workload) -> str | None:
+    """Why two snapshots cannot be loaded on one device."""
+    one, other = first.target, second.target
+    both = f"{_describe(first)} and {_describe(second)}"
+    if _hardware(one.device, one.device) != _hardware(other.device, one.device):
+        return f"{both} are for different devices. Compile both for one device, or close one before opening the other."
+    start = max(one.first_column, other.first_column)
+    end = min(one.first_column + one.columns, other.first_column + other.columns)
+    if start < end and _ip(one) != _ip(other):
+        return (
+            f"{both} overlap in columns {start} to {end - 1}. Compile both for the same IP or for IPs side by side "
+            "(`mapper ips` gives their columns), or close one before opening the other."
+        )
+    return None
+
+
+def shared_latencies_ms(workloads: Sequence[Workload]) -> tuple[float, ...]:
+    """Each one's simulated time from batch to batch while all are kept busy.
+
+    IPs run at once and share DDR. Workloads on one IP take turns, so each waits for all the others.
+    """
+    by_ip: dict[tuple[str, int, int], list[Workload]] = {}
+    for workload in workloads:
+        if workload.programs:
+            by_ip.setdefault(_ip(workload.target), []).append(workload)
+    jobs = [([program for each in group for program in each.programs], group[0].target) for group in by_ip.values()]
+    ends = dict(zip(by_ip, simulate_together(jobs, keep_busy=True) if jobs else (), strict=True))
+    return tuple(each.target.milliseconds(ends[_ip(each.target)][-1]) if each.programs else 0.0 for each in workloads)
+
+
+def _ip(target: Target) -> tuple[str, int, int]:
+    return target.ip, target.first_column, target.columns
+
+
+def _hardware(device: Device, timing_of: Device) -> Device:
+    """Snapshots from two releases may differ in the timing constants, and are still for one device."""
+    return replace(device, fit=timing_of.fit, overheads=timing_of.overheads)
+
+
+def _describe(workload: Workload) -> str:
+    target = workload.target
+    last = target.first_column + target.columns - 1
+    return f"{workload.network} on {target.ip} (columns {target.first_column} to {last} of {target.device.name})"

@@ -1,0 +1,48 @@
+"""A CPU subgraph in onnxruntime."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from mapper.errors import MapperError
+from mapper.machine.arithmetic import Array
+from snapshot_format.manifest import CpuStep
+from snapshot_format.snapshot import Snapshot
+
+_FATAL_ONLY: Final = 4
+
+
+class CpuSubgraph:
+    def __init__(self, snapshot: Snapshot, step: CpuStep) -> None:
+        import onnxruntime
+
+        self._step = step
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        # Its rewrites would change the numbers of quantized nodes, and spinning threads would slow the emulator.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if step.data is not None:
+            self._data = np.frombuffer(snapshot.files[step.data], np.uint8)
+            options.add_external_initializers_from_files_in_memory([step.data], [self._data], [self._data.size])
+        try:
+            self._session = onnxruntime.InferenceSession(
+                snapshot.files[step.model], options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's errors have no base of their own
+            raise MapperError(
+                f"onnxruntime cannot load the CPU subgraph {step.model}: {error}. "
+                "Upgrade onnxruntime, or compile the model again."
+            ) from None
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """One execution."""
+        feeds = {name: np.asarray(array, order="C") for name, array in zip(self._step.inputs, inputs, strict=True)}
+        try:
+            return list(self._session.run(list(self._step.outputs), feeds))
+        except Exception as error:
+            raise MapperError(
+                f"the CPU subgraph {self._step.model} failed on this input: {error}. "
+                "Check that the input's values are ones that the model takes."
+            ) from None

@@ -1,0 +1,83 @@
+"""The tensors that an application gives and gets, and the forms that each may take."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mapper.errors import MapperError
+from mapper.machine.arithmetic import Array, storage_dtype
+from mapper.runtime.native import from_native, host_dtype, quantize, to_native, unquantize
+from snapshot_format.manifest import HostValue, Manifest, NpuPort, NpuStep, Step, step_inputs, step_outputs
+
+Form = Literal["model", "quantized", "native"]
+"""The model's numbers and layout; the NPU's numbers in the model's layout; the NPU's numbers and layout."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    value: HostValue
+    port: NpuPort | None
+    """None unless it goes straight to or from the NPU, in one form. Then it has only the model's."""
+
+    def shape(self, form: Form) -> tuple[int, ...] | None:
+        """For one execution."""
+        if form == "native" and self.port:
+            return (1, *self.port.native_shape)
+        return self.value.shape
+
+    def batch_shape(self, form: Form, executions: int) -> tuple[int, ...] | None:
+        shape = self.shape(form)
+        if shape is None or executions == 1:
+            return shape
+        return (executions * shape[0], *shape[1:]) if shape else (executions,)
+
+    def dtype(self, form: Form) -> np.dtype[np.generic]:
+        return storage_dtype(self.port.type) if form != "model" and self.port else host_dtype(self.value)
+
+    def as_native(self, values: Array) -> Array:
+        """One execution's values in the native form, if it has one."""
+        return to_native(quantize(values, self.port), self.port)[None] if self.port else values
+
+    def from_native(self, native: Array) -> Array:
+        if self.port is None or self.value.shape is None:
+            return native
+        return unquantize(from_native(native[0], self.port, self.value.shape), self.port, self.dtype("model"))
+
+
+@dataclass(frozen=True)
+class Interface:
+    steps: tuple[Step, ...]
+    inputs: tuple[Endpoint, ...]
+    outputs: tuple[Endpoint, ...]
+
+
+def interface_of(manifest: Manifest, npu_only: bool) -> Interface:
+    """With `npu_only`, what the NPU subgraphs exchange with the application or with CPU subgraphs."""
+    steps: tuple[Step, ...] = manifest.steps
+    inputs = [value.name for value in manifest.inputs]
+    outputs = [value.name for value in manifest.outputs]
+    if npu_only:
+        steps = manifest.npu_steps
+        if not steps:
+            raise MapperError(f"{manifest.network} has no NPU subgraph, so there is nothing to run. Drop npu_only.")
+        made = dict.fromkeys(name for step in steps for name in step_outputs(step))
+        read = dict.fromkeys(name for step in steps for name in step_inputs(step))
+        outputs += [name for step in manifest.cpu_steps for name in step.inputs]
+        inputs = [name for name in dict.fromkeys((*inputs, *read)) if name in read and name not in made]
+        outputs = [name for name in dict.fromkeys(outputs) if name in made]
+
+    readers: defaultdict[str, set[NpuPort | None]] = defaultdict(set, {name: {None} for name in outputs})
+    makers: dict[str, NpuPort] = {}
+    for step in steps:
+        for index, name in enumerate(step_inputs(step)):
+            readers[name].add(step.inputs[index] if isinstance(step, NpuStep) else None)
+        if isinstance(step, NpuStep):
+            makers |= {port.value: port for port in step.outputs}
+    values = manifest.values()
+    return Interface(
+        steps,
+        tuple(Endpoint(values[name], readers[name].pop() if len(readers[name]) == 1 else None) for name in inputs),
+        tuple(Endpoint(values[name], makers.get(name)) for name in outputs),
+    )

@@ -1,0 +1,138 @@
+"""What an application passes for each tensor, checked and cut into executions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mapper.data.executions import shape_text
+from mapper.errors import MapperError
+from mapper.machine.arithmetic import Array
+from mapper.machine.ddr import Ddr
+from mapper.runtime.endpoints import Endpoint, Form
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A tensor in one form, as an array for each execution."""
+
+    form: Form
+    arrays: tuple[Array, ...]
+    joined: Array | None = None
+    """The one array that they are views of, if there is one."""
+
+    def first(self, executions: int) -> Array | list[Array]:
+        """The first executions, joined if they came so."""
+        if self.joined is None:
+            return list(self.arrays[:executions])
+        if executions == len(self.arrays):
+            return self.joined
+        return self.joined[: len(self.joined) // len(self.arrays) * executions]
+
+
+@dataclass(frozen=True)
+class FeedReader:
+    """Reads the inputs, or the buffers for the outputs, of one call."""
+
+    role: str
+    endpoints: Sequence[Endpoint]
+    forms: Sequence[Form]
+    executions: int
+    """The most that a batch holds, and the number that a lone address stands for."""
+    ddr: Ddr
+
+    def read(self, given: object) -> list[Feed | None]:
+        """None stands for an output that has no buffer."""
+        names = [each.value.name for each in self.endpoints]
+        if not isinstance(given, list | tuple) or len(given) != len(names):
+            found = f"{len(given)}" if isinstance(given, list | tuple) else f"a {type(given).__name__}"
+            raise MapperError(f"give a list with one array for each {self.role} of {names}, not {found}.")
+        return [
+            None if each is None and self.role == "output" else self._feed(each, endpoint, form)
+            for each, endpoint, form in zip(given, self.endpoints, self.forms, strict=True)
+        ]
+
+    def _feed(self, given: Any, endpoint: Endpoint, form: Form) -> Feed:
+        where = f"{self.role} {endpoint.value.name!r}"
+        if endpoint.value.shape is None:
+            raise MapperError(f"the shape of {where} depends on the data, so it takes no buffer. Give None for it.")
+        one_by_one = isinstance(given, list | tuple) and all(
+            isinstance(each, np.ndarray) or self._is_address(each, endpoint) for each in given
+        )
+        parts = [
+            self._part(each, endpoint, form, 1 if one_by_one else self.executions, where)
+            for each in (given if one_by_one else [given])
+        ]
+        arrays = tuple(array for part in parts for array in part.arrays)
+        if not 1 <= len(arrays) <= self.executions:
+            raise MapperError(
+                f"{where} holds {len(arrays)} executions, and a batch here has 1 to {self.executions}. "
+                "Cut it into batches, or compile with a larger --batch."
+            )
+        if len({part.form for part in parts}) > 1:
+            raise MapperError(f"{where} mixes quantized arrays with others. Give every execution in one type.")
+        return Feed(parts[0].form, arrays, None if one_by_one else parts[0].joined)
+
+    def _part(self, given: Any, endpoint: Endpoint, form: Form, executions: int, where: str) -> Feed:
+        if self._is_address(given, endpoint):
+            form = "native" if form == "native" else "quantized"
+            dtype, shape = endpoint.dtype(form), endpoint.batch_shape(form, executions) or ()
+            array = self.ddr.view(int(given), math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+        elif self.role == "output" and not (isinstance(given, np.ndarray) and given.flags.writeable):
+            raise MapperError(f"the buffer for {where} cannot be written. Give a writable array, or None.")
+        else:
+            array, form = self._typed(self._array(given, where), endpoint, form, executions, where)
+        return Feed(form, _split(array, endpoint.shape(form) or (), where, form), array)
+
+    def _typed(self, array: Array, endpoint: Endpoint, form: Form, executions: int, where: str) -> tuple[Array, Form]:
+        """The array in its form's type. An array of the NPU's type is taken to be quantized."""
+        wanted = endpoint.dtype(form)
+        if form == "native" and array.dtype == np.uint8 and array.ndim == 1 and array.flags.c_contiguous:
+            # The plain bytes that malloc_buffer gives; any past a whole batch are spare.
+            assert endpoint.port is not None
+            count = min(array.size // endpoint.port.size_bytes, executions)
+            if count == executions or array.size == count * endpoint.port.size_bytes:
+                whole = array[: count * endpoint.port.size_bytes]
+                return whole.view(wanted).reshape(count, *endpoint.port.native_shape), form
+        may_be_codes = form == "model" and endpoint.port and (endpoint.port.holds_codes or array.dtype != wanted)
+        if may_be_codes and array.dtype == endpoint.dtype("quantized"):
+            return array, "quantized"
+        if array.dtype == wanted:
+            return array, form
+        if self.role == "input" and form == "model" and _converts_safely(array, wanted):
+            return array.astype(wanted), form
+        quantized = f", or as {endpoint.dtype('quantized')} if quantized" if endpoint.port and form == "model" else ""
+        raise MapperError(f"{where} has the type {array.dtype}. Give it as {wanted}{quantized}.")
+
+    @staticmethod
+    def _array(given: object, where: str) -> Array:
+        try:
+            return np.asarray(given)
+        except (TypeError, ValueError) as error:
+            raise MapperError(f"{where} is no array: {error}. Give a numpy array.") from None
+
+    @staticmethod
+    def _is_address(given: object, endpoint: Endpoint) -> bool:
+        return isinstance(given, int | np.int64 | np.uint64) and endpoint.port is not None
+
+
+def _converts_safely(array: Array, wanted: np.dtype[np.generic]) -> bool:
+    kinds = array.dtype.kind + wanted.kind
+    if set(kinds) <= set("iu"):
+        return bool(np.array_equal(array.astype(wanted), array))
+    return kinds == "ff" or set(kinds) <= set("OU")
+
+
+def _split(array: Array, shape: tuple[int, ...], where: str, form: Form) -> tuple[Array, ...]:
+    """Views of the array, one for each execution."""
+    if array.shape == shape:
+        return (array,)
+    rows, *rest = shape or (1,)
+    if array.ndim and list(array.shape[1:]) == rest and rows and array.shape[0] % rows == 0:
+        return tuple(array[first : first + rows].reshape(shape) for first in range(0, array.shape[0], rows))
+    raise MapperError(
+        f"{where} has the shape {shape_text(array.shape)}. Give {shape_text(shape)} for one execution, "
+        f"in the {'native' if form == 'native' else 'model'} layout, with more joined on axis 0."
+    )

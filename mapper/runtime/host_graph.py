@@ -1,0 +1,208 @@
+"""Runs a snapshot's steps for one batch: quantize, reorder, copy, NPU and CPU subgraphs, and back."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mapper.errors import MapperError
+from mapper.machine.arithmetic import Array, storage_dtype
+from mapper.machine.emulator import Emulator
+from mapper.runtime import native
+from mapper.runtime.board import Seat
+from mapper.runtime.cpu import CpuSubgraph
+from mapper.runtime.endpoints import Form, Interface
+from mapper.runtime.feeds import Feed
+from mapper.runtime.stopwatch import Stopwatch
+from snapshot_format.manifest import CpuStep, NpuPort, NpuStep, step_inputs
+from snapshot_format.numbers import WORD_BYTES
+from snapshot_format.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Request:
+    """One batch. Each mapping is by value name."""
+
+    executions: int
+    inputs: Mapping[str, Feed]
+    forms: Mapping[str, Form]
+    """The form in which each output is wanted."""
+    buffers: Mapping[str, Feed]
+    """Where the application wants outputs written."""
+
+
+class HostGraph:
+    def __init__(self, snapshot: Snapshot, interface: Interface, seat: Seat) -> None:
+        self._seat = seat
+        self._steps = interface.steps
+        self._values = snapshot.manifest.values()
+        self._last_reader = {name: index for index, step in enumerate(self._steps) for name in step_inputs(step)}
+        self._cpu = {step: CpuSubgraph(snapshot, step) for step in self._steps if isinstance(step, CpuStep)}
+        self._npu: dict[NpuStep, Emulator] = {}
+        try:
+            for step, program in zip(snapshot.manifest.npu_steps, snapshot.programs, strict=True):
+                self._npu[step] = Emulator(program, snapshot.weights(step), seat.workload.target, seat.ddr)
+        except MapperError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        for emulator in self._npu.values():
+            emulator.close()
+        self._cpu.clear()
+
+    def run(self, request: Request, watch: Stopwatch) -> dict[str, tuple[Array, ...]]:
+        """Each output's arrays: the application's buffers where it gave any."""
+        held = dict(request.inputs)
+        results: dict[str, tuple[Array, ...]] = {}
+        for index, step in enumerate(self._steps):
+            if isinstance(step, NpuStep):
+                self._run_npu(step, request, held, results, watch)
+            else:
+                with watch.on("CPU subgraphs"):
+                    self._run_cpu(step, request.executions, held)
+            for name in step_inputs(step):
+                if self._last_reader[name] == index and name not in request.forms:
+                    held.pop(name, None)
+        for name in request.forms:
+            arrays = results[name] if name in results else held[name].arrays
+            results[name] = _fill(request.buffers[name], arrays, watch) if name in request.buffers else arrays
+        return results
+
+    def _run_cpu(self, step: CpuStep, executions: int, held: dict[str, Feed]) -> None:
+        made = [self._cpu[step].run([held[name].arrays[index] for name in step.inputs]) for index in range(executions)]
+        for name, arrays in zip(step.outputs, zip(*made, strict=True), strict=True):
+            shape = self._values[name].shape
+            for array in arrays:
+                if shape is not None and np.shape(array) != shape:
+                    raise MapperError(
+                        f"{name!r} has the shape {np.shape(array)} on this input, and was compiled as {shape}. "
+                        "Compile the model again, with calibration data like this input."
+                    )
+            held[name] = Feed("model", arrays)
+
+    def _run_npu(
+        self,
+        step: NpuStep,
+        request: Request,
+        held: dict[str, Feed],
+        results: dict[str, tuple[Array, ...]],
+        watch: Stopwatch,
+    ) -> None:
+        executions = range(request.executions)
+        with contextlib.ExitStack() as staging:
+            sources = [
+                [self._enter(port, held[port.value], index, staging, watch) for port in step.inputs]
+                for index in executions
+            ]
+            in_place = [
+                [self._in_place(port, request.buffers.get(port.value), index) for port in step.outputs]
+                for index in executions
+            ]
+            targets = [
+                [
+                    address or self._stage(port, index, staging)
+                    for port, address in zip(step.outputs, in_place[index], strict=True)
+                ]
+                for index in executions
+            ]
+            with watch.on("emulator"), self._seat.turn:
+                self._npu[step].run(sources, targets)
+            for position, port in enumerate(step.outputs):
+                codes = [self._view(port, targets[index][position]) for index in executions]
+                kept = [in_place[index][position] is not None for index in executions]
+                self._leave(port, codes, kept, request, held, results, watch)
+
+    def _enter(self, port: NpuPort, feed: Feed, index: int, staging: contextlib.ExitStack, watch: Stopwatch) -> int:
+        """The DDR address of one execution's input."""
+        if address := self._in_place(port, feed, index):
+            return address
+        array = feed.arrays[index]
+        if feed.form == "model" and not port.holds_codes:
+            with watch.on("input quantize"):
+                array = native.quantize(array, port)
+        if feed.form != "native" and not native.lies_natively(port):
+            with watch.on("input reorder"):
+                array = native.to_native(array, port)
+        address = self._stage(port, index, staging)
+        with watch.on("input copy"):
+            self._view(port, address).reshape(array.shape)[...] = array
+        return address
+
+    def _leave(
+        self,
+        port: NpuPort,
+        arrays: list[Array],
+        in_place: list[bool],
+        request: Request,
+        held: dict[str, Feed],
+        results: dict[str, tuple[Array, ...]],
+        watch: Stopwatch,
+    ) -> None:
+        """Takes an output from DDR as far towards the model's form as anything needs it."""
+        value, wanted = self._values[port.value], request.forms.get(port.value)
+        assert value.shape is not None
+        is_read = port.value in self._last_reader
+        for index in range(len(arrays)):
+            if not in_place[index]:
+                with watch.on("output copy"):
+                    arrays[index] = arrays[index].copy()
+        if wanted == "native":
+            results[port.value] = tuple(array[None] for array in arrays)
+            if not is_read:
+                return
+        if native.lies_natively(port):
+            arrays = [array.reshape(value.shape) for array in arrays]
+        else:
+            with watch.on("output reorder"):
+                arrays = [native.from_native(array, port, value.shape) for array in arrays]
+        if wanted == "quantized":
+            results[port.value] = tuple(arrays)
+            if not is_read:
+                return
+        if not port.holds_codes:
+            with watch.on("output unquantize"):
+                arrays = [native.unquantize(array, port, native.host_dtype(value)) for array in arrays]
+        held[port.value] = Feed("model", tuple(arrays))
+
+    def _in_place(self, port: NpuPort, feed: Feed | None, index: int) -> int | None:
+        """The address of an application's buffer that the NPU can use as it is."""
+        if feed is None or feed.form == "model" or (feed.form == "quantized" and not native.lies_natively(port)):
+            return None
+        address = self._seat.ddr.address_of(feed.arrays[index])
+        return address if address is not None and address % WORD_BYTES == 0 else None
+
+    def _stage(self, port: NpuPort, index: int, staging: contextlib.ExitStack) -> int:
+        address = self._seat.ddr.allocate(index % self._seat.workload.target.ddr_memories, port.size_bytes)
+        staging.callback(self._seat.ddr.free, address)
+        return address
+
+    def _view(self, port: NpuPort, address: int) -> Array:
+        return self._seat.ddr.view(address, port.size_bytes).view(storage_dtype(port.type)).reshape(port.native_shape)
+
+
+def refuse_overlap(request: Request) -> None:
+    """The NPU writes outputs while it still reads inputs, so no output may share bytes with another tensor."""
+    spans = sorted(
+        (*np.lib.array_utils.byte_bounds(array), is_output, name)
+        for is_output, feeds in ((False, request.inputs), (True, request.buffers))
+        for name, feed in feeds.items()
+        for array in feed.arrays
+        if array.size and array.flags.c_contiguous
+    )
+    for position, (_, end, is_output, name) in enumerate(spans):
+        for start, _, other_is_output, other in itertools.islice(spans, position + 1, None):
+            if start >= end:
+                break
+            if is_output or other_is_output:
+                raise MapperError(f"the buffers of {name!r} and {other!r} overlap. Give each output its own.")
+
+
+def _fill(buffers: Feed, arrays: tuple[Array, ...], watch: Stopwatch) -> tuple[Array, ...]:
+    for buffer, array in zip(buffers.arrays, arrays, strict=False):
+        if not np.may_share_memory(buffer, array):
+            with watch.on("output copy"):
+                buffer[...] = array
+    return buffers.arrays[: len(arrays)]

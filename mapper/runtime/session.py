@@ -1,0 +1,207 @@
+"""A snapshot loaded on an emulated device."""
+
+import functools
+import itertools
+import operator
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from mapper.errors import MapperError
+from mapper.machine.arithmetic import Array
+from mapper.runtime.board import Board, Seat, Workload
+from mapper.runtime.endpoints import Endpoint, interface_of
+from mapper.runtime.feeds import Feed, FeedReader
+from mapper.runtime.history import History
+from mapper.runtime.host_graph import HostGraph, Request, refuse_overlap
+from mapper.runtime.stopwatch import Stopwatch
+from mapper.runtime.summary import run_summary
+from mapper.runtime.tensors import Tensors
+from snapshot_format.snapshot import Snapshot
+
+
+@dataclass
+class _Resources:
+    """What closing releases. It holds no reference to its session, so collecting that releases it too."""
+
+    board: Board
+    seat: Seat
+    graph: HostGraph
+    buffers: set[int] = field(default_factory=set)
+    on_release: Callable[[], None] | None = None
+
+    def release(self) -> None:
+        self.graph.close()
+        while self.buffers:
+            self.seat.ddr.free(self.buffers.pop())
+        self.board.leave(self.seat)
+        if self.on_release:
+            self.on_release()
+
+
+class Session(Tensors):
+    """Safe across threads: inferences take turns. Without a `board`, it has a device to itself."""
+
+    def __init__(self, snapshot: Snapshot, npu_only: bool = False, board: Board | None = None) -> None:
+        manifest = snapshot.manifest
+        super().__init__(manifest, interface_of(manifest, npu_only))
+        self._board = board or Board()
+        self._seat = self._board.join(Workload(manifest.network, manifest.target, snapshot.programs))
+        try:
+            self._resources = _Resources(self._board, self._seat, HostGraph(snapshot, self._interface, self._seat))
+        except BaseException:
+            self._board.leave(self._seat)
+            raise
+        self._release = weakref.finalize(self, self._resources.release)
+        self._history = History(self._seat.workload)
+        self._summary = functools.partial(run_summary, manifest, self._interface, self._history)
+        self._lock = threading.Lock()
+        self._worker = ThreadPoolExecutor(1, "mapper-runner")
+        self._jobs: dict[int, Future[list[Any]]] = {}
+        self._job_numbers = itertools.count(1)
+
+    def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> list[Any]:
+        return self.execute(inputs, outputs)
+
+    def execute(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> list[Any]:
+        """Runs a batch, or a shorter one, and returns an array for each output.
+
+        Each entry of `inputs` and `outputs` is an array, a physical address, or a list of either with
+        one for each execution. An output with no buffer gets a new array.
+        """
+        return self._infer(self._request(inputs, outputs))
+
+    def execute_async(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> int:
+        """Queues a batch and returns its job's number, for `wait`. Inputs outside DDR are copied first."""
+        request = self._request(inputs, outputs)
+        request = replace(request, inputs={name: self._detached(feed) for name, feed in request.inputs.items()})
+        job = next(self._job_numbers)
+        try:
+            self._jobs[job] = self._worker.submit(self._infer, request)
+        except RuntimeError:
+            raise _closed() from None
+        return job
+
+    def wait(self, job: int, timeout: float | None = None) -> list[Any]:
+        """A job's outputs, once. After `timeout` seconds it raises TimeoutError, and the job goes on."""
+        future = self._jobs.get(job)
+        if future is None:
+            raise MapperError(f"there is no job {job!r}. Wait once for each number that execute_async returned.")
+        future.exception(timeout)
+        self._jobs.pop(job, None)
+        return future.result()
+
+    def malloc_buffer(self, ddr: int, size: int) -> Array:
+        """`size` zero bytes in one of the IP's DDR memories, as an array of uint8."""
+        memories = self._manifest.target.ddr_memories
+        if not 0 <= ddr < memories:
+            raise MapperError(f"{self.ip} has no DDR memory {ddr}. Choose one from 0 to {memories - 1}.")
+        self._check_open()
+        address = self._seat.ddr.allocate(operator.index(ddr), operator.index(size))
+        self._resources.buffers.add(address)
+        return self._seat.ddr.view(address, size)
+
+    def free_buffer(self, buffer: Array | int) -> None:
+        """Takes the array that `malloc_buffer` returned, or its address. Closing frees what is left."""
+        address = self.get_physical_addr(buffer) if isinstance(buffer, np.ndarray) else buffer
+        try:
+            self._resources.buffers.remove(address)
+        except KeyError:
+            raise MapperError(f"no buffer of this runner starts at {address:#x}. Free each buffer once.") from None
+        self._seat.ddr.free(address)
+
+    def get_physical_addr(self, buffer: Array) -> int:
+        """The address of a buffer from `malloc_buffer`, or of a contiguous part of one."""
+        address = self._seat.ddr.address_of(buffer) if isinstance(buffer, np.ndarray) else None
+        if address is None:
+            raise MapperError("this is no contiguous part of a live DDR buffer. Get one from malloc_buffer.")
+        return address
+
+    @property
+    def latency_ms(self) -> float:
+        """The simulated NPU time of a batch, while every runner that has used the device keeps it busy."""
+        return self._history.latency_ms(self._board.company(self._seat))
+
+    def summary(self) -> str:
+        """The run summary so far."""
+        with self._lock:
+            return self._summary()
+
+    def close(self) -> None:
+        """Finishes queued jobs, then frees the IP and the DDR."""
+        self._worker.shutdown()
+        with self._lock:
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if not self._release.alive:
+            raise _closed()
+
+    def _request(self, inputs: object, outputs: object) -> Request:
+        self._check_open()
+        interface, ddr, output_forms = self._interface, self._seat.ddr, self._output_forms
+        reader = FeedReader("input", interface.inputs, self._input_forms, self._manifest.executions, ddr)
+        feeds = _by_name(self.input_names, reader.read(inputs))
+        counts = {name: len(feed.arrays) for name, feed in feeds.items()}
+        if len(set(counts.values())) > 1:
+            raise MapperError(f"the inputs hold unequal numbers of executions: {counts}. Give each the same number.")
+        executions = max(counts.values(), default=self._manifest.executions)
+        forms = dict(zip(self.output_names, output_forms, strict=True))
+        if outputs is None:
+            return Request(executions, feeds, forms, {})
+        reader = FeedReader("output", interface.outputs, output_forms, self._manifest.executions, ddr)
+        buffers = _by_name(self.output_names, reader.read(outputs))
+        for name, feed in buffers.items():
+            if len(feed.arrays) < executions:
+                raise MapperError(
+                    f"the buffer for output {name!r} is too short. Give room for {executions} executions."
+                )
+        request = Request(executions, feeds, forms | {name: feed.form for name, feed in buffers.items()}, buffers)
+        refuse_overlap(request)
+        return request
+
+    def _detached(self, feed: Feed) -> Feed:
+        in_ddr = self._seat.ddr.address_of
+        return Feed(feed.form, tuple(array.copy() if in_ddr(array) is None else array for array in feed.arrays))
+
+    def _infer(self, request: Request) -> list[Any]:
+        with self._lock:
+            self._check_open()
+            self._board.activate(self._seat)
+            watch = Stopwatch()
+            with watch.on("others"):
+                results = self._resources.graph.run(request, watch)
+                outputs = [self._result(each, results[each.value.name], request) for each in self._interface.outputs]
+            samples = request.executions * self._manifest.samples_per_execution
+            self._history.add(samples, self._board.company(self._seat), watch.host_ms())
+        return outputs
+
+    def _result(self, endpoint: Endpoint, arrays: tuple[Array, ...], request: Request) -> Any:
+        buffer = request.buffers.get(endpoint.value.name)
+        if buffer is not None:
+            return buffer.first(request.executions)
+        if endpoint.value.shape is None:
+            return arrays[0] if self._manifest.executions == 1 else list(arrays)
+        if self._manifest.executions == 1:
+            return np.array(arrays[0])
+        return np.concatenate([np.atleast_1d(array) for array in arrays])
+
+
+def _by_name(names: Sequence[str], feeds: Sequence[Feed | None]) -> dict[str, Feed]:
+    return {name: feed for name, feed in zip(names, feeds, strict=True) if feed is not None}
+
+
+def _closed() -> MapperError:
+    return MapperError("this runner is closed. Open a new one.")

@@ -1,0 +1,126 @@
+"""What an application can ask about a snapshot's inputs and outputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mapper.errors import MapperError
+from mapper.runtime.endpoints import Endpoint, Form, Interface
+from snapshot_format.manifest import Manifest
+
+Shapes = list[tuple[int, ...] | None]
+Types = list[np.dtype[np.generic]]
+
+
+class Tensors:
+    """Each property is a list with an entry for each input or output. Shapes are of a whole batch.
+
+    A tensor that does not go straight to or from the NPU has no coefficient, zero point or native
+    format, and its native shape and type are the model's.
+    """
+
+    def __init__(self, manifest: Manifest, interface: Interface) -> None:
+        self._manifest = manifest
+        self._interface = interface
+        self._input_forms: tuple[Form, ...] = ("model",) * len(interface.inputs)
+        self._output_forms: tuple[Form, ...] = ("model",) * len(interface.outputs)
+
+    def set_input_native(self, native: bool = True) -> None:
+        """From now on, inputs that have a native format come in it."""
+        self._input_forms = _forms(self._interface.inputs, native, "input")
+
+    def set_output_native(self, native: bool = True) -> None:
+        """From now on, outputs that have a native format are returned in it."""
+        self._output_forms = _forms(self._interface.outputs, native, "output")
+
+    @property
+    def network(self) -> str:
+        return self._manifest.network
+
+    @property
+    def ip(self) -> str:
+        return self._manifest.target.ip
+
+    @property
+    def batch(self) -> int:
+        return self._manifest.batch
+
+    @property
+    def input_names(self) -> list[str]:
+        return [each.value.name for each in self._interface.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [each.value.name for each in self._interface.outputs]
+
+    @property
+    def input_shapes(self) -> Shapes:
+        return self._shapes(self._interface.inputs, "model")
+
+    @property
+    def output_shapes(self) -> Shapes:
+        """None where the shape depends on the data."""
+        return self._shapes(self._interface.outputs, "model")
+
+    @property
+    def input_native_shapes(self) -> Shapes:
+        return self._shapes(self._interface.inputs, "native")
+
+    @property
+    def output_native_shapes(self) -> Shapes:
+        return self._shapes(self._interface.outputs, "native")
+
+    @property
+    def input_types(self) -> Types:
+        return [each.dtype("model") for each in self._interface.inputs]
+
+    @property
+    def output_types(self) -> Types:
+        return [each.dtype("model") for each in self._interface.outputs]
+
+    @property
+    def input_native_types(self) -> Types:
+        """The types of quantized and of native inputs."""
+        return [each.dtype("native") for each in self._interface.inputs]
+
+    @property
+    def output_native_types(self) -> Types:
+        return [each.dtype("native") for each in self._interface.outputs]
+
+    @property
+    def input_native_formats(self) -> list[str | None]:
+        return [each.port.format if each.port else None for each in self._interface.inputs]
+
+    @property
+    def output_native_formats(self) -> list[str | None]:
+        return [each.port.format if each.port else None for each in self._interface.outputs]
+
+    @property
+    def input_coeffs(self) -> list[float | None]:
+        """A code is round(value * coefficient) + zero point."""
+        return [1 / each.port.type.scale if each.port else None for each in self._interface.inputs]
+
+    @property
+    def output_coeffs(self) -> list[float | None]:
+        """A value is (code - zero point) / coefficient."""
+        return [1 / each.port.type.scale if each.port else None for each in self._interface.outputs]
+
+    @property
+    def input_zero_points(self) -> list[int | None]:
+        return [each.port.type.zero_point if each.port else None for each in self._interface.inputs]
+
+    @property
+    def output_zero_points(self) -> list[int | None]:
+        return [each.port.type.zero_point if each.port else None for each in self._interface.outputs]
+
+    def _shapes(self, endpoints: Sequence[Endpoint], form: Form) -> Shapes:
+        return [each.batch_shape(form, self._manifest.executions) for each in endpoints]
+
+
+def _forms(endpoints: Sequence[Endpoint], native: bool, role: str) -> tuple[Form, ...]:
+    if native and not any(each.port for each in endpoints):
+        raise MapperError(
+            f"no {role} has a native format, since each passes through a CPU subgraph or is used in two forms. "
+            "Run the NPU's part alone, with npu_only or --npu-only."
+        )
+    return tuple("native" if native and each.port else "model" for each in endpoints)
