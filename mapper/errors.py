@@ -2,7 +2,7 @@
 
 from snapshot_format.errors import MapperError
 
-__all__ = ["MapperError", "PlacementError"]
+__all__ = ["CrowdedError", "MapperError", "PlacementError"]
 
 
 class PlacementError(MapperError):
@@ -11,3 +11,15 @@ class PlacementError(MapperError):
     def __init__(self, reasons: dict[str, str]) -> None:
         super().__init__("; ".join(f"layer {name!r} cannot be placed: {why}" for name, why in reasons.items()))
         self.reasons = reasons
+
+
+class CrowdedError(MapperError):
+    """A Plan whose buffers do not fit in L2 while the named layers run."""
+
+    def __init__(self, layers: tuple[str, ...]) -> None:
+        self.layers = tuple(dict.fromkeys(layers))
+        shown = ", ".join(map(repr, self.layers[:5]))
+        super().__init__(
+            f"the Plan does not fit in L2 at {shown}. Give those layers more tiles or stripes, "
+            'or give tensors that are live there the home "l3".'
+        )

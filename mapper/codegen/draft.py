@@ -1,0 +1,130 @@
+"""A program before it has addresses: its arrays, their lifetimes, and the data dependencies."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from snapshot_format.boxes import Box, box_at
+from snapshot_format.numbers import round_up
+from snapshot_format.program import Access, Extent, L1Tiling, Part, Role
+
+ALIGNMENT_BYTES = 32
+"""Of a full vector access."""
+
+
+@dataclass(slots=True, eq=False)
+class Slab:
+    """Arrays of one step that are allocated together, at one address on all their columns.
+
+    It must live from step `first` to step `last`. Living from `early` to `late` as well lets its
+    transfers overlap the neighbouring kernels; from `earliest`, its weights come further ahead.
+    """
+
+    layer: str
+    first: int
+    last: int
+    early: int
+    late: int
+    earliest: int
+    column_mask: int = 0
+    size_bytes: int = 0
+    filled_bytes: dict[int, int] = field(default_factory=dict)
+
+    def reserve(self, columns: tuple[int, ...], size_bytes: int) -> int:
+        offset = max(self.filled_bytes.get(column, 0) for column in columns)
+        end = offset + round_up(size_bytes, ALIGNMENT_BYTES)
+        for column in columns:
+            self.filled_bytes[column] = end
+            self.column_mask |= 1 << column
+        self.size_bytes = max(self.size_bytes, end)
+        return offset
+
+
+class RegionKey(NamedTuple):
+    kind: Literal["weights", "scratch", "input", "output"]
+    memory: int
+    port: int = 0
+    sample: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Array:
+    """`box` of a tensor, densely. It lies in a slab of L2, in a slab of scratch, or in a region."""
+
+    index: int
+    box: Box
+    element_bytes: int
+    role: Role
+    tensor: str
+    offset_bytes: int = 0
+    slab: Slab | None = None
+    columns: tuple[int, ...] = ()
+    region: RegionKey | None = None
+
+    @property
+    def dims(self) -> Extent:
+        n0, n1, h0, h1, w0, w1, c0, c1 = self.box
+        return n1 - n0, h1 - h0, w1 - w0, (c1 - c0) * self.element_bytes
+
+    @property
+    def size_bytes(self) -> int:
+        return math.prod(self.dims)
+
+    def access(self, box: Box) -> Access:
+        n0, n1, h0, h1, w0, w1, c0, c1 = box
+        own, size = self.box, self.element_bytes
+        start = (n0 - own[0], h0 - own[2], w0 - own[4], (c0 - own[6]) * size)
+        return Access(self.index, start, (n1 - n0, h1 - h0, w1 - w0, (c1 - c0) * size))
+
+    def box_of(self, access: Access) -> Box:
+        (n, h, w, c), (samples, rows, width, size_bytes) = access.start, access.tile
+        origin = (self.box.n0 + n, self.box.h0 + h, self.box.w0 + w, self.box.c0 + c // self.element_bytes)
+        return box_at(origin, (samples, rows, width, size_bytes // self.element_bytes))
+
+
+class DraftTransfer(NamedTuple):
+    layer: int
+    after: tuple[int, ...]
+    source: Access
+    target: Access
+
+
+class DraftKernel(NamedTuple):
+    layer: int
+    step: int
+    after: tuple[int, ...]
+    column: int
+    inputs: tuple[tuple[Part, ...], ...]
+    constants: Access | None
+    output: Part
+    tiling: L1Tiling
+
+
+@dataclass
+class Draft:
+    arrays: list[Array] = field(default_factory=list)
+    l2_slabs: list[Slab] = field(default_factory=list)
+    scratch_slabs: dict[int, list[Slab]] = field(default_factory=dict)
+    """By DDR memory."""
+    instructions: list[DraftTransfer | DraftKernel] = field(default_factory=list)
+    step_layers: list[str] = field(default_factory=list)
+
+    def l2_slab(self, layer: str, step: int) -> Slab:
+        self.l2_slabs.append(Slab(layer, step, step, step, step, step))
+        return self.l2_slabs[-1]
+
+    def array(self, box: Box, element_bytes: int, role: Role, tensor: str) -> Array:
+        self.arrays.append(Array(len(self.arrays), box, element_bytes, role, tensor))
+        return self.arrays[-1]
+
+    def l2_array(
+        self, slab: Slab, columns: tuple[int, ...], box: Box, element_bytes: int, role: Role, tensor: str
+    ) -> Array:
+        array = self.array(box, element_bytes, role, tensor)
+        array.slab, array.columns = slab, columns
+        array.offset_bytes = slab.reserve(columns, box.volume * element_bytes)
+        return array
+
+    def add(self, instruction: DraftTransfer | DraftKernel) -> int:
+        self.instructions.append(instruction)
+        return len(self.instructions) - 1

@@ -1,0 +1,26 @@
+"""Plan to program: draft it, give it addresses, emit it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mapper.codegen.addresses import place_slabs
+from mapper.codegen.drafting import draft_program
+from mapper.codegen.emit import emit
+from mapper.codegen.weights import WeightsLayout
+from mapper.placement.plan import Plan
+from mapper.placement.problem import Problem
+from snapshot_format.layout import NativeFormat
+from snapshot_format.program import Program
+
+
+@dataclass(frozen=True)
+class Code:
+    program: Program
+    weights: WeightsLayout
+
+
+def generate(problem: Problem, plan: Plan, output_formats: Sequence[NativeFormat]) -> Code:
+    """Raises CrowdedError if the Plan's buffers do not fit in L2."""
+    draft, weights = draft_program(problem, plan, output_formats)
+    places = place_slabs(draft, problem.target.device, plan.units.columns)
+    return Code(emit(problem, plan.units, draft, places, weights), weights)

@@ -1,0 +1,124 @@
+"""The copies of each tensor: fragments in L2, and arrays in DDR."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from mapper.codegen.draft import Array, Draft, DraftTransfer, RegionKey, Slab
+from mapper.codegen.fragments import Fragment, Fragments
+from mapper.codegen.transfers import copy, walkable
+from mapper.codegen.weights import WeightsBuilder
+from mapper.placement.cuts import cut_span
+from mapper.placement.plan import Units
+from mapper.placement.problem import Problem
+from snapshot_format.boxes import Box, overlap
+from snapshot_format.layout import NativeFormat
+from snapshot_format.numbers import CHANNEL_GROUP, padded_channels
+from snapshot_format.program import Role
+
+
+class Stores:
+    def __init__(
+        self, problem: Problem, units: Units, formats: Sequence[NativeFormat], draft: Draft, weights: WeightsBuilder
+    ) -> None:
+        self._problem, self._units, self._draft, self._weights = problem, units, draft, weights
+        self._tensors = problem.graph.tensors
+        self.in_l2: dict[str, Fragments] = defaultdict(Fragments)
+        self.on_column: dict[tuple[str, int], Fragments] = defaultdict(Fragments)
+        self._in_ddr: dict[str, Fragments] = {}
+        self._spills: dict[str, list[Array]] = {}
+        self._outputs: dict[str, list[Array]] = {}
+        self._grouped_outputs: set[str] = set()
+        for port, name in enumerate(problem.graph.inputs):
+            self._in_ddr[name] = Fragments()
+            for array in self._port_arrays(name, RegionKey("input", 0, port), "ifm"):
+                self._in_ddr[name].add(Fragment(array.box, array, None))
+        for port, (name, native) in enumerate(zip(problem.graph.outputs, formats, strict=True)):
+            self._outputs[name] = self._port_arrays(name, RegionKey("output", 0, port), "ofm")
+            if native == "NC8HW8":
+                self._grouped_outputs.add(name)
+                for array in self._outputs[name]:
+                    array.box = array.box._replace(n0=0, n1=array.box.c1 // CHANNEL_GROUP, c1=CHANNEL_GROUP)
+
+    def in_ddr(self, name: str) -> Fragments:
+        if name not in self._in_ddr:
+            array = self._weights.constant(self._tensors[name])
+            self._in_ddr[name] = Fragments()
+            self._in_ddr[name].add(Fragment(array.box, array, None))
+        return self._in_ddr[name]
+
+    def keep(self, name: str, fragment: Fragment) -> None:
+        self.in_l2[name].add(fragment)
+        self.on_column[name, fragment.array.columns[0]].add(fragment)
+
+    def spill(self, layer: int, step: int, source: Fragment, streams: int) -> None:
+        name = source.array.tensor
+        if name not in self._spills:
+            self._spills[name] = self._spill_bands(name, step)
+            self._in_ddr[name] = Fragments()
+        for band in self._spills[name]:
+            if box := overlap(band.box, source.box):
+                assert band.slab is not None
+                band.slab.last = step
+                for index in self._write(layer, source, band, box, streams):
+                    self._in_ddr[name].add(Fragment(self._written_box(index), band, index))
+
+    def write_output(self, layer: int, source: Fragment, streams: int) -> None:
+        name = source.array.tensor
+        for sample in range(source.box.n0, source.box.n1):
+            box, target = source.box._replace(n0=sample, n1=sample + 1), self._outputs[name][sample]
+            if name in self._grouped_outputs:
+                self._write_groups(layer, source, target, box)
+            else:
+                self._write(layer, source, target, box, streams)
+
+    def _write(self, layer: int, source: Fragment, target: Array, box: Box, streams: int) -> list[int]:
+        assert source.writer is not None
+        device = self._problem.target.device
+        return copy(self._draft, device, layer, (source.writer,), source.array, target, box, streams)
+
+    def _write_groups(self, layer: int, source: Fragment, target: Array, box: Box) -> None:
+        """NC8HW8 has groups of channels outermost, so each group is a transfer of its own."""
+        assert source.writer is not None
+        device = self._problem.target.device
+        for first in range(box.c0, box.c1, CHANNEL_GROUP):
+            group = first // CHANNEL_GROUP
+            for piece in walkable(device, box._replace(c0=first, c1=first + CHANNEL_GROUP), source.array):
+                for to in walkable(device, piece._replace(n0=group, n1=group + 1, c0=0, c1=CHANNEL_GROUP), target):
+                    origin = to._replace(n0=box.n0, n1=box.n1, c0=first + to.c0, c1=first + to.c1)
+                    self._draft.add(
+                        DraftTransfer(layer, (source.writer,), source.array.access(origin), target.access(to))
+                    )
+
+    def _written_box(self, index: int) -> Box:
+        transfer = self._draft.instructions[index]
+        assert isinstance(transfer, DraftTransfer)
+        return self._draft.arrays[transfer.target.buffer].box_of(transfer.target)
+
+    def _whole(self, name: str) -> Box:
+        rows, width, channels = self._tensors[name].shape
+        return Box(0, self._units.samples, 0, rows, 0, width, 0, padded_channels(channels))
+
+    def _port_arrays(self, name: str, region: RegionKey, role: Role) -> list[Array]:
+        arrays = []
+        for sample in range(self._units.samples):
+            box = self._whole(name)._replace(n0=sample, n1=sample + 1)
+            arrays.append(self._draft.array(box, self._tensors[name].type.element_bytes, role, name))
+            arrays[-1].region = region._replace(memory=sample % self._problem.target.ddr_memories, sample=sample)
+        return arrays
+
+    def _spill_bands(self, name: str, step: int) -> list[Array]:
+        """Many units spread over the memories by themselves; few spread each tensor's rows."""
+        memories = self._problem.target.ddr_memories
+        whole = self._whole(name)
+        bands = []
+        spans = cut_span(0, whole.h1, memories if self._units.count < memories else 1)
+        for memory, (top, bottom) in enumerate(span for span in spans if span[0] < span[1]):
+            band = self._draft.array(
+                whole._replace(h0=top, h1=bottom), self._tensors[name].type.element_bytes, "spill", name
+            )
+            band.region = RegionKey("scratch", memory)
+            band.slab = Slab(self._problem.graph.producers[name].name, step, step, step, step, step)
+            band.slab.reserve((0,), band.size_bytes)
+            self._draft.scratch_slabs.setdefault(memory, []).append(band.slab)
+            bands.append(band)
+        return bands

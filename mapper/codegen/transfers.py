@@ -1,0 +1,41 @@
+"""Cutting copies and operands into patterns that the DMAs can walk."""
+
+from mapper.codegen.draft import Array, Draft, DraftTransfer
+from mapper.placement.cuts import cut_span
+from mapper.target.dma import descriptor_count
+from snapshot_format.boxes import Box
+from snapshot_format.numbers import WORD_BYTES
+from snapshot_format.target import Device
+
+MIN_PIECE_BYTES = 4096
+"""Below this, a second channel saves less than its set-up costs."""
+
+
+def copy(
+    draft: Draft, device: Device, layer: int, after: tuple[int, ...], source: Array, target: Array, box: Box, streams: int
+) -> list[int]:  # fmt: skip
+    """Adds the transfers that copy `box` over up to `streams` channels; returns their indexes."""
+    parts = min(streams, box.volume * source.element_bytes // MIN_PIECE_BYTES)
+    pieces = cut_outermost(box, parts) if parts > 1 else [box]
+    return [
+        draft.add(DraftTransfer(layer, after, source.access(legal), target.access(legal)))
+        for piece in pieces
+        for legal in walkable(device, piece, source, target)
+    ]
+
+
+def walkable(device: Device, box: Box, *arrays: Array) -> list[Box]:
+    """`box` in as few pieces as the descriptors of every array's DMA allow."""
+    samples, rows, width, channels = box.extent
+    for array in arrays:
+        dma = device.memory_dma if array.columns else device.interface_dma
+        tile = (samples, rows, width, channels * array.element_bytes)
+        if descriptor_count(array.dims, tile, dma) > dma.descriptors:
+            return [piece for half in cut_outermost(box, 2) for piece in walkable(device, half, *arrays)]
+    return [box]
+
+
+def cut_outermost(box: Box, parts: int) -> list[Box]:
+    low = next((low for low in (0, 2, 4) if box[low + 1] - box[low] > 1), 6)
+    spans = cut_span(box[low], box[low + 1], parts, WORD_BYTES if low == 6 else 1)
+    return [Box._make((*box[:low], *span, *box[low + 2 :])) for span in spans if span[0] < span[1]]

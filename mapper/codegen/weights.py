@@ -1,0 +1,104 @@
+"""The weights file: blocks of constants, striped over the DDR memories."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mapper.codegen.draft import ALIGNMENT_BYTES, Array, Draft, RegionKey
+from mapper.cost.layer import WEIGHT_STREAMS
+from mapper.ir.graph import Graph, Tensor
+from mapper.placement.cuts import cut_span
+from mapper.quantize.constants import layer_constants, tensor_bytes
+from snapshot_format.boxes import Box
+from snapshot_format.numbers import ceil_div, padded_channels, round_up
+from snapshot_format.program import Access
+
+_MIN_STRIPE_BYTES = 4 << 10
+_MAX_STRIPE_BYTES = 32 << 10
+"""A transfer keeps its channel to the end, so long ones would hold up urgent ones."""
+
+
+class Stripe(NamedTuple):
+    """Bytes `start` to `end` of a block lie at `offset_bytes` of a memory's weights."""
+
+    start: int
+    end: int
+    memory: int
+    offset_bytes: int
+
+
+class BlockKey(NamedTuple):
+    layer: str
+    first_channel: int
+    last_channel: int
+
+
+@dataclass(frozen=True)
+class WeightsLayout:
+    sizes_bytes: tuple[int, ...]
+    """By memory; the file holds them in this order."""
+    blocks: tuple[tuple[BlockKey, tuple[Stripe, ...]], ...]
+    tensors: tuple[tuple[str, Stripe], ...]
+
+    def pack(self, graph: Graph) -> bytes:
+        bases = [sum(self.sizes_bytes[:memory]) for memory in range(len(self.sizes_bytes))]
+        file = bytearray(sum(self.sizes_bytes))
+
+        def write(data: bytes, stripes: tuple[Stripe, ...]) -> None:
+            assert len(data) == stripes[-1].end
+            for start, end, memory, offset in stripes:
+                file[bases[memory] + offset : bases[memory] + offset + end - start] = data[start:end]
+
+        by_layer: dict[str, list[tuple[BlockKey, tuple[Stripe, ...]]]] = {}
+        for key, stripes in self.blocks:
+            by_layer.setdefault(key.layer, []).append((key, stripes))
+        for layer in graph.layers:
+            if layer.name in by_layer:
+                constants = layer_constants(graph, layer)
+                for key, stripes in by_layer[layer.name]:
+                    write(constants.block(key.first_channel, key.last_channel), stripes)
+        for name, stripe in self.tensors:
+            write(tensor_bytes(graph.tensors[name]), (stripe,))
+        return bytes(file)
+
+
+class WeightsBuilder:
+    def __init__(self, draft: Draft, memories: int) -> None:
+        self._draft = draft
+        self._sizes_bytes = [0] * memories
+        self._blocks: dict[BlockKey, tuple[Stripe, ...]] = {}
+        self._sources: dict[BlockKey, list[Access]] = {}
+        self._tensors: list[tuple[str, Stripe]] = []
+
+    def stripes(self, key: BlockKey, size_bytes: int) -> list[tuple[Stripe, Access]]:
+        """Where a block lies; it is stored once, however often it is fetched."""
+        if key not in self._blocks:
+            turns = ceil_div(size_bytes, WEIGHT_STREAMS * _MAX_STRIPE_BYTES)
+            count = max(min(size_bytes // _MIN_STRIPE_BYTES, WEIGHT_STREAMS * turns), 1)
+            self._blocks[key] = tuple(self._place(*span) for span in cut_span(0, size_bytes, count, ALIGNMENT_BYTES))
+            arrays = (
+                self._array(Box(0, 1, 0, 1, 0, 1, stripe.start, stripe.end), 1, key.layer, stripe)
+                for stripe in self._blocks[key]
+            )
+            self._sources[key] = [array.access(array.box) for array in arrays]
+        return list(zip(self._blocks[key], self._sources[key], strict=True))
+
+    def constant(self, tensor: Tensor) -> Array:
+        stripe = self._place(0, tensor.size_bytes)
+        self._tensors.append((tensor.name, stripe))
+        rows, width, channels = tensor.shape
+        box = Box(0, 1, 0, rows, 0, width, 0, padded_channels(channels))
+        return self._array(box, tensor.type.element_bytes, tensor.name, stripe)
+
+    def layout(self) -> WeightsLayout:
+        return WeightsLayout(tuple(self._sizes_bytes), tuple(self._blocks.items()), tuple(self._tensors))
+
+    def _place(self, start: int, end: int) -> Stripe:
+        offset = min(self._sizes_bytes)
+        memory = self._sizes_bytes.index(offset)
+        self._sizes_bytes[memory] += round_up(end - start, ALIGNMENT_BYTES)
+        return Stripe(start, end, memory, offset)
+
+    def _array(self, box: Box, element_bytes: int, name: str, stripe: Stripe) -> Array:
+        array = self._draft.array(box, element_bytes, "weights", name)
+        array.region, array.offset_bytes = RegionKey("weights", stripe.memory), stripe.offset_bytes
+        return array
