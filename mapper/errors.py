@@ -23,3 +23,13 @@ class CrowdedError(MapperError):
             f"the Plan does not fit in L2 at {shown}. Give those layers more tiles or stripes, "
             'or give tensors that are live there the home "l3".'
         )
+
+
+class IllegalProgramError(MapperError):
+    """The checker refused what the compiler made: a fault in mapper, not in its input."""
+
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__(
+            f"the compiled program fails the checker, so nothing was written: {faults[0]} ({len(faults)} in all). "
+            "This is a fault in mapper: please report it, and try another --strategy meanwhile."
+        )

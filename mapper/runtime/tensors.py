@@ -22,8 +22,8 @@ class Tensors:
     def __init__(self, manifest: Manifest, interface: Interface) -> None:
         self._manifest = manifest
         self._interface = interface
-        self._input_forms: tuple[Form, ...] = ("model",) * len(interface.inputs)
-        self._output_forms: tuple[Form, ...] = ("model",) * len(interface.outputs)
+        self._input_forms = _forms(interface.inputs, False, "input")
+        self._output_forms = _forms(interface.outputs, False, "output")
 
     def set_input_native(self, native: bool = True) -> None:
         """From now on, inputs that have a native format come in it."""
