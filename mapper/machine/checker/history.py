@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Grid:
         self._order.spend(cells.size // _CELLS_A_STEP)
         for use in uses:
             start, tile = use.access.start, use.access.tile
-            spans = [
+            spans: list[Any] = [
                 slice(bisect_right(cuts, start[axis]) - 1, bisect_left(cuts, start[axis] + tile[axis]))
                 for axis, cuts in self._cut_axes
             ]
