@@ -7,7 +7,7 @@ from typing import Final
 import msgpack
 import msgspec
 
-from snapshot_format.errors import SnapshotError
+from snapshot_format.errors import DamagedSnapshotError, SnapshotError
 from snapshot_format.manifest import BLANK_SHA256, FORMAT_NAME, FORMAT_VERSION, MANIFEST_FILE, Manifest
 from snapshot_format.program import Program
 from snapshot_format.validate_manifest import manifest_fault
@@ -22,8 +22,8 @@ class _Header(msgspec.Struct):
     format_version: int
 
 
-def damaged(name: str, fault: str) -> SnapshotError:
-    return SnapshotError(f"{name} is damaged: {fault}. Copy the snapshot afresh, or compile it again.")
+def damaged(name: str, fault: str) -> DamagedSnapshotError:
+    return DamagedSnapshotError(f"{name} is damaged: {fault}. Copy the snapshot afresh, or compile it again.")
 
 
 def sha256(data: bytes) -> str:

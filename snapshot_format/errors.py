@@ -7,3 +7,7 @@ class MapperError(Exception):
 
 class SnapshotError(MapperError):
     """A snapshot that cannot be read or written."""
+
+
+class DamagedSnapshotError(SnapshotError):
+    """A snapshot with a file that is missing, changed or malformed."""

@@ -8,7 +8,7 @@ from typing import Final
 from snapshot_format import limits
 from snapshot_format.atomic import set_aside_path
 from snapshot_format.encoding import damaged, decode_manifest, decode_program, sha256
-from snapshot_format.errors import SnapshotError
+from snapshot_format.errors import DamagedSnapshotError, SnapshotError
 from snapshot_format.manifest import MANIFEST_FILE, Manifest, NpuStep, StoredFile
 from snapshot_format.program import Program
 from snapshot_format.snapshot import Snapshot
@@ -30,7 +30,7 @@ def load(path: str | os.PathLike[str]) -> Snapshot:
             attempts_left -= 1
             # A compile may have replaced the folder between two of its files.
             if _identity(folder) == before or not attempts_left:
-                raise SnapshotError(f"snapshot {folder}: {error}") from None
+                raise type(error)(f"snapshot {folder}: {error}") from None
 
 
 def _identity(folder: Path) -> tuple[int, int]:
@@ -92,6 +92,8 @@ def _read(folder: Path, name: str, most_bytes: int) -> bytes:
         with path.open("rb") as file:
             return file.read(status.st_size)
     except FileNotFoundError:
-        raise SnapshotError(f"{name} is missing. Give a whole snapshot's folder, or compile it again.") from None
+        if name == MANIFEST_FILE and not any(folder.glob("npu_*")) and not any(folder.glob("cpu_*")):
+            raise SnapshotError(f"it has no {name}. Give the folder that `mapper compile` wrote.") from None
+        raise DamagedSnapshotError(f"{name} is missing. Copy the snapshot afresh, or compile it again.") from None
     except OSError as error:
         raise SnapshotError(f"{name} cannot be read: {error.strerror}. Check its permissions.") from None

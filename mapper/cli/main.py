@@ -10,11 +10,19 @@ import typer
 
 import mapper
 from mapper.cli.console import print_error, print_text
-from mapper.errors import MapperError
+from mapper.errors import IllegalProgramError, MapperError
 
-COMMANDS: Final = ("ips",)
+COMMANDS: Final = (
+    "compile",
+    "check",
+    "inspect",
+    "verify",
+    "run",
+    "ips",
+)
 """Each is the function of that name in mapper/cli/NAME.py, which imports heavy modules only when it runs."""
 
+CHECK_FAILED: Final = 1
 BAD_INPUT: Final = 2
 
 
@@ -28,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _application()(args=arguments, prog_name="mapper")
     except MapperError as error:
         print_error(f"error: {error}")
-        sys.exit(BAD_INPUT)
+        sys.exit(CHECK_FAILED if isinstance(error, IllegalProgramError) else BAD_INPUT)
     except MemoryError:
         print_error("error: this machine ran out of memory. Try a smaller batch or input, or a larger machine.")
         sys.exit(BAD_INPUT)

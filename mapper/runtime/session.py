@@ -54,13 +54,13 @@ class Session(Tensors):
         self._board = board or Board()
         self._seat = self._board.join(Workload(manifest.network, manifest.target, snapshot.programs))
         try:
-            self._resources = _Resources(self._board, self._seat, HostGraph(snapshot, self._interface, self._seat))
+            self._resources = _Resources(self._board, self._seat, HostGraph(snapshot, self.interface, self._seat))
         except BaseException:
             self._board.leave(self._seat)
             raise
         self._release = weakref.finalize(self, self._resources.release)
         self._history = History(self._seat.workload)
-        self._summary = functools.partial(run_summary, manifest, self._interface, self._history)
+        self._summary = functools.partial(run_summary, manifest, self.interface, self._history)
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "mapper-runner")
         self._jobs: dict[int, Future[list[Any]]] = {}
@@ -99,7 +99,7 @@ class Session(Tensors):
 
     def malloc_buffer(self, ddr: int, size: int) -> Array:
         """`size` zero bytes in one of the IP's DDR memories, as an array of uint8."""
-        memories = self._manifest.target.ddr_memories
+        memories = self.manifest.target.ddr_memories
         if not 0 <= ddr < memories:
             raise MapperError(f"{self.ip} has no DDR memory {ddr}. Choose one from 0 to {memories - 1}.")
         self._check_open()
@@ -128,6 +128,11 @@ class Session(Tensors):
         """The simulated NPU time of a batch, while every runner that has used the device keeps it busy."""
         return self._history.latency_ms(self._board.company(self._seat))
 
+    @property
+    def alone_latency_ms(self) -> float:
+        """The same, with the device to itself."""
+        return self._seat.workload.alone_ms
+
     def summary(self) -> str:
         """The run summary so far."""
         with self._lock:
@@ -145,23 +150,27 @@ class Session(Tensors):
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
         self.close()
 
+    @property
+    def is_open(self) -> bool:
+        return self._release.alive
+
     def _check_open(self) -> None:
-        if not self._release.alive:
+        if not self.is_open:
             raise _closed()
 
     def _request(self, inputs: object, outputs: object) -> Request:
         self._check_open()
-        interface, ddr, output_forms = self._interface, self._seat.ddr, self._output_forms
-        reader = FeedReader("input", interface.inputs, self._input_forms, self._manifest.executions, ddr)
+        interface, ddr, output_forms = self.interface, self._seat.ddr, self._output_forms
+        reader = FeedReader("input", interface.inputs, self._input_forms, self.manifest.executions, ddr)
         feeds = _by_name(self.input_names, reader.read(inputs))
         counts = {name: len(feed.arrays) for name, feed in feeds.items()}
         if len(set(counts.values())) > 1:
             raise MapperError(f"the inputs hold unequal numbers of executions: {counts}. Give each the same number.")
-        executions = max(counts.values(), default=self._manifest.executions)
+        executions = max(counts.values(), default=self.manifest.executions)
         forms = dict(zip(self.output_names, output_forms, strict=True))
         if outputs is None:
             return Request(executions, feeds, forms, {})
-        reader = FeedReader("output", interface.outputs, output_forms, self._manifest.executions, ddr)
+        reader = FeedReader("output", interface.outputs, output_forms, self.manifest.executions, ddr)
         buffers = _by_name(self.output_names, reader.read(outputs))
         for name, feed in buffers.items():
             if len(feed.arrays) < executions:
@@ -183,8 +192,8 @@ class Session(Tensors):
             watch = Stopwatch()
             with watch.on("others"):
                 results = self._resources.graph.run(request, watch)
-                outputs = [self._result(each, results[each.value.name], request) for each in self._interface.outputs]
-            samples = request.executions * self._manifest.samples_per_execution
+                outputs = [self._result(each, results[each.value.name], request) for each in self.interface.outputs]
+            samples = request.executions * self.manifest.samples_per_execution
             self._history.add(samples, self._board.company(self._seat), watch.host_ms())
         return outputs
 
@@ -193,8 +202,8 @@ class Session(Tensors):
         if buffer is not None:
             return buffer.first(request.executions)
         if endpoint.value.shape is None:
-            return arrays[0] if self._manifest.executions == 1 else list(arrays)
-        if self._manifest.executions == 1:
+            return arrays[0] if self.manifest.executions == 1 else list(arrays)
+        if self.manifest.executions == 1:
             return np.array(arrays[0])
         return np.concatenate([np.atleast_1d(array) for array in arrays])
 

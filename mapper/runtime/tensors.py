@@ -20,101 +20,101 @@ class Tensors:
     """
 
     def __init__(self, manifest: Manifest, interface: Interface) -> None:
-        self._manifest = manifest
-        self._interface = interface
+        self.manifest = manifest
+        self.interface = interface
         self._input_forms = _forms(interface.inputs, False, "input")
         self._output_forms = _forms(interface.outputs, False, "output")
 
     def set_input_native(self, native: bool = True) -> None:
         """From now on, inputs that have a native format come in it."""
-        self._input_forms = _forms(self._interface.inputs, native, "input")
+        self._input_forms = _forms(self.interface.inputs, native, "input")
 
     def set_output_native(self, native: bool = True) -> None:
         """From now on, outputs that have a native format are returned in it."""
-        self._output_forms = _forms(self._interface.outputs, native, "output")
+        self._output_forms = _forms(self.interface.outputs, native, "output")
 
     @property
     def network(self) -> str:
-        return self._manifest.network
+        return self.manifest.network
 
     @property
     def ip(self) -> str:
-        return self._manifest.target.ip
+        return self.manifest.target.ip
 
     @property
     def batch(self) -> int:
-        return self._manifest.batch
+        return self.manifest.batch
 
     @property
     def input_names(self) -> list[str]:
-        return [each.value.name for each in self._interface.inputs]
+        return [each.value.name for each in self.interface.inputs]
 
     @property
     def output_names(self) -> list[str]:
-        return [each.value.name for each in self._interface.outputs]
+        return [each.value.name for each in self.interface.outputs]
 
     @property
     def input_shapes(self) -> Shapes:
-        return self._shapes(self._interface.inputs, "model")
+        return self._shapes(self.interface.inputs, "model")
 
     @property
     def output_shapes(self) -> Shapes:
         """None where the shape depends on the data."""
-        return self._shapes(self._interface.outputs, "model")
+        return self._shapes(self.interface.outputs, "model")
 
     @property
     def input_native_shapes(self) -> Shapes:
-        return self._shapes(self._interface.inputs, "native")
+        return self._shapes(self.interface.inputs, "native")
 
     @property
     def output_native_shapes(self) -> Shapes:
-        return self._shapes(self._interface.outputs, "native")
+        return self._shapes(self.interface.outputs, "native")
 
     @property
     def input_types(self) -> Types:
-        return [each.dtype("model") for each in self._interface.inputs]
+        return [each.dtype("model") for each in self.interface.inputs]
 
     @property
     def output_types(self) -> Types:
-        return [each.dtype("model") for each in self._interface.outputs]
+        return [each.dtype("model") for each in self.interface.outputs]
 
     @property
     def input_native_types(self) -> Types:
         """The types of quantized and of native inputs."""
-        return [each.dtype("native") for each in self._interface.inputs]
+        return [each.dtype("native") for each in self.interface.inputs]
 
     @property
     def output_native_types(self) -> Types:
-        return [each.dtype("native") for each in self._interface.outputs]
+        return [each.dtype("native") for each in self.interface.outputs]
 
     @property
     def input_native_formats(self) -> list[str | None]:
-        return [each.port.format if each.port else None for each in self._interface.inputs]
+        return [each.port.format if each.port else None for each in self.interface.inputs]
 
     @property
     def output_native_formats(self) -> list[str | None]:
-        return [each.port.format if each.port else None for each in self._interface.outputs]
+        return [each.port.format if each.port else None for each in self.interface.outputs]
 
     @property
     def input_coeffs(self) -> list[float | None]:
         """A code is round(value * coefficient) + zero point."""
-        return [1 / each.port.type.scale if each.port else None for each in self._interface.inputs]
+        return [1 / each.port.type.scale if each.port else None for each in self.interface.inputs]
 
     @property
     def output_coeffs(self) -> list[float | None]:
         """A value is (code - zero point) / coefficient."""
-        return [1 / each.port.type.scale if each.port else None for each in self._interface.outputs]
+        return [1 / each.port.type.scale if each.port else None for each in self.interface.outputs]
 
     @property
     def input_zero_points(self) -> list[int | None]:
-        return [each.port.type.zero_point if each.port else None for each in self._interface.inputs]
+        return [each.port.type.zero_point if each.port else None for each in self.interface.inputs]
 
     @property
     def output_zero_points(self) -> list[int | None]:
-        return [each.port.type.zero_point if each.port else None for each in self._interface.outputs]
+        return [each.port.type.zero_point if each.port else None for each in self.interface.outputs]
 
     def _shapes(self, endpoints: Sequence[Endpoint], form: Form) -> Shapes:
-        return [each.batch_shape(form, self._manifest.executions) for each in endpoints]
+        return [each.batch_shape(form, self.manifest.executions) for each in endpoints]
 
 
 def _forms(endpoints: Sequence[Endpoint], native: bool, role: str) -> tuple[Form, ...]:

@@ -1,0 +1,84 @@
+"""The short summary that `compile`, `inspect` and `check` print."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Final
+
+from mapper.cli.console import counted, print_fields, print_table, print_text
+from snapshot_format.summary import Coverage, Summary
+
+_CPU_NODES_SHOWN: Final = 8
+
+
+def print_summary(summary: Summary) -> None:
+    print_text(f"{heading(summary)}, {summary.strategy}")
+    fields = [("Runs on", where_it_runs(summary))]
+    if summary.npu_subgraphs:
+        fields += _placement_fields(summary)
+    if mixed := summary.mixed:
+        reach = "" if mixed.sqnr_db is None else f"; worst output {mixed.sqnr_db:.1f} dB on the calibration data"
+        missed = "" if mixed.reached else f", short of {mixed.min_sqnr_db:g} dB"
+        fields.append(("Mixed", f"{counted(len(mixed.bf16_layers), 'layer')} in BF16{reach}{missed}"))
+    print_fields([*fields, ("Calibration", summary.calibration)])
+    print_cpu_nodes(summary, _CPU_NODES_SHOWN)
+    for notice in summary.notices:
+        print_text(f"Note: {notice}")
+
+
+def heading(coverage: Coverage) -> str:
+    return f"{coverage.network} for {coverage.ip}: {coverage.precision}, batch {coverage.batch}"
+
+
+def where_it_runs(coverage: Coverage) -> str:
+    text = f"{counted(coverage.npu_subgraphs, 'NPU subgraph')}, {counted(coverage.cpu_subgraphs, 'CPU subgraph')}"
+    if not coverage.macs_total:
+        return text
+    # Rounded down, so that 100% means all.
+    percent = 1000 * coverage.macs_npu // coverage.macs_total / 10
+    return f"{text}; {percent:g}% of {_scaled(coverage.macs_total, 1000)}MACs a sample on the NPU"
+
+
+def print_cpu_nodes(coverage: Coverage, most: int | None = None) -> None:
+    nodes = coverage.cpu_nodes
+    if nodes:
+        print_text("")
+        print_table(("On the CPU", "Operator", "Reason"), [(n.name, n.op_type, n.reason) for n in nodes[:most]])
+    if most is not None and len(nodes) > most:
+        print_text(f"... and {len(nodes) - most} more, which `mapper check` and --json list.")
+
+
+def cpu_caveat(cpu_subgraphs: int) -> str:
+    """What stands beside every latency of a model that has CPU subgraphs."""
+    return f", not counting {counted(cpu_subgraphs, 'CPU subgraph')}" if cpu_subgraphs else ""
+
+
+def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
+    l3 = summary.l3_bytes
+    latency = f"{summary.latency_ms:.4g} ms a batch, simulated{cpu_caveat(summary.cpu_subgraphs)}"
+    amd_ms = summary.data_parallel_ms
+    return [
+        ("Columns", _ranges(summary.columns)),
+        ("Latency", f"{latency}; {summary.samples_per_s or 0:,.0f} samples/s"),
+        ("Lower bound", f"{summary.lower_bound_ms:.4g} ms; the latency is {summary.bound_ratio or 0:.2f}x that"),
+        ("AMD's rule", f"{amd_ms:.4g} ms with data_parallel, simulated" if amd_ms else "cannot place this model"),
+        ("Share of peak", f"{summary.peak_share or 0:.1%} of the IP's MAC rate"),
+        ("L2", f"{_size(summary.l2_peak_bytes)} of {_size(summary.l2_column_bytes)} in the fullest column"),
+        (
+            "L3",
+            f"weights {_size(l3.weights)}, inputs {_size(l3.ifm)}, outputs {_size(l3.ofm)}, spills {_size(l3.spill)}",
+        ),
+    ]
+
+
+def _ranges(columns: Sequence[int]) -> str:
+    runs = [[column for _, column in run] for _, run in itertools.groupby(enumerate(columns), lambda at: at[1] - at[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _size(size_bytes: int) -> str:
+    return f"{_scaled(size_bytes, 1024)}B"
+
+
+def _scaled(count: int, step: int) -> str:
+    power = max(power for power in range(5) if count >= step**power or not power)
+    return f"{count / step**power:.1f} {' KMGT'[power]}" if power else f"{count} "

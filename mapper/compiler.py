@@ -1,0 +1,187 @@
+"""The compiler as a flat line: load, prepare, place, write.
+
+`prepare` lowers and quantizes. One result serves any number of `place` calls, for other IPs,
+batches and strategies. Nothing before `write` touches the disk.
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx
+
+from mapper import destinations, stage_settings
+from mapper.assemble import assemble
+from mapper.backend import MappedSubgraph, map_subgraph
+from mapper.cost import layer_cycles
+from mapper.data import Executions, data_shapes, open_data
+from mapper.errors import IllegalProgramError, MapperError, PlacementError
+from mapper.frontend import Model, load_model
+from mapper.ir.network import Network, NpuSubgraph
+from mapper.machine.checker import check
+from mapper.options import Options
+from mapper.partition import build_network
+from mapper.passes.fuse import fuse
+from mapper.placement import Plan, plans_json, read_plans
+from mapper.progress import Progress
+from mapper.quantize import Quantized, calibration_kind, export_qdq, quantize
+from mapper.report import Compiled, build_coverage, build_details, write_dump
+from mapper.target import resolve_target
+from snapshot_format import atomic, writing
+from snapshot_format.summary import Coverage, Summary
+from snapshot_format.target import Target
+
+Source = Path | onnx.ModelProto
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    model: Model
+    options: Options
+    """Those that it was quantized with."""
+    failsafe: Mapping[str, str]
+    """The nodes that could not be placed, each with the reason."""
+    lowered: Network
+    quantized: Quantized
+
+
+def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
+    """The whole line. Returns the summary and the snapshot's folder."""
+    target = resolve_target(options.ip)
+    model = load(source, options, progress)
+    folder = options.output or destinations.default_folder(target, model.name)
+    destinations.check(folder, source, options)
+    stage_settings.batch_size(model, options, target)
+    compiled = place(prepare(model, options, target, progress), options, target, progress)
+    return write(compiled, folder, options, progress), folder
+
+
+def check_model(source: Source, options: Options, progress: Progress) -> tuple[Coverage, Network]:
+    """The line as far as partitioning: what would run where."""
+    target = resolve_target(options.ip)
+    model = load(source, options, progress)
+    batch = stage_settings.batch_size(model, options, target)
+    progress.step("Lowering")
+    network = build_network(model, failsafe={})
+    has_data = calibration_data(network, options, progress) is not None
+    calibration = calibration_kind(fuse(network), stage_settings.quantize(options), has_data)
+    coverage = build_coverage(
+        network, target, strategy=options.strategy, precision=options.precision, batch=batch, calibration=calibration
+    )
+    return coverage, network
+
+
+def load(source: Source, options: Options, progress: Progress) -> Model:
+    progress.step("Reading the model")
+    shapes = data_shapes(options.calibration, stage_settings.images(options)) if options.calibration else {}
+    model = load_model(source, input_shapes=options.input_shape, data_shapes=shapes)
+    # A file's name need not be valid Unicode, and JSON must be.
+    return replace(model, name=model.name.encode(errors="replace").decode())
+
+
+def prepare(
+    model: Model, options: Options, target: Target, progress: Progress, failsafe: Mapping[str, str] | None = None
+) -> Prepared:
+    """`target` matters only to mixed precision, which weighs accuracy against its device's cycles."""
+    progress.step("Lowering")
+    lowered = build_network(model, failsafe=failsafe or {})
+    quantized = quantize(
+        fuse(lowered),
+        stage_settings.quantize(options),
+        calibration_data(lowered, options, progress),
+        layer_cycles=lambda spec: layer_cycles(spec, target.device),
+        progress=progress,
+    )
+    return Prepared(model, options, failsafe or {}, lowered, quantized)
+
+
+def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
+    """Maps and checks every NPU subgraph. A layer that cannot be placed goes to the CPU, and the line resumes."""
+    batch = stage_settings.batch_size(prepared.model, options, target)
+    started = time.monotonic()
+    while True:
+        network = prepared.quantized.network
+        try:
+            mapped = tuple(_map_subgraphs(network, batch, options, target, started, progress))
+            break
+        except PlacementError as error:
+            unplaced = _unplaced_nodes(network, error, prepared.failsafe)
+            prepared = prepare(prepared.model, prepared.options, target, progress, {**prepared.failsafe, **unplaced})
+    for node, reason in prepared.failsafe.items():
+        progress.warn(f"node {node!r} cannot be placed on {target.ip}, and runs on the CPU: {reason}")
+    progress.step("Checking")
+    for subgraph in mapped:
+        if faults := check(subgraph.program, target):
+            raise IllegalProgramError([str(fault) for fault in faults])
+    strategy = "plan" if options.plan else options.strategy
+    return Compiled(prepared.lowered, prepared.quantized, mapped, target, strategy, prepared.options.precision, batch)
+
+
+def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:
+    """Writes the snapshot, then the other files that the options ask for."""
+    progress.step("Writing the snapshot")
+    details = build_details(compiled)
+    extras: dict[Path, bytes] = {}
+    if options.save_plan:
+        extras[options.save_plan] = plans_json([subgraph.plan for subgraph in compiled.mapped])
+    if options.export_qdq:
+        extras[options.export_qdq] = export_qdq(compiled.quantized.network).SerializeToString(deterministic=True)
+    writing.write(assemble(compiled, details), folder)
+    for path, data in extras.items():
+        atomic.write_file(path, data)
+    if options.dump:
+        write_dump(details, options.dump)
+    return details.summary
+
+
+def calibration_data(network: Network, options: Options, progress: Progress) -> Executions | None:
+    if options.calibration is None:
+        return None
+    images = stage_settings.images(options)
+    return open_data(
+        options.calibration, network.inputs, images=images, limit=options.calibration_count, progress=progress
+    )
+
+
+def _map_subgraphs(
+    network: Network, batch: int, options: Options, target: Target, started: float, progress: Progress
+) -> Iterator[MappedSubgraph]:
+    subgraphs = network.npu_subgraphs
+    layers_left = sum(len(subgraph.graph.layers) for subgraph in subgraphs)
+    for subgraph, plan in zip(subgraphs, _given_plans(subgraphs, options), strict=True):
+        settings = stage_settings.search(options)
+        if options.time_limit is not None:
+            # What is left of the limit is shared by layer count.
+            seconds_left = max(0.0, options.time_limit - (time.monotonic() - started))
+            settings = replace(settings, time_limit_s=seconds_left * len(subgraph.graph.layers) / layers_left)
+        layers_left -= len(subgraph.graph.layers)
+        yield map_subgraph(
+            subgraph.graph,
+            target,
+            batch // network.samples_per_execution,
+            settings,
+            output_formats=stage_settings.output_formats(subgraph, options),
+            plan=plan,
+            progress=progress,
+        )
+
+
+def _given_plans(subgraphs: tuple[NpuSubgraph, ...], options: Options) -> tuple[Plan | None, ...]:
+    if options.plan is None:
+        return (None,) * len(subgraphs)
+    plans = read_plans(options.plan)
+    if len(plans) != len(subgraphs):
+        raise MapperError(
+            f"{options.plan} holds {len(plans)} Plans, and the model has {len(subgraphs)} NPU subgraphs. "
+            "Start from the file that --save-plan writes for this model and these options."
+        )
+    return plans
+
+
+def _unplaced_nodes(network: Network, error: PlacementError, known: Mapping[str, str]) -> dict[str, str]:
+    layers = (layer for subgraph in network.npu_subgraphs for layer in subgraph.graph.layers)
+    nodes = {node: error.reasons[layer.name] for layer in layers if layer.name in error.reasons for node in layer.nodes}
+    if nodes.keys() <= known.keys():
+        raise MapperError(f"{error}. Choose an IP with more memory, or a smaller input.")
+    return nodes
