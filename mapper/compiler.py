@@ -74,7 +74,7 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
 
 def load(source: Source, options: Options, progress: Progress) -> Model:
     progress.step("Reading the model")
-    shapes = data_shapes(options.calibration, stage_settings.images(options)) if options.calibration else {}
+    shapes = data_shapes(options.calibration, options.images()) if options.calibration else {}
     model = load_model(source, input_shapes=options.input_shape, data_shapes=shapes)
     # A file's name need not be valid Unicode, and JSON must be.
     return replace(model, name=model.name.encode(errors="replace").decode())
@@ -138,7 +138,7 @@ def write(compiled: Compiled, folder: Path, options: Options, progress: Progress
 def calibration_data(network: Network, options: Options, progress: Progress) -> Executions | None:
     if options.calibration is None:
         return None
-    images = stage_settings.images(options)
+    images = options.images()
     return open_data(
         options.calibration, network.inputs, images=images, limit=options.calibration_count, progress=progress
     )

@@ -7,13 +7,16 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Final, Literal, get_args
+from typing import TYPE_CHECKING, Any, Final, Literal, get_args
 
 from mapper.errors import MapperError
 from mapper.target import DEFAULT_IP
 from mapper.user_files import choose, suggestion
 from snapshot_format.limits import MAX_BATCH
 from snapshot_format.manifest import Precision
+
+if TYPE_CHECKING:
+    from mapper.data import ImageSettings
 
 Effort = Literal["fast", "normal", "max"]
 MixedSelection = Literal["sensitivity", "before_last_conv", "tail"]
@@ -61,6 +64,11 @@ class Options:
     save_plan: Path | None = None
     export_qdq: Path | None = None
     dump: Path | None = None
+
+    def images(self) -> "ImageSettings":
+        from mapper.data import ImageSettings
+
+        return ImageSettings(self.image_size, self.image_mean, self.image_std, self.channel_order)
 
     def with_values(self, values: Mapping[str, object], origins: Mapping[str, str] | None = None) -> "Options":
         """These options, with `values` parsed over them. A value is text or its Python type; None is not given.

@@ -1,6 +1,5 @@
 """What each stage is told, worked out from the options."""
 
-from mapper.data import ImageSettings
 from mapper.errors import MapperError
 from mapper.frontend import Model
 from mapper.ir.network import NpuSubgraph
@@ -11,10 +10,6 @@ from snapshot_format.layout import NativeFormat
 from snapshot_format.limits import MAX_BATCH
 from snapshot_format.numbers import CHANNELS, WORD_BYTES, Shape
 from snapshot_format.target import Target
-
-
-def images(options: Options) -> ImageSettings:
-    return ImageSettings(options.image_size, options.image_mean, options.image_std, options.channel_order)
 
 
 def quantize(options: Options) -> QuantizeSettings:

@@ -39,7 +39,6 @@ def run(
     """
     from mapper.cli.run_jobs import JobFiles, RunSettings, run_jobs
     from mapper.runtime.batches import Exchange
-    from mapper.stage_settings import images
 
     folders = _split(snapshots)
     count = len(folders)
@@ -51,7 +50,7 @@ def run(
     )
     files = [JobFiles(Path(folder), *paths) for folder, *paths in zip(folders, *columns, strict=True)]
     exchange = Exchange(in_native, out_native, zero_copy)
-    run_jobs(files, RunSettings(images(options), repeat, seed, npu_only, exchange), as_json)
+    run_jobs(files, RunSettings(options.images(), repeat, seed, npu_only, exchange), as_json)
 
 
 def _split(text: str) -> list[str]:

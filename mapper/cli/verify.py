@@ -33,9 +33,8 @@ def verify(
         accuracy = None
         if model is not None and not faults:
             from mapper.cli.accuracy import check_accuracy
-            from mapper.stage_settings import images
 
-            accuracy = check_accuracy(snapshot, model, inputs, images(options), min_sqnr, progress)
+            accuracy = check_accuracy(snapshot, model, inputs, options.images(), min_sqnr, progress)
     passed = not faults and (accuracy is None or accuracy.passed)
     if as_json:
         print_json({"passed": passed, "faults": faults, "accuracy": accuracy})
