@@ -184,7 +184,7 @@ class Profile(Record, frozen=True, kw_only=True):
     cycles: Count
     channel_peak_mb_s: float
     ddr_bytes_per_cycle: float
-    """The roofline's slope: what the IP's channels and memories deliver, reads and writes together."""
+    """The roofline's slope: what the IP can read with all its channels and memories. It can write as fast."""
     peak_operations_per_cycle: float
     """The roofline's ceiling: INT8 on all the IP's columns."""
     findings: tuple[Finding, ...]

@@ -18,6 +18,7 @@ COMMANDS: Final = (
     "inspect",
     "verify",
     "run",
+    "profile",
     "ips",
 )
 """Each is the function of that name in mapper/cli/NAME.py, which imports heavy modules only when it runs."""

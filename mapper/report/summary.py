@@ -1,0 +1,118 @@
+"""The summary of a compile."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from mapper.ir.network import Network
+from mapper.machine.simulator import timing_model
+from mapper.quantize.settings import MixedOutcome
+from mapper.report.compiled import Compiled
+from mapper.report.lifetimes import l2_peak_bytes
+from mapper.report.runs import MOVE, ProgramRuns, sum_by
+from mapper.target.kernel_cycles import peak_macs_per_cycle
+from mapper.target.kernel_work import layer_macs
+from snapshot_format.details_mapping import ROLES
+from snapshot_format.manifest import SYNTHETIC_NOTICE, Calibration, Precision
+from snapshot_format.program import Program
+from snapshot_format.summary import Coverage, CpuNode, L3Bytes, MixedPrecision, Summary
+from snapshot_format.target import Target
+
+
+def build_coverage(
+    network: Network, target: Target, *, strategy: str, precision: Precision, batch: int, calibration: Calibration
+) -> Coverage:
+    return Coverage(
+        network=network.name,
+        ip=target.ip,
+        strategy=strategy,
+        precision=precision,
+        batch=batch,
+        timing_model=timing_model(target),
+        macs_total=network.macs_total,
+        macs_npu=network.macs_npu,
+        npu_subgraphs=len(network.npu_subgraphs),
+        cpu_subgraphs=len(network.cpu_subgraphs),
+        cpu_nodes=tuple(
+            CpuNode(node.name, node.op_type, node.reason) for step in network.cpu_subgraphs for node in step.nodes
+        ),
+        calibration=calibration,
+    )
+
+
+def build_summary(compiled: Compiled) -> Summary:
+    target, mapped, quantized = compiled.target, compiled.mapped, compiled.quantized
+    coverage = build_coverage(
+        quantized.network,
+        target,
+        strategy=compiled.strategy,
+        precision=compiled.precision,
+        batch=compiled.batch,
+        calibration=quantized.calibration,
+    )
+    cycles = sum(each.timeline.cycles for each in mapped)
+    bound_cycles = sum(each.lower_bound_cycles for each in mapped)
+    baselines = [finite(each.data_parallel_cycles) for each in mapped]
+    columns = {column for runs in compiled.runs for column in np.unique(runs.rounds[0].kernels.column).tolist()}
+    notices = (SYNTHETIC_NOTICE,) if quantized.calibration == "synthetic" else ()
+    return Summary(
+        **msgspec.structs.asdict(coverage),
+        columns=tuple(sorted(columns)),
+        latency_ms=target.milliseconds(cycles),
+        samples_per_s=compiled.batch * 1e3 / target.milliseconds(cycles) if cycles else None,
+        lower_bound_ms=target.milliseconds(bound_cycles),
+        bound_ratio=cycles / bound_cycles if bound_cycles else None,
+        data_parallel_ms=None if None in baselines else target.milliseconds(sum(filter(None, baselines))),
+        peak_share=sum(_peak_rate_cycles(each.program, target) for each in mapped) / cycles if cycles else None,
+        l2_peak_bytes=max(map(l2_peak_bytes, compiled.runs), default=0),
+        l2_column_bytes=target.device.memory_rows * target.device.memory_tile_bytes,
+        l3_bytes=_footprint(each.program for each in mapped),
+        l3_traffic_bytes=_traffic(compiled.runs),
+        mixed=_mixed(quantized.mixed) if quantized.mixed else None,
+        notices=tuple(dict.fromkeys((*notices, *compiled.notices))),
+    )
+
+
+def finite(value: float | None) -> float | None:
+    """JSON has no infinity."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _peak_rate_cycles(program: Program, target: Target) -> float:
+    column_cycles = sum(
+        layer_macs(layer.spec)
+        / peak_macs_per_cycle(target.device, integer=layer.spec.stages[0].arithmetic == "integer")
+        for layer in program.layers
+    )
+    return column_cycles * program.samples / target.columns
+
+
+def _footprint(programs: Iterable[Program]) -> L3Bytes:
+    sizes: Counter[str] = Counter()
+    for program in programs:
+        unit_runs = program.samples // program.unit_samples
+        copies = {"weights": 1, "scratch": program.active_units(0), "input": unit_runs, "output": unit_runs}
+        for region in program.regions:
+            sizes[region.kind] += region.size_bytes * copies[region.kind]
+    return L3Bytes(weights=sizes["weights"], ifm=sizes["input"], ofm=sizes["output"], spill=sizes["scratch"])
+
+
+def _traffic(programs: Iterable[ProgramRuns]) -> L3Bytes:
+    sizes = np.zeros(len(ROLES), np.int64)
+    for each in (each for runs in programs for each in runs.rounds):
+        ddr = each.transfers.direction != MOVE
+        sizes += each.repeats * sum_by(each.transfers.role[ddr], each.transfers.size_bytes[ddr], len(ROLES))
+    return L3Bytes(**dict(zip(ROLES, sizes.tolist(), strict=True)))
+
+
+def _mixed(outcome: MixedOutcome) -> MixedPrecision:
+    return MixedPrecision(
+        bf16_layers=outcome.bf16_layers,
+        int8_sqnr_db=finite(outcome.int8_sqnr_db),
+        sqnr_db=finite(outcome.sqnr_db),
+        min_sqnr_db=finite(outcome.min_sqnr_db),
+        reached=bool(outcome.reached),
+    )
