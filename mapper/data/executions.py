@@ -30,6 +30,8 @@ class Executions:
 
     count: int
     read: Callable[[], Iterator[Execution]]
+    names: tuple[str, ...] = ()
+    """For a folder of images: the path within it of each execution's first image."""
 
     def __len__(self) -> int:
         return self.count

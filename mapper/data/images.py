@@ -79,7 +79,8 @@ def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettin
             pixels = np.stack([_read_pixels(path, frame) for path in paths[first : first + frame.count]])
             yield (_as_input(pixels, spec, frame, settings),)
 
-    return Executions(count, read)
+    firsts = paths[: count * frame.count : frame.count]
+    return Executions(count, read, tuple(path.relative_to(folder).as_posix() for path in firsts))
 
 
 def _frame_of(spec: InputSpec) -> _Frame:

@@ -51,7 +51,9 @@ def data_shapes(source: DataSource, images: ImageSettings = PLAIN_IMAGES) -> Map
 
 
 def _limited(executions: Executions, limit: int | None) -> Executions:
-    return executions if limit is None else replace(executions, count=min(limit, executions.count))
+    if limit is None or limit >= len(executions):
+        return executions
+    return replace(executions, count=limit, names=executions.names[:limit])
 
 
 def _folder_of(source: DataSource) -> Path | None:

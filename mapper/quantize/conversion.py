@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Stage, Tensor
+from mapper.ir.names import Names
 from mapper.quantize.arithmetic import ArithmeticPlanner, StagePlan
 from mapper.quantize.evaluation import input_scale
-from mapper.quantize.onnx_writer import Names
 from mapper.quantize.rounding import Floats, byte_type, decode, encode, int16_type, round_to
 from mapper.quantize.statistics import GraphStatistics
 from mapper.quantize.storage import Storage, StoragePlanner
-from mapper.quantize.structure import multiplies, selects
+from mapper.quantize.structure import multiplies, names_in, selects
 from mapper.quantize.weights import quantize_weights, real_weights
 from snapshot_format import operators as ops
 from snapshot_format.layer import PREVIOUS
@@ -48,8 +48,7 @@ class GraphQuantizer:
         graph = self.graph
         storage = self._storage.storage(float_layers)
         tensors = {name: replace(graph.tensors[name], type=number) for name, number in storage.stored.items()}
-        taken = [*graph.tensors, *(each.name for layer in graph.layers for each in (layer, *layer.stages))]
-        draft = _Draft(storage, Names(taken), tensors)
+        draft = _Draft(storage, names_in(graph), tensors)
         for layer in graph.layers:
             draft.layers.append(self._layer(draft, layer, layer.name in float_layers))
         return Graph(draft.tensors, tuple(draft.layers), graph.inputs, graph.outputs)

@@ -48,10 +48,8 @@ class Task:
 class Schedule:
     """Tasks in order, and the values that are dead after each."""
 
-    def __init__(self, network: Network, tasks: Sequence[Task]) -> None:
-        self.tasks = tasks
-        self.inputs = [(HOST, each.name) for each in network.inputs]
-        self.outputs = [(HOST, each.name) for each in network.outputs]
+    def __init__(self, tasks: Sequence[Task], inputs: Sequence[Key], outputs: Sequence[Key]) -> None:
+        self.tasks, self.inputs, self.outputs = tasks, inputs, outputs
         last_use = {key: index for index, task in enumerate(tasks) for key in (*task.inputs, *task.outputs)}
         self.dead_after: list[list[Key]] = [[] for _ in tasks]
         for key in last_use.keys() - set(self.outputs):
@@ -60,8 +58,8 @@ class Schedule:
     def start(self, execution: Arrays) -> Values:
         return dict(zip(self.inputs, execution, strict=True))
 
-    def advance(self, index: int, values: Values) -> Arrays:
-        task = self.tasks[index]
+    def advance(self, index: int, values: Values, stand_in: Task | None = None) -> Arrays:
+        task = stand_in or self.tasks[index]
         results = task.run([values[key] for key in task.inputs])
         values.update(zip(task.outputs, results, strict=True))
         for key in self.dead_after[index]:
@@ -95,7 +93,8 @@ class Evaluator:
                 tasks.append(self._cpu_task(subgraph))
             else:
                 tasks.extend(self._npu_tasks(step, subgraph))
-        return Schedule(network, tasks)
+        inputs, outputs = ([(HOST, each.name) for each in values] for values in (network.inputs, network.outputs))
+        return Schedule(tasks, inputs, outputs)
 
     def _npu_tasks(self, step: int, subgraph: NpuSubgraph) -> Iterator[Task]:
         graph = subgraph.graph
@@ -103,11 +102,11 @@ class Evaluator:
             yield _entering(step, port, graph.tensors[port.tensor])
         for layer in graph.layers:
             for index in range(len(layer.stages)):
-                yield self._stage_task(step, graph, layer, index)
+                yield self.stage_task(step, graph, layer, index)
         for port in subgraph.outputs:
             yield _leaving(step, port, graph.tensors[port.tensor])
 
-    def _stage_task(self, step: int, graph: Graph, layer: Layer, index: int) -> Task:
+    def stage_task(self, step: int, graph: Graph, layer: Layer, index: int) -> Task:
         stage = layer.stages[index]
         call = stage_call(graph, layer, index)
         quantized = graph.tensors[layer.output].type.dtype != "float32"

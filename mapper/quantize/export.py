@@ -61,7 +61,7 @@ def _value_info(value: Value, network: Network) -> onnx.ValueInfoProto:
         for step in network.cpu_subgraphs:
             for declared in step.model.graph.output:
                 if declared.name == value.name:
-                    return declared
+                    return onnx.ValueInfoProto(name=value.name, type=declared.type)
     return helper.make_tensor_value_info(value.name, _element_type(value.dtype), value.shape)
 
 

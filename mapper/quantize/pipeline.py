@@ -6,17 +6,21 @@ from mapper.data import Executions
 from mapper.ir.graph import FloatWeights
 from mapper.ir.network import Network
 from mapper.progress import Progress
-from mapper.quantize.calibration import calibrate, calibrate_synthetic
-from mapper.quantize.conversion import GraphQuantizer
-from mapper.quantize.evaluation import Evaluator
+from mapper.quantize.builder import Builder
+from mapper.quantize.calibration import synthetic_for
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
-from mapper.quantize.settings import Calibration, Quantized, QuantizeSettings
-from mapper.quantize.structure import graphs_of, map_graphs
+from mapper.quantize.mixed import Trial, extra_cycles, search
+from mapper.quantize.scoring import Scorer
+from mapper.quantize.selection import last_layers, layers_of, named_layers, tail_layers
+from mapper.quantize.sensitivity import measure_sensitivities
+from mapper.quantize.settings import Calibration, MixedOutcome, Quantized, QuantizeSettings
+from mapper.quantize.structure import map_graphs
 from snapshot_format.layer import LayerSpec
 
 SYNTHETIC_WARNING = (
     "calibrated on synthetic data: the timings hold, but the accuracy does not. Give --calibration DATA for real use."
 )
+PROBE_EXECUTIONS = 4
 
 
 def quantize(
@@ -28,34 +32,70 @@ def quantize(
     progress: Progress,
 ) -> Quantized:
     """Gives every result of a fused float network its type. Only `mixed` asks `layer_cycles`."""
+    calibration = calibration_kind(network, settings, data is not None)
     network = map_graphs(network, lambda _, graph: with_implied_types(graph))
-    calibration = _calibration_needed(network, settings, data is not None)
-    evaluator = Evaluator()
-    statistics = {}
+    float_layers = _fixed_float_layers(network, settings)
     if calibration == "synthetic":
         progress.warn(SYNTHETIC_WARNING)
-        statistics = calibrate_synthetic(network, evaluator, progress)
-    elif calibration == "data" and data is not None:
-        statistics = calibrate(network, data, evaluator, progress)
-    float_layers = {
-        layer.name
-        for _, graph in graphs_of(network)
-        for layer in graph.layers
-        if settings.precision == "bf16" and isinstance(layer.stages[0].weights, FloatWeights)
-    }
-    progress.step("Quantizing")
-    result = map_graphs(
-        network,
-        lambda step, graph: GraphQuantizer(graph, statistics.get(step), settings.power_of_two_scales).quantize(
-            float_layers
-        ),
-    )
-    return Quantized(result, calibration)
+    builder = Builder(network, calibration, data, settings.power_of_two_scales, progress)
+    if settings.precision == "mixed" and builder.statistics:
+        trial, outcome = _mix(builder, float_layers, settings, layer_cycles, progress)
+        return Quantized(trial.network, calibration, outcome)
+    return Quantized(builder.build(float_layers), calibration)
 
 
-def _calibration_needed(network: Network, settings: QuantizeSettings, has_data: bool) -> Calibration:
+def calibration_kind(network: Network, settings: QuantizeSettings, has_data: bool) -> Calibration:
+    """Where the scales come from. What a quantized model leaves in float runs in BF16, unless there is data."""
     if is_prequantized(network):
+        network = map_graphs(network, lambda _, graph: with_implied_types(graph))
         return "data" if has_data and settings.precision != "bf16" and lacks_types(network) else "model"
     if settings.precision == "bf16" or not network.npu_subgraphs:
         return "none"
     return "data" if has_data else "synthetic"
+
+
+def _fixed_float_layers(network: Network, settings: QuantizeSettings) -> frozenset[str]:
+    names = named_layers(network, settings.bf16_layers)
+    if settings.precision == "bf16":
+        names.update(each.name for each in layers_of(network) if isinstance(each.stages[0].weights, FloatWeights))
+    if settings.precision == "mixed" and settings.mixed_ratio is not None:
+        names |= last_layers(network, settings.mixed_ratio)
+    if settings.precision == "mixed" and settings.mixed_selection != "sensitivity":
+        names |= tail_layers(network, with_last_convs=settings.mixed_selection == "before_last_conv")
+    return frozenset(names)
+
+
+def _mix(
+    builder: Builder,
+    fixed: frozenset[str],
+    settings: QuantizeSettings,
+    layer_cycles: Callable[[LayerSpec], float],
+    progress: Progress,
+) -> tuple[Trial, MixedOutcome]:
+    network = builder.network
+    scorer = Scorer(network, builder.statistics, builder.resident or synthetic_for(network), builder.evaluator)
+
+    def attempt(float_layers: frozenset[str]) -> Trial:
+        built = builder.build(float_layers)
+        progress.step(f"Measuring accuracy with {len(float_layers)} layers in BF16")
+        return Trial(float_layers, built, scorer.sqnr_db(built))
+
+    int8 = attempt(frozenset())
+    chosen = attempt(fixed) if fixed else int8
+    by_rule = settings.mixed_selection != "sensitivity" or settings.mixed_ratio is not None
+    if not by_rule and chosen.sqnr_db < settings.min_sqnr_db:
+        every_layer = frozenset(each.name for each in layers_of(network))
+        executions = min(PROBE_EXECUTIONS, len(scorer.data))
+        draft = builder.draft(())
+        sensitivities = measure_sensitivities(network, draft, scorer, executions, builder.evaluator, progress)
+        cycles = extra_cycles(draft, builder.draft(every_layer), layer_cycles)
+        chosen = search(chosen, every_layer, sensitivities, cycles, attempt, settings.min_sqnr_db)
+
+    names = tuple(each.name for each in layers_of(network) if each.name in chosen.float_layers)
+    outcome = MixedOutcome(names, int8.sqnr_db, chosen.sqnr_db, None if by_rule else settings.min_sqnr_db)
+    if not outcome.reached:
+        progress.warn(
+            f"mixed precision cannot reach {settings.min_sqnr_db:g} dB, even with every layer in BF16. "
+            f"It stops at {chosen.sqnr_db:.1f} dB, with {len(names)} layers in BF16. Lower --min-sqnr to accept that."
+        )
+    return chosen, outcome

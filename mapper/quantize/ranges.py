@@ -53,7 +53,7 @@ class Distribution:
             tried, whole = list(ends), ends[side]
             for fraction in FRACTIONS[1:] if whole * (side - 0.5) > 0 else ():
                 tried[side] = whole * fraction
-                number = byte_type(*tried, power_of_two)
+                number = byte_type(tried[0], tried[1], power_of_two)
                 error = self.error(number, CLIPPING_WEIGHT)
                 if error < least_error:
                     best, least_error, ends = number, error, list(tried)

@@ -14,7 +14,7 @@ Reals = NDArray[np.float64]
 
 LEAST_SCALE = 2.0**-60
 """The product of two scales is still a normal float32."""
-BF16_MAX = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
+BF16_MAX = (2 - 2.0**-7) * 2.0**127
 
 
 def to_bf16(values: NDArray[Any]) -> NDArray[Any]:

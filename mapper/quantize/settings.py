@@ -1,8 +1,10 @@
 """What a user may ask of quantization, and what it gives back."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
+from mapper.errors import MapperError
 from mapper.ir.network import Network
 
 Precision = Literal["int8", "bf16", "mixed"]
@@ -21,6 +23,12 @@ class QuantizeSettings:
     mixed_selection: MixedSelection = "sensitivity"
     mixed_ratio: float | None = None
     """If given, `mixed` runs this last share of the layers, from 0 to 1, in BF16."""
+
+    def __post_init__(self) -> None:
+        if self.mixed_ratio is not None and not 0 <= self.mixed_ratio <= 1:
+            raise MapperError(f"the mixed ratio is {self.mixed_ratio}. Give a share of the layers, from 0 to 1.")
+        if not math.isfinite(self.min_sqnr_db):
+            raise MapperError(f"the least SQNR is {self.min_sqnr_db}. Give a number of decibels, such as 25.")
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def gather_statistics(
 
     def observe(item: tuple[int, Execution]) -> dict[Key, Statistics]:
         index, execution = item
-        spread = (np.arange(index * per_execution, (index + 1) * per_execution) * GOLDEN_RATIO) % 1
+        spread = (np.arange(index * per_execution, (index + 1) * per_execution, dtype=np.float64) * GOLDEN_RATIO) % 1
         with np.errstate(all="ignore"):
             return {
                 key: _summarise(values, spread if key in stored else None)
@@ -96,6 +96,11 @@ def gather_statistics(
     return dict(found)
 
 
+def channel_means(values: Floats) -> Reals:
+    channels = values.reshape(values.shape[1], -1)
+    return np.asarray(np.einsum("ij->i", channels), dtype=np.float64) / channels.shape[1]
+
+
 def _summarise(values: Floats, spread: Reals | None) -> Statistics:
     """`spread` says where to sample, as fractions of the tensor's size."""
     channels = values.reshape(values.shape[1], -1)
@@ -104,7 +109,7 @@ def _summarise(values: Floats, spread: Reals | None) -> Statistics:
         means = powers = np.zeros(len(channels))
         places = np.empty(0, np.intp)
     else:
-        means = np.einsum("ij->i", channels).astype(np.float64) / channels.shape[1]
+        means = channel_means(values)
         powers = np.einsum("ij,ij->i", channels, channels).astype(np.float64) / channels.shape[1]
         places = np.arange(values.size) if values.size <= len(spread) else (spread * values.size).astype(np.intp)
     samples = channels.reshape(-1)[places]

@@ -67,7 +67,7 @@ class StoragePlanner:
             stored.update({name: BF16 if wide else self._as_bytes[name] for name in group})
         return Storage(stored, self._as_bytes)
 
-    def _sharing_groups(self, names: Sequence[str]) -> Groups:
+    def _sharing_groups(self, names: Sequence[str]) -> Groups[str]:
         """Tensors that take one type, so that nothing is rounded twice and addressing can do a Concat."""
         groups = Groups(names)
         for layer in self._graph.layers:

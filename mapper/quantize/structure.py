@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Generic, TypeVar
 
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
+from mapper.ir.names import Names
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.quantize.onnx_operators import Call
 from snapshot_format import operators as ops
 from snapshot_format.layer import PREVIOUS
+
+Member = TypeVar("Member", str, int)
 
 
 def graphs_of(network: Network) -> Iterator[tuple[int, Graph]]:
@@ -21,6 +25,11 @@ def map_graphs(network: Network, change: Callable[[int, Graph], Graph]) -> Netwo
         for step, each in enumerate(network.steps)
     )
     return replace(network, steps=steps)
+
+
+def names_in(graph: Graph) -> Names:
+    stages = (stage.name for layer in graph.layers for stage in layer.stages)
+    return Names([*graph.tensors, *(layer.name for layer in graph.layers), *stages])
 
 
 def operand_tensor(graph: Graph, layer: Layer, operand: int) -> Tensor | None:
@@ -64,23 +73,20 @@ def needs_float(stage: Stage) -> bool:
     return isinstance(stage.operator, ops.Softmax | ops.Normalize) or stage.operator == ops.Elementwise("div")
 
 
-class Groups:
-    """Disjoint sets of names."""
+class Groups(Generic[Member]):
+    """Disjoint sets, in an order that does not depend on hashes."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._members = {name: [name] for name in names}
+    def __init__(self, names: Iterable[Member]) -> None:
+        self._members: dict[Member, list[Member]] = {name: [name] for name in names}
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: Member) -> bool:
         return name in self._members
 
-    def of(self, name: str) -> list[str]:
-        return self._members[name]
-
-    def join(self, first: str, second: str) -> None:
+    def join(self, first: Member, second: Member) -> None:
         large, small = sorted((self._members[first], self._members[second]), key=len, reverse=True)
         if large is not small:
             large.extend(small)
             self._members.update(dict.fromkeys(small, large))
 
-    def __iter__(self) -> Iterator[tuple[str, ...]]:
+    def __iter__(self) -> Iterator[tuple[Member, ...]]:
         return (tuple(members) for name, members in self._members.items() if members[0] == name)

@@ -1,9 +1,12 @@
 """A Conv's weights as 8-bit integers with a scale for each output channel."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from mapper.ir.graph import FloatWeights, IntegerWeights
-from mapper.quantize.rounding import Floats, Reals, usable_scales
+from mapper.quantize.rounding import Reals, usable_scales
 
 LARGEST_WEIGHT = 127
 LARGEST_INPUT = 255
@@ -57,7 +60,7 @@ def can_overflow(weights: IntegerWeights) -> bool:
     return bool((np.abs(weights.bias.astype(np.float64)) > bias_room(weights)).any())
 
 
-def _chunks(flat: Floats) -> list[slice]:
+def _chunks(flat: NDArray[Any]) -> list[slice]:
     """Runs of channels that fit the cache, so that no copy of a large layer is made."""
     channels = max(1, CHUNK_ELEMENTS // flat.shape[1])
     return [slice(first, first + channels) for first in range(0, len(flat), channels)]
