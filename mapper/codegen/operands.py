@@ -14,7 +14,7 @@ from mapper.placement.problem import Problem, piece_offset, read_from
 from snapshot_format.boxes import Box, overlap, subtract
 from snapshot_format.constants import block_size_bytes, weights_per_channel
 from snapshot_format.numbers import CHANNELS
-from snapshot_format.program import Access, Part
+from snapshot_format.program import Access, Part, Role
 
 
 @dataclass(slots=True)
@@ -120,7 +120,7 @@ class Operands:
         if just_made not in self._staging:
             self._staging[just_made] = slab = self._draft.l2_slab(now.layer, now.step)
             slab.early = slab.earliest = now.step if just_made else now.previous_step
-        role = "ifm" if tensor.data is None else "weights"
+        role: Role = "ifm" if tensor.data is None else "weights"
         array = self._draft.l2_array(self._staging[just_made], columns, box, tensor.type.element_bytes, role, name)
         streams = min(MAP_STREAMS, MAP_STREAMS if in_l2 else now.ddr_streams * len(columns))
         after = []

@@ -12,8 +12,15 @@ MIN_PIECE_BYTES = 4096
 
 
 def copy(
-    draft: Draft, device: Device, layer: int, after: tuple[int, ...], source: Array, target: Array, box: Box, streams: int
-) -> list[int]:  # fmt: skip
+    draft: Draft,
+    device: Device,
+    layer: int,
+    after: tuple[int, ...],
+    source: Array,
+    target: Array,
+    box: Box,
+    streams: int,
+) -> list[int]:
     """Adds the transfers that copy `box` over up to `streams` channels; returns their indexes."""
     parts = min(streams, box.volume * source.element_bytes // MIN_PIECE_BYTES)
     pieces = cut_outermost(box, parts) if parts > 1 else [box]

@@ -1,0 +1,95 @@
+"""From one quantized subgraph to its program: placement, steered by codegen and the simulator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mapper.codegen.generate import Code, generate
+from mapper.codegen.weights import WeightsLayout
+from mapper.errors import MapperError
+from mapper.ir.graph import Graph
+from mapper.machine.simulator import simulate
+from mapper.machine.timeline import Timeline
+from mapper.passes.views import resolve_views
+from mapper.placement import Context, Plan, SearchPoint, SearchSettings
+from mapper.placement.bound import lower_bound_cycles
+from mapper.placement.placeable import require_placeable
+from mapper.placement.problem import Problem
+from mapper.placement.registry import load_strategy
+from mapper.placement.validate import validate_plan
+from mapper.progress import Progress
+from snapshot_format.layout import NativeFormat
+from snapshot_format.program import Program
+from snapshot_format.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class MappedSubgraph:
+    graph: Graph
+    plan: Plan
+    program: Program
+    weights_layout: WeightsLayout
+    timeline: Timeline
+    lower_bound_cycles: float
+    data_parallel_cycles: float
+    history: tuple[SearchPoint, ...]
+
+    def weights(self) -> bytes:
+        return self.weights_layout.pack(self.graph)
+
+
+class Evaluator:
+    """Generates and simulates each Plan once, and keeps the programs of the last and the best."""
+
+    def __init__(self, problem: Problem, output_formats: Sequence[NativeFormat]) -> None:
+        self._problem, self._formats = problem, output_formats
+        self._cycles: dict[Plan, float] = {}
+        self._kept: dict[Plan, tuple[Code, Timeline]] = {}
+
+    def __call__(self, plan: Plan) -> float:
+        if plan not in self._cycles:
+            self.build(plan)
+        return self._cycles[plan]
+
+    def build(self, plan: Plan) -> tuple[Code, Timeline]:
+        if plan not in self._kept:
+            validate_plan(self._problem, plan)
+            code = generate(self._problem, plan, self._formats)
+            timeline = simulate(code.program, self._problem.target)
+            self._cycles[plan] = timeline.cycles
+            best = sorted(self._kept, key=self._cycles.__getitem__)[:1]
+            self._kept = {each: self._kept[each] for each in best} | {plan: (code, timeline)}
+        return self._kept[plan]
+
+
+def map_subgraph(
+    graph: Graph,
+    target: Target,
+    samples: int,
+    settings: SearchSettings,
+    *,
+    output_formats: Sequence[NativeFormat],
+    plan: Plan | None = None,
+    progress: Progress | None = None,
+) -> MappedSubgraph:
+    """Raises PlacementError, naming the layers that no Plan can fit on the target."""
+    progress = progress or Progress()
+    problem = Problem(resolve_views(graph), target, samples)
+    require_placeable(problem)
+    evaluate = Evaluator(problem, output_formats)
+    context = Context(problem, settings, evaluate, progress)
+    amd_rule = load_strategy("data_parallel")(Context(problem, SearchSettings(), evaluate, progress))
+    if plan is None:
+        plan = load_strategy(settings.strategy)(context)
+        if not isinstance(plan, Plan):
+            raise MapperError(f"strategy {settings.strategy!r} returned {type(plan).__name__}. It must return a Plan.")
+    code, timeline = evaluate.build(plan)
+    return MappedSubgraph(
+        graph=problem.graph,
+        plan=plan,
+        program=code.program,
+        weights_layout=code.weights,
+        timeline=timeline,
+        lower_bound_cycles=lower_bound_cycles(problem),
+        data_parallel_cycles=evaluate(amd_rule),
+        history=tuple(context.history),
+    )

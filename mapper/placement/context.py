@@ -1,0 +1,102 @@
+"""What a strategy is given: the problem, the user's settings, and the means to judge a Plan."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from mapper.errors import CrowdedError, MapperError, PlacementError
+from mapper.placement.estimate.costs import Costs
+from mapper.placement.estimate.fit import fit
+from mapper.placement.plan import Plan, Units
+from mapper.placement.problem import Problem
+from mapper.placement.sketch import Sketch
+from mapper.progress import Progress
+
+Effort = Literal["fast", "normal", "max"]
+
+_SHRINK = 0.85
+_MIN_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    strategy: str = "local_search"
+    effort: Effort = "normal"
+    seed: int = 0
+    time_limit_s: float | None = None
+    dp_size: int | None = None
+    """Units side by side."""
+    tp_size: int | None = None
+    """How many of AMD's units work together on each sample."""
+
+
+class SearchPoint(NamedTuple):
+    """The best estimate after `work` moves."""
+
+    work: int
+    cycles: float
+    move: str
+
+
+class Context:
+    def __init__(
+        self, problem: Problem, settings: SearchSettings, evaluate: Callable[[Plan], float], progress: Progress
+    ) -> None:
+        self.problem, self.settings, self.progress = problem, settings, progress
+        self.evaluate = evaluate
+        """A Plan's simulated cycles. It raises CrowdedError if the Plan does not fit in L2."""
+        self.history: list[SearchPoint] = []
+        self._deadline_s = None if settings.time_limit_s is None else time.monotonic() + settings.time_limit_s
+        self._costs: dict[Units, Costs] = {}
+        self._check_pins()
+
+    @property
+    def is_late(self) -> bool:
+        return self._deadline_s is not None and time.monotonic() >= self._deadline_s
+
+    def costs(self, units: Units) -> Costs:
+        if units not in self._costs:
+            self._costs[units] = Costs(self.problem, units)
+        return self._costs[units]
+
+    def units(self, columns: int | None = None) -> Units:
+        """One sample a unit, within the user's pins: `columns` each, or else all columns dealt evenly."""
+        target, settings = self.problem.target, self.settings
+        if settings.tp_size:
+            columns = settings.tp_size * self._amd_columns
+        count = settings.dp_size or min(self.problem.samples, target.columns // min(columns or 1, target.columns))
+        return Units(count, min(columns or target.columns, target.columns // count))
+
+    def complete(self, sketch: Sketch) -> Plan:
+        """A legal Plan: where the allocator finds no room, the layers there make do with less of L2."""
+        shares: dict[str, float] = {}
+        while True:
+            plan = fit(self.costs(sketch.units), sketch, shares).plan()
+            try:
+                self.evaluate(plan)
+            except CrowdedError as error:
+                for name in error.layers:
+                    shares[name] = shares.get(name, 1.0) * _SHRINK ** (1 + (shares.get(name, 1.0) < _SHRINK**2))
+                    if shares[name] < _MIN_SHARE:
+                        raise PlacementError({name: "its buffers do not fit in a column's L2"}) from error
+            else:
+                return plan
+
+    @property
+    def _amd_columns(self) -> int:
+        return min(self.problem.target.device.unit_columns, self.problem.target.columns)
+
+    def _check_pins(self) -> None:
+        target, dp_size, tp_size = self.problem.target, self.settings.dp_size, self.settings.tp_size
+        needed = (dp_size or 1) * (tp_size * self._amd_columns if tp_size else 1)
+        if needed > target.columns:
+            raise MapperError(
+                f"--dp-size {dp_size or 1} with --tp-size {tp_size or 1} needs {needed} columns, in units of "
+                f"{self._amd_columns}, but {target.ip} has {target.columns}. Lower one of them, or choose a larger IP."
+            )
+        if dp_size and dp_size > self.problem.samples:
+            raise MapperError(
+                f"--dp-size {dp_size} runs {dp_size} samples side by side, but the batch has {self.problem.samples}. "
+                f"Add --batch {dp_size}, or lower --dp-size."
+            )

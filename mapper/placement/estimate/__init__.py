@@ -1,0 +1,1 @@
+"""The quick model of time and memory that steers every strategy."""

@@ -1,0 +1,56 @@
+"""The time and memory of one chain, given where its inputs lie."""
+
+from typing import NamedTuple
+
+from mapper.placement.plan import Grid
+
+
+class Intake(NamedTuple):
+    """What must be moved for one input of a layer, if it ran in one piece."""
+
+    staged_bytes: int = 0
+    """Into the busiest column, from L2 or DDR."""
+    exchange_cycles: float = 0.0
+    ddr_column_bytes: int = 0
+    ddr_unit_bytes: float = 0.0
+
+
+class Price(NamedTuple):
+    cuts: Grid
+    """A single layer's tiles, or a chain's stripes."""
+    channels_outer: bool
+    working_bytes: int
+    """On the fullest column, beside the tensors that wait there."""
+    cycles: float
+    """From the first kernel's start to the last transfer's end, if the weights never lag."""
+    lead_share: float
+    """The share of the inputs that must arrive before the first kernel."""
+    ddr_lead_cycles: float
+    weight_blocks: int
+    block_cycles: float
+    """The kernels that use one block."""
+    column_weight_bytes: int
+    column_weight_cycles: float
+    ddr_weight_cycles: float
+    map_traffic_cycles: float
+    """For how long its feature maps keep DDR busy."""
+
+    @property
+    def weight_cycles(self) -> float:
+        return max(self.column_weight_cycles, self.ddr_weight_cycles)
+
+    def finish_cycles(self, fetched_cycles: float, overhead_cycles: float, ping_pong: bool) -> float:
+        """The time from the start, when `fetched_cycles` of the weights came before it."""
+        if self.weight_blocks < 2:
+            return self.cycles
+        weights = self.weight_cycles
+        streaming = max(weights - fetched_cycles, 0.0) + self.block_cycles
+        if ping_pong and self.weight_blocks > 2:  # The third block must wait for the first one's buffer.
+            streaming += max(overhead_cycles + self.block_cycles - weights / self.weight_blocks, 0.0)
+        return max(self.cycles, streaming)
+
+    def alone_cycles(self, exchange_cycles: float, overhead_cycles: float) -> float:
+        """With a typical layer before it, which hides an overhead's worth of the first weights."""
+        first_block = self.weight_cycles / max(self.weight_blocks, 1)
+        waiting = max(exchange_cycles * self.lead_share + self.ddr_lead_cycles, first_block - overhead_cycles)
+        return waiting + self.finish_cycles(first_block, overhead_cycles, True)

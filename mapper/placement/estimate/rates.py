@@ -1,0 +1,48 @@
+"""The rates, in bytes a cycle, at which one unit moves data."""
+
+from typing import NamedTuple
+
+from mapper.cost.layer import MAP_STREAMS, WEIGHT_STREAMS
+from mapper.placement.plan import Units
+from mapper.target.dma import bytes_per_cycle, memory_bytes_per_cycle
+from snapshot_format.target import Device, Target
+
+_CHANNEL_DUTY = 0.9
+"""The share of a busy DDR channel's time that is not set-up, at our transfers' sizes."""
+
+
+class Rates(NamedTuple):
+    device: Device
+    units: int
+    stream: float
+    channels: float
+    """All the IP's DDR channels, in one direction."""
+    memories: float
+    """All its DDR memories, reads and writes together."""
+
+    @property
+    def ddr(self) -> float:
+        return min(self.channels, self.memories)
+
+    def weights_cycles(self, column_bytes: float) -> float:
+        """Through one column's streams."""
+        return column_bytes / (WEIGHT_STREAMS * self.stream * _CHANNEL_DUTY)
+
+    def map_cycles(self, column_bytes: float, unit_bytes: float) -> float:
+        """A feature map to or from DDR, when every unit moves its own."""
+        if not unit_bytes:
+            return 0.0
+        return max(column_bytes / (MAP_STREAMS * self.stream * _CHANNEL_DUTY), unit_bytes * self.units / self.ddr)
+
+    def traffic_cycles(self, weight_bytes: float, read_bytes: float, written_bytes: float) -> float:
+        reads = weight_bytes + read_bytes * self.units
+        writes = written_bytes * self.units
+        return max(max(reads, writes) / self.channels, (reads + writes) / self.memories)
+
+
+def rates_of(target: Target, units: Units) -> Rates:
+    device = target.device
+    stream = device.streams.bytes_per_cycle
+    channel = min(stream, bytes_per_cycle(device, device.ddr.column_gb_s) / device.interface_dma.channels)
+    channels = len(target.ddr_channels) * channel * _CHANNEL_DUTY
+    return Rates(device, units.count, stream, channels, target.ddr_memories * memory_bytes_per_cycle(device))

@@ -1,0 +1,1 @@
+"""Large-neighbourhood search: the moves, and their CP-SAT models."""

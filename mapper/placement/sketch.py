@@ -1,0 +1,45 @@
+"""The outline of a Plan. Its tiles, stripes and further spills follow from the room in L2."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from mapper.placement.plan import Grid, Home, Plan, Units
+
+
+class Spot(NamedTuple):
+    """Where a layer runs, and where its output would rather wait."""
+
+    first_column: int
+    split: Grid
+    home: Home = "l2"
+
+    @property
+    def end_column(self) -> int:
+        return self.first_column + self.split.count
+
+
+@dataclass(frozen=True)
+class Sketch:
+    units: Units
+    chains: tuple[tuple[str, ...], ...]
+    """Layer names, in the order of running."""
+    spots: Mapping[str, Spot]
+    prefetch: int = 1
+
+    def with_spots(self, spots: Mapping[str, Spot]) -> "Sketch":
+        return replace(self, spots={**self.spots, **spots})
+
+
+def layer_by_layer(units: Units, spots: Mapping[str, Spot]) -> Sketch:
+    """The layers in the order of `spots`, with no chains."""
+    return Sketch(units, tuple((name,) for name in spots), spots)
+
+
+def sketch_of(plan: Plan) -> Sketch:
+    return Sketch(
+        plan.units,
+        tuple(tuple(layer.layer for layer in chain.layers) for chain in plan.chains),
+        {layer.layer: Spot(layer.first_column, layer.split, layer.home) for layer in plan.layers},
+        max(layer.prefetch for layer in plan.layers),
+    )

@@ -1,0 +1,84 @@
+"""The splits of a layer that are worth weighing."""
+
+import functools
+from collections.abc import Iterator
+
+from mapper.cost.layer import kernel_cycles
+from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.estimate.rates import Rates
+from mapper.placement.estimate.shares import share_of
+from mapper.placement.plan import Grid
+from mapper.target.kernel_cycles import peak_macs_per_cycle
+from mapper.target.kernel_work import layer_macs
+from snapshot_format.layer import LayerSpec
+from snapshot_format.numbers import ceil_div
+
+_WIDTH_PARTS = (1, 2, 3, 4, 6)
+_WEIGHTINGS = ((0.7, 0.5), (0.1, 0.7), (0.7, 0.05), (0.05, 0.05))
+"""How much of the gathering and of the weight fetching shows; that depends on the neighbours."""
+
+
+def even_parts(size: int, limit: int) -> int:
+    """The fewest parts that are as small as `limit` parts would be."""
+    return ceil_div(size, ceil_div(size, max(limit, 1)))
+
+
+def rows_or_channels(layer: LayerSpec, columns: int) -> Grid:
+    """The baselines' rule: by rows where there are at least two a column, else by channels."""
+    finest = finest_grid(whole_output(layer, 1))
+    if finest.rows >= 2 * columns:
+        return Grid(rows=columns)
+    return Grid(channels=min(columns, finest.channels))
+
+
+def fits(layer: LayerSpec, samples: int, split: Grid) -> bool:
+    """Whether every column of the split has something to make."""
+    finest = finest_grid(whole_output(layer, samples))
+    return all(getattr(split, axis) <= getattr(finest, axis) for axis in Grid.__struct_fields__)
+
+
+def all_splits(layer: LayerSpec, samples: int, columns: int) -> Iterator[Grid]:
+    """Those that use as many of the columns as their shape allows, and a few that use far fewer."""
+    finest = finest_grid(whole_output(layer, samples))
+    yield Grid()
+    for budget in sorted({columns, ceil_div(columns, 2), ceil_div(columns, 4)}, reverse=True):
+        for by_samples in sorted({even_parts(finest.samples, budget // parts) for parts in (1, 2, 4, 8, budget)}):
+            left = budget // by_samples
+            for by_channels in sorted({even_parts(finest.channels, left // parts) for parts in range(1, left + 1)}):
+                area = left // by_channels
+                for by_width in {
+                    even_parts(finest.width, parts)
+                    for parts in (*_WIDTH_PARTS, area, area // finest.rows)
+                    if parts <= area
+                }:
+                    yield Grid(by_samples, even_parts(finest.rows, area // by_width), by_width, by_channels)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep: int) -> tuple[Grid, ...]:
+    """About `keep` for each weighting, best first."""
+    device = rates.device
+    whole = whole_output(layer, samples)
+    macs_each = layer_macs(layer) * samples / whole.volume
+    mac_rate = peak_macs_per_cycle(device) * device.fit.kernel_efficiency
+    rough = {}
+    for split in dict.fromkeys(all_splits(layer, samples, columns)):
+        share = share_of(layer, samples, split)
+        up = (sum(share.input_bytes) + share.weight_bytes) / (device.streams.up * rates.stream)
+        compute = max(
+            share.box.volume * macs_each / mac_rate, up, share.output_bytes / (device.streams.down * rates.stream)
+        )
+        gather = share.input_bytes[layer.stages[0].operands[0]] / (device.streams.down * rates.stream)
+        rough[split] = (compute + split.count, gather, rates.weights_cycles(share.weight_bytes))
+
+    def score(split: Grid, weighting: tuple[float, float], exact: bool) -> float:
+        compute, gather, fetch = rough[split]
+        if exact:
+            compute = kernel_cycles(layer, share_of(layer, samples, split).box, device) + split.count
+        return compute + weighting[0] * gather + weighting[1] * fetch
+
+    chosen: list[Grid] = []
+    for weighting in _WEIGHTINGS:
+        close = sorted(rough, key=lambda split: score(split, weighting, False))[: keep + 2]
+        chosen += sorted(close, key=lambda split: score(split, weighting, True))[:keep]
+    return tuple(sorted(dict.fromkeys(chosen), key=lambda split: score(split, _WEIGHTINGS[0], True)))

@@ -1,0 +1,84 @@
+"""Checks a Plan from a file or from another package's strategy before codegen relies on it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from mapper.errors import MapperError
+from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.plan import WHOLE, Chain, Grid, LayerPlan, Plan, Units
+from mapper.placement.problem import Problem
+from mapper.user_files import suggestion
+from snapshot_format.numbers import ROWS
+
+MAX_KERNEL_CALLS = 2_000_000
+
+
+def validate_plan(problem: Problem, plan: Plan) -> None:
+    for fault in _faults(problem, plan):
+        raise MapperError(f"the Plan does not suit this compile: {fault}")
+
+
+def _faults(problem: Problem, plan: Plan) -> Iterator[str]:
+    units, target = plan.units, problem.target
+    if units.count * units.columns > target.columns:
+        yield (
+            f"{units.count} units of {units.columns} columns exceed the {target.columns} of {target.ip}. "
+            "Use the IP that it was made for, or fewer units."
+        )
+    if problem.samples % units.samples or units.count * units.samples > problem.samples:
+        yield (
+            f"{units.count} units of {units.samples} samples do not divide a batch of {problem.samples}. "
+            "Use the --batch that it was made for, or change its units."
+        )
+    counts = Counter(layer.layer for layer in plan.layers)
+    for name, count in counts.items():
+        if name not in problem.layers:
+            hint = suggestion(name, problem.layers) or " Use the model and precision that it was made for."
+            yield f"the model has no layer {name!r}.{hint}"
+        if count > 1:
+            yield f"layer {name!r} stands {count} times. Keep one."
+    yield from (f"layer {name!r} is missing. Add it to a chain." for name in problem.layers if name not in counts)
+    done: set[str] = set()
+    calls = 0
+    for chain in plan.chains:
+        yield from _chain_faults(problem, units, chain)
+        for layer in chain.layers:
+            for feeder in problem.feeders[layer.layer]:
+                if feeder not in done:
+                    yield f"layer {layer.layer!r} comes before {feeder!r}, whose output it reads. Swap them."
+            yield from _layer_faults(problem, units, layer)
+            done.add(layer.layer)
+            calls += layer.split.count * layer.tiles.count * chain.stripes.count
+    if calls > MAX_KERNEL_CALLS:
+        yield f"it makes {calls:,} kernel calls, and the limit is {MAX_KERNEL_CALLS:,}. Use fewer tiles or stripes."
+
+
+def _chain_faults(problem: Problem, units: Units, chain: Chain) -> Iterator[str]:
+    first, stripes = chain.layers[0].layer, chain.stripes
+    if len(chain.layers) == 1 and stripes != WHOLE:
+        yield f'layer {first!r} is alone in its chain, which has stripes. Give it "tiles" instead.'
+    for layer in chain.layers if len(chain.layers) > 1 else ():
+        if layer.tiles != WHOLE:
+            yield f'layer {layer.layer!r} has tiles, in a chain of several. Give the chain "stripes" instead.'
+    most_rows = max(problem.specs[layer.layer].shape[ROWS] for layer in chain.layers)
+    if stripes.width > 1 or stripes.channels > 1 or stripes.samples > units.samples or stripes.rows > most_rows:
+        yield (
+            f"the chain of {first!r} has stripes of {stripes}. "
+            f"Cut it into at most {units.samples} samples and {most_rows} rows, and in no other way."
+        )
+
+
+def _layer_faults(problem: Problem, units: Units, layer: LayerPlan) -> Iterator[str]:
+    if layer.columns.stop > units.columns:
+        yield (
+            f"layer {layer.layer!r} takes columns {layer.first_column} to {layer.columns[-1]} of a unit that has "
+            f"{units.columns}. Lower its first_column or its split."
+        )
+    finest = finest_grid(whole_output(problem.specs[layer.layer], units.samples))
+    for axis in Grid.__struct_fields__:
+        for key, grid in (("split", layer.split), ("tiles", layer.tiles)):
+            if getattr(grid, axis) > getattr(finest, axis):
+                yield (
+                    f"layer {layer.layer!r} has {key} of {getattr(grid, axis)} by {axis}. "
+                    f"Its output allows at most {getattr(finest, axis)}."
+                )
