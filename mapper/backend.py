@@ -32,6 +32,9 @@ class MappedSubgraph:
     lower_bound_cycles: float
     data_parallel_cycles: float
     history: tuple[SearchPoint, ...]
+    output_formats: tuple[NativeFormat, ...]
+    interrupted: bool
+    """Ctrl-C stopped the search."""
 
     def weights(self) -> bytes:
         return self.weights_layout.pack(self.graph)
@@ -92,4 +95,6 @@ def map_subgraph(
         lower_bound_cycles=lower_bound_cycles(problem),
         data_parallel_cycles=evaluate(amd_rule),
         history=tuple(context.history),
+        output_formats=tuple(output_formats),
+        interrupted=context.interrupted,
     )

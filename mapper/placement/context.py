@@ -47,13 +47,14 @@ class Context:
         self.evaluate = evaluate
         """A Plan's simulated cycles. It raises CrowdedError if the Plan does not fit in L2."""
         self.history: list[SearchPoint] = []
+        self.interrupted = False
         self._deadline_s = None if settings.time_limit_s is None else time.monotonic() + settings.time_limit_s
         self._costs: dict[Units, Costs] = {}
         self._check_pins()
 
     @property
     def is_late(self) -> bool:
-        return self._deadline_s is not None and time.monotonic() >= self._deadline_s
+        return self.interrupted or (self._deadline_s is not None and time.monotonic() >= self._deadline_s)
 
     def costs(self, units: Units) -> Costs:
         if units not in self._costs:

@@ -58,14 +58,20 @@ def piece_offset(piece: Piece) -> tuple[int, int, int]:
     return piece.origin[0] - piece.start[0], piece.origin[1] - piece.start[1], piece.origin[2] - piece.start[2]
 
 
+def whole_words(box: Box) -> Box:
+    n0, n1, h0, h1, w0, w1, c0, c1 = box
+    if c0 % WORD_BYTES or c1 % WORD_BYTES:
+        return Box(n0, n1, h0, h1, w0, w1, c0 - c0 % WORD_BYTES, round_up(c1, WORD_BYTES))
+    return box
+
+
 def read_from(piece: Piece, need: Box) -> Box | None:
     """The box of the piece's tensor, in whole words, that holds its part of `need`."""
     (top, left, front), (rows, width, channels) = piece.origin, piece.shape
     common = overlap(need, Box(need.n0, need.n1, top, top + rows, left, left + width, front, front + channels))
     if common is None:
         return None
-    n0, n1, h0, h1, w0, w1, c0, c1 = common
-    words = Box(n0, n1, h0, h1, w0, w1, c0 - c0 % WORD_BYTES, round_up(c1, WORD_BYTES))
+    words = whole_words(common)
     if piece.origin == piece.start:
         return words
     down, across, deep = piece_offset(piece)

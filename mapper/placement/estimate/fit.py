@@ -170,7 +170,7 @@ class _Walk:
                 min(size_bytes, missing_bytes)
                 / (size_bytes * (1 + len(uses)))
                 * math.sqrt(1 + idle_chains)
-                * size_bytes**0.25
+                * math.pow(size_bytes, 0.25)
             )
 
         best = max([*candidates, *quote.kept], key=merit, default=None)

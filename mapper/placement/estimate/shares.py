@@ -8,12 +8,13 @@ from mapper.cost.layer import MAP_STREAMS, MAX_IN_PLACE_SHARERS
 from mapper.ir.graph import Piece
 from mapper.placement.cuts import cut, largest_cell, whole_output
 from mapper.placement.plan import Grid
-from mapper.placement.problem import read_from
+from mapper.placement.problem import read_from, whole_words
 from snapshot_format.boxes import Box, overlap
 from snapshot_format.constants import block_size_bytes, weights_per_channel
 from snapshot_format.footprint import footprints
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import CHANNELS, WORD_BYTES, ceil_div, round_up
+from snapshot_format.numbers import CHANNELS, ceil_div
+from snapshot_format.operators import Concat
 from snapshot_format.target import Device
 
 _PIECE_BYTES = 4096
@@ -32,10 +33,8 @@ class Cell(NamedTuple):
 
 @functools.lru_cache(maxsize=1 << 17)
 def cell_of(layer: LayerSpec, box: Box) -> Cell:
-    reads = tuple(
-        need.volume // (need.c1 - need.c0) * (round_up(need.c1, WORD_BYTES) - need.c0 // WORD_BYTES * WORD_BYTES) * each.type.element_bytes if need else 0
-        for need, each in zip(footprints(layer, box), layer.inputs, strict=True)
-    )  # fmt: skip
+    needs = zip(footprints(layer, box), layer.inputs, strict=True)
+    reads = tuple(whole_words(need).volume * each.type.element_bytes if need else 0 for need, each in needs)
     channels = min(box.c1, layer.shape[CHANNELS]) - box.c0
     return Cell(box, box.volume * layer.result.element_bytes, reads, block_size_bytes(layer, channels))
 
@@ -73,7 +72,7 @@ def demand_of(layer: LayerSpec, samples: int, split: Grid, position: int, piece:
         need = (cell := cells[index]) and footprints(layer, cell)[position]
         return need and read_from(piece, need)
 
-    is_whole = piece.shape == layer.inputs[position].shape and layer.operator.__struct_config__.tag != "concat"
+    is_whole = piece.shape == layer.inputs[position].shape and not isinstance(layer.operator, Concat)
     probes = sorted({0, min(1, count - 1), count // 3, count // 2, count - 1}) if is_whole else range(count)
     boxes = [(index, box) for index in probes if (box := read(index))]
     if not boxes:

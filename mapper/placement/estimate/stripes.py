@@ -35,7 +35,7 @@ class Link(NamedTuple):
 
 class _Stripe(NamedTuple):
     cell: Cell
-    count: int
+    turns: int
     rows: float
     lead_rows: int
     """How far the layer runs ahead of its own share, to feed later layers' halos."""
@@ -141,10 +141,10 @@ class ChainPricer:
         for index, (link, spec, stripe) in enumerate(zip(self._links, self._specs, stripes, strict=True)):
             columns = self._columns(link)
             share = share_of(spec, self._samples, link.spot.split)
-            own_stripes = stripe.count * self._sample_stripes
+            own_stripes = stripe.turns * self._sample_stripes
             one = kernel_cycles(spec, stripe.cell.box, device)
             total = one * max(
-                own_stripes, (all_stripes + share.box.volume / stripe.cell.box.volume) / 2 if stripe.count > 1 else 0
+                own_stripes, (all_stripes + share.box.volume / stripe.cell.box.volume) / 2 if stripe.turns > 1 else 0
             )
             hop = sum(
                 self._hop_cycles(intake, link, whole, all_stripes)
@@ -156,7 +156,7 @@ class ChainPricer:
                 and self._names[index - 1] in feeders
                 and self._links[index - 1].spot.first_column == link.spot.first_column
             )
-            growth = min(1 + stripe.lead_rows / stripe.rows, count) if stripe.count > 1 else 1
+            growth = min(1 + stripe.lead_rows / stripe.rows, count) if stripe.turns > 1 else 1
             start = max([first_done[columns].max(), *(first_ends[name] + hop for name in feeders)])
             first_ends[link.name] = first_done[columns] = start + overhead + one * growth
             load[columns] += total - one * growth + waits * hop * (own_stripes - 1)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from mapper.placement.context import Context
 from mapper.placement.estimate.clock import Clock
-from mapper.placement.estimate.costs import Costs
+from mapper.placement.estimate.costs import Costs, Quote
 from mapper.placement.estimate.fit import BUFFER_SHARE, USABLE_SHARE, fit
+from mapper.placement.estimate.price import Price
 from mapper.placement.plan import Plan, Units
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
 from mapper.placement.splits import fits, good_splits, rows_or_channels
@@ -29,7 +30,7 @@ def sketch(context: Context, units: Units | None = None) -> Sketch:
     for fitting in draft.chains:
         name = fitting.names[0]
         free_bytes = fitting.room_bytes + sum(size for _, _, size in fitting.quote.kept)
-        options = []
+        options: list[tuple[float, int, Spot, Quote, Price]] = []
         for spot in dict.fromkeys(_spots(costs, clock, name, spots)):
             spots[name] = spot
             quote = costs.quote(fitting.names, spots)
