@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
@@ -20,6 +19,7 @@ from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph, Port
 from mapper.quantize.onnx_operators import Call, write_call
 from mapper.quantize.onnx_writer import OnnxWriter
 from mapper.quantize.rounding import Floats, decode, encode, round_to
+from mapper.quantize.sessions import plain_session
 from mapper.quantize.structure import multiplies, operand_tensor, stage_call
 from mapper.quantize.weights import real_weights
 from snapshot_format.layer import PREVIOUS
@@ -182,18 +182,6 @@ def _leaving(step: int, port: Port, tensor: Tensor) -> Task:
     return Task(((step, tensor.name),), ((HOST, port.value.name),), run)
 
 
-def _session(model: onnx.ModelProto) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    options.enable_cpu_mem_arena = False
-    options.enable_mem_pattern = False
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-
-
 def _kernel(call: Call) -> Callable[[Arrays], Floats]:
     names = [f"operand_{position}" for position in range(len(call.operand_shapes) + 2 * call.has_weights)]
     writer = OnnxWriter(names)
@@ -202,12 +190,12 @@ def _kernel(call: Call) -> Callable[[Arrays], Floats]:
         return lambda operands: operands[0]
     writer.graph.input.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
     writer.graph.output.append(helper.make_tensor_value_info(result, TensorProto.FLOAT, None))
-    session = _session(writer.model())
+    session = plain_session(writer.model().SerializeToString())
     return lambda operands: session.run(None, dict(zip(names, operands, strict=True)))[0]
 
 
 def _cpu_task(subgraph: CpuSubgraph) -> Task:
-    session = functools.cache(lambda: _session(subgraph.model))
+    session = functools.cache(lambda: plain_session(subgraph.model.SerializeToString()))
     inputs, outputs = [each.name for each in subgraph.inputs], [each.name for each in subgraph.outputs]
 
     def run(arrays: Arrays) -> Arrays:
