@@ -1,0 +1,92 @@
+"""The values of a node whose outputs do not depend on the model's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from mapper.frontend.excerpt import RuntimeRefusalError, run_node
+from mapper.frontend.model import Array, Codes, Dialect, Node, Operand
+from mapper.frontend.protos import nested_nodes
+
+RESHAPES: Final = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+_RANDOM: Final = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
+_MAY_NOT_END: Final = ("Loop",)
+
+
+def evaluate(node: Node, dialect: Dialect) -> tuple[Operand, ...] | None:
+    """Its outputs as constants, or None if they cannot be known now."""
+    if node.kind in ("Shape", "Size") and node.input(0).known_shape is not None:
+        shape = node.input(0).shape[node.attribute("start", 0) : node.attribute("end")]
+        return (
+            Operand.constant(
+                node.output.name, np.array(shape if node.kind == "Shape" else node.input(0).size, np.int64)
+            ),
+        )
+    if node.variables or any(inner.op_type in _RANDOM + _MAY_NOT_END for inner in nested_nodes([node.proto])):
+        return None
+    if (quick := _without_runtime(node)) is not None:
+        return (quick,)
+    try:
+        results = run_node(node, dialect, {})
+    except RuntimeRefusalError:
+        return None
+    if not _as_inferred(results, node.outputs):
+        return None
+    return tuple(Operand.constant(output.name, result) for output, result in zip(node.outputs, results, strict=True))
+
+
+def _as_inferred(results: Sequence[object], outputs: Sequence[Operand]) -> bool:
+    """onnxruntime hands back sequences as lists, and types that numpy lacks as plain bytes."""
+    pairs = zip(results, outputs, strict=True)
+    return all(
+        isinstance(result, np.ndarray) and output.dtype in (result.dtype.name, "other") for result, output in pairs
+    )
+
+
+def _without_runtime(node: Node) -> Operand | None:
+    """The commonest cases, and those that apply to weights, which need then not be copied."""
+    data = node.constant(0)
+    if data is None or node.output.known_shape is None:
+        return None
+    name, codes = node.output.name, node.input(0).codes
+    if node.kind in RESHAPES:
+        return Operand.constant(name, data.reshape(node.output.shape), _reshaped(codes, node.output.shape))
+    if node.kind == "Transpose":
+        return replace(node.input(0).transposed(node.attribute("perm")), name=name)
+    if node.kind == "Concat":
+        return Operand.constant(name, np.concatenate([np.asarray(each.data) for each in node.inputs], node.axis(0)))
+    if node.kind == "Cast" and node.input(0).is_float and node.output.is_float:
+        with np.errstate(over="ignore"):
+            return Operand.constant(name, data.astype(node.output.dtype, copy=False))
+    if node.op_type == "DequantizeLinear" and data.dtype.kind in "iu" and not node.attribute("block_size"):
+        return _dequantized(node, data)
+    return None
+
+
+def _reshaped(codes: Codes | None, shape: tuple[int, ...]) -> Codes | None:
+    if codes is None:
+        return None
+    if codes.scales.size == 1:
+        ones = (1,) * len(shape)
+        return Codes(codes.values.reshape(shape), codes.scales.reshape(ones), codes.zero_points.reshape(ones))
+    scales, zero_points = (
+        np.broadcast_to(each, codes.values.shape).reshape(shape) for each in (codes.scales, codes.zero_points)
+    )
+    return Codes(codes.values.reshape(shape), scales, zero_points)
+
+
+def _dequantized(node: Node, values: Array) -> Operand | None:
+    scales, zero_points = np.asarray(node.constant(1)), node.constant(2)
+    if zero_points is None:
+        zero_points = np.zeros(scales.shape, values.dtype)
+    shape = [1] * values.ndim
+    if scales.size > 1:
+        if not 0 <= node.axis(1) < values.ndim or values.shape[node.axis(1)] != scales.size:
+            return None
+        shape[node.axis(1)] = scales.size
+    if zero_points.size != scales.size:
+        return None
+    codes = Codes(values, scales.reshape(shape), zero_points.reshape(shape))
+    return Operand.constant(node.output.name, codes.dequantized().astype(node.output.dtype, copy=False), codes)

@@ -1,0 +1,145 @@
+"""One pass over the nodes that fixes shapes, folds constants and applies the rewrites."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from mapper.errors import MapperError
+from mapper.frontend.evaluation import evaluate
+from mapper.frontend.inference import infer_outputs
+from mapper.frontend.limits import MAX_FOLDED_BYTES
+from mapper.frontend.model import Array, Dialect, Model, Node, Operand
+from mapper.frontend.protos import attributes_of, copy_of, in_order, nested_nodes, read_names
+from mapper.frontend.reading import sparse_values, tensor_values
+from mapper.frontend.rewrites import rewrite
+from mapper.frontend.scope import Scope
+from mapper.ir.names import Names
+
+
+def fold(
+    name: str,
+    dialect: Dialect,
+    inputs: Sequence[Operand],
+    constants: Iterable[Operand],
+    protos: Sequence[onnx.NodeProto],
+    outputs: Sequence[onnx.ValueInfoProto],
+) -> Model:
+    operands = {operand.name: operand for operand in (*inputs, *constants)}
+    made = [value for proto in nested_nodes(protos) for value in proto.output]
+    scope = Scope(dialect, operands, Names([*operands, *made]))
+    folder = _Folder(scope)
+    folder.run(_needed(in_order(protos), [value.name for value in outputs]))
+    results = tuple(_result(scope, value) for value in outputs)
+    live = _needed_nodes(folder.nodes, results)
+    kept = {node.name for node in live}
+    folded = folder.folded + [(node.name, node.op_type) for node in folder.nodes if node.name not in kept]
+    return Model(name, dialect, tuple(inputs), results, tuple(live), tuple(folded))
+
+
+class _Folder:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.nodes: list[Node] = []
+        self.folded: list[tuple[str, str]] = []
+        self._node_names = Names()
+        self._grown_bytes = 0
+
+    def run(self, protos: Sequence[onnx.NodeProto]) -> None:
+        pending = list(reversed(protos))
+        while pending:
+            proto = pending.pop()
+            if proto.op_type == "Constant" and not proto.domain:
+                self._define(Operand.constant(proto.output[0], _constant_value(proto)))
+                continue
+            node = self._node(proto)
+            replacement = rewrite(node, self.scope)
+            if replacement is None:
+                self._add(node)
+            else:
+                pending += reversed(replacement)
+
+    def _node(self, proto: onnx.NodeProto) -> Node:
+        name = proto.name or f"{proto.op_type}_{next((value for value in proto.output if value), '')}"
+        reads = {}
+        for value in read_names(proto):
+            if value not in self.scope.operands:
+                raise MapperError(f"node {name!r} reads {value!r}, which nothing in the model makes. Export it again.")
+            reads[value] = self.scope.operands[value]
+        return Node(
+            name, copy_of(proto), self.scope.dialect.opsets.get(proto.domain, 1), reads, (), attributes_of(proto)
+        )
+
+    def _add(self, node: Node) -> None:
+        node.proto.name = self._node_names.fresh(node.name)
+        node = replace(node, name=node.proto.name, outputs=infer_outputs(node, self.scope.dialect))
+        if not node.variables:
+            self._count_growth(node)
+        constants = evaluate(node, self.scope.dialect)
+        for operand in constants or node.outputs:
+            self._define(operand)
+        if constants is None:
+            self.nodes.append(node)
+            self.scope.producers.update((output.name, node) for output in node.outputs)
+        else:
+            self.folded.append((node.name, node.op_type))
+
+    def _define(self, operand: Operand) -> None:
+        if operand.name in self.scope.operands:
+            raise MapperError(f"the model makes the tensor {operand.name!r} twice. Export it again.")
+        self.scope.operands[operand.name] = operand
+
+    def _count_growth(self, node: Node) -> None:
+        made = sum(each.size * np.dtype(each.dtype).itemsize for each in node.outputs if each.known_shape is not None)
+        read = sum(each.data.nbytes for each in node.inputs if each.data is not None)
+        if node.op_type != "DequantizeLinear":
+            self._grown_bytes += max(made - read, 0)
+        if self._grown_bytes > MAX_FOLDED_BYTES:
+            raise MapperError(
+                f"at node {node.name!r} the constants that the model computes pass the limit of "
+                f"{MAX_FOLDED_BYTES >> 30} GB. Give a smaller --input-shape, or export a smaller model."
+            )
+
+
+def _constant_value(proto: onnx.NodeProto) -> Array:
+    if len(proto.attribute) != 1:
+        raise MapperError(f"the Constant that makes {proto.output[0]!r} has no single value. Export the model again.")
+    value = onnx.helper.get_attribute_value(proto.attribute[0])
+    if isinstance(value, onnx.TensorProto):
+        return tensor_values(value)
+    if isinstance(value, onnx.SparseTensorProto):
+        return sparse_values(value)
+    key = proto.attribute[0].name
+    return np.array(value, np.float32 if "float" in key else np.int64 if "int" in key else object)
+
+
+def _result(scope: Scope, declared: onnx.ValueInfoProto) -> Operand:
+    """Only the declared type is believed, and only where inference found none."""
+    if declared.name not in scope.operands:
+        raise MapperError(f"nothing in the model makes its output {declared.name!r}. Export it again.")
+    operand = scope.operands[declared.name]
+    if not operand.type.WhichOneof("value") and declared.type.tensor_type.elem_type:
+        return Operand.of_type(
+            operand.name, onnx.helper.make_tensor_type_proto(declared.type.tensor_type.elem_type, None)
+        )
+    if not operand.type.HasField("tensor_type"):
+        raise MapperError(
+            f"output {declared.name!r} is a sequence, map or optional, not a tensor. Export the model with tensor outputs."
+        )
+    return operand
+
+
+def _needed(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    wanted = set(outputs)
+    kept = []
+    for proto in reversed(protos):
+        if not wanted.isdisjoint(proto.output):
+            wanted.update(read_names(proto))
+            kept.append(proto)
+    return kept[::-1]
+
+
+def _needed_nodes(nodes: Sequence[Node], outputs: Sequence[Operand]) -> list[Node]:
+    names = {proto.name for proto in _needed([node.proto for node in nodes], [output.name for output in outputs])}
+    return [node for node in nodes if node.name in names]

@@ -1,0 +1,148 @@
+"""The types and shapes of one node's outputs.
+
+ONNX's inference gives most. onnxruntime is asked where that has no answer, or is known to give another.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+import onnx
+
+from mapper.errors import MapperError
+from mapper.frontend.excerpt import RuntimeRefusalError, node_model, run_node
+from mapper.frontend.limits import check_tensor_size, shape_text
+from mapper.frontend.model import Dialect, Node, Operand
+from mapper.frontend.protos import subgraphs
+
+_SHAPE_ARGUMENT_ELEMENTS: Final = 1024
+_SHAPED_BY_DATA: Final = frozenset((
+    "NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop", "Scan", "Range", "OneHot", "StringNormalizer",
+    "StringSplit", "ImageDecoder", "Tokenizer", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch",
+    "RemovePadding", "DynamicTimeWarping",
+))  # fmt: skip
+_SHAPED_BY_FIRST_INPUT: Final = ("Resize", "Upsample")
+_INTEGERS_ARE_DATA: Final = frozenset((
+    "Attention", "MultiHeadAttention", "EmbedLayerNormalization", "QAttention", "RotaryEmbedding",
+    "GatherBlockQuantized", "GreaterOrEqual", "LessOrEqual",
+))  # fmt: skip
+_ONNX_ERRORS: Final = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
+
+
+def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
+    names = [name for name in node.proto.output if name]
+    complaint = None
+    try:
+        types = _inferred_types(node, dialect)
+    except _ONNX_ERRORS as error:
+        types, complaint = {}, " ".join(str(error).split())
+    outputs = tuple(Operand.of_type(name, types.get(name, onnx.TypeProto())) for name in names)
+    _check_sizes(outputs)
+    unsure = any(output.known_shape is None for output in outputs) or _runtime_may_differ(node)
+    if unsure and _shape_follows_from_shapes(node):
+        try:
+            outputs = _probed(node, dialect, outputs)
+        except RuntimeRefusalError as error:
+            raise _invalid(node, complaint or f"onnxruntime says: {error}") from error
+    elif complaint and not any(subgraphs(node.proto)):
+        raise _invalid(node, complaint)
+    _check_fit(node, outputs)
+    return outputs
+
+
+def _check_sizes(outputs: Sequence[Operand]) -> None:
+    for output in outputs:
+        check_tensor_size(output.name, output.known_shape or ())
+
+
+def _inferred_types(node: Node, dialect: Dialect) -> dict[str, onnx.TypeProto]:
+    if not onnx.defs.has(node.op_type, node.opset, node.proto.domain):
+        return {}
+    if not all(operand.type.WhichOneof("value") for operand in node.reads.values()):
+        return {}
+    schema = onnx.defs.get_schema(node.op_type, node.opset, node.proto.domain)
+    if any(subgraphs(node.proto)) or not schema.has_type_and_shape_inference_function:
+        graph = onnx.shape_inference.infer_shapes(node_model(node, dialect)).graph
+        return {value.name: _without_guesses(node, value.type) for value in (*graph.output, *graph.value_info)}
+    arguments = {
+        name: onnx.numpy_helper.from_array(operand.data, name)
+        for name, operand in node.reads.items()
+        if operand.data is not None and operand.data.size <= _SHAPE_ARGUMENT_ELEMENTS and operand.data.ndim <= 1
+    }
+    types = {name: operand.type for name, operand in node.reads.items()}
+    opsets = [onnx.helper.make_opsetid(node.proto.domain, node.opset)]
+    return onnx.shape_inference.infer_node_outputs(
+        schema, node.proto, types, arguments, None, opsets, dialect.ir_version
+    )
+
+
+def _without_guesses(node: Node, kind: onnx.TypeProto) -> onnx.TypeProto:
+    """A loop's body declares the shapes of its first turn, which later ones need not keep."""
+    copy = onnx.TypeProto()
+    copy.CopyFrom(kind)
+    if node.op_type == "Loop" and copy.HasField("tensor_type"):
+        copy.tensor_type.ClearField("shape")
+    for dim in copy.tensor_type.shape.dim:
+        dim.ClearField("dim_param")
+    return copy
+
+
+def _runtime_may_differ(node: Node) -> bool:
+    if node.op_type in ("MaxPool", "AveragePool", "LpPool", "ConvTranspose"):
+        automatic = node.attribute("auto_pad", "NOTSET") != "NOTSET"
+        return automatic or bool(node.attribute("ceil_mode") or node.attribute("output_shape"))
+    if node.op_type == "Slice":
+        return min(node.argument("steps", 4) or [1]) < 0
+    return node.op_type in _SHAPED_BY_FIRST_INPUT
+
+
+def _shape_follows_from_shapes(node: Node) -> bool:
+    if node.op_type in _SHAPED_BY_DATA or any(operand.known_shape is None for operand in node.reads.values()):
+        return False
+    if node.op_type in _SHAPED_BY_FIRST_INPUT:
+        return all(operand.is_constant for operand in node.inputs[1:])
+    return node.op_type in _INTEGERS_ARE_DATA or not any(each.dtype in ("int64", "int32") for each in node.variables)
+
+
+def _probed(node: Node, dialect: Dialect, inferred: Sequence[Operand]) -> tuple[Operand, ...]:
+    feeds = {each.name: np.full(each.shape, "" if each.dtype == "object" else 1, each.dtype) for each in node.variables}
+    outputs = []
+    for guess, result in zip(inferred, run_node(node, dialect, feeds), strict=True):
+        if not isinstance(result, np.ndarray):
+            outputs.append(guess)
+            continue
+        element = guess.type.tensor_type.elem_type or onnx.helper.np_dtype_to_tensor_dtype(result.dtype)
+        outputs.append(Operand.of_type(guess.name, onnx.helper.make_tensor_type_proto(element, result.shape)))
+    return tuple(outputs)
+
+
+def _check_fit(node: Node, outputs: Sequence[Operand]) -> None:
+    """Mismatches that ONNX's inference lets through."""
+    if any(operand.known_shape is None for operand in (*node.inputs, *outputs)):
+        return
+    if node.kind == "Reshape" and node.input(0).size != outputs[0].size:
+        raise _invalid(node, f"it cannot make the shape {shape_text(outputs[0].shape)}")
+    if node.kind in ("Conv", "ConvTranspose"):
+        weights, groups, bias = node.input(1).shape, node.attribute("group", 1), node.optional(2)
+        channels = weights[1] * groups if node.kind == "Conv" else weights[0]
+        if groups < 1 or node.input(0).shape[1] != channels or weights[0] % groups:
+            raise _invalid(node, f"its weights take {channels} channels in {groups} groups")
+        if tuple(node.attribute("kernel_shape", weights[2:])) != weights[2:]:
+            raise _invalid(node, "its kernel_shape is not that of its weights")
+        if bias is not None and bias.size != outputs[0].shape[1]:
+            raise _invalid(node, "its bias is not one number a channel")
+    if node.kind == "Gemm" and (addend := node.optional(2)) is not None:
+        pairs = zip(reversed(addend.shape), reversed(outputs[0].shape), strict=False)
+        if addend.rank > 2 or any(size not in (1, whole) for size, whole in pairs):
+            raise _invalid(node, "its third input does not broadcast to the result")
+    if node.kind in ("Conv", "MaxPool", "AveragePool") and node.input(0).size and not math.prod(outputs[0].shape):
+        raise _invalid(node, "its window is larger than its input")
+
+
+def _invalid(node: Node, cause: str) -> MapperError:
+    shapes = ", ".join(shape_text(operand.known_shape) for operand in node.inputs)
+    return MapperError(
+        f"node {node.name!r} ({node.kind}) cannot run on inputs of shape {shapes}: {cause}. "
+        "Check any --input-shape, and that onnxruntime runs the model."
+    )

@@ -1,0 +1,24 @@
+"""The largest model that is taken. Each limit is far above real models."""
+
+import math
+from typing import Final
+
+from mapper.errors import MapperError
+
+MAX_NODES: Final = 200_000
+MAX_NESTING: Final = 16
+MAX_TENSOR_ELEMENTS: Final = 1 << 31
+MAX_FOLDED_BYTES: Final = 1 << 33
+"""Of the constants that folding makes beyond the size of what it reads."""
+
+
+def check_tensor_size(name: str, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > MAX_TENSOR_ELEMENTS:
+        raise MapperError(
+            f"tensor {name!r} has shape {shape_text(shape)}, past the limit of {MAX_TENSOR_ELEMENTS:,} elements. "
+            "Give a smaller --input-shape, or export a smaller model."
+        )
+
+
+def shape_text(shape: tuple[int | str, ...] | None) -> str:
+    return "unknown" if shape is None else "x".join(map(str, shape)) or "scalar"

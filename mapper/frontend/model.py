@@ -1,0 +1,170 @@
+"""A model whose nodes know their operands' shapes, types and constant values."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+FLOAT_TYPES: Final = ("float32", "float16", "float64")
+CODE_TYPES: Final = ("int8", "uint8")
+NOT_A_TENSOR: Final = "other"
+
+
+@dataclass(frozen=True, eq=False)
+class Codes:
+    """What a constant was dequantized from. All three arrays have its rank, and broadcast to it."""
+
+    values: Array
+    scales: Array
+    zero_points: Array
+
+    def dequantized(self) -> Array:
+        steps = self.values.astype(np.float32) - self.zero_points.astype(np.float32)
+        return np.asarray(steps * self.scales.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """An ONNX value. `dtype` is numpy's name for its type, or NOT_A_TENSOR."""
+
+    name: str
+    type: onnx.TypeProto
+    dtype: str
+    known_shape: tuple[int, ...] | None
+    """None where it depends on the data."""
+    data: Array | None = None
+    codes: Codes | None = None
+
+    @staticmethod
+    def of_type(name: str, kind: onnx.TypeProto) -> "Operand":
+        tensor = kind.tensor_type
+        if not tensor.elem_type:
+            return Operand(name, kind, NOT_A_TENSOR, None)
+        dims = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim)
+        fixed = tensor.HasField("shape") and all(dim >= 0 for dim in dims)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+        return Operand(name, kind, dtype, dims if fixed else None)
+
+    @staticmethod
+    def constant(name: str, data: Array, codes: Codes | None = None) -> "Operand":
+        kind = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(data.dtype), data.shape)
+        return Operand(name, kind, data.dtype.name, data.shape, data, codes)
+
+    def with_shape(self, shape: tuple[int, ...]) -> "Operand":
+        return Operand.of_type(self.name, onnx.helper.make_tensor_type_proto(self.type.tensor_type.elem_type, shape))
+
+    def transposed(self, order: Sequence[int] | None) -> "Operand":
+        """Of a constant."""
+        codes = self.codes and Codes(*(each.transpose(order) for each in vars(self.codes).values()))
+        return Operand.constant(self.name, np.transpose(np.asarray(self.data), order), codes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        assert self.known_shape is not None, f"{self.name} has no fixed shape"
+        return self.known_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in FLOAT_TYPES
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """Omitted inputs and outputs keep their places in `proto`, and are left out of the tuples here."""
+
+    name: str
+    proto: onnx.NodeProto
+    opset: int
+    reads: Mapping[str, Operand]
+    """Its inputs, and the outer values that its subgraphs use."""
+    outputs: tuple[Operand, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def op_type(self) -> str:
+        return self.proto.op_type
+
+    @property
+    def kind(self) -> str:
+        """The operator's name, after its domain unless that is ONNX's own."""
+        return f"{self.proto.domain}.{self.op_type}" if self.proto.domain else self.op_type
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        return tuple(self.reads[name] for name in self.proto.input if name)
+
+    @property
+    def variables(self) -> tuple[Operand, ...]:
+        """What it reads that is not constant."""
+        return tuple(operand for operand in self.reads.values() if operand.data is None)
+
+    @property
+    def output(self) -> Operand:
+        return self.outputs[0]
+
+    def input(self, position: int) -> Operand:
+        return self.reads[self.proto.input[position]]
+
+    def optional(self, position: int) -> Operand | None:
+        given = position < len(self.proto.input) and self.proto.input[position]
+        return self.input(position) if given else None
+
+    def constant(self, position: int) -> Array | None:
+        operand = self.optional(position)
+        return None if operand is None else operand.data
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return self.attributes.get(name, default)
+
+    def argument(self, name: str, position: int) -> list[Any] | None:
+        """Numbers that older opsets give as an attribute, and newer ones as a constant input."""
+        value = self.attributes.get(name, self.constant(position))
+        return None if value is None else np.ravel(value).tolist()
+
+    def axis(self, default: int) -> int:
+        axis = int(self.attribute("axis", default))
+        return axis + self.input(0).rank if axis < 0 else axis
+
+    def axes(self, position: int) -> list[int] | None:
+        axes = self.argument("axes", position)
+        return None if axes is None else [axis % max(self.input(0).rank, 1) for axis in axes]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a model made of some of the nodes needs to know about the whole."""
+
+    opsets: Mapping[str, int]
+    ir_version: int
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One execution. Nodes are in a valid order, have distinct names, and none is dead."""
+
+    name: str
+    dialect: Dialect
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    nodes: tuple[Node, ...]
+    folded: tuple[tuple[str, str], ...] = ()
+    """The name and operator of each node that folded away."""
+    model_batch: int = 1
+    samples_per_execution: int = 1

@@ -1,0 +1,96 @@
+"""Walking, ordering and renaming ONNX's own records."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from mapper.errors import MapperError
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from model.graph.initializer
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in nested_nodes(nodes):
+            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            for graph in subgraphs(node):
+                yield from graph.initializer
+
+
+def defined_names(graph: onnx.GraphProto) -> list[str]:
+    names = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
+    names += [tensor.values.name for tensor in graph.sparse_initializer]
+    return names + [name for node in graph.node for name in node.output if name]
+
+
+def read_names(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, then the outer values that its subgraphs use; each once."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = set(defined_names(graph))
+        used = [name for inner in graph.node for name in read_names(inner)] + [value.name for value in graph.output]
+        names += [name for name in used if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Producers before readers, otherwise as the file has them."""
+    producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    waiting = [0] * len(nodes)
+    readers: list[list[int]] = [[] for _ in nodes]
+    for index, node in enumerate(nodes):
+        for name in read_names(node):
+            if name in producer:
+                waiting[index] += 1
+                readers[producer[name]].append(index)
+    ready = [index for index, count in enumerate(waiting) if not count]
+    ordered = []
+    while ready:
+        index = heapq.heappop(ready)
+        ordered.append(nodes[index])
+        for reader in readers[index]:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    if len(ordered) < len(nodes):
+        stuck = next(node for node, count in zip(nodes, waiting, strict=True) if count)
+        raise MapperError(f"the graph has a cycle at or before node {stuck.name or stuck.op_type!r}. Export it again.")
+    return ordered
+
+
+def rename_values(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    for values in (graph.input, graph.output, graph.value_info, graph.initializer):
+        for value in values:
+            value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for inner in subgraphs(node):
+            rename_values(inner, names)
+
+
+def copy_of(node: onnx.NodeProto) -> onnx.NodeProto:
+    """A copy, which unlike the original does not keep the whole model in memory."""
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    return copy
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {key: value.decode(errors="replace") if isinstance(value, bytes) else value for key, value in values.items()}

@@ -1,0 +1,139 @@
+"""Operators on integer codes, rewritten as float ones between DequantizeLinear and QuantizeLinear."""
+
+from typing import Any, Final
+
+import numpy as np
+import onnx
+
+from mapper.frontend.model import CODE_TYPES, Codes, Node
+from mapper.frontend.scope import Replacement, Scope
+
+Protos = list[onnx.NodeProto]
+
+_FORMS: Final[dict[str, tuple[str, tuple[int, ...], int]]] = {
+    "QLinearConv": ("Conv", (0, 3), 6),
+    "QLinearMatMul": ("MatMul", (0, 3), 6),
+    "com.microsoft.QGemm": ("Gemm", (0, 3), 7),
+    "com.microsoft.QLinearAdd": ("Add", (0, 3), 6),
+    "com.microsoft.QLinearMul": ("Mul", (0, 3), 6),
+    "com.microsoft.QLinearSigmoid": ("Sigmoid", (0,), 3),
+    "com.microsoft.QLinearLeakyRelu": ("LeakyRelu", (0,), 3),
+    "com.microsoft.QLinearSoftmax": ("Softmax", (0,), 3),
+    "com.microsoft.QLinearAveragePool": ("AveragePool", (0,), 3),
+    "com.microsoft.QLinearGlobalAveragePool": ("GlobalAveragePool", (0,), 3),
+    "com.microsoft.QLinearConcat": ("Concat", (), 0),
+}
+"""The float operator, where each operand's (codes, scale, zero point) start, and where the result's scale is."""
+_BIAS_POSITIONS: Final = {"Conv": 8, "Gemm": 6}
+_KEEP_CODES: Final = frozenset((
+    "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Slice", "Split", "Gather", "MaxPool",
+    "DepthToSpace", "SpaceToDepth", "Resize", "Concat", "Pad", "Clip",
+))  # fmt: skip
+
+
+def quantized_kinds() -> dict[str, str]:
+    """Each quantized operator that is taken, and the float one that it becomes."""
+    return {kind: form[0] for kind, form in _FORMS.items()}
+
+
+def rewrite(node: Node, scope: Scope) -> Protos | None:
+    if node.kind in _FORMS:
+        return _as_float(node, scope)
+    if node.kind in _KEEP_CODES and node.inputs and node.inputs[0].dtype in CODE_TYPES:
+        return _between_quantizers(node, scope)
+    return None
+
+
+def _as_float(node: Node, scope: Scope) -> Protos | None:
+    op_type, starts, result = _FORMS[node.kind]
+    starts = starts or tuple(range(2, len(node.proto.input), 3))
+    opset = scope.dialect.opsets[""]
+    attributes = dict(node.attributes)
+    if attributes.pop("channels_last", 0) or opset < 10 or (attributes.pop("opset", opset) < 13) != (opset < 13):
+        return None
+    if any(node.optional(start) is None or not _is_plain(node, start) for start in starts):
+        return None
+    names = [*node.proto.input, "", "", ""]
+    new = Replacement(node, scope)
+    by_channel = 0 if op_type == "Conv" or attributes.get("transB") else -1
+    operands = [_dequantize(new, node, start, by_channel) for start in starts]
+    if op_type in _BIAS_POSITIONS and names[_BIAS_POSITIONS[op_type]]:
+        bias = node.constant(_BIAS_POSITIONS[op_type])
+        if bias is None:
+            return None
+        unit = np.ravel(np.asarray(node.constant(1), np.float64) * np.asarray(node.constant(4))) * attributes.get(
+            "alpha", 1.0
+        )
+        operands.append(new.constant((bias * unit).astype(np.float32)))
+    if not names[result]:
+        return new.finish(op_type, operands, **attributes)
+    real = new.add(op_type, operands, main=True, **attributes)
+    zero_point = names[result + 1] or new.constant(np.zeros((), node.input(starts[0]).dtype))
+    return new.finish("QuantizeLinear", [real, names[result], zero_point], main=False)
+
+
+def _is_plain(node: Node, start: int) -> bool:
+    """Constant 8-bit parameters: one scale, or for constant weights one a channel."""
+    codes, scale = node.input(start), node.constant(start + 1)
+    if codes.dtype not in CODE_TYPES or scale is None or scale.dtype != np.float32:
+        return False
+    if node.optional(start + 2) is not None and node.constant(start + 2) is None:
+        return False
+    return scale.size == 1 or (start == 3 and codes.is_constant and scale.ndim == 1)
+
+
+def _dequantize(new: Replacement, node: Node, start: int, axis: int) -> str:
+    codes, scale, zero_point = node.input(start), np.asarray(node.constant(start + 1)), node.constant(start + 2)
+    zero_point = np.zeros((), codes.dtype) if zero_point is None else zero_point
+    if codes.data is None:
+        return new.add(
+            "DequantizeLinear", [codes.name, new.constant(scale.reshape(())), new.constant(zero_point.reshape(()))]
+        )
+    # Weights are dequantized here, since a scale for each channel needs opset 13 as a node.
+    shape = [1] * codes.rank
+    if shape:
+        shape[axis] = max(scale.size, zero_point.size)
+    scales, zero_points = (
+        np.broadcast_to(each.ravel(), (max(shape, default=1),)).reshape(shape) for each in (scale, zero_point)
+    )
+    return new.dequantized(Codes(codes.data, scales, zero_points))
+
+
+def _between_quantizers(node: Node, scope: Scope) -> Protos | None:
+    """An operator that only selects among codes gives the same codes when it selects among their values."""
+    positions = range(len(node.proto.input)) if node.kind == "Concat" else (0,)
+    sources = [scope.producers.get(node.proto.input[position]) for position in positions]
+    first = sources[0]
+    if first is None or _parameters(first) is None or any(_parameters(each) != _parameters(first) for each in sources):
+        return None
+    if node.attribute("mode", "nearest") in ("linear", "cubic") or (
+        node.kind == "MaxPool" and len(node.proto.output) > 1
+    ):
+        return None
+    if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    new = Replacement(node, scope)
+    parameters = list(first.proto.input[1:])
+    inputs = list(node.proto.input)
+    if node.kind == "Pad":
+        inputs += [""] * (3 - len(inputs))
+        inputs[2] = inputs[2] or new.constant(np.zeros((), node.input(0).dtype))
+    code_positions = {"Pad": (0, 2), "Clip": range(len(inputs))}.get(node.kind, positions)
+    for position in code_positions:
+        if inputs[position]:
+            inputs[position] = new.add("DequantizeLinear", [inputs[position], *parameters])
+    reals = [scope.names.fresh(f"{name}/real") for name in node.proto.output]
+    new.protos.append(onnx.helper.make_node(node.op_type, inputs, reals, node.name))
+    new.protos[-1].attribute.extend(node.proto.attribute)
+    for real, name in zip(reals, node.proto.output, strict=True):
+        new.add("QuantizeLinear", [real, *parameters], output=name)
+    return new.protos
+
+
+def _parameters(node: Node | None) -> tuple[Any, ...] | None:
+    if node is None or node.kind != "QuantizeLinear" or len(node.inputs) != 3:
+        return None
+    scale, zero_point = node.constant(1), node.constant(2)
+    if scale is None or zero_point is None or scale.size != 1 or scale.dtype != np.float32:
+        return None
+    return scale.item(), zero_point.item()

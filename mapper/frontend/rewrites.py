@@ -1,0 +1,77 @@
+"""Nodes that are replaced by simpler ones with the same result."""
+
+from collections.abc import Callable
+from typing import Final
+
+import numpy as np
+import onnx
+
+from mapper.frontend import qlinear
+from mapper.frontend.model import Node, Operand
+from mapper.frontend.protos import defined_names, in_order, rename_values
+from mapper.frontend.reading import tensor_values
+from mapper.frontend.scope import Replacement, Scope
+
+Protos = list[onnx.NodeProto]
+
+
+def rewrite(node: Node, scope: Scope) -> Protos | None:
+    if node.kind in _REWRITES:
+        return _REWRITES[node.kind](node, scope)
+    return qlinear.rewrite(node, scope)
+
+
+def _take_branch(node: Node, scope: Scope) -> Protos | None:
+    condition = node.constant(0)
+    if condition is None or condition.size != 1:
+        return None
+    branch = node.attribute("then_branch" if condition.item() else "else_branch")
+    if branch is None or len(branch.output) != len(node.proto.output) or branch.sparse_initializer:
+        return None
+    rename_values(branch, {name: scope.names.fresh(f"{node.name}/{name}") for name in defined_names(branch)})
+    for tensor in branch.initializer:
+        scope.operands[tensor.name] = Operand.constant(tensor.name, tensor_values(tensor))
+    pairs = zip(branch.output, node.proto.output, strict=True)
+    copies = [onnx.helper.make_node("Identity", [inner.name], [outer], node.name) for inner, outer in pairs if outer]
+    return in_order(branch.node) + copies
+
+
+def _cast_like(node: Node, scope: Scope) -> Protos | None:
+    element = node.input(1).type.tensor_type.elem_type if len(node.inputs) == 2 else 0
+    if not element:
+        return None
+    return Replacement(node, scope).finish("Cast", [node.input(0).name], to=element, **node.attributes)
+
+
+def _sequence_element(node: Node, scope: Scope) -> Protos | None:
+    """An element of a sequence that was just built or split, as PyTorch's exporter writes chunk and unbind."""
+    source, position = scope.producers.get(node.proto.input[0]), node.constant(1)
+    if source is None or position is None:
+        return None
+    index = int(position.item())
+    new = Replacement(node, scope)
+    if source.kind == "SequenceConstruct" and -len(source.inputs) <= index < len(source.inputs):
+        return new.finish("Identity", [source.inputs[index].name])
+    if source.kind != "SplitToSequence" or source.input(0).known_shape is None:
+        return None
+    whole, axis, split = source.input(0), source.axis(0), source.constant(1)
+    if source.optional(1) is None and not source.attribute("keepdims", 1):
+        return new.finish("Gather", [whole.name, node.input(1).name], axis=axis)
+    if source.optional(1) is not None and split is None:
+        return None
+    if split is None or split.ndim == 0:
+        edges = [*range(0, whole.shape[axis], 1 if split is None else max(int(split), 1)), whole.shape[axis]]
+    else:
+        edges = [0, *np.cumsum(split).tolist()]
+    if not -len(edges) < index < len(edges) - 1:
+        return None
+    index %= len(edges) - 1
+    bounds = (new.constant(np.array([value], np.int64)) for value in (edges[index], edges[index + 1], axis))
+    return new.finish("Slice", [whole.name, *bounds])
+
+
+_REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
+    "If": _take_branch,
+    "CastLike": _cast_like,
+    "SequenceAt": _sequence_element,
+}

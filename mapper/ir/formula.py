@@ -1,0 +1,104 @@
+"""Functions of one variable, written with Python's operators and turned into a Lookup's steps."""
+
+from dataclasses import dataclass
+
+from snapshot_format.expression import FunctionName, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    function: FunctionName | None
+    """None for the variable."""
+    operands: tuple["Formula", ...] = ()
+    constant: float = 0.0
+
+    def __add__(self, other: "Term") -> "Formula":
+        return apply("add", self, other)
+
+    def __radd__(self, other: float) -> "Formula":
+        return apply("add", other, self)
+
+    def __sub__(self, other: "Term") -> "Formula":
+        return apply("sub", self, other)
+
+    def __mul__(self, other: "Term") -> "Formula":
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: float) -> "Formula":
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: "Term") -> "Formula":
+        return apply("div", self, other)
+
+    def clamped(self, minimum: float | None, maximum: float | None) -> "Formula":
+        low = self if minimum is None else apply("max", self, minimum)
+        return low if maximum is None else apply("min", low, maximum)
+
+    def then(self, steps: tuple[Step, ...]) -> "Formula":
+        """`steps` with this as their variable."""
+        values = [self]
+        for step in steps:
+            values.append(Formula(step.function, tuple(values[index] for index in step.operands), step.constant))
+        return values[-1]
+
+    def steps(self) -> tuple[Step, ...]:
+        """Equal parts are computed once."""
+        numbers: dict[Step, int] = {}
+        seen: dict[Formula, int] = {}
+
+        def number(part: Formula) -> int:
+            if part.function is None:
+                return 0
+            if part not in seen:
+                step = Step(part.function, tuple(number(each) for each in part.operands), part.constant)
+                seen[part] = numbers.setdefault(step, len(numbers) + 1)
+            return seen[part]
+
+        number(self)
+        return tuple(numbers)
+
+
+Term = Formula | float
+VARIABLE = Formula(None)
+
+
+def apply(function: FunctionName, *terms: Term) -> Formula:
+    operands = (term if isinstance(term, Formula) else Formula("constant", (), float(term)) for term in terms)
+    return Formula(function, tuple(operands))
+
+
+def binary(function: str, first: Term, second: Term) -> Formula:
+    """What an Elementwise of that function computes."""
+    if function == "prelu":
+        return apply("if_negative", first, apply("mul", first, second), first)
+    names: dict[str, FunctionName] = {
+        "add": "add",
+        "sub": "sub",
+        "mul": "mul",
+        "div": "div",
+        "max": "max",
+        "min": "min",
+    }
+    return apply(names[function], first, second)
+
+
+def as_line(steps: tuple[Step, ...]) -> tuple[float, float] | None:
+    """The slope and offset, if the steps only scale and shift."""
+    lines = [(1.0, 0.0)]
+    for step in steps:
+        match step.function, [lines[index] for index in step.operands]:
+            case "constant", _:
+                lines.append((0.0, step.constant))
+            case "neg", [(slope, offset)]:
+                lines.append((-slope, -offset))
+            case "add", [first, second]:
+                lines.append((first[0] + second[0], first[1] + second[1]))
+            case "sub", [first, second]:
+                lines.append((first[0] - second[0], first[1] - second[1]))
+            case ("mul", [(slope, offset), (0.0, factor)]) | ("mul", [(0.0, factor), (slope, offset)]):
+                lines.append((slope * factor, offset * factor))
+            case "div", [(slope, offset), (0.0, divisor)] if divisor:
+                lines.append((slope / divisor, offset / divisor))
+            case _:
+                return None
+    return lines[-1]

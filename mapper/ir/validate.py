@@ -1,0 +1,98 @@
+"""What every graph and network must satisfy, whichever stage made it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from mapper.ir.graph import Graph, Layer
+from mapper.ir.network import Network, NpuSubgraph, Port
+from snapshot_format import operators as ops
+from snapshot_format.numbers import CHANNELS
+from snapshot_format.validate_layer import layer_fault
+
+
+class InvalidGraphError(AssertionError):
+    """A stage of the compiler has a bug: no input should lead to this."""
+
+
+def validate_graph(graph: Graph) -> None:
+    _raise_first(_graph_faults(graph))
+
+
+def validate_network(network: Network) -> None:
+    for subgraph in network.npu_subgraphs:
+        validate_graph(subgraph.graph)
+    _raise_first(_network_faults(network))
+
+
+def _raise_first(faults: Iterator[str]) -> None:
+    if (fault := next(faults, None)) is not None:
+        raise InvalidGraphError(fault)
+
+
+def _graph_faults(graph: Graph) -> Iterator[str]:
+    for name, tensor in graph.tensors.items():
+        if tensor.name != name or (tensor.data is not None and tensor.data.shape != tensor.shape):
+            yield f"tensor {name!r} is filed under another name, or has data of another shape"
+    ready = set(graph.inputs) | {name for name, tensor in graph.tensors.items() if tensor.data is not None}
+    for layer in graph.layers:
+        for name in (*layer.inputs, layer.output):
+            if name not in graph.tensors:
+                yield f"layer {layer.name!r} uses the unknown tensor {name!r}"
+        for name in graph.sources(layer):
+            if name not in ready:
+                yield f"layer {layer.name!r} reads {name!r} before it is made"
+        if layer.output in ready:
+            yield f"tensor {layer.output!r} is made twice"
+        ready.add(layer.output)
+        yield from (f"layer {layer.name!r}: {fault}" for fault in _layer_faults(graph, layer))
+    outputs = set(graph.outputs)
+    if len(outputs) < len(graph.outputs) or not outputs <= graph.producers.keys():
+        yield "the outputs are not distinct, or not each made by a layer"
+    for layer in graph.layers:
+        if layer.output not in outputs and not graph.readers[layer.output]:
+            yield f"layer {layer.name!r} is dead"
+
+
+def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
+    if (fault := layer_fault(graph.spec(layer))) is not None:
+        yield fault
+    output = graph.tensors[layer.output]
+    if output.type != layer.stages[-1].result:
+        yield "its output has another type than its last stage"
+    for stage in layer.stages:
+        operator, weights = stage.operator, stage.weights
+        if isinstance(operator, ops.Conv) != (weights is not None):
+            yield "convolutions have weights, and nothing else does"
+        if isinstance(operator, ops.Conv) and weights is not None:
+            inputs = graph.tensors[layer.inputs[stage.operands[0]]].shape[CHANNELS] // operator.groups
+            wanted = (output.shape[CHANNELS], *operator.window.size, inputs)
+            if weights.values.shape != wanted or weights.bias.shape != wanted[:1]:
+                yield f"its weights have shape {weights.values.shape}, not {wanted}"
+
+
+def _network_faults(network: Network) -> Iterator[str]:
+    layers = [layer for subgraph in network.npu_subgraphs for layer in subgraph.graph.layers]
+    for names in ([layer.name for layer in layers], [stage.name for layer in layers for stage in layer.stages]):
+        yield from (f"the name {name!r} is used twice" for name, count in Counter(names).items() if count > 1)
+    ready = {value.name for value in network.inputs}
+    for index, step in enumerate(network.steps):
+        if isinstance(step, NpuSubgraph):
+            yield from _port_faults(step.graph, step.inputs, step.graph.inputs)
+            yield from _port_faults(step.graph, step.outputs, step.graph.outputs)
+        reads, makes = (
+            [(each.value if isinstance(each, Port) else each).name for each in side]
+            for side in (step.inputs, step.outputs)
+        )
+        yield from (f"step {index} reads {name!r} before it is made" for name in reads if name not in ready)
+        ready.update(makes)
+    yield from (f"no step makes the output {value.name!r}" for value in network.outputs if value.name not in ready)
+
+
+def _port_faults(graph: Graph, ports: tuple[Port, ...], tensors: tuple[str, ...]) -> Iterator[str]:
+    if tuple(port.tensor for port in ports) != tensors:
+        yield "a subgraph's ports are not its graph's inputs and outputs"
+    for port in ports:
+        shapes = (port.value.shape or (), port.layout.dims, graph.tensors[port.tensor].shape)
+        if len({math.prod(shape) for shape in shapes}) > 1:
+            yield f"the layout of {port.value.name!r} does not fit its tensor"

@@ -1,0 +1,20 @@
+"""The rules, a file for each family of operators. Importing this package registers them."""
+
+from mapper.lowering.rules import (
+    activations,
+    arithmetic,
+    convolution,
+    joining,
+    matmul,
+    movement,
+    normalization,
+    pooling,
+    quantized,
+    reduction,
+    resize,
+)
+
+__all__ = [
+    "activations", "arithmetic", "convolution", "joining", "matmul", "movement", "normalization", "pooling",
+    "quantized", "reduction", "resize",
+]  # fmt: skip

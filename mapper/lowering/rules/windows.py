@@ -1,0 +1,93 @@
+"""What convolutions and pools share: their geometry, and images laid out for a sliding window."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Final
+
+from mapper.frontend.model import Node
+from mapper.lowering.builder import Builder
+from mapper.lowering.layout import Layout
+from mapper.lowering.rule import limit
+from mapper.lowering.rules.joining import concat
+from mapper.lowering.strided import Strided
+from snapshot_format import operators as ops
+from snapshot_format.numbers import Shape
+
+_MAX_IMAGES: Final = 256
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Pairs are (rows, width); a signal has width 1."""
+
+    window: ops.Window
+    pad_after: Pair
+    output: Pair
+
+    def swapped(self) -> "Geometry":
+        window = self.window
+        swapped = ops.Window(window.size[::-1], window.stride[::-1], window.dilation[::-1], window.pad_before[::-1])
+        return Geometry(swapped, self.pad_after[::-1], self.output[::-1])
+
+
+def pair(values: tuple[int, ...] | list[int] | None, fill: int) -> Pair:
+    first, second = (*(values or ()), fill, fill)[:2]
+    return first, second
+
+
+def explicit_pads(node: Node) -> tuple[Pair, Pair]:
+    pads = node.attribute("pads", []) if node.attribute("auto_pad", "NOTSET") == "NOTSET" else []
+    return pair(pads[: len(pads) // 2], 0), pair(pads[len(pads) // 2 :], 0)
+
+
+def geometry_of(node: Node, kernel: tuple[int, ...]) -> Geometry:
+    size, stride, dilation = pair(kernel, 1), pair(node.attribute("strides"), 1), pair(node.attribute("dilations"), 1)
+    image, output = pair(node.input(0).shape[2:], 1), pair(node.output.shape[2:], 1)
+    before, after = explicit_pads(node)
+    mode = node.attribute("auto_pad", "NOTSET")
+    if mode.startswith("SAME"):
+        totals = [max((output[i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1 - image[i], 0) for i in (0, 1)]
+        before = pair([(total + (mode == "SAME_LOWER")) // 2 for total in totals], 0)
+        after = (totals[0] - before[0], totals[1] - before[1])
+    return Geometry(ops.Window(size, stride, dilation, before), after, output)
+
+
+@limit("the input must be a signal or an image")
+def one_or_two_dimensions(node: Node) -> str | None:
+    return None if node.input(0).rank in (3, 4) else f"it has {node.input(0).rank - 2} spatial axes"
+
+
+@limit(f"one execution may hold at most {_MAX_IMAGES} images")
+def few_images(node: Node) -> str | None:
+    return f"it holds {node.input(0).shape[0]}" if node.input(0).shape[0] > _MAX_IMAGES else None
+
+
+@limit("pads must not be negative")
+def natural_pads(node: Node) -> str | None:
+    return f"they are {node.attribute('pads')}" if min(node.attribute("pads") or [0]) < 0 else None
+
+
+Slide = Callable[[str, Geometry, bool, Shape], str]
+"""Emits the layer for one image: from its tensor, the geometry, whether rows and width are swapped, and the result's shape."""
+
+
+def slide(builder: Builder, view: Strided, geometry: Geometry, channels: int, emit: Slide) -> Strided:
+    """Applies a window to each image of an NCHW or NCL value."""
+    images = view if view.rank == 4 else replace(view, axes=(*view.axes, ()))
+    if view.shape[0] > 1:
+        images = builder.settle(images, Layout.of_axes(images.shape, (0, 2), (3,), (1,)))
+    each = (builder.slice(images, 0, range(index, index + 1)) for index in range(view.shape[0]))
+    result = concat(builder, [_slide_one(builder, image, geometry, channels, emit) for image in each], 0)
+    return replace(result, axes=result.axes[: view.rank])
+
+
+def _slide_one(builder: Builder, image: Strided, geometry: Geometry, channels: int, emit: Slide) -> Strided:
+    orders = [(2, 3), (3, 2)] if image.shape[2] > 1 else [(3, 2), (2, 3)]
+    rows, width = min(
+        orders, key=lambda axes: builder.cost(image, Layout.of_axes(image.shape, axes[:1], axes[1:], [1]))
+    )
+    source = builder.arrange(image, Layout.of_axes(image.shape, [rows], [width], [1]))
+    layout = Layout.of_axes((1, channels, *geometry.output), [rows], [width], [1])
+    swapped = rows > width
+    return layout.view(emit(source, geometry.swapped() if swapped else geometry, swapped, layout.tensor_shape))

@@ -1,0 +1,96 @@
+"""The fewest subgraphs with no cycle between them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from mapper.frontend.model import Model, Node
+from mapper.lowering.rule import RULES
+from mapper.partition.macs import node_macs
+
+_WORK_TO_REPAY: Final = 4
+"""Elements that an island must compute for each one that it fetches from the host or returns."""
+
+
+def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[list[list[Node]], dict[str, str]]:
+    """The subgraphs in order, and `reasons` for running on the CPU with those of the islands added."""
+    reasons = dict(reasons)
+    while True:
+        groups = _alternate(model.nodes, reasons)
+        islands = _poor_islands(model, groups, reasons)
+        if not islands:
+            return groups, reasons
+        reasons |= islands
+
+
+def _alternate(nodes: Sequence[Node], reasons: Mapping[str, str]) -> list[list[Node]]:
+    """Each node goes to the earliest turn of its side, which needs the fewest turns. Either side may start."""
+    choices = [_turns(nodes, reasons, cpu_starts) for cpu_starts in (True, False)]
+    return min(choices, key=lambda groups: (sum(group[0].name not in reasons for group in groups), len(groups)))
+
+
+def _turns(nodes: Sequence[Node], reasons: Mapping[str, str], cpu_starts: bool) -> list[list[Node]]:
+    made_in: dict[str, int] = {}
+    turns: dict[int, list[Node]] = defaultdict(list)
+    for node in nodes:
+        turn = max((made_in.get(name, 0) for name in node.reads), default=0)
+        if (turn % 2 == 0) != ((node.name in reasons) == cpu_starts):
+            turn += 1
+        turns[turn].append(node)
+        made_in.update((output.name, turn) for output in node.outputs)
+    return [turns[turn] for turn in sorted(turns)]
+
+
+def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
+    if not reasons:
+        return {}
+    readers: dict[str, list[str]] = defaultdict(list)
+    for node in model.nodes:
+        for operand in node.variables:
+            readers[operand.name].append(node.name)
+    producers = {output.name: node.name for node in model.nodes for output in node.outputs}
+    results = {output.name for output in model.outputs}
+    found: dict[str, str] = {}
+    for island in (island for group in groups if group[0].name not in reasons for island in _connected(group)):
+        names = {node.name for node in island}
+        entering = {
+            each.name: each.size for node in island for each in node.variables if producers.get(each.name) not in names
+        }
+        made = [output for node in island for output in node.outputs]
+        leaving = [each for each in made if each.name in results or not names.issuperset(readers[each.name])]
+        neighbours = [producers.get(name) for name in entering] + [
+            name for each in leaving for name in readers[each.name]
+        ]
+        if any(node_macs(node) for node in island) or not any(name in reasons for name in neighbours):
+            continue
+        moved = sum(entering.values()) + sum(each.size for each in leaving)
+        work = sum(
+            max(each.size for each in (*node.variables, node.output)) for node in island if RULES[node.kind].computes
+        )
+        if work < _WORK_TO_REPAY * moved:
+            reason = (
+                "an island beside CPU nodes with no Conv or MatMul must repay its transfers: "
+                f"it computes {work:,} elements and would move {moved:,}"
+            )
+            found |= {node.name: reason for node in island}
+    return found
+
+
+def _connected(nodes: Sequence[Node]) -> list[list[Node]]:
+    leader = list(range(len(nodes)))
+
+    def find(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = leader[leader[index]]
+            index = leader[index]
+        return index
+
+    producer = {output.name: index for index, node in enumerate(nodes) for output in node.outputs}
+    for index, node in enumerate(nodes):
+        for name in node.reads:
+            if name in producer:
+                leader[find(index)] = find(producer[name])
+    islands: dict[int, list[Node]] = defaultdict(list)
+    for index, node in enumerate(nodes):
+        islands[find(index)].append(node)
+    return list(islands.values())

@@ -1,0 +1,42 @@
+"""Fusion: the same results from fewer layers, since each has a fixed cost."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final
+
+from mapper.ir.graph import Layer
+from mapper.ir.network import Network, NpuSubgraph
+from mapper.passes.fuse_affine import fold_into_producer, fold_into_reader
+from mapper.passes.fuse_editor import Editor
+from mapper.passes.fuse_lookups import compose_lookups
+from mapper.passes.fuse_normalize import recognise_normalization
+from mapper.passes.fuse_padding import absorb_padding
+from mapper.passes.fuse_stages import attach_to_producer, quantize_input
+
+_REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
+    fold_into_producer,
+    compose_lookups,
+    recognise_normalization,
+    absorb_padding,
+    fold_into_reader,
+    quantize_input,
+    attach_to_producer,
+)
+"""Each visits every layer in order. Only the last makes layers of several stages."""
+
+
+def fuse(network: Network) -> Network:
+    return replace(
+        network, steps=tuple(_fused(step) if isinstance(step, NpuSubgraph) else step for step in network.steps)
+    )
+
+
+def _fused(subgraph: NpuSubgraph) -> NpuSubgraph:
+    editor = Editor(subgraph.graph)
+    for rewrite in _REWRITES:
+        for name in editor.in_order():
+            if name in editor.layers:
+                rewrite(editor, editor.layers[name])
+    graph = editor.graph()
+    inputs = tuple(replace(port, tensor=name) for port, name in zip(subgraph.inputs, graph.inputs, strict=True))
+    return NpuSubgraph(graph, inputs, subgraph.outputs)

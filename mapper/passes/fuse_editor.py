@@ -1,0 +1,68 @@
+"""A graph that is being rewritten."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from mapper.ir.graph import Graph, Layer, Stage, Tensor
+from mapper.ir.names import Names
+
+
+class Editor:
+    """Layers are filed by their result. One that loses its last reader is dropped."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.tensors = dict(graph.tensors)
+        self.layers = {layer.output: layer for layer in graph.layers}
+        self.inputs = list(graph.inputs)
+        self.outputs = graph.outputs
+        self.uses = Counter([*graph.outputs, *(name for layer in graph.layers for name in layer.inputs)])
+        self.names = Names(graph.tensors)
+        self._places: dict[str, tuple[int, ...]] = {name: (index, 1) for index, name in enumerate(self.layers)}
+
+    def in_order(self) -> list[str]:
+        return sorted(self.layers, key=self.place)
+
+    def place(self, tensor: str) -> tuple[int, ...]:
+        return self._places.get(tensor, ())
+
+    def private_producer(self, tensor: str) -> Layer | None:
+        """The layer that makes a tensor which is used just once."""
+        return self.layers.get(tensor) if self.uses[tensor] == 1 else None
+
+    def put(self, layer: Layer) -> None:
+        """Replaces the layer with the same result."""
+        old = self.layers[layer.output]
+        self.layers[layer.output] = layer
+        self.tensors[layer.output] = replace(self.tensors[layer.output], given_type=layer.stages[-1].given_type)
+        self.uses.update(layer.inputs)
+        self._release(old.inputs)
+
+    def insert(self, layer: Layer, before: Layer) -> None:
+        """Adds a layer with the shape of `before`, which must then be replaced by one that reads it."""
+        self.layers[layer.output] = layer
+        self.tensors[layer.output] = Tensor(layer.output, self.tensors[before.output].shape)
+        self._places[layer.output] = (self.place(before.output)[0], 0, len(self._places))
+        self.uses.update(layer.inputs)
+
+    def _release(self, tensors: Iterable[str]) -> None:
+        pending = list(tensors)
+        while pending:
+            name = pending.pop()
+            self.uses[name] -= 1
+            if not self.uses[name] and name in self.layers:
+                pending += self.layers.pop(name).inputs
+
+    def graph(self) -> Graph:
+        layers = tuple(self.layers[name] for name in self.in_order())
+        used = [*self.inputs, *(name for layer in layers for name in (*layer.inputs, layer.output))]
+        return Graph({name: self.tensors[name] for name in used}, layers, tuple(self.inputs), self.outputs)
+
+
+def nodes_of(*layers: Layer) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for layer in layers for name in layer.nodes))
+
+
+def is_exact(stage: Stage) -> bool:
+    """Nothing clamps or rounds its result."""
+    return stage.minimum is None and stage.maximum is None and stage.given_type is None
