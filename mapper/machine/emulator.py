@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final
 
 import numpy as np
@@ -24,6 +24,8 @@ _UNWRITTEN: Final = 0xA5
 
 BytesLike = bytes | bytearray | memoryview | Bytes
 Addresses = Sequence[Sequence[int]]
+KernelObserver = Callable[[int, Box, Array], None]
+"""Is shown each kernel's layer, its box without padding channels, and the codes, valid during the call."""
 
 
 def port_sizes(program: Program, kind: str) -> list[int]:
@@ -35,7 +37,10 @@ def port_sizes(program: Program, kind: str) -> list[int]:
 class Emulator:
     """A program loaded on a device. Calls to `run` take turns."""
 
-    def __init__(self, program: Program, weights: BytesLike, target: Target, ddr: Ddr) -> None:
+    def __init__(
+        self, program: Program, weights: BytesLike, target: Target, ddr: Ddr, on_kernel: KernelObserver | None = None
+    ) -> None:
+        self._on_kernel = on_kernel
         self._program = program
         self._target = target
         self._ddr = ddr
@@ -66,7 +71,7 @@ class Emulator:
                 for index, region in enumerate(program.regions):
                     if index not in regions:
                         regions[index] = self._port(region, inputs if region.kind == "input" else outputs, first)
-                _Unit(program, self._target, self._l2, unit * program.unit_columns, regions).run()
+                _Unit(program, self._target, self._l2, unit * program.unit_columns, regions, self._on_kernel).run()
 
     def close(self) -> None:
         """Frees the weights and the scratch regions."""
@@ -119,12 +124,14 @@ class _Unit:
         l2: dict[tuple[int, int], Bytes],
         first_column: int,
         regions: dict[int, Bytes],
+        on_kernel: KernelObserver | None,
     ) -> None:
         self._program = program
         self._target = target
         self._l2 = l2
         self._first_column = first_column
         self._regions = regions
+        self._on_kernel = on_kernel
 
     def run(self) -> None:
         for index, instruction in enumerate(self._program.instructions):
@@ -157,7 +164,10 @@ class _Unit:
         box, output = self._codes(kernel.output, layer.result, kernel.column)
         channels = max(0, min(box.c1, layer.shape[CHANNELS]) - box.c0)
         if channels:
-            output[..., :channels] = compute(layer, box._replace(c1=box.c0 + channels), operands, constants)
+            box = box._replace(c1=box.c0 + channels)
+            output[..., :channels] = compute(layer, box, operands, constants)
+            if self._on_kernel:
+                self._on_kernel(kernel.layer, box, output[..., :channels])
         output[..., channels:] = 0
 
     def _codes(self, part: Part, number_type: NumberType, column: int) -> tuple[Box, Array]:
@@ -195,7 +205,11 @@ class _Unit:
 
 
 def emulate(
-    program: Program, weights: BytesLike, target: Target, inputs: Sequence[Sequence[BytesLike]]
+    program: Program,
+    weights: BytesLike,
+    target: Target,
+    inputs: Sequence[Sequence[BytesLike]],
+    on_kernel: KernelObserver | None = None,
 ) -> list[list[bytes]]:
     """Runs one batch on a device of its own. Inputs and outputs are native bytes, by [sample][port]."""
     ddr = Ddr(target.device)
@@ -214,7 +228,7 @@ def emulate(
         for sample, ports in enumerate(inputs)
     ]
     results = [[place(sample, bytes(size), size) for size in output_sizes] for sample in range(len(inputs))]
-    Emulator(program, weights, target, ddr).run(sources, results)
+    Emulator(program, weights, target, ddr, on_kernel).run(sources, results)
     return [
         [ddr.view(address, size).tobytes() for address, size in zip(ports, output_sizes, strict=True)]
         for ports in results

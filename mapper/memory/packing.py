@@ -1,20 +1,26 @@
-"""Gives blocks addresses: greedy passes, then repairs, then a spreading into the room left."""
+"""Gives blocks addresses: greedy passes, repairs and a search, then a spreading into the room left."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final
 
 from mapper.memory.blocks import Block, Packing
 from mapper.memory.repair import repair
+from mapper.memory.search import Search
+from mapper.memory.sections import Sections
 from mapper.memory.space import UNPLACED, Space
 
 LARGEST_SPREAD_BANK_BYTES: Final = 1 << 24
 """A larger bank stands for memory that is reserved only as far as it is used, so it is kept low."""
+LARGEST_SEARCH_BLOCKS: Final = 3000
+_SPARE_MOVES: Final = 500
+_SEARCH_STEPS: Final = 1000
 
 
 def pack(blocks: Sequence[Block], *, banks: int, bank_bytes: int, alignment_bytes: int, effort: int = 0) -> Packing:
     """Places each block within one bank, apart from the blocks that it conflicts with.
 
     The result depends on the arguments alone. Effort 0 takes time in proportion to the conflicts.
+    If that leaves blocks out, a higher effort searches, with four times the work for each level.
     """
     space = Space(blocks, banks, bank_bytes // alignment_bytes, alignment_bytes)
     addresses = _tight(space, effort)
@@ -45,8 +51,26 @@ def _tight(space: Space, effort: int) -> list[int]:
         if best.count(UNPLACED) <= len(hopeless):
             return best
     missing = [index for index in first_order if best[index] == UNPLACED and index not in hopeless]
-    repair(space, best, missing, (len(best) + 500) * 4**effort)
+    moves = len(best) + _SPARE_MOVES
+    repair(space, best, missing, moves)
+    if effort and not hopeless:
+        _search(space, best, _SEARCH_STEPS * 4**effort)
+    if effort:
+        repair(space, best, [index for index in missing if best[index] == UNPLACED], moves * 4**effort)
     return best
+
+
+def _search(space: Space, addresses: list[int], steps: int) -> None:
+    """Packs anew each group of blocks that has one left out."""
+    for group in space.groups([index for index, address in enumerate(addresses) if address == UNPLACED]):
+        if len(group) > LARGEST_SEARCH_BLOCKS:
+            continue
+        sections = Sections([space.blocks[index] for index in group], [space.sizes[index] for index in group])
+        search = Search(sections, space.banks, space.bank_units, steps)
+        if (found := search.solve()) is not None:
+            for index, address in zip(group, found.tolist(), strict=True):
+                addresses[index] = address + address // space.bank_units
+        steps = search.steps_left
 
 
 def _orders(space: Space) -> Iterator[list[int]]:

@@ -1,7 +1,7 @@
 """A packing problem in whole alignment units, with the banks laid along one line of addresses."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from mapper.memory.blocks import Block
@@ -61,6 +61,19 @@ class Space:
             if high > cursor:
                 cursor = high
         return found
+
+    def groups(self, members: Sequence[int]) -> Iterator[list[int]]:
+        """The sets of blocks, linked by conflicts, that hold `members`."""
+        seen = set()
+        for member in members:
+            if member in seen:
+                continue
+            seen.add(member)
+            group = [member]
+            for index in group:
+                group += [other for other in self.conflicts[index] if other not in seen]
+                seen.update(self.conflicts[index])
+            yield sorted(group)
 
     def overloaded(self) -> set[int]:
         """Blocks to leave out so that no lane ever holds more than the banks do."""

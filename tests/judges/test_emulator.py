@@ -64,3 +64,11 @@ def test_ddr_knows_its_own_arrays():
     for misuse in (lambda: ddr.free(address), lambda: ddr.allocate(2, 4), lambda: ddr.allocate(0, 1 << 40)):
         with pytest.raises(MapperError):
             misuse()
+
+
+def test_an_observer_sees_each_kernels_real_channels():
+    seen = []
+    source, result = sample(0)
+    emulate(PROGRAM, WEIGHTS, TARGET, [[source]], lambda layer, box, codes: seen.append((layer, box, codes.copy())))
+    assert [(layer, box.h0, box.c1) for layer, box, _ in seen] == [(0, 0, 3), (0, 3, 3), (1, 0, 3)]
+    np.testing.assert_array_equal(seen[2][2][0], np.frombuffer(result, np.int8).reshape(6, 5, 4)[:3, :, :3])

@@ -71,3 +71,31 @@ def test_a_huge_bank_is_packed_low():
 
 def test_no_blocks():
     assert pack_l2([]).fits
+
+
+def jigsaw(rng, banks, bank_bytes):
+    """Blocks cut from full banks, so that they fit with no byte to spare."""
+    pieces = [Block(0, 60, bank_bytes)] * banks
+    while len(pieces) < 70:
+        piece = rng.choices(pieces, [(each.last - each.first) * each.size_bytes for each in pieces])[0]
+        pieces.remove(piece)
+        if rng.random() < 0.6:
+            cut = rng.randint(piece.first, piece.last)
+            halves = [piece._replace(last=cut), piece._replace(first=cut)]
+        else:
+            cut = rng.randint(0, piece.size_bytes)
+            halves = [piece._replace(size_bytes=cut), piece._replace(size_bytes=piece.size_bytes - cut)]
+        pieces += [half for half in halves if half.size_bytes and half.first < half.last]
+    rng.shuffle(pieces)
+    return pieces
+
+
+@pytest.mark.parametrize("banks", [1, 2, 3])
+def test_effort_solves_jigsaws_that_the_quick_passes_do_not(banks):
+    solved = {0: 0, 2: 0}
+    for seed, effort in itertools.product(range(12), solved):
+        blocks = jigsaw(random.Random(seed), banks, 200)
+        packing = pack(blocks, banks=banks, bank_bytes=200, alignment_bytes=1, effort=effort)
+        assert_legal(blocks, packing, banks, 200, 1)
+        solved[effort] += packing.fits
+    assert solved[0] < solved[2] == 12
