@@ -9,7 +9,7 @@ from snapshot_format.details_graph import OnnxNode
 from snapshot_format.details_links import broken_link
 from snapshot_format.details_partition import Partition
 from snapshot_format.details_profile import Profile
-from snapshot_format.errors import SnapshotError
+from snapshot_format.errors import DamagedSnapshotError, SnapshotError
 from snapshot_format.limits import MAX_DETAILS_BYTES
 from snapshot_format.manifest import HostValue
 from snapshot_format.record import Positive, Record
@@ -79,4 +79,4 @@ def _check_header(header: _Header, name: str) -> None:
 
 
 def _damaged(name: str, fault: str) -> SnapshotError:
-    return SnapshotError(f"{name} is damaged: {fault}. Compile the model again.")
+    return DamagedSnapshotError(f"{name} is damaged: {fault}. Compile the model again.")

@@ -189,7 +189,7 @@ class Profile(Record, frozen=True, kw_only=True):
     """The roofline's ceiling: INT8 on all the IP's columns."""
     findings: tuple[Finding, ...]
     verdict: Verdict
-    """The graver of the two directions'."""
+    """Over all layers that use DDR. A layer counts as low or complementary if it is so in either direction."""
     directions: tuple[DirectionAnalysis, ...]
     channels: tuple[ChannelProfile, ...]
     correlations: tuple[Correlation, ...]

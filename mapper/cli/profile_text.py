@@ -17,6 +17,7 @@ from snapshot_format.details_profile import ChannelProfile, ChannelStatistics, F
 
 _MOST_FINDINGS: Final = 6
 _MOST_LAYERS: Final = 10
+_NEARLY_IDLE_SHARE: Final = 0.995
 _TEXT_WIDTH: Final = 110
 _CAUSES: Final = {
     "compute": "computing",
@@ -55,10 +56,9 @@ def print_simulated(details: Details) -> None:
         f"Slowest layers ({len(slowest)} of {len(profile.layers)}; all with --table layers)",
         [_layer_row(details, layer) for layer in slowest],
     )
-    busy = [each for each in profile.channels if each.layers]
+    busy = [each for each in profile.channels if each.idle_cycles < _NEARLY_IDLE_SHARE * profile.cycles]
     _print_table(
-        f"DDR channels (peak {profile.channel_peak_mb_s:,.0f} MB/s; {len(profile.channels) - len(busy)} more are idle; "
-        "by layer with --table ddr)",
+        _channels_title(profile, len(busy), f"idle {_NEARLY_IDLE_SHARE:.1%} of the time or more"),
         [_channel_row(each) | _state_row(each, profile.cycles) for each in busy],
     )
     _print_verdict(profile)
@@ -89,8 +89,7 @@ def print_measured(profile: MeasuredProfile) -> None:
     )
     busy = [each for each in profile.channels if each.layers]
     _print_table(
-        f"DDR channels (peak {profile.channel_peak_mb_s:,.0f} MB/s; {len(profile.channels) - len(busy)} more are idle; "
-        "by layer with --table ddr)",
+        _channels_title(profile, len(busy), "idle"),
         [
             _channel_row(each) | {"trend": trend.trend, "change %": round(trend.change_percent)}
             for each, trend in zip(busy, profile.trends, strict=True)
@@ -173,6 +172,11 @@ def _lowest_row(lowest: Lowest | None) -> Row:
     if lowest is None:
         return {"lowest MB/s": None, "at": None}
     return {"lowest MB/s": round(lowest.mb_s), "at": channel_text(lowest) + (" (low)" if lowest.low else "")}
+
+
+def _channels_title(profile: Profile | MeasuredProfile, shown: int, why_not: str) -> str:
+    hidden = f"; {len(profile.channels) - shown} more are {why_not}" if shown < len(profile.channels) else ""
+    return f"DDR channels (peak {profile.channel_peak_mb_s:,.0f} MB/s{hidden}; by layer with --table ddr)"
 
 
 def _channel_row(channel: ChannelStatistics) -> Row:

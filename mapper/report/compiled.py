@@ -1,43 +1,13 @@
 """What the reports are built from."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
-from mapper.ir.graph import Graph
+from mapper.backend import MappedSubgraph
 from mapper.ir.network import Network
-from mapper.machine.timeline import Timeline
 from mapper.quantize.settings import Precision, Quantized
 from mapper.report.runs import ProgramRuns, program_runs
-from snapshot_format.program import Program
 from snapshot_format.target import Target
-
-
-class SearchStep(Protocol):
-    @property
-    def work(self) -> int: ...
-    @property
-    def cycles(self) -> float: ...
-    @property
-    def move(self) -> str: ...
-
-
-class Mapped(Protocol):
-    """The part of the backend's result for an NPU subgraph that reports read."""
-
-    @property
-    def graph(self) -> Graph: ...
-    @property
-    def program(self) -> Program: ...
-    @property
-    def timeline(self) -> Timeline: ...
-    @property
-    def lower_bound_cycles(self) -> float: ...
-    @property
-    def data_parallel_cycles(self) -> float | None: ...
-    @property
-    def history(self) -> Sequence[SearchStep]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +16,7 @@ class Compiled:
 
     lowered: Network
     quantized: Quantized
-    mapped: Sequence[Mapped]
+    mapped: tuple[MappedSubgraph, ...]
     target: Target
     strategy: str
     precision: Precision

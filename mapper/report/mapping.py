@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from mapper.report.compiled import Mapped
+from mapper.backend import MappedSubgraph
 from mapper.report.graphs import kernel_name
 from mapper.report.lanes import timeline
 from mapper.report.lifetimes import instruction_times
@@ -23,7 +23,9 @@ from snapshot_format.program import Kernel
 from snapshot_format.target import Device, Target
 
 
-def build_mapping(mapped: Mapped, runs: ProgramRuns, target: Target, start_cycles: int, most_spans: int) -> Mapping:
+def build_mapping(
+    mapped: MappedSubgraph, runs: ProgramRuns, target: Target, start_cycles: int, most_spans: int
+) -> Mapping:
     program, vectors = runs.program, Vectors()
     ports, transfers = layer_ports(program, vectors)
     kernels, buffers = _kernel_table(runs, vectors), buffer_table(runs, vectors)

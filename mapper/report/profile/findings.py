@@ -15,6 +15,8 @@ _OWN_FINDING_SHARE: Final = 0.05
 """A layer that loses this much of the latency to one cause is named in a finding of its own."""
 _OVERLOAD: Final = 2.0
 """A channel is overloaded with this many times the bytes of the next busiest."""
+_QUEUED_SHARE: Final = 0.2
+"""Transfers that spend more of their time waiting are limited by the memories, not by their channels."""
 _SEARCHES: Final = ("local_search", "exact")
 
 
@@ -57,16 +59,16 @@ def npu_findings(evidence: Evidence, charged: Counter[Charge]) -> Iterator[Findi
     for charge, cycles in sorted((+charged).items()):
         alone = by_layer[charge.layer, charge.cause] >= _OWN_FINDING_SHARE * evidence.cycles
         stakes[charge.cause, charge.layer if alone else None].add(charge, cycles)
+    findings_by_cause = Counter(cause for cause, _ in stakes)
     for (cause, _), stake in stakes.items():
         what, advice = _EXPLANATIONS[cause](evidence, stake)
         worst, *others = stake.worst_first
-        name = evidence.layers[worst].name
-        message = f"{name} spends {_amount(evidence, stake)} {what}."
+        name, amount = evidence.layers[worst].name, _amount(evidence, stake)
+        message = f"{name} spends {amount} {what}."
         if others:
             most = time_text(evidence.target.milliseconds(stake.layers[worst]))
-            message = (
-                f"{len(stake.layers)} layers spend {_amount(evidence, stake)} {what}. The worst is {name} ({most})."
-            )
+            layers = f"{len(stake.layers)}{' other' if findings_by_cause[cause] > 1 else ''} layers"
+            message = f"{layers} spend {amount} {what}. The worst is {name} ({most})."
         yield _finding(evidence, stake, cause, LIMITS[cause], message, advice)
 
 
@@ -192,13 +194,14 @@ def _spills(evidence: Evidence, stake: _Stake) -> tuple[str, list[str]]:
 
 def _ddr_advice(evidence: Evidence, stake: _Stake) -> str:
     target = evidence.target
-    phase = stake.phases.most_common(1)[0][0]
-    if phase == "setup":
+    setup, waiting = stake.phases["setup"], stake.phases["waiting"]
+    if setup > stake.phases.total() / 2:
         return "fewer, larger transfers, since most of this time goes to starting them"
-    if phase == "waiting" and target.ddr_memories < target.device.ddr.memories:
+    queued = waiting > _QUEUED_SHARE * stake.phases.total()
+    if queued and target.ddr_memories < target.device.ddr.memories:
         return f"an IP with more DDR memories than this one's {target.ddr_memories}, since transfers queue for them"
-    if phase == "waiting":
-        return "less traffic at once, since transfers queue for the DDR memories"
+    if queued:
+        return "fewer bytes, since transfers queue for the DDR memories"
     reached = len(target.ddr_channels) // target.device.interface_dma.channels
     if reached < len(target.device.ddr.columns):
         return f"an IP with more DDR channels than this one's {len(target.ddr_channels)} (see `mapper ips`)"

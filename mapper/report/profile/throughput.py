@@ -25,7 +25,6 @@ LOW_SHARE: Final = 0.2
 _SHARED_LAYERS: Final = 0.1
 _COMPLEMENTARY_LAYERS: Final = 0.2
 _FEWEST_TO_CORRELATE: Final = 3
-_GRAVEST_FIRST: Final[tuple[Verdict, ...]] = ("shared_bottleneck", "load_balancing", "neutral")
 
 Reals = NDArray[np.float64]
 ChannelName = tuple[int, int, Direction]
@@ -38,10 +37,7 @@ class Throughput:
     """For each layer."""
     correlations: tuple[Correlation, ...]
     directions: tuple[DirectionAnalysis, ...]
-
-    @property
-    def verdict(self) -> Verdict:
-        return min((each.verdict for each in self.directions), key=_GRAVEST_FIRST.index, default="neutral")
+    verdict: Verdict
 
 
 def channel_peak_mb_s(target: Target) -> float:
@@ -56,15 +52,16 @@ def analyze(mb_s: Reals, channels: Sequence[ChannelName], peak_mb_s: float) -> T
         for direction in DIRECTIONS
     }
     pairs = (pair for group in groups.values() for pair in itertools.combinations(group, 2))
+    patterns = {direction: _patterns(mb_s[:, group], peak_mb_s) for direction, group in groups.items() if group}
     return Throughput(
         channels=statistics,
         lowest=tuple(_lowest(row, channels, peak_mb_s) for row in mb_s.tolist()),
         correlations=tuple(filter(None, (_correlation(mb_s, *pair) for pair in pairs))),
         directions=tuple(
-            _direction(direction, mb_s[:, group], [statistics[index].mean_mb_s for index in group], peak_mb_s)
-            for direction, group in groups.items()
-            if group
+            _direction(direction, own, [statistics[index].mean_mb_s for index in groups[direction]])
+            for direction, own in patterns.items()
         ),
+        verdict=_verdict(*np.any(list(patterns.values()), axis=0).sum(axis=1)) if patterns else "neutral",
     )
 
 
@@ -129,17 +126,22 @@ def _correlation(mb_s: Reals, first: int, second: int) -> Correlation | None:
     return Correlation(first, second, len(one), round(r, 3), strength)
 
 
-def _direction(direction: Direction, mb_s: Reals, means: list[float], peak_mb_s: float) -> DirectionAnalysis:
-    mb_s = mb_s[mb_s.any(axis=1)]
+def _patterns(mb_s: Reals, peak_mb_s: float) -> NDArray[np.bool_]:
+    """For each layer: whether it uses these channels, is low on all that it uses, or is complementary."""
     fastest, slowest = mb_s.max(axis=1), np.where(mb_s > 0, mb_s, np.inf).min(axis=1)
-    low = LOW_SHARE * peak_mb_s
-    all_low = int((fastest < low).sum())
+    busy, low = fastest > 0, LOW_SHARE * peak_mb_s
     # Two channels that merely straddle the threshold do not complement each other.
-    complementary = int(((slowest < low) & (fastest >= low) & (fastest >= 2 * slowest)).sum())
-    verdict: Verdict = "neutral"
-    if all_low / len(mb_s) > _SHARED_LAYERS:
-        verdict = "shared_bottleneck"
-    elif complementary / len(mb_s) > _COMPLEMENTARY_LAYERS:
-        verdict = "load_balancing"
-    imbalance = 100 * (1 - min(means) / max(means)) if max(means) else 0.0
-    return DirectionAnalysis(direction, len(mb_s), all_low, complementary, round(imbalance, 2), verdict)
+    return np.array([busy, busy & (fastest < low), (slowest < low) & (fastest >= low) & (fastest >= 2 * slowest)])
+
+
+def _verdict(layers: int, all_low: int, complementary: int) -> Verdict:
+    if layers and all_low / layers > _SHARED_LAYERS:
+        return "shared_bottleneck"
+    return "load_balancing" if layers and complementary / layers > _COMPLEMENTARY_LAYERS else "neutral"
+
+
+def _direction(direction: Direction, patterns: NDArray[np.bool_], means: list[float]) -> DirectionAnalysis:
+    layers, all_low, complementary = patterns.sum(axis=1).tolist()
+    imbalance = round(100 * (1 - min(means) / max(means)), 2) if max(means) else 0.0
+    verdict = _verdict(layers, all_low, complementary)
+    return DirectionAnalysis(direction, layers, all_low, complementary, imbalance, verdict)
