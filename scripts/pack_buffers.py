@@ -70,26 +70,25 @@ def whole_number(text: str, what: str) -> int:
     return int(match[1])
 
 
-def attempt(problem: tuple[list[Block], int]) -> tuple[list[int] | None, float]:
+def attempt(blocks: list[Block], capacity: int) -> tuple[list[int] | None, float]:
     """The offsets, if every block fits, and the CPU seconds taken."""
-    blocks, capacity = problem
     started = time.process_time()
     packing = pack(blocks, banks=1, bank_bytes=capacity, alignment_bytes=1, effort=EFFORT)
     offsets = [place[1] for place in packing.places if place]
     return offsets if packing.fits else None, time.process_time() - started
 
 
-def race(blocks: list[Block], capacity: int, seconds: float) -> tuple[list[int], float] | None:
-    """Run backwards in time, the problem has the same answers but a different search: one for each core."""
+def solve(blocks: list[Block], capacity: int, seconds: float) -> tuple[list[int], float] | None:
+    """A second core searches with time reversed, which has the same answers, in case the first finds none."""
     mirrored = [Block(-block.last, -block.first, block.size_bytes) for block in blocks]
     deadline = time.monotonic() + seconds
     with multiprocessing.Pool(2) as pool:
-        results = pool.imap_unordered(attempt, [(blocks, capacity), (mirrored, capacity)])
-        for _ in range(2):
+        results = [pool.apply_async(attempt, (each, capacity)) for each in (blocks, mirrored)]
+        for result in results:
             try:
-                offsets, cpu_seconds = results.next(max(deadline - time.monotonic(), 0))
+                offsets, cpu_seconds = result.get(max(deadline - time.monotonic(), 0))
             except multiprocessing.TimeoutError:
-                break
+                continue
             if offsets is not None:
                 return offsets, cpu_seconds
     return None
@@ -117,7 +116,7 @@ def main() -> int:
         if capacity < 1:
             raise MapperError(f"the capacity is {capacity}. Give at least 1.")
         table = read_table(arguments.input)
-        found = race(table.blocks, capacity, arguments.seconds - STARTUP_SECONDS)
+        found = solve(table.blocks, capacity, arguments.seconds - STARTUP_SECONDS)
         if found is None:
             print(f"found no way to fit {len(table.blocks)} buffers in {capacity}", file=sys.stderr)
             return 1
