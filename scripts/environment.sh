@@ -19,16 +19,18 @@ prepare_environment() {
     venv=$root/$1
     local wanted python
     wanted=$(echo "$root $2" | cat - "$root/pyproject.toml" "$root/constraints.txt" | cksum)
-    if [[ -x $venv/bin/python && $(cat "$venv/installed" 2>/dev/null) == "$wanted" ]]; then
-        return
-    fi
-    python=$(find_python)
-    echo "Setting up $venv. This takes a minute or two, once." >&2
     # Standard output stays the command's own, for --json.
     (
+        # Commands started together set up once.
+        if command -v flock >/dev/null; then flock 9; fi
+        if [[ -x $venv/bin/python && $(cat "$venv/installed" 2>/dev/null) == "$wanted" ]]; then
+            exit 0
+        fi
+        python=$(find_python)
+        echo "Setting up $venv. This takes a minute or two, once."
         cd "$root"
         "$python" -m venv --clear "$venv"
         "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".$2"
-    ) >&2
-    echo "$wanted" >"$venv/installed"
+        echo "$wanted" >"$venv/installed"
+    ) >&2 9<"$root/constraints.txt"
 }

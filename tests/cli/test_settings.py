@@ -1,0 +1,125 @@
+from pathlib import Path
+
+import pytest
+
+from mapper import MapperError
+from mapper.cli.flags import ALL_FLAGS, resolve_options
+from mapper.options import Options
+
+INI = "[snapshot]\ndirectory=from_ini\n[fe]\nprecision=bf16\n"
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def resolved(**flags):
+    return resolve_options(dict.fromkeys(ALL_FLAGS) | flags)
+
+
+def test_every_option_has_a_flag():
+    assert set(ALL_FLAGS) == set(Options.__dataclass_fields__)
+
+
+def test_a_flag_beats_a_variable_and_a_variable_the_file(monkeypatch):
+    assert resolved() == Options()
+    Path("vaisw.ini").write_text(INI)
+    assert resolved().output == Path("from_ini")
+    monkeypatch.setenv("VAISW_SNAPSHOT_DIRECTORY", "from_variable")
+    assert (resolved().output, resolved().precision) == (Path("from_variable"), "bf16")
+    assert resolved(output="from_flag").output == Path("from_flag")
+
+
+def test_a_switched_off_flag_beats_its_variable(monkeypatch):
+    monkeypatch.setenv("VAISW_RUNOPTIMIZATION_ENABLEBETTERGMIOFORNHWCFORMAT", "True")
+    assert not resolved(direct_nhwc=False).direct_nhwc
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "field", "value"),
+    [
+        ("NPU_IP", "ve2-xc2ve3858", "ip", "ve2-xc2ve3858"),
+        ("VAISW_FE_PRECISION", "MIXED", "precision", "mixed"),
+        ("VAISW_FE_PRECISION", "", "precision", "int8"),
+        ("VAISW_FE_MIXEDSELECTION", "BEFORE_LAST_CONV", "mixed_selection", "before_last_conv"),
+        ("VAISW_FE_MIXEDRATIO", "0.25", "mixed_ratio", 0.25),
+        ("VAISW_QUANTIZATION_NBIMAGES", "4", "calibration_count", 4),
+        ("VAISW_DEVICEMAPPER_FORCECLUSTERALGORITHM", "Data_Parallel", "strategy", "data_parallel"),
+        ("VAISW_RUNOPTIMIZATION_ENABLEBETTERGMIOFORNHWCFORMAT", "FALSE", "direct_nhwc", False),
+        ("VAISW_DEBUG_DUMPDEVICEGRAPH", "full", "dump", Path("analyzer_dump")),
+        ("VAISW_DEBUG_DUMPDEVICEGRAPHDIRECTORY", "somewhere", "dump", None),
+    ],
+)
+def test_each_variable(monkeypatch, variable, text, field, value):
+    monkeypatch.setenv(variable, text)
+    assert getattr(resolved(), field) == value
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        INI.encode("utf-8-sig"),
+        INI.encode("utf-16"),
+        INI.replace("\n", "\r\n\r\n").encode(),
+        b"[SNAPSHOT]\nDirectory = from_ini\n[Fe]\nPRECISION = BF16\n",
+        b'; mine\n[snapshot]\n  directory = "from_ini"  ; here\n  [fe]\n    precision: bf16;\n',
+    ],
+)
+def test_the_file_reads_the_same_however_it_was_saved(saved):
+    Path("vaisw.ini").write_bytes(saved)
+    assert resolved() == Options(output=Path("from_ini"), precision="bf16")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[snapshot]\ndirectroy=a", r"Did you mean \[snapshot\] directory"),
+        ("[snapshots]\ndirectory=a", r"Did you mean \[snapshot\] directory"),
+        ("directory=a", r"under a \[section\]"),
+        ("[snapshot]\ndirectory=a\n[Snapshot]\ndirectory=b", "twice"),
+        ("[fe]\nprecision=int4", r"\[fe\] precision in vaisw.ini: unknown precision 'int4'"),
+    ],
+)
+def test_a_faulty_file_names_the_cause(text, message):
+    Path("vaisw.ini").write_text(text)
+    with pytest.raises(MapperError, match=message):
+        resolved()
+
+
+def test_a_setting_of_amds_own_tools_is_passed_over_with_a_warning(capsys):
+    Path("vaisw.ini").write_text("[log]\nverbose=3\n" + INI)
+    assert resolved().precision == "bf16"
+    assert "[log] verbose" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "parsed"),
+    [
+        ("batch", "NATIVE", "native"),
+        ("input_shape", ["a=b:0=1x3X4", "s="], {"a=b:0": (1, 3, 4), "s": ()}),
+        ("input_shape", {"x": [1, 2]}, {"x": (1, 2)}),
+        ("image_size", "224", (224, 224)),
+        ("image_mean", "0.5, 0.25,1", (0.5, 0.25, 1.0)),
+        ("bf16_layer", "a,b", ("a,b",)),
+    ],
+)
+def test_values_as_text_or_as_python(name, value, parsed):
+    assert getattr(Options().with_values({name: value}), name) == parsed
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("batch", each) for each in (0, "-1", "two", 1.5, True, 10**9)),
+        *(("input_shape", each) for each in ("1x3", "x=1x0", "x=1xNx3", ["x=1", "x=2"])),
+        *(("time_limit", each) for each in ("nan", "-1", "soon")),
+        ("mixed_ratio", "50"),
+        ("output", ""),
+        ("effort", "huge"),
+        ("calibraton", "data.npz"),
+    ],
+)
+def test_a_bad_value_is_refused_under_its_name(name, value):
+    with pytest.raises(MapperError, match=name):
+        Options().with_values({name: value})

@@ -1,0 +1,144 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mapper import MapperError
+from mapper.target import DEFAULT_IP, listed_targets, load_device, resolve_target
+from mapper.target.devices import DATA_DIRECTORY
+from snapshot_format.validate_target import target_fault
+
+OWN_DEVICE = """\
+base = "VE2302"
+name = "MINE"
+columns = 12
+ips = ["O02_A008_M1", "O00_A024_M1"]
+
+[ddr]
+memory_gb_s = 12.8
+"""
+
+
+def test_every_listed_ip_resolves_by_its_name_in_any_case():
+    targets = listed_targets()
+    assert len({target.ip for target in targets}) == 18
+    for target in targets:
+        assert resolve_target(target.ip.lower()) == resolve_target(target.ip.upper()) == target
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "columns", "channels", "batch"),
+    [
+        (DEFAULT_IP, 0, 38, 24, 19),
+        ("VE2802_NPU_IP_O16_A080_M3", 16, 10, 4, 5),
+        ("VE2802_NPU_IP_O0_A080_M3", 0, 10, 8, 5),
+        ("VE2202_NPU_IP_O05_A024_M1", 5, 12, 8, 6),
+        ("ve2-xc2ve3858", 0, 24, 48, 6),
+    ],
+)
+def test_the_name_gives_the_columns_and_the_offset_the_channels(name, first, columns, channels, batch):
+    target = resolve_target(name)
+    assert (target.first_column, target.columns) == (first, columns)
+    assert (len(target.ddr_channels), target.native_batch) == (channels, batch)
+
+
+def test_every_device_shares_the_fitted_constants():
+    assert len({target.device.fit for target in listed_targets()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("VE2802_NPU_IP_016_A080_M3", "Did you mean VE2802_NPU_IP_O16_A080_M3"),
+        ("O24_A112_M3", "Did you mean VE2802_NPU_IP_O24_A112_M3"),
+        ("VE2802_NPU_IP_O32_A080_M3", "columns 32 to 41, past the edge"),
+        ("VE2802_NPU_IP_O16_A032_M3", "none of its columns 16 to 19 reaches DDR"),
+        ("VE2802_NPU_IP_O00_A081_M3", "not whole columns of 8"),
+        ("VE2802_NPU_IP_O00_A000_M3", "not whole columns"),
+        ("VE2302_NPU_IP_O00_A032_M3", "3 DDR memories"),
+        ("XC2VE3858_NPU_IP_O02_A016_M1", "no multiple of 4"),
+        ("VC1902_NPU_IP_O00_A320_M3", "VC1902 is another architecture"),
+        ("vr1602_npu_ip_o00_a064_m1", "VR1602 is another architecture"),
+        ("ZU9EG", "ZU9EG is another architecture"),
+        ("absent.toml", "cannot read absent.toml"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_offers_an_ip_that_works(name, message):
+    with pytest.raises(MapperError, match=message) as refusal:
+        resolve_target(name)
+    for offered in re.findall(r"(?:mean|fits is) (\w+)", str(refusal.value)):
+        assert resolve_target(offered).ip == offered
+
+
+def test_an_own_device_starts_from_a_built_in_one(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text(OWN_DEVICE)
+    target = resolve_target(path)
+    assert (target.ip, target.first_column, target.columns) == ("MINE_NPU_IP_O02_A008_M1", 2, 4)
+    assert target.device.ddr.memory_gb_s == 12.8
+    assert target.device.ddr.columns == (2, 3, 6, 7, 10, 11)
+    assert resolve_target(f"{path}:O06_A012_M1").first_column == 6
+    assert len(listed_targets(path)) == 2
+
+
+def test_an_own_device_may_give_every_key(tmp_path):
+    path = tmp_path / "whole.toml"
+    text = (DATA_DIRECTORY / "ve2802.toml").read_text() + "\n[fit]\n" + (DATA_DIRECTORY / "fit.toml").read_text()
+    path.write_text(text)
+    assert load_device(path) == load_device("ve2802")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        OWN_DEVICE.encode("utf-8-sig"),
+        OWN_DEVICE.encode("utf-16"),
+        OWN_DEVICE.replace("\n", "\r\n\r\n").encode(),
+        OWN_DEVICE.upper().encode(),
+    ],
+)
+def test_a_device_reads_the_same_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "plain.toml").write_text(OWN_DEVICE)
+    (tmp_path / "saved.TOML").write_bytes(saved)
+    assert resolve_target(tmp_path / "saved.TOML") == resolve_target(tmp_path / "plain.toml")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("columns", "colums", "unknown key 'colums'. Did you mean columns"),
+        ("memory_gb_s", "memory_gbs", "unknown key 'ddr.memory_gbs'. Did you mean memory_gb_s"),
+        ("VE2302", "VE2303", "Did you mean VE2302"),
+        ("12.8", "-1", "ddr.memory_gb_s"),
+        ("12.8", "12.8;", "line 7"),
+        ("= 12\n", "= 8\n", "ddr.columns"),
+        ("= 12\n", "= 1000000\n", "columns is 1000000"),
+        ('name = "MINE"\n', "", "name"),
+        ("MINE", "../up", "letters, digits or hyphens"),
+    ],
+)
+def test_a_faulty_device_names_the_key(tmp_path, old, new, message):
+    path = tmp_path / "mine.toml"
+    path.write_text(OWN_DEVICE.replace(old, new))
+    with pytest.raises(MapperError, match=message):
+        resolve_target(path)
+
+
+_WHOLE = (DATA_DIRECTORY / "ve2802.toml").read_text().replace("\nname =", '\nbase = "VE2802"\nname =').splitlines()
+_ODD_VALUES = ["0", "-1", "1", "1e400", "nan", "1.5", "99999999999999999999", '""', '"x"', "[]", "[0]", "{}", "true"]
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, len(_WHOLE) - 1), st.sampled_from(_ODD_VALUES) | st.text(max_size=6), st.booleans())
+def test_a_damaged_device_gives_a_sound_target_or_a_clear_error(tmp_path_factory, line, value, keeps_key):
+    lines = list(_WHOLE)
+    lines[line] = f"{lines[line].partition('=')[0]}= {value}" if keeps_key else value
+    path = tmp_path_factory.getbasetemp() / "damaged.toml"
+    path.write_text("\n".join(lines), encoding="utf-8")
+    try:
+        target = resolve_target(path)
+    except MapperError as error:
+        assert "damaged.toml" in str(error) or "IP" in str(error)
+    else:
+        assert target_fault(target) is None
