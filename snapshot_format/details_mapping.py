@@ -75,7 +75,7 @@ class Port(Record, frozen=True):
 
 class MappedLayer(Record, frozen=True):
     name: str
-    optimized_layer: Count | None
+    optimized_layer: Count
     """Indexes the partition's `optimized.layers`."""
     kernel: str
     """Its arithmetic and stages, such as `int8 conv + add`."""
@@ -84,8 +84,8 @@ class MappedLayer(Record, frozen=True):
     calls: Count
     """Kernel calls on its busiest column."""
     chain: Count | None
-    """Layers with the same number take turns on their columns, stripe by stripe or sample by sample."""
-    tiling: L1Tile | None
+    """Layers with the same number run a stripe at a time: in turns on the same columns, else as a pipeline."""
+    tiling: L1Tile
     """That of its largest kernel call."""
     ports: tuple[Port, ...]
     start_cycles: Count

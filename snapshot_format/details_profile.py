@@ -5,7 +5,7 @@ Columns are the device's. Cycles and bytes are summed over all units, rounds and
 
 from typing import Literal
 
-from snapshot_format.record import Record
+from snapshot_format.record import PositiveFloat, Record
 from snapshot_format.summary import L3Bytes
 from snapshot_format.table import Count, Counts, Table
 
@@ -133,6 +133,8 @@ class LayerProfile(Record, frozen=True, kw_only=True):
     roofline_operations_per_cycle: float
     efficiency: float
     """Its operations per active cycle, over its roofline."""
+    vector_efficiency: float
+    """The share of their peak that its cores reach while they compute. Padding and fused stages lower it."""
     bound: Literal["compute", "memory", "balanced"]
     lowest: Lowest | None
 
@@ -169,7 +171,7 @@ class Finding(Record, frozen=True, kw_only=True):
     kind: str
     limit: Limit
     layer: str | None
-    """The name of the layer with the most at stake."""
+    """The name of the layer, or of the ONNX node on the CPU, with the most at stake."""
     layers: Counts
     """Every layer that it covers, the worst first. They index `layers` of the profile."""
     channel: Count | None
@@ -182,7 +184,7 @@ class Finding(Record, frozen=True, kw_only=True):
 
 class Profile(Record, frozen=True, kw_only=True):
     cycles: Count
-    channel_peak_mb_s: float
+    channel_peak_mb_s: PositiveFloat
     ddr_bytes_per_cycle: float
     """The roofline's slope: what the IP can read with all its channels and memories. It can write as fast."""
     peak_operations_per_cycle: float

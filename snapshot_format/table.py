@@ -6,7 +6,7 @@ import msgspec
 
 from snapshot_format.record import Record
 
-Count = Annotated[int, msgspec.Meta(ge=0)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 Counts = tuple[Count, ...]
 
 

@@ -138,8 +138,11 @@ def _print_findings(findings: Sequence[Finding], order: str) -> None:
         f" ({_MOST_FINDINGS} of {len(findings)}; all with --table findings)" if len(findings) > _MOST_FINDINGS else ""
     )
     print_text(f"\nFindings, {order}{more}" if findings else "\nNo findings.")
+    first_advised: dict[str, int] = {}
     for number, finding in enumerate(findings[:_MOST_FINDINGS], 1):
-        for lead, text in ((f"  {number}. ", f"[{finding.limit}] {finding.message}"), ("     ", finding.advice)):
+        first = first_advised.setdefault(finding.advice, number)
+        advice = finding.advice if first == number else f"Try the same as for {first}."
+        for lead, text in ((f"  {number}. ", f"[{finding.limit}] {finding.message}"), ("     ", advice)):
             print_text(
                 textwrap.fill(
                     text,

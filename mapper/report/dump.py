@@ -35,13 +35,13 @@ def _cells(details: Details, layer: LayerProfile) -> Iterator[tuple[str, object]
     assert isinstance(partition, NpuPartition)
     mapping, graph = partition.mapping, partition.optimized
     mapped = mapping.layers[layer.layer]
-    source = None if mapped.optimized_layer is None else graph.layers[mapped.optimized_layer]
+    source = graph.layers[mapped.optimized_layer]
     yield "layer", layer.name
     yield "partition", layer.partition
-    yield "onnx_nodes", source and " ".join(details.nodes[index].name for index in source.nodes)
+    yield "onnx_nodes", " ".join(details.nodes[index].name for index in source.nodes)
     yield "kernel", mapped.kernel
-    yield "output_shape", source and "x".join(map(str, graph.tensors[source.output].shape))
-    yield "macs", source and source.macs
+    yield "output_shape", "x".join(map(str, graph.tensors[source.output].shape))
+    yield "macs", source.macs
     yield "units", mapping.units
     yield "unit_columns", " ".join(map(str, mapped.columns))
     for axis in mapped.split.__struct_fields__:
@@ -49,9 +49,9 @@ def _cells(details: Details, layer: LayerProfile) -> Iterator[tuple[str, object]
     yield "calls", mapped.calls
     yield "chain", mapped.chain
     tiling = mapped.tiling
-    yield "l1_cores", tiling and f"{tiling.pixel_cores}x{tiling.channel_cores}"
-    yield "l1_tile", tiling and f"{tiling.pixels}x{tiling.channels}x{tiling.depth}"
-    yield "l1_bytes", tiling and tiling.l1_bytes
+    yield "l1_cores", f"{tiling.pixel_cores}x{tiling.channel_cores}"
+    yield "l1_tile", f"{tiling.pixels}x{tiling.channels}x{tiling.depth}"
+    yield "l1_bytes", tiling.l1_bytes
     yield "start_cycles", mapping.start_cycles + mapped.start_cycles
     yield "end_cycles", mapping.start_cycles + mapped.end_cycles
     yield "simulated_ms", details.target.milliseconds(layer.latency_cycles)
@@ -66,6 +66,7 @@ def _cells(details: Details, layer: LayerProfile) -> Iterator[tuple[str, object]
     yield "operations_per_cycle", layer.operations_per_cycle
     yield "roofline_operations_per_cycle", layer.roofline_operations_per_cycle
     yield "efficiency", layer.efficiency
+    yield "vector_efficiency", layer.vector_efficiency
     yield "bound", layer.bound
     lowest = layer.lowest
     yield "lowest_mb_s", lowest and lowest.mb_s

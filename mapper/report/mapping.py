@@ -1,7 +1,7 @@
 """An NPU subgraph's mapping, read from its program and its timeline."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -35,22 +35,26 @@ def build_mapping(
             calls[instruction.layer][index] = instruction
     optimized = {layer.name: index for index, layer in enumerate(mapped.graph.layers)}
     start, end = (times.tolist() for times in instruction_times(runs))
+    grids = {layer.layer: layer.split for layer in mapped.plan.layers}
+    chains = (chain for chain in mapped.plan.chains if len(chain.layers) > 1)
+    chain_numbers = {layer.layer: number for number, chain in enumerate(chains) for layer in chain.layers}
     layers = []
-    for layer, own, own_ports, chain in zip(program.layers, calls, ports, _chains(calls), strict=True):
+    for layer, own, own_ports in zip(program.layers, calls, ports, strict=True):
+        grid = grids[layer.name]
         column_calls = Counter(kernel.column for kernel in own.values())
         layers.append(
             MappedLayer(
                 name=layer.name,
-                optimized_layer=optimized.get(layer.name),
+                optimized_layer=optimized[layer.name],
                 kernel=kernel_name(layer.spec),
                 columns=tuple(sorted(column_calls)),
-                split=_split(list(own.values())),
-                calls=max(column_calls.values(), default=0),
-                chain=chain,
+                split=Split(grid.samples, grid.rows, grid.width, grid.channels),
+                calls=max(column_calls.values()),
+                chain=chain_numbers.get(layer.name),
                 tiling=_tiling(layer.spec, list(own.values()), target.device),
                 ports=own_ports,
-                start_cycles=min((start[index] for index in own), default=0),
-                end_cycles=max((end[index] for index in own), default=0),
+                start_cycles=min(start[index] for index in own),
+                end_cycles=max(end[index] for index in own),
             )
         )
     baseline = finite(mapped.data_parallel_cycles)
@@ -99,42 +103,7 @@ def _kernel_table(runs: ProgramRuns, vectors: Vectors) -> Kernels:
     return table_of(Kernels, rows)
 
 
-def _split(kernels: Sequence[Kernel]) -> Split:
-    """Columns that begin at different places along an axis hold different parts of it."""
-    origins: dict[int, list[tuple[int, ...]]] = defaultdict(list)
-    for kernel in kernels:
-        origins[kernel.column].append(kernel.output.origin)
-    return Split(*(len({min(origin[axis] for origin in own) for own in origins.values()}) for axis in range(4)))
-
-
-def _tiling(layer: LayerSpec, kernels: Sequence[Kernel], device: Device) -> L1Tile | None:
-    if not kernels:
-        return None
+def _tiling(layer: LayerSpec, kernels: Sequence[Kernel], device: Device) -> L1Tile:
     largest = max(kernels, key=lambda kernel: math.prod(kernel.output.access.tile))
     size_bytes = l1_bytes(layer, _output_box(layer, largest), largest.tiling, device)
     return L1Tile(**msgspec.structs.asdict(largest.tiling), l1_bytes=size_bytes)
-
-
-def _chains(calls: Sequence[dict[int, Kernel]]) -> list[int | None]:
-    """Numbers the sets of layers whose calls interleave on some column."""
-    stretches: dict[tuple[int, int], list[int]] = {}
-    for layer, own in enumerate(calls):
-        for index, kernel in own.items():
-            stretches.setdefault((kernel.column, layer), [index, index])[1] = index
-    leaders = list(range(len(calls)))
-
-    def leader(layer: int) -> int:
-        while leaders[layer] != layer:
-            leaders[layer] = leaders[leaders[layer]]
-            layer = leaders[layer]
-        return layer
-
-    open_until: dict[int, tuple[int, int]] = {}
-    for (column, layer), (first, last) in sorted(stretches.items(), key=lambda entry: entry[1]):
-        until, earlier = open_until.get(column, (-1, layer))
-        if first < until:
-            leaders[leader(layer)] = leader(earlier)
-        open_until[column] = max((until, earlier), (last, layer))
-    sizes = Counter(map(leader, range(len(calls))))
-    numbers = {root: number for number, root in enumerate(root for root, size in sizes.items() if size > 1)}
-    return [numbers.get(leader(layer)) for layer in range(len(calls))]

@@ -136,6 +136,7 @@ def _layers(evidence: Evidence, stake: _Stake) -> list[LayerProfile]:
 def _compute(evidence: Evidence, stake: _Stake) -> tuple[str, list[str]]:
     target, layers, cycles = evidence.target, _layers(evidence, stake), stake.layers.total()
     columns = round(sum(evidence.layers[index].columns * own for index, own in stake.layers.items()) / cycles)
+    efficiency = sum(evidence.layers[index].vector_efficiency * own for index, own in stake.layers.items()) / cycles
     idle = sum(not column.active_cycles for column in evidence.columns)
 
     def mostly(word: str) -> bool:
@@ -151,11 +152,14 @@ def _compute(evidence: Evidence, stake: _Stake) -> tuple[str, list[str]]:
         advice.append("ordinary convolutions where channels are few, since a depthwise one fills part of a core's MACs")
     elif not mostly("conv") and not mostly("matmul"):
         advice.append("smaller tensors here, since such work runs on the vector lanes and not the matrix unit")
+    elif efficiency < target.device.fit.kernel_efficiency / 2:
+        advice.append("channels in multiples of 8 and plain ReLU, since padding and fused stages take most of the time")
     if not idle and target.columns < target.device.columns:
         advice.append("an IP with more columns (see `mapper ips`)")
     advice = advice or ["a smaller input or fewer channels: the cores are the limit"]
-    where = f"{'an average of ' if len(layers) > 1 else ''}{columns} of {target.columns} columns"
-    return f"computing{f' ({layers[0].operator})' if len(layers) == 1 else ''} on {where}", advice
+    kernel, about = (f" ({layers[0].operator})", "") if len(layers) == 1 else ("", "about ")
+    where = f"all {columns}" if columns == target.columns > 1 else f"{about}{columns} of {target.columns}"
+    return f"computing{kernel} on {where} columns, at {efficiency:.0%} of their peak", advice
 
 
 def _overhead(_evidence: Evidence, _stake: _Stake) -> tuple[str, list[str]]:

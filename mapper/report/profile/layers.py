@@ -53,6 +53,9 @@ def layer_profiles(
         active = np.sum([each.repeats * _active_cycles(each, count) for each in runs.rounds], axis=0)
         moved = np.sum([each.repeats * _moved_bytes(each, count) for each in runs.rounds], axis=0)
         ddr_cycles = _least_ddr_cycles(moved, target).tolist()
+        vector = np.sum(
+            [each.repeats * sum_by(each.kernels.layer, each.kernels.vector, count) for each in runs.rounds], 0
+        )
         kernels = runs.rounds[0].kernels
         placed = np.unique(kernels.layer * target.device.columns + kernels.column)
         columns = sum_by(placed // target.device.columns, 1, count).tolist()
@@ -83,6 +86,7 @@ def layer_profiles(
                 peak_operations_per_cycle=float(peak),
                 roofline_operations_per_cycle=_short(roofline),
                 efficiency=_short(achieved / roofline) if roofline else 0.0,
+                vector_efficiency=_short(operations / column_peak / max(int(vector[index]), 1)),
                 bound=_bound(peak, ddr_roof),
                 lowest=lowest[first_layer + index],
             )
