@@ -149,14 +149,18 @@ def _map_subgraphs(
 ) -> Iterator[MappedSubgraph]:
     subgraphs = network.npu_subgraphs
     layers_left = sum(len(subgraph.graph.layers) for subgraph in subgraphs)
+    interrupted = False
     for subgraph, plan in zip(subgraphs, _given_plans(subgraphs, options), strict=True):
         settings = stage_settings.search(options)
-        if options.time_limit is not None:
+        if interrupted:
+            settings = replace(settings, time_limit_s=0.0)
+        elif options.time_limit is not None:
             # What is left of the limit is shared by layer count.
             seconds_left = max(0.0, options.time_limit - (time.monotonic() - started))
             settings = replace(settings, time_limit_s=seconds_left * len(subgraph.graph.layers) / layers_left)
         layers_left -= len(subgraph.graph.layers)
-        yield map_subgraph(
+        progress.step("Placing")
+        mapped = map_subgraph(
             subgraph.graph,
             target,
             batch // network.samples_per_execution,
@@ -165,6 +169,8 @@ def _map_subgraphs(
             plan=plan,
             progress=progress,
         )
+        interrupted = interrupted or mapped.interrupted
+        yield mapped
 
 
 def _given_plans(subgraphs: tuple[NpuSubgraph, ...], options: Options) -> tuple[Plan | None, ...]:

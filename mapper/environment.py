@@ -43,15 +43,18 @@ class Setting:
 
 
 def read_settings(progress: Progress) -> Mapping[str, Setting]:
-    """Every known variable that has a value, by its name. Each unknown one gets a warning."""
+    """Every known variable that has a value, by its name."""
     settings = _read_ini(INI_FILE, progress) if INI_FILE.exists() else {}
-    for name, text in sorted(os.environ.items()):
-        if name in _VARIABLES:
-            if text.strip():
-                settings[name] = Setting(text.strip(), name)
-        elif name.upper().startswith(_PREFIX):
-            progress.warn(f"{name} is not a variable that mapper reads, and is ignored.{suggestion(name, _VARIABLES)}")
+    for name in _VARIABLES:
+        if text := os.environ.get(name, "").strip():
+            settings[name] = Setting(text, name)
     return settings
+
+
+def warn_of_unknown_variables(progress: Progress) -> None:
+    for name in sorted(os.environ):
+        if name.upper().startswith(_PREFIX) and name not in _VARIABLES:
+            progress.warn(f"{name} is not a variable that mapper reads, and is ignored.{suggestion(name, _VARIABLES)}")
 
 
 def _read_ini(path: Path, progress: Progress) -> dict[str, Setting]:

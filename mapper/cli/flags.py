@@ -56,7 +56,7 @@ _FLAGS: Final[Mapping[str, Any]] = {
         "--strategy", "NAME", "local_search (the default), data_parallel, tensor_parallel, pipeline, greedy or exact."
     ),
     "effort": _flag("--effort", "fast|normal|max", "How much work the search does. Default: normal."),
-    "seed": _flag("--seed", "N", "Seeds the search and synthetic data. Default: 0."),
+    "seed": _flag("--seed", "N", "Seeds the search. Default: 0."),
     "time_limit": _flag("--time-limit", "S", "Stop the search after S seconds, with the best Plan so far."),
     "dp_size": _flag("--dp-size", "N", "Pin how many samples run side by side."),
     "tp_size": _flag("--tp-size", "M", "Pin how many units share a sample."),

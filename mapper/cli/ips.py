@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from mapper.cli.console import print_json, print_table
-from mapper.cli.flags import JsonFlag, resolve_options
+from mapper.cli.flags import JsonFlag
 from mapper.target import listed_targets
 from snapshot_format.target import Target
 
@@ -32,7 +32,6 @@ def ips(
     as_json: JsonFlag = False,
 ) -> None:
     """List the IPs."""
-    resolve_options({})
     found = [_describe(target) for target in listed_targets(device)]
     if as_json:
         print_json({"ips": found})

@@ -9,7 +9,8 @@ from typing import Annotated, Final
 import typer
 
 import mapper
-from mapper.cli.console import print_error, print_text
+from mapper.cli.console import ConsoleProgress, print_error, print_text
+from mapper.environment import warn_of_unknown_variables
 from mapper.errors import IllegalProgramError, MapperError
 
 COMMANDS: Final = (
@@ -19,6 +20,7 @@ COMMANDS: Final = (
     "verify",
     "run",
     "profile",
+    "analyze",
     "ips",
 )
 """Each is the function of that name in mapper/cli/NAME.py, which imports heavy modules only when it runs."""
@@ -70,3 +72,4 @@ def _root(
 
     Snapshots run on mapper's emulator, not on AMD's runtime, and every NPU time is simulated.
     """
+    warn_of_unknown_variables(ConsoleProgress())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mapper.cli.console import ConsoleProgress, counted, out, print_fields, print_json, print_text
+from mapper.cli.console import ConsoleProgress, counted, print_fields, print_json, print_text
 from mapper.cli.flags import IMAGE_FLAGS, JsonFlag, SnapshotArgument, takes_options
 from mapper.errors import MapperError
 from mapper.options import Options
@@ -44,7 +44,7 @@ def verify(
         if accuracy is not None:
             from mapper.cli.accuracy import print_accuracy
 
-            print_accuracy(accuracy, out())
+            print_accuracy(accuracy)
     if not passed:
         raise typer.Exit(1)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array, storage_dtype
+from mapper.machine.checker import check
 from mapper.machine.emulator import Emulator
 from mapper.runtime import native
 from mapper.runtime.board import Seat
@@ -16,6 +17,7 @@ from mapper.runtime.cpu import CpuSubgraph
 from mapper.runtime.endpoints import Form, Interface
 from mapper.runtime.feeds import Feed
 from mapper.runtime.stopwatch import Stopwatch
+from snapshot_format.encoding import damaged
 from snapshot_format.manifest import CpuStep, NpuPort, NpuStep, step_inputs
 from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.snapshot import Snapshot
@@ -43,6 +45,8 @@ class HostGraph:
         self._npu: dict[NpuStep, Emulator] = {}
         try:
             for step, program in zip(snapshot.manifest.npu_steps, snapshot.programs, strict=True):
+                for fault in check(program, seat.workload.target)[:1]:
+                    raise damaged(step.program, f"it is not legal on its IP: {fault}")
                 self._npu[step] = Emulator(program, snapshot.weights(step), seat.workload.target, seat.ddr)
         except MapperError:
             self.close()

@@ -1,5 +1,6 @@
 """Class names and true classes, from text files as people save them, and top-k accuracy."""
 
+import ast
 import re
 import unicodedata
 from collections import defaultdict
@@ -22,7 +23,8 @@ _HEADER_WORD: Final = (
 )
 _HEADER: Final = re.compile(rf"[\W_]*({_HEADER_WORD}[\W_]*)+", re.IGNORECASE)
 _NUMBERED: Final = re.compile(r"""["']?(\d{1,9})["']?[\s:,;]+(.+)""")
-_CLASS_NUMBER: Final = re.compile(r"([0-9]{1,9})(\.0*)?")
+_DECIMAL: Final = re.compile(r"[0-9]{1,9}(\.[0-9]*)?(e\+?0?[0-9])?", re.IGNORECASE)
+"""Spreadsheets and numpy.savetxt write whole numbers in these ways too."""
 _KEYED: Final = (
     re.compile(r"""(.+?\.(?:jpe?g|png|bmp|gif|tiff?|webp|ppm|pgm)["']?)[\s:,;]+(.+)""", re.IGNORECASE),
     re.compile(r"(.+?)\s*[\t,;]\s*(.+)"),
@@ -38,7 +40,7 @@ class _Line:
 
 def read_labels(path: Path, classes: int) -> tuple[str, ...]:
     """A name a line, in the order of the classes. Lines may begin with their class's number."""
-    texts = [line.text for line in _lines(path)]
+    texts = _listed_names(path) or [line.text for line in _lines(path)]
     if len(texts) == classes + 1 and _HEADER.fullmatch(texts[0]):
         del texts[0]
     if len(texts) != classes:
@@ -47,9 +49,10 @@ def read_labels(path: Path, classes: int) -> tuple[str, ...]:
             "any background class included. Each sample's true class belongs in --gold."
         )
     numbered = {int(found[1]): _bare(found[2]) for found in map(_NUMBERED.fullmatch, texts) if found}
-    for first in (0, 1):
-        if sorted(numbered) == list(range(first, first + classes)):
-            return tuple(name for _, name in sorted(numbered.items()))
+    counts_up = sorted(numbered) in (list(range(classes)), list(range(1, classes + 1)))
+    # In "1 star", "2 stars", ... the number is part of the name.
+    if counts_up and 2 * len(set(numbered.values())) > classes:
+        return tuple(name for _, name in sorted(numbered.items()))
     return tuple(texts)
 
 
@@ -108,13 +111,14 @@ class _Names:
         return _folded(text) in self._indices
 
     def knows(self, text: str) -> bool:
-        return self.is_name(text) or bool(_CLASS_NUMBER.fullmatch(text))
+        return self.is_name(text) or _class_number(text) is not None
 
     def index(self, text: str, by_name: bool, where: str) -> int:
-        if (number := _CLASS_NUMBER.fullmatch(text)) and not by_name:
-            if int(number[1]) >= self._classes:
+        number = _class_number(text)
+        if number is not None and not by_name:
+            if number >= self._classes:
                 raise MapperError(f"{where}: there is no class {text}. Count classes from 0 to {self._classes - 1}.")
-            return int(number[1])
+            return number
         found = sorted(self._indices.get(_folded(text), ()))
         if len(found) > 1:
             raise MapperError(f"{where}: {text!r} names the classes {found}. Write the class's number instead.")
@@ -122,6 +126,23 @@ class _Names:
             cure = suggestion(text, self._indices) or " Write its number, or a name from the file given as --labels."
             raise MapperError(f"{where}: {text!r} is no class.{cure}")
         return found[0]
+
+
+def _class_number(text: str) -> int | None:
+    return int(float(text)) if _DECIMAL.fullmatch(text) and float(text).is_integer() else None
+
+
+def _listed_names(path: Path) -> list[str] | None:
+    """The names in a JSON or Python list, or in such a mapping from class numbers."""
+    try:
+        listed = ast.literal_eval(read_text(path).strip())
+        if isinstance(listed, dict):
+            listed = [name for _, name in sorted(listed.items(), key=lambda item: int(item[0]))]
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+    if not isinstance(listed, list):
+        return None
+    return [" ".join(map(str, name)) if isinstance(name, list) else str(name) for name in listed]
 
 
 def _lines(path: Path) -> list[_Line]:

@@ -26,6 +26,7 @@ class Runner(Session):
         self, snapshot_dir: str | os.PathLike[str], npu_only: bool = False, *, own_device: bool = False
     ) -> None:
         progress = WarningProgress()
+        environment.warn_of_unknown_variables(progress)
         prints_summary = wants_summary(environment.read_settings(progress))
         snapshot = load(snapshot_dir)
         for notice in snapshot.manifest.notices:

@@ -1,0 +1,76 @@
+"""Several snapshots on one device."""
+
+import numpy as np
+import pytest
+
+from mapper import MapperError, Runner
+from tests.small_models import A080, A128, A304, compiled, conv_model, dense_model, random_inputs, rgbx_model
+
+LEFT, RIGHT = "VE2802_NPU_IP_O00_A128_M1", "VE2802_NPU_IP_O24_A064_M1"
+
+
+def test_disjoint_ips_give_the_outputs_that_each_gives_alone(cli, conv):
+    other = compiled(rgbx_model(), "a+b", ip=A128, batch=4)
+    np.savez("conv.npz", **random_inputs(conv_model(), 7))
+    np.savez("rgbx.npz", **random_inputs(rgbx_model(), 5))
+    cli("run", conv, "--inputs", "conv.npz", "--outputs", "conv_alone.npz")
+    cli("run", other, "--inputs", "rgbx.npz", "--outputs", "rgbx_alone.npz")
+    both = ("run", f"{conv}+{other}", "--inputs", "conv.npz+rgbx.npz", "--outputs")
+    models = cli(*both, "both.npz", "--json").json["models"]
+    cli(*both, "first.npz+second.npz", "--zero-copy")
+    assert [(each["network"], each["ip"]) for each in models] == [("conv", A080), ("rgbx", A128)]
+    for network, apart in (("conv", "first.npz"), ("rgbx", "second.npz")):
+        alone = np.load(f"{network}_alone.npz")["y"]
+        np.testing.assert_array_equal(np.load("both.npz")[f"{network}/y"], alone)
+        np.testing.assert_array_equal(np.load(apart)["y"], alone)
+
+
+def test_two_ddr_bound_models_slow_each_other(cli):
+    folders = [compiled(dense_model(2048), ip, ip=ip, strategy="tensor_parallel") for ip in (LEFT, RIGHT)]
+    alone_ms = [cli("inspect", folder, "--json").json["latency_ms"] for folder in folders]
+    models = cli("run", "+".join(folders), "--json").json["models"]
+    assert [each["alone_ms"] for each in models] == pytest.approx(alone_ms)
+    assert all(each["latency_ms"] > 1.2 * each["alone_ms"] for each in models)
+    with Runner(folders[0]) as left, Runner(folders[1]) as right:
+        x = random_inputs(dense_model(2048), 1)["x"]
+        left([x])
+        assert left.latency_ms == pytest.approx(alone_ms[0])
+        right([x])
+        assert [left.latency_ms, right.latency_ms] == [each["latency_ms"] for each in models]
+
+
+def test_snapshots_on_one_ip_take_turns(cli, conv, rgbx):
+    models = cli("run", f"{conv}+{rgbx}", "--json").json["models"]
+    period_ms = sum(each["alone_ms"] for each in models)
+    assert [each["latency_ms"] for each in models] == pytest.approx([period_ms] * 2)
+
+
+@pytest.mark.parametrize(
+    ("ip", "message"),
+    [
+        (A304, "overlap in columns 16 to 25"),
+        ("VE2802_NPU_IP_O24_A064_M3", "overlap in columns 24 to 25"),
+        ("VE2802_NPU_IP_O16_A080_M1", "overlap in columns 16 to 25"),
+        ("VE2302_NPU_IP_O00_A016_M1", "(columns 0 to 7 of VE2302) are for different devices"),
+    ],
+)
+def test_overlapping_ips_and_different_devices_are_refused(cli, conv, ip, message):
+    other = compiled(rgbx_model(), "other", ip=ip)
+    assert message in cli("run", f"{conv}+{other}", status=2).err
+    first = Runner(conv)
+    with pytest.raises(MapperError) as refusal:
+        Runner(other)
+    assert message in str(refusal.value)
+    Runner(other, own_device=True).close()
+    del first
+    Runner(other).close()
+
+
+def test_one_runner_uses_anothers_buffer_in_place(conv, tmp_path):
+    with Runner(conv) as first, Runner(compiled(rgbx_model(), tmp_path / "rgbx", ip=A128)) as second:
+        buffer = first.malloc_buffer(0, 240)
+        buffer[:] = np.arange(240)
+        second.set_input_native()
+        (in_place,) = second([first.get_physical_addr(buffer)])
+        assert "Input copy" not in second.summary()
+        np.testing.assert_array_equal(in_place, second([buffer.copy()])[0])
