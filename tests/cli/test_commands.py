@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -94,7 +95,7 @@ def test_the_reference_names_every_command_and_flag(cli):
     pages = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     for command in COMMANDS:
         assert f"mapper {command}" in pages
-        flags = {word.strip(",.:`") for word in cli(command, "--help").out.split() if word.startswith("--")}
+        flags = re.findall(r"--[\w-]+", cli(command, "--help").out)
         assert not {flag for flag in flags if flag not in pages}
 
 
