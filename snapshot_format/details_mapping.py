@@ -186,7 +186,7 @@ class RoundTimeline(Record, frozen=True):
 
 
 class SearchPoint(Record, frozen=True):
-    """After `work` units of search, `move` led to a plan of `cycles`."""
+    """After `work` moves, `move` led to a plan of `cycles`, by the search's own estimate."""
 
     work: Count
     cycles: Count

@@ -127,7 +127,7 @@ def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 3}f}"
+        return f"{value:,.{0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 3}f}"
     if isinstance(value, int):
         return f"{value:,}"
     return "-" if value is None else printable(str(value)).replace("\n", " ")

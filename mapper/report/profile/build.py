@@ -7,10 +7,11 @@ import numpy as np
 
 from mapper.ir.network import NpuSubgraph
 from mapper.report.compiled import Compiled
+from mapper.report.profile.advice import Evidence
 from mapper.report.profile.channels import ChannelUse, channel_use
 from mapper.report.profile.columns import column_profiles
 from mapper.report.profile.critical_path import critical_cycles
-from mapper.report.profile.findings import Evidence, npu_findings
+from mapper.report.profile.findings import npu_findings
 from mapper.report.profile.host import host_findings
 from mapper.report.profile.layers import OPERATIONS_PER_MAC, ddr_bytes_per_cycle, layer_profiles
 from mapper.report.profile.throughput import Reals, analyze, channel_peak_mb_s
@@ -35,7 +36,7 @@ def build_profile(compiled: Compiled) -> Profile:
     partitions = [index for index, step in enumerate(network.steps) if isinstance(step, NpuSubgraph)]
     layers = tuple(layer_profiles(list(zip(partitions, programs, strict=True)), target, charged, throughput.lowest))
     columns = column_profiles(programs, target)
-    evidence = Evidence(target, compiled.strategy, compiled.batch, cycles, layers, channels, columns)
+    evidence = Evidence(target, compiled.strategy, cycles, layers, channels, columns)
     findings = [*npu_findings(evidence, charged), *host_findings(network, compiled.batch, target.milliseconds(cycles))]
     return Profile(
         cycles=cycles,
