@@ -1,0 +1,35 @@
+"""The analyzer as one file that works offline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mapper.analyzer.document import page_document
+from mapper.analyzer.dumps import named_dumps
+from mapper.analyzer.libraries import require_libraries
+from mapper.analyzer.resources import Resources, require_readable
+from mapper.errors import MapperError
+from snapshot_format.atomic import write_file
+
+
+def export_page(details_paths: Sequence[Path], destination: Path) -> None:
+    """Writes a page that shows these details.json files. One that cannot be read is listed with the reason.
+
+    Raises MapperError if the `analyzer` extra is not installed, or if none can be read.
+    """
+    dumps = named_dumps(details_paths)
+    write_page(Resources(lambda: dumps), Path(destination))
+
+
+def write_page(resources: Resources, destination: Path) -> None:
+    if destination.suffix.lower() not in (".html", ".htm"):
+        raise MapperError(f"a browser would not open {destination} as a page. Give it a name that ends in .html.")
+    require_libraries()
+    require_readable(resources.entries())
+    write_file(destination, page_document((name, _read(resources, name)) for name in resources.names()))
+
+
+def _read(resources: Resources, name: str) -> bytes:
+    data = resources.read(name)
+    if data is None:
+        raise MapperError("a details.json changed during the export. Export again when the compile has ended.")
+    return data
