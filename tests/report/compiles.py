@@ -5,9 +5,12 @@ import dataclasses
 from msgspec.structs import replace
 
 from mapper import compiler
+from mapper.backend import map_subgraph
 from mapper.machine.checker import check
 from mapper.machine.simulator import simulate
 from mapper.options import Options
+from mapper.placement import SearchSettings
+from mapper.placement.plan import Chain, Grid, LayerPlan, Plan, Units
 from mapper.progress import Progress
 from mapper.target import resolve_target
 from snapshot_format.program import DdrBuffer, Transfer
@@ -36,6 +39,18 @@ def conv_layers(count, channels, size, name=None):
     for index in range(count):
         x = g.op("Relu", g.conv(x, channels, kernel=3, pads=[1] * 4, name=None if index else name))
     return g.model(x)
+
+
+def pipelined():
+    """Two layers as a chain of four stripes, each layer on two columns of its own, then a third layer alone."""
+    compiled = place(conv_layers(3, 8, 16))
+    (mapped,) = compiled.mapped
+    first, second, last = (layer.name for layer in mapped.graph.layers)
+    chain = Chain((LayerPlan(first, 0, Grid(width=2)), LayerPlan(second, 2, Grid(width=2))), Grid(rows=4))
+    plan = Plan(Units(1, 4), (chain, Chain((LayerPlan(last, 0, Grid(rows=4)),))))
+    graph = compiled.quantized.network.npu_subgraphs[0].graph
+    mapped = map_subgraph(graph, compiled.target, 1, SearchSettings(), output_formats=mapped.output_formats, plan=plan)
+    return dataclasses.replace(compiled, mapped=(mapped,))
 
 
 def with_transfers(compiled, change):

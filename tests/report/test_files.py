@@ -17,7 +17,7 @@ from mapper.report.profile.metrics import METRICS
 from mapper.report.profile.views import TABLES
 from snapshot_format.details import decode_details, encode_details, read_details
 from snapshot_format.details_mapping import PHASES, ROLES
-from tests.report.compiles import conv_layers, place
+from tests.report.compiles import conv_layers, pipelined, place
 from tests.small_models import compiled, split_model
 from tests.targets import tiny_target
 
@@ -50,6 +50,13 @@ def test_the_summary_counts_a_batch(details):
     peak_macs = summary.latency_ms * 1.25e6 * 80 * 256
     assert summary.peak_share == pytest.approx(12 * 2 * 144 * 8 * 72 / peak_macs)
     assert "synthetic" in summary.notices[0]
+
+
+def test_a_mapped_layer_has_its_chain_columns_and_split():
+    layers = build_details(pipelined()).partitions[0].mapping.layers
+    found = [(each.chain, each.columns, each.calls, each.split.rows, each.split.width) for each in layers]
+    assert found == [(0, (0, 1), 4, 1, 2), (0, (2, 3), 4, 1, 2), (None, (0, 1, 2, 3), 1, 4, 1)]
+    assert layers[0].start_cycles < layers[1].start_cycles < layers[0].end_cycles
 
 
 def test_the_memory_map_marks_resident_inputs(details):

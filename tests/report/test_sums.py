@@ -15,7 +15,7 @@ from snapshot_format.details_mapping import ROLES
 from snapshot_format.details_partition import NpuPartition
 from snapshot_format.program import DdrBuffer, L2Buffer, Transfer
 from tests.random_models import random_cnn
-from tests.report.compiles import conv_layers, place
+from tests.report.compiles import conv_layers, pipelined, place
 from tests.small_models import split_model
 from tests.targets import tiny_target
 
@@ -25,6 +25,7 @@ CASES = {
     "spills": lambda: place(conv_layers(3, 8, 40), tiny_target(), strategy="data_parallel", batch=3),
     "searched": lambda: place(random_cnn(3), tiny_target(tile_bytes=16384), strategy="local_search", effort="fast"),
     "gen 2 in bf16": lambda: place(random_cnn(4), resolve_target("ve2-xc2ve3858"), precision="bf16", batch=2),
+    "a pipeline": pipelined,
     "two subgraphs": lambda: place(split_model(), strategy="greedy", batch=2),
 }
 

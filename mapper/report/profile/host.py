@@ -48,7 +48,7 @@ def _cpu_finding(network: Network, crossing_ms: float, latency_ms: float) -> Fin
         f"The CPU runs {len(nodes)} of the model's nodes ({', '.join(f'{count} {kind}' for kind, count in kinds)})"
     )
     message += f", with {share_text(cpu_macs, network.macs_total)} of the MACs. Its time is not simulated"
-    message += f": expect at least {time_text(stake_ms)} on top of the NPU's." if stake_ms else "."
+    message += f": expect about {time_text(stake_ms)} or more on top of the NPU's." if stake_ms else "."
     if worst:
         message += f" For {worst.name} the reason is: {worst.reason.rstrip('.')}."
     advice = (
