@@ -14,10 +14,8 @@ SYNTHETIC_VALUES = 1 << 14
 MOST_SYNTHETIC_EXECUTIONS = 16
 
 
-def calibrate(
-    network: Network, data: Executions, evaluator: Evaluator, progress: Progress
-) -> dict[int, GraphStatistics]:
-    statistics = _gather(network, data, evaluator, progress)
+def calibrate(network: Network, data: Executions, progress: Progress) -> dict[int, GraphStatistics]:
+    statistics = _gather(network, data, progress, with_patches=True)
     for step, graph in graphs_of(network):
         for layer in graph.layers:
             names = stage_inputs(layer, layer.stages[0]) if multiplies(layer.stages[0]) else []
@@ -29,9 +27,9 @@ def calibrate(
     return statistics
 
 
-def calibrate_synthetic(network: Network, evaluator: Evaluator, progress: Progress) -> dict[int, GraphStatistics]:
+def calibrate_synthetic(network: Network, progress: Progress) -> dict[int, GraphStatistics]:
     try:
-        return _gather(network, synthetic_for(network), evaluator, progress)
+        return _gather(network, synthetic_for(network), progress)
     except CpuStepError:
         # Some CPU operator refuses random values, so each NPU subgraph gets random values of its own.
         found = {}
@@ -39,7 +37,7 @@ def calibrate_synthetic(network: Network, evaluator: Evaluator, progress: Progre
             if isinstance(subgraph, NpuSubgraph):
                 inputs = tuple(dict.fromkeys(port.value for port in subgraph.inputs))
                 alone = replace(network, inputs=inputs, outputs=(), steps=(subgraph,))
-                found[step] = _gather(alone, synthetic_for(alone), evaluator, progress)[0]
+                found[step] = _gather(alone, synthetic_for(alone), progress)[0]
         return found
 
 
@@ -49,13 +47,11 @@ def synthetic_for(network: Network) -> Executions:
     return synthetic_data(network.inputs, min(MOST_SYNTHETIC_EXECUTIONS, -(-SYNTHETIC_VALUES // max(size, 1))), seed=0)
 
 
-def without_cpu_tail(network: Network) -> Network:
-    """The network up to its last NPU subgraph: the rest has no bearing on any range."""
+def _gather(
+    network: Network, data: Executions, progress: Progress, *, with_patches: bool = False
+) -> dict[int, GraphStatistics]:
     steps = list(network.steps)
-    while steps and isinstance(steps[-1], CpuSubgraph):
+    while isinstance(steps[-1], CpuSubgraph):  # These have no bearing on any range.
         steps.pop()
-    return replace(network, steps=tuple(steps), outputs=())
-
-
-def _gather(network: Network, data: Executions, evaluator: Evaluator, progress: Progress) -> dict[int, GraphStatistics]:
-    return gather_statistics(network, evaluator.schedule(without_cpu_tail(network)), data, progress)
+    schedule = Evaluator().schedule(replace(network, steps=tuple(steps), outputs=()))
+    return gather_statistics(network, schedule, data, progress, with_patches=with_patches)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mapper.ir.graph import FloatWeights, Graph, Layer, Stage, Tensor
 from mapper.quantize.fragile import fragile_tensors
-from mapper.quantize.structure import Groups, operand_tensor
+from mapper.quantize.structure import Groups, only_selects, operand_tensor
 from snapshot_format import operators as ops
 from snapshot_format.expression import evaluate
 from snapshot_format.layer import PREVIOUS
@@ -64,6 +64,9 @@ class _Tracer:
         self._count = PINNED + 1
         self._ties: list[tuple[Variables, Variables]] = []
         self._kept = {*graph.outputs, *fragile_tensors(graph)}
+        for layer in reversed(graph.layers):
+            if layer.output in self._kept and only_selects(layer):
+                self._kept.update(layer.inputs)
         self._stored = {name: _pinned(graph.tensors[name].shape[CHANNELS]) for name in graph.inputs}
         self._computed: dict[str, Variables] = {}
 
@@ -77,8 +80,10 @@ class _Tracer:
             if {stage.minimum, stage.maximum} - {None, 0} or stage.given_type:
                 result = self._pin([result], channels)
             self._computed[stage.name] = result
-        if layer.output in self._kept or output.given_type:
+        if output.given_type:
             result = self._pin([result], channels)
+        elif layer.output in self._kept:
+            result = _pinned(channels)
         elif not result.any():
             result = self._fresh(channels)
         self._stored[layer.output] = result

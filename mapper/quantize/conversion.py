@@ -9,8 +9,9 @@ from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Stage, T
 from mapper.ir.names import Names
 from mapper.quantize.arithmetic import ArithmeticPlanner, StagePlan
 from mapper.quantize.evaluation import input_scale
+from mapper.quantize.fitting import fit_weights
 from mapper.quantize.rounding import Floats, byte_type, decode, encode, int16_type, round_to
-from mapper.quantize.statistics import GraphStatistics
+from mapper.quantize.statistics import GraphStatistics, patch_grid
 from mapper.quantize.storage import Storage, StoragePlanner
 from mapper.quantize.structure import multiplies, names_in, selects
 from mapper.quantize.weights import quantize_weights, real_weights
@@ -41,8 +42,9 @@ class GraphQuantizer:
         self.graph = graph
         self._power_of_two = power_of_two
         self._storage = StoragePlanner(graph, statistics, power_of_two)
-        self._arithmetic = ArithmeticPlanner(graph, statistics or {}, power_of_two)
-        self._integer_weights: dict[tuple[str, float], IntegerWeights] = {}
+        self._statistics = statistics or {}
+        self._arithmetic = ArithmeticPlanner(graph, self._statistics, power_of_two)
+        self._integer_weights: dict[tuple[str, NumberType], IntegerWeights] = {}
 
     def quantize(self, float_layers: Collection[str]) -> Graph:
         graph = self.graph
@@ -126,8 +128,14 @@ class GraphQuantizer:
             return real_weights(weights, given_scale)
         if isinstance(weights, IntegerWeights) and given_scale == operand.type.scale:
             return weights
-        key = (layer.name, operand.type.scale)
+        key = (layer.name, operand.type)
         if key not in self._integer_weights:
-            real = real_weights(weights, given_scale)
-            self._integer_weights[key] = quantize_weights(real, operand.type.scale, self._power_of_two)
+            self._integer_weights[key] = self._rounded_weights(layer, real_weights(weights, given_scale), operand.type)
         return self._integer_weights[key]
+
+    def _rounded_weights(self, layer: Layer, real: FloatWeights, operand: NumberType) -> IntegerWeights:
+        nearest = quantize_weights(real, operand.scale, self._power_of_two)
+        seen, grid = self._statistics.get(layer.inputs[layer.stages[0].operands[0]]), patch_grid(self.graph, layer)
+        if seen is None or grid is None or grid not in seen.patches:
+            return nearest
+        return fit_weights(real, nearest, seen.patches[grid], operand)

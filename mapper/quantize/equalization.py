@@ -1,5 +1,6 @@
 """Rescales channels so that one 8-bit range suits them all, and the weights that read them too."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -48,9 +49,10 @@ def equalize(graph: Graph, statistics: GraphStatistics) -> tuple[Graph, GraphSta
     links = link_channels(graph)
     tensors = _describe(graph, statistics, links)
     factors = np.ones(links.count)
-    for family in _families(links.stored):
+    families, stages = _families(links)
+    for family in families:
         if all(name in tensors for name in family):
-            extra_stages = sum(_needs_stage(name, links) for name in family)
+            extra_stages = sum(stages[name] for name in family)
             selections = {name for name in family if only_selects(graph.producers[name])}
             _choose_factors(factors, {name: tensors[name] for name in family}, selections, extra_stages)
     return rescale_channels(graph, statistics, links, factors)
@@ -66,8 +68,8 @@ def _describe(graph: Graph, statistics: GraphStatistics, links: ChannelLinks) ->
     return {
         name: _Channels(
             variables,
-            np.minimum(seen.lows.min(axis=0), 0).astype(np.float64),
-            np.maximum(seen.highs.max(axis=0), 0).astype(np.float64),
+            np.minimum(seen.likely_lows, 0).astype(np.float64),
+            np.maximum(seen.likely_highs, 0).astype(np.float64),
             seen.powers,
             np.where(seen.powers > 0, relevance.shares[name] / (seen.powers + TINY), 0),
             relevance.readings[name],
@@ -77,18 +79,20 @@ def _describe(graph: Graph, statistics: GraphStatistics, links: ChannelLinks) ->
     }
 
 
-def _families(stored: Mapping[str, Variables]) -> Groups[str]:
-    """Sets of tensors that share variables, and so are chosen together."""
-    families = Groups(name for name, variables in stored.items() if variables.any())
+def _families(links: ChannelLinks) -> tuple[Groups[str], Counter[str]]:
+    """Sets of tensors that share variables and so are chosen together, and the stages that scaling each would add."""
+    families = Groups(name for name, variables in links.stored.items() if variables.any())
     holders: dict[int, str] = {}
-    for name, variables in stored.items():
+    for name, variables in links.stored.items():
         for holder in dict.fromkeys(holders.setdefault(each, name) for each in variables.tolist() if each != PINNED):
             families.join(holder, name)
-    return families
-
-
-def _needs_stage(name: str, links: ChannelLinks) -> bool:
-    return not np.array_equal(links.stored[name], links.computed[name])
+    stages: Counter[str] = Counter()
+    for name, stored in links.stored.items():
+        if name in links.computed and not np.array_equal(stored, links.computed[name]):
+            variable = int(max(stored.max(), links.computed[name].max()))
+            if variable in holders:
+                stages[holders[variable]] += 1
+    return families, stages
 
 
 def _choose_factors(factors: Reals, family: Mapping[str, _Channels], selections: set[str], extra_stages: int) -> None:

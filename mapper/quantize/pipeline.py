@@ -8,6 +8,7 @@ from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.builder import Builder
 from mapper.quantize.calibration import synthetic_for
+from mapper.quantize.evaluation import Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
 from mapper.quantize.mixed import Trial, extra_cycles, search
 from mapper.quantize.scoring import Scorer
@@ -20,6 +21,7 @@ from snapshot_format.layer import LayerSpec
 SYNTHETIC_WARNING = (
     "calibrated on synthetic data: the timings hold, but the accuracy does not. Give --calibration DATA for real use."
 )
+JUDGED_EXECUTIONS = 32
 PROBE_EXECUTIONS = 4
 
 
@@ -39,7 +41,7 @@ def quantize(
         progress.warn(SYNTHETIC_WARNING)
     builder = Builder(network, calibration, data, settings.power_of_two_scales, progress)
     if settings.precision == "mixed" and builder.statistics:
-        trial, outcome = _mix(builder, float_layers, settings, layer_cycles, progress)
+        trial, outcome = _mix(builder, data, float_layers, settings, layer_cycles, progress)
         return Quantized(trial.network, calibration, outcome)
     return Quantized(builder.build(float_layers), calibration)
 
@@ -67,13 +69,16 @@ def _fixed_float_layers(network: Network, settings: QuantizeSettings) -> frozens
 
 def _mix(
     builder: Builder,
+    data: Executions | None,
     fixed: frozenset[str],
     settings: QuantizeSettings,
     layer_cycles: Callable[[LayerSpec], float],
     progress: Progress,
 ) -> tuple[Trial, MixedOutcome]:
     network = builder.network
-    scorer = Scorer(network, builder.statistics, builder.resident or synthetic_for(network), builder.evaluator)
+    evaluator = Evaluator()
+    judged_on = list((data or synthetic_for(network)).spread(JUDGED_EXECUTIONS))
+    scorer = Scorer(network, builder.statistics, judged_on, evaluator)
 
     def attempt(float_layers: frozenset[str]) -> Trial:
         built = builder.build(float_layers)
@@ -86,9 +91,8 @@ def _mix(
     if not by_rule and chosen.sqnr_db < settings.min_sqnr_db:
         every_layer = frozenset(each.name for each in layers_of(network))
         executions = min(PROBE_EXECUTIONS, len(scorer.data))
-        draft = builder.draft(())
-        sensitivities = measure_sensitivities(network, draft, scorer, executions, builder.evaluator, progress)
-        cycles = extra_cycles(draft, builder.draft(every_layer), layer_cycles)
+        sensitivities = measure_sensitivities(network, int8.network, scorer, executions, evaluator, progress)
+        cycles = extra_cycles(int8.network, builder.build(every_layer), layer_cycles)
         chosen = search(chosen, every_layer, sensitivities, cycles, attempt, settings.min_sqnr_db)
 
     names = tuple(each.name for each in layers_of(network) if each.name in chosen.float_layers)

@@ -1,5 +1,6 @@
 """Chooses the 8-bit type under which a set of tensors loses least."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,8 +9,8 @@ from mapper.quantize.rounding import Floats, byte_type, round_to, sqnr_db
 from mapper.quantize.statistics import Statistics
 from snapshot_format.numbers import INTEGER_RANGES, NumberType
 
-FRACTIONS = (1.0, *(0.92**power for power in range(1, 17)))
-"""The shares of each end of the range that are tried."""
+FRACTIONS = (1.08, 1.17, 1.27, 1.4), tuple(0.92**power for power in range(1, 17))
+"""The multiples of each end of the range that are tried: outwards, and inwards."""
 CLIPPING_WEIGHT = 4.0
 """Clipping errors all pull one way, and hit the values that matter most; rounding errors average out."""
 EXTREMES = 256
@@ -23,7 +24,10 @@ class Distribution:
         self.high = max(each.high for each in members)
         self._samples = np.concatenate([each.samples for each in members])
         self._weights = np.concatenate([_even(each.samples, 1 / len(each.samples)) for each in members])
-        tails = [np.concatenate([_largest(each.highs), -_largest(-each.lows)]) for each in members]
+        tails = [
+            np.concatenate([_largest(each.highs, each.likely_highs), -_largest(-each.lows, -each.likely_lows)])
+            for each in members
+        ]
         self._tails = np.concatenate(tails)
         self._tail_weights = np.concatenate(
             [_even(tail, 1 / each.count) for tail, each in zip(tails, members, strict=True)]
@@ -42,16 +46,16 @@ class Distribution:
         return sqnr_db(self._power, self.error(number))
 
     def best_type(self, power_of_two: bool) -> NumberType:
-        """Pulls in the top of the range and then the bottom, for as long as the error falls."""
+        """Moves the top of the range and then the bottom, for as long as the error falls."""
         best = byte_type(self.low, self.high, power_of_two)
         least_error = self.error(best, CLIPPING_WEIGHT)
         if power_of_two:
             halved = [byte_type(self.low / each, self.high / each, power_of_two) for each in (1, 2, 4)]
             return min(halved, key=lambda number: self.error(number, CLIPPING_WEIGHT))
         ends = [self.low, self.high]
-        for side in (1, 0):
-            tried, whole = list(ends), ends[side]
-            for fraction in FRACTIONS[1:] if whole * (side - 0.5) > 0 else ():
+        for side, fractions in itertools.product((1, 0), FRACTIONS):
+            tried, whole = list(ends), (self.low, self.high)[side]
+            for fraction in fractions if whole * (side - 0.5) > 0 else ():
                 tried[side] = whole * fraction
                 number = byte_type(tried[0], tried[1], power_of_two)
                 error = self.error(number, CLIPPING_WEIGHT)
@@ -62,8 +66,8 @@ class Distribution:
         return best
 
 
-def _largest(values: Floats) -> Floats:
-    return np.sort(values, axis=None)[-EXTREMES:]
+def _largest(seen: Floats, likely: Floats) -> Floats:
+    return np.sort(np.vstack([seen, likely]), axis=None)[-EXTREMES:]
 
 
 def _even(values: Floats, weight: float) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mapper.data import Executions
+from mapper.data import Execution
 from mapper.ir.network import Network
 from mapper.quantize.evaluation import HOST, Arrays, Evaluator, Key, Schedule, Task
 from mapper.quantize.parallel import in_order
@@ -18,7 +18,7 @@ SMALL_PART = 0.01
 
 class Scorer:
     def __init__(
-        self, network: Network, statistics: dict[int, GraphStatistics], data: Executions, evaluator: Evaluator
+        self, network: Network, statistics: dict[int, GraphStatistics], data: Sequence[Execution], evaluator: Evaluator
     ) -> None:
         self.data = data
         self._network = network

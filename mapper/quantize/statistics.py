@@ -1,38 +1,49 @@
 """What calibration learns of every result, in one pass and in bounded memory."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mapper.data import Execution, Executions
+from mapper.ir.graph import FloatWeights, Graph, Layer
 from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.evaluation import HOST, Key, Schedule
 from mapper.quantize.parallel import in_order
+from mapper.quantize.patches import PatchGrid
 from mapper.quantize.rounding import Floats, Reals
 from mapper.quantize.structure import graphs_of
+from snapshot_format import operators as ops
+from snapshot_format.numbers import CHANNELS
 
 BUCKETS = 32
 SAMPLES_PER_TENSOR = 1 << 13
 SAMPLES_IN_ALL = 1 << 23
+MOST_PATCHES = 2048
+FEWEST_PATCHES = 64
+PATCH_VALUES_PER_CONV = 1 << 20
+PATCH_VALUES_IN_ALL = 1 << 26
+UNSEEN_DEVIATIONS = 1.0
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """One result over all the data. Only stored tensors have samples, means and powers."""
+    """One result over all the data. Only stored tensors have powers and samples."""
 
     lows: Floats
     highs: Floats
     """Each channel's extremes in each bucket of executions: the tails, which samples miss."""
-    means: Reals
     powers: Reals
-    """Each channel's mean and mean square."""
+    """Each channel's mean square."""
     samples: Floats
     sample_channels: NDArray[np.intp]
+    patches: Mapping[PatchGrid, Floats]
     count: int
     """The number of values seen."""
 
@@ -43,6 +54,15 @@ class Statistics:
     @cached_property
     def high(self) -> float:
         return float(self.highs.max())
+
+    @cached_property
+    def likely_lows(self) -> Floats:
+        return -_likely_maximum(-self.lows)
+
+    @cached_property
+    def likely_highs(self) -> Floats:
+        """What each channel may reach on data that calibration has not seen."""
+        return _likely_maximum(self.highs)
 
     @property
     def magnitude(self) -> float:
@@ -55,91 +75,128 @@ class Statistics:
 
     def scaled(self, factors: Reals) -> "Statistics":
         """After each channel is multiplied by a positive factor."""
+        if (factors == 1).all():
+            return self
         single = factors.astype(np.float32)
-        samples = self.samples * single[self.sample_channels]
-        means, powers = self.means * factors, self.powers * factors**2
-        return Statistics(
-            self.lows * single, self.highs * single, means, powers, samples, self.sample_channels, self.count
+        return replace(
+            self,
+            lows=self.lows * single,
+            highs=self.highs * single,
+            powers=self.powers * factors**2,
+            samples=self.samples * single[self.sample_channels],
+            patches={grid: patches * single for grid, patches in self.patches.items()},
         )
 
 
 GraphStatistics = Mapping[str, Statistics]
 
 
+def _likely_maximum(maxima: Floats) -> Floats:
+    largest = maxima.max(axis=0)
+    return np.where(largest > 0, largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), largest)
+
+
+def patch_grid(graph: Graph, layer: Layer) -> PatchGrid | None:
+    """For a layer that begins with a Conv whose weights are still to be rounded."""
+    stage = layer.stages[0]
+    if isinstance(stage.operator, ops.Conv) and isinstance(stage.weights, FloatWeights):
+        return PatchGrid(stage.operator.window, *graph.tensors[layer.output].shape[:CHANNELS])
+    return None
+
+
 def gather_statistics(
-    network: Network, schedule: Schedule, data: Executions, progress: Progress
+    network: Network, schedule: Schedule, data: Executions, progress: Progress, *, with_patches: bool
 ) -> dict[int, GraphStatistics]:
     """For each NPU subgraph, by its step: the statistics of its inputs and of every stage's result."""
     stored = {(step, name) for step, graph in graphs_of(network) for name in graph.tensors}
-    wanted = max(256, min(SAMPLES_PER_TENSOR, SAMPLES_IN_ALL // len(stored)))
-    per_execution = -(-wanted // len(data))
+    sample_count = max(256, min(SAMPLES_PER_TENSOR, SAMPLES_IN_ALL // len(stored)))
+    patch_counts = _patch_counts(network) if with_patches else {}
 
     def observe(item: tuple[int, Execution]) -> dict[Key, Statistics]:
         index, execution = item
-        spread = (np.arange(index * per_execution, (index + 1) * per_execution, dtype=np.float64) * GOLDEN_RATIO) % 1
+        spread = _spread(sample_count, index, len(data))
+        seen = {}
         with np.errstate(all="ignore"):
-            return {
-                key: _summarise(values, spread if key in stored else None)
-                for key, values in schedule.results(execution)
-                if key[0] != HOST
-            }
+            for key, values in schedule.results(execution):
+                if key[0] != HOST:
+                    grids = patch_counts.get(key, {}).items()
+                    patches = {grid: grid.sample(values, _spread(count, index, len(data))) for grid, count in grids}
+                    seen[key] = _summarise(values, spread if key in stored else None, patches)
+        return seen
 
-    totals: dict[Key, _Total] = {}
+    totals: dict[Key, _Total] = defaultdict(_Total)
     progress.step("Calibrating", 0, len(data))
     for index, seen in enumerate(in_order(observe, enumerate(data))):
         for key, statistics in seen.items():
-            totals.setdefault(key, _Total()).add(statistics)
+            totals[key].add(statistics)
         progress.step("Calibrating", index + 1, len(data))
     found: dict[int, dict[str, Statistics]] = {step: {} for step, _ in graphs_of(network)}
-    for (step, name), total in totals.items():
-        found[step][name] = total.statistics()
+    for step, name in list(totals):
+        found[step][name] = totals.pop((step, name)).statistics()
     return dict(found)
 
 
-def channel_means(values: Floats) -> Reals:
-    channels = values.reshape(values.shape[1], -1)
-    return np.asarray(np.einsum("ij->i", channels), dtype=np.float64) / channels.shape[1]
+def _patch_counts(network: Network) -> dict[Key, dict[PatchGrid, int]]:
+    readers = [
+        (step, graph.tensors[layer.inputs[layer.stages[0].operands[0]]], grid)
+        for step, graph in graphs_of(network)
+        for layer in graph.layers
+        if (grid := patch_grid(graph, layer))
+    ]
+    counts: dict[Key, dict[PatchGrid, int]] = defaultdict(dict)
+    for step, tensor, grid in readers:
+        budget = min(PATCH_VALUES_PER_CONV, PATCH_VALUES_IN_ALL // len(readers))
+        affordable = budget // (math.prod(grid.window.size) * tensor.shape[CHANNELS])
+        counts[step, tensor.name][grid] = max(FEWEST_PATCHES, min(MOST_PATCHES, affordable))
+    return counts
 
 
-def _summarise(values: Floats, spread: Reals | None) -> Statistics:
-    """`spread` says where to sample, as fractions of the tensor's size."""
+def _spread(total: int, execution: int, executions: int) -> Reals:
+    """One execution's share of `total` fractions, which cover 0 to 1 evenly and follow no stride."""
+    first, last = (-(-total * each // executions) for each in (execution, execution + 1))
+    return (np.arange(first, last, dtype=np.float64) * GOLDEN_RATIO) % 1
+
+
+def _summarise(values: Floats, spread: Reals | None, patches: Mapping[PatchGrid, Floats]) -> Statistics:
     channels = values.reshape(values.shape[1], -1)
     lows, highs = channels.min(axis=1), channels.max(axis=1)
     if spread is None:
-        means = powers = np.zeros(len(channels))
-        places = np.empty(0, np.intp)
+        powers, places = np.zeros(len(channels)), np.empty(0, np.intp)
     else:
-        means = channel_means(values)
         powers = np.einsum("ij,ij->i", channels, channels).astype(np.float64) / channels.shape[1]
         places = np.arange(values.size) if values.size <= len(spread) else (spread * values.size).astype(np.intp)
     samples = channels.reshape(-1)[places]
-    return Statistics(lows[None], highs[None], means, powers, samples, places // channels.shape[1], values.size)
+    return Statistics(lows[None], highs[None], powers, samples, places // channels.shape[1], patches, values.size)
 
 
 class _Total:
     def __init__(self) -> None:
-        self.executions = self.count = 0
-        self.lows: list[Floats] = []
-        self.highs: list[Floats] = []
-        self.means = self.powers = np.zeros(1)
-        self.samples: list[tuple[Floats, NDArray[np.intp]]] = []
+        self._executions = self._count = 0
+        self._lows: list[Floats] = []
+        self._highs: list[Floats] = []
+        self._powers = np.zeros(1)
+        self._samples: list[tuple[Floats, NDArray[np.intp]]] = []
+        self._patches: dict[PatchGrid, list[Floats]] = defaultdict(list)
 
     def add(self, seen: Statistics) -> None:
-        if self.executions < BUCKETS:
-            self.lows.append(seen.lows)
-            self.highs.append(seen.highs)
+        if self._executions < BUCKETS:
+            self._lows.append(seen.lows)
+            self._highs.append(seen.highs)
         else:
-            bucket = self.executions % BUCKETS
-            self.lows[bucket] = np.minimum(self.lows[bucket], seen.lows)
-            self.highs[bucket] = np.maximum(self.highs[bucket], seen.highs)
-        with np.errstate(invalid="ignore"):
-            self.means, self.powers = self.means + seen.means, self.powers + seen.powers
-        if len(seen.samples) or not self.samples:
-            self.samples.append((seen.samples, seen.sample_channels))
-        self.executions += 1
-        self.count += seen.count
+            bucket = self._executions % BUCKETS
+            self._lows[bucket] = np.minimum(self._lows[bucket], seen.lows)
+            self._highs[bucket] = np.maximum(self._highs[bucket], seen.highs)
+        self._powers = self._powers + seen.powers
+        if len(seen.samples) or not self._samples:
+            self._samples.append((seen.samples, seen.sample_channels))
+        for grid, patches in seen.patches.items():
+            if len(patches):
+                self._patches[grid].append(patches)
+        self._executions += 1
+        self._count += seen.count
 
     def statistics(self) -> Statistics:
-        samples, channels = (np.concatenate(part) for part in zip(*self.samples, strict=True))
-        means, powers = self.means / self.executions, self.powers / self.executions
-        return Statistics(np.vstack(self.lows), np.vstack(self.highs), means, powers, samples, channels, self.count)
+        samples, channels = (np.concatenate(part) for part in zip(*self._samples, strict=True))
+        patches = {grid: np.concatenate(parts) for grid, parts in self._patches.items()}
+        lows, highs, powers = np.vstack(self._lows), np.vstack(self._highs), self._powers / self._executions
+        return Statistics(lows, highs, powers, samples, channels, patches, self._count)

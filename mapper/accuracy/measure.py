@@ -1,0 +1,80 @@
+"""Runs a snapshot and its model on the same data."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mapper.accuracy.layers import layer_losses, lower_again
+from mapper.accuracy.metrics import OutputMeter, channel_axis
+from mapper.accuracy.reference import Reference
+from mapper.accuracy.report import AccuracyReport, LayerLoss, OutputAccuracy
+from mapper.data import Executions, synthetic_data
+from mapper.errors import MapperError
+from mapper.progress import Progress
+from mapper.runtime import Session
+from mapper.runtime.batches import run_all
+from snapshot_format.manifest import HostValue, Manifest
+from snapshot_format.numbers import CHANNELS
+from snapshot_format.snapshot import Snapshot
+
+LAYERS_REPORTED = 5
+SYNTHETIC_SEED = 1
+"""Not calibration's."""
+FEW_VALUES = 1 << 14
+MOST_SMALL_EXECUTIONS = 8
+
+
+def measure_accuracy(
+    snapshot: Snapshot, model: Path, data: Executions | None, min_sqnr_db: float | None, progress: Progress
+) -> AccuracyReport:
+    """With no data it uses synthetic data."""
+    manifest = snapshot.manifest
+    reference = Reference(model, manifest)
+    executions = data or synthetic_data(manifest.inputs, _enough_executions(manifest), SYNTHETIC_SEED)
+    outputs = compare_outputs(snapshot, reference, executions, progress)
+    layers = _worst_layers(snapshot, model, reference.executions_per_run, executions, progress)
+    passed = min_sqnr_db is None or all(each.sqnr_db >= min_sqnr_db for each in outputs)
+    return AccuracyReport(passed, min_sqnr_db, "given" if data else "synthetic", len(executions), outputs, layers)
+
+
+def compare_outputs(
+    snapshot: Snapshot, reference: Reference, data: Executions, progress: Progress
+) -> tuple[OutputAccuracy, ...]:
+    manifest = snapshot.manifest
+    meters = [OutputMeter(each.name, _channel_axis(manifest, each)) for each in manifest.outputs]
+    progress.step("Measuring accuracy", 0, len(data))
+    with Session(snapshot) as session:
+        for done, (expected, found) in enumerate(zip(reference.run_all(data), run_all(session, data), strict=True)):
+            for value, meter, ours, theirs in zip(manifest.outputs, meters, found, expected, strict=True):
+                if value.shape is not None and theirs.shape != value.shape:
+                    raise MapperError(
+                        f"the model gives {value.name!r} the shape {theirs.shape}, and the snapshot {value.shape}. "
+                        "Give the model that the snapshot was compiled from."
+                    )
+                meter.add(ours, theirs)
+            progress.step("Measuring accuracy", done + 1, len(data))
+    return tuple(meter.result() for meter in meters)
+
+
+def _worst_layers(
+    snapshot: Snapshot, model: Path, executions_per_run: int, data: Executions, progress: Progress
+) -> tuple[LayerLoss, ...]:
+    progress.step("Comparing layers")
+    network = lower_again(snapshot, model, executions_per_run)
+    if network is None:
+        progress.warn(f"{model} does not divide into the snapshot's subgraphs, so its layers are not compared")
+        return ()
+    return tuple(layer_losses(snapshot, network, data.spread(_enough_executions(snapshot.manifest)))[:LAYERS_REPORTED])
+
+
+def _enough_executions(manifest: Manifest) -> int:
+    """One execution of a large model says enough; a small one needs several."""
+    size = sum(int(np.prod(port.shape)) for step in manifest.npu_steps for port in step.inputs)
+    return min(MOST_SMALL_EXECUTIONS, -(-FEW_VALUES // max(size, 1)))
+
+
+def _channel_axis(manifest: Manifest, value: HostValue) -> int | None:
+    ports = (port for step in manifest.npu_steps for port in step.outputs if port.value == value.name)
+    last = value.shape[-1:] if value.shape else ()
+    channels_last = any(not port.layout.reorders and last == (port.shape[CHANNELS],) != (1,) for port in ports)
+    return channel_axis(value.shape, channels_last)

@@ -1,0 +1,82 @@
+"""Sums, over a stream of executions, how far one output is from its reference."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mapper.accuracy.report import ChannelAccuracy, OutputAccuracy
+from mapper.quantize.rounding import Reals, sqnr_db
+
+LIMIT_DB = 200.0
+HUGE = 1e100
+LONG_AXIS_RATIO = 8
+
+
+def limited_sqnr_db(signal: float, noise: float) -> float:
+    return round(max(-LIMIT_DB, min(LIMIT_DB, sqnr_db(signal, noise))), 2)
+
+
+def channel_axis(shape: tuple[int, ...] | None, channels_last: bool = False) -> int | None:
+    """Axis 1 of an image, or of a list whose last axis is far longer, as a detector's; else the last."""
+    if not shape:
+        return None
+    if len(shape) == 3 and shape[2] > LONG_AXIS_RATIO * shape[1] > LONG_AXIS_RATIO:
+        return 1
+    return 1 if len(shape) > 3 and not channels_last else len(shape) - 1
+
+
+def comparable(found: NDArray[Any], expected: NDArray[Any]) -> tuple[Reals, Reals]:
+    """As finite numbers: a NaN or infinity that both have counts as nothing, and any other as a huge error."""
+    if expected.dtype.kind in "OUS":
+        return np.asarray(found == expected, dtype=np.float64), np.ones(expected.shape)
+    found, expected = found.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(found) & np.isfinite(expected)
+    if finite.all():
+        return found, expected
+    alike = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    return np.where(finite, found, np.where(alike, 0, HUGE)), np.where(finite, expected, 0)
+
+
+class OutputMeter:
+    def __init__(self, name: str, axis: int | None) -> None:
+        self._name, self._axis = name, axis
+        self._signals = self._noises = np.zeros(1)
+        self._product = self._found_energy = 0.0
+        self._agreeing = self._positions = self._shape_mismatches = 0
+
+    def add(self, found: NDArray[Any], expected: NDArray[Any]) -> None:
+        if found.shape != expected.shape:
+            self._shape_mismatches += 1
+            if not expected.size:
+                found, expected = np.ones(1), np.zeros(1)
+            else:
+                found = np.zeros_like(expected)
+        if not expected.size:
+            return
+        found, expected = (self._by_channel(each) for each in comparable(found, expected))
+        self._signals = self._signals + np.square(expected).sum(axis=1)
+        self._noises = self._noises + np.square(found - expected).sum(axis=1)
+        self._product += float((found * expected).sum())
+        self._found_energy += float(np.square(found).sum())
+        chosen = np.take_along_axis(expected, found.argmax(axis=0)[None], axis=0)
+        self._agreeing += int((chosen == expected.max(axis=0)).sum())
+        self._positions += expected.shape[1]
+
+    def result(self) -> OutputAccuracy:
+        signal, noise = float(self._signals.sum()), float(self._noises.sum())
+        lengths = math.sqrt(signal) * math.sqrt(self._found_energy)
+        cosine = self._product / lengths if lengths else float(noise == 0)
+        top1 = worst = None
+        if self._axis is not None and len(self._signals) > 1:
+            top1 = self._agreeing / self._positions
+            ratios = [limited_sqnr_db(*pair) for pair in zip(self._signals, self._noises, strict=True)]
+            worst = ChannelAccuracy(self._axis, ratios.index(min(ratios)), min(ratios))
+        sqnr = limited_sqnr_db(signal, noise)
+        return OutputAccuracy(self._name, sqnr, round(cosine, 6), top1, worst, self._shape_mismatches)
+
+    def _by_channel(self, values: Reals) -> Reals:
+        if self._axis is None:
+            return values.reshape(1, -1)
+        return np.moveaxis(values, self._axis, 0).reshape(values.shape[self._axis], -1)

@@ -1,0 +1,41 @@
+"""What `mapper verify --model` finds. SQNRs are in decibels, held between -200 and 200."""
+
+from typing import Literal
+
+from snapshot_format.record import Record
+
+
+class ChannelAccuracy(Record, frozen=True):
+    axis: int
+    index: int
+    sqnr_db: float
+
+
+class OutputAccuracy(Record, frozen=True):
+    name: str
+    sqnr_db: float
+    cosine: float
+    top1_agreement: float | None
+    """The share of positions at which the same channel is largest; null with only one channel."""
+    worst_channel: ChannelAccuracy | None
+    shape_mismatches: int
+    """Executions in which a shape that depends on the data differs. All their signal counts as noise."""
+
+
+class LayerLoss(Record, frozen=True):
+    name: str
+    nodes: tuple[str, ...]
+    sqnr_db: float
+    """Its own rounding: against the float layer on the same inputs."""
+    cumulative_sqnr_db: float
+    """With that of the layers before it in its subgraph."""
+
+
+class AccuracyReport(Record, frozen=True):
+    passed: bool
+    min_sqnr_db: float | None
+    data: Literal["given", "synthetic"]
+    executions: int
+    outputs: tuple[OutputAccuracy, ...]
+    layers: tuple[LayerLoss, ...]
+    """Those that lose most, worst first."""
