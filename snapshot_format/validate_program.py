@@ -82,9 +82,8 @@ def _instruction_faults(program: Program) -> Iterator[str]:
 def _instruction_fault(program: Program, instruction: Instruction) -> str | None:
     if not 0 <= instruction.layer < len(program.layers):
         return f"belongs to layer {instruction.layer}, which does not exist"
-    for earlier in instruction.after:
-        if not 0 <= earlier < len(program.instructions):
-            return f"waits for instruction {earlier}, which does not exist"
+    if instruction.after and not 0 <= min(instruction.after) <= max(instruction.after) < len(program.instructions):
+        return "waits for an instruction that does not exist"
     if isinstance(instruction, Transfer):
         accesses = [instruction.source, instruction.target]
     else:

@@ -45,7 +45,7 @@ class Emulator:
         self._target = target
         self._ddr = ddr
         self._lock = threading.Lock()
-        self._l2: dict[tuple[int, int], Bytes] = {}
+        self._l2: dict[int, Bytes] = {}
         self._addresses: list[int] = []
         self._loaded: list[dict[int, Bytes]] = []
         try:
@@ -71,7 +71,7 @@ class Emulator:
                 for index, region in enumerate(program.regions):
                     if index not in regions:
                         regions[index] = self._port(region, inputs if region.kind == "input" else outputs, first)
-                _Unit(program, self._target, self._l2, unit * program.unit_columns, regions, self._on_kernel).run()
+                _Unit(program, self._unit_l2(unit), regions, self._on_kernel).run()
 
     def close(self) -> None:
         """Frees the weights and the scratch regions."""
@@ -104,6 +104,14 @@ class Emulator:
         self._addresses.append(self._ddr.allocate(memory, region.size_bytes))
         return self._ddr.view(self._addresses[-1], region.size_bytes)
 
+    def _unit_l2(self, unit: int) -> Bytes:
+        """By memory tile, column and offset. It has only those of the unit's columns that are in the IP."""
+        if unit not in self._l2:
+            device, wanted = self._target.device, self._program.unit_columns
+            columns = max(0, min(wanted, self._target.columns - unit * wanted))
+            self._l2[unit] = np.full((device.memory_rows, columns, device.memory_tile_bytes), _UNWRITTEN, np.uint8)
+        return self._l2[unit]
+
     def _port(self, region: Region, addresses: Addresses, first_sample: int) -> Bytes:
         sample = first_sample + region.sample
         if sample >= len(addresses):
@@ -118,18 +126,10 @@ class _Unit:
     """One unit's turn: its columns, and the DDR regions of its samples."""
 
     def __init__(
-        self,
-        program: Program,
-        target: Target,
-        l2: dict[tuple[int, int], Bytes],
-        first_column: int,
-        regions: dict[int, Bytes],
-        on_kernel: KernelObserver | None,
+        self, program: Program, l2: Bytes, regions: dict[int, Bytes], on_kernel: KernelObserver | None
     ) -> None:
         self._program = program
-        self._target = target
         self._l2 = l2
-        self._first_column = first_column
         self._regions = regions
         self._on_kernel = on_kernel
 
@@ -148,9 +148,10 @@ class _Unit:
         data = self._bytes(transfer.source, self._columns(transfer.source)[0])
         if data.size != math.prod(transfer.target.tile):
             raise SnapshotError("its two ends differ in size")
-        data = data.reshape(transfer.target.tile)
-        for column in self._columns(transfer.target):
-            self._bytes(transfer.target, column)[...] = data
+        copies, columns = self._copies(transfer.target), self._columns(transfer.target)
+        if max(columns) >= len(copies):
+            raise SnapshotError(f"its unit has no column {max(columns)}")
+        copies[columns[0] if len(columns) == 1 else list(columns)] = data.reshape(transfer.target.tile)
 
     def _kernel(self, kernel: Kernel) -> None:
         layer = self._program.layers[kernel.layer].spec
@@ -181,27 +182,30 @@ class _Unit:
         return buffer.columns if isinstance(buffer, L2Buffer) else (0,)
 
     def _bytes(self, access: Access, column: int) -> Bytes:
-        buffer = self._program.buffers[access.buffer]
-        memory = (
-            self._tile(column, buffer.memory_tile) if isinstance(buffer, L2Buffer) else self._regions[buffer.region]
-        )
-        if buffer.offset_bytes + math.prod(buffer.dims) > memory.size:
-            raise SnapshotError(f"buffer {access.buffer} runs past the end of its memory")
-        whole: Bytes = np.ndarray(buffer.dims, np.uint8, memory.data, buffer.offset_bytes)
-        (sample, row, width, byte), (samples, rows, widths, size_bytes) = access.start, access.tile
-        tile = whole[sample : sample + samples, row : row + rows, width : width + widths, byte : byte + size_bytes]
-        if tile.shape != access.tile:
-            raise SnapshotError(f"it reaches outside buffer {access.buffer}")
+        copies = self._copies(access)
+        if column >= len(copies):
+            raise SnapshotError(f"its unit has no column {column} with buffer {access.buffer}")
+        tile: Bytes = copies[column]
         return tile
 
-    def _tile(self, column: int, memory_tile: int) -> Bytes:
-        key = (self._first_column + column, memory_tile)
-        if key not in self._l2:
-            device = self._target.device
-            if key[0] >= self._target.columns or memory_tile >= device.memory_rows:
-                raise SnapshotError(f"the IP has no memory tile {memory_tile} in column {key[0]}")
-            self._l2[key] = np.full(device.memory_tile_bytes, _UNWRITTEN, np.uint8)
-        return self._l2[key]
+    def _copies(self, access: Access) -> Bytes:
+        """What lies at an access's addresses in each column of the unit; DDR counts as one column."""
+        buffer = self._program.buffers[access.buffer]
+        if not isinstance(buffer, L2Buffer):
+            memory = self._regions[buffer.region][None]
+        elif buffer.memory_tile < len(self._l2):
+            memory = self._l2[buffer.memory_tile]
+        else:
+            raise SnapshotError(f"there is no memory tile {buffer.memory_tile}")
+        end = buffer.offset_bytes + math.prod(buffer.dims)
+        if end > memory.shape[1]:
+            raise SnapshotError(f"buffer {access.buffer} runs past the end of its memory")
+        whole = memory[:, buffer.offset_bytes : end].reshape(len(memory), *buffer.dims)
+        (sample, row, width, byte), (samples, rows, widths, size_bytes) = access.start, access.tile
+        tiles = whole[:, sample : sample + samples, row : row + rows, width : width + widths, byte : byte + size_bytes]
+        if tiles.shape[1:] != access.tile:
+            raise SnapshotError(f"it reaches outside buffer {access.buffer}")
+        return tiles
 
 
 def emulate(

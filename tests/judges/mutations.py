@@ -21,7 +21,9 @@ def with_a_number_changed(rng, record, kind=Program):
     for parent in parents:
         holder = holder[parent]
     old = holder[key]
-    extremes = [1e-300, 1e300, -1e300, float("inf"), float("nan")] if isinstance(old, float) else [1 << 20, 1 << 40]
+    extremes = (
+        [1e-300, 1e300, -1e300, float("inf"), float("nan")] if isinstance(old, float) else [1 << 14, 1 << 30, 1 << 40]
+    )
     holder[key] = rng.choice([0, old + 1, old - 1, old + 4, old * 2, -old, *extremes])
     try:
         return msgspec.convert(tree, kind)

@@ -4,11 +4,14 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Final
 
 from mapper.machine.checker.faults import Fault, buffer_fault, buffer_name, instruction_fault, instruction_name
 from mapper.machine.checker.history import ALL_COLUMNS, NOBODY, Use, buffer_uses, last_writers, next_writers
 from mapper.machine.checker.order import Order, TooTangledError
 from snapshot_format.program import Access, DdrBuffer, L2Buffer, Program
+
+_FEW_TRANSFERS: Final = 8
 
 
 def hazard_faults(program: Program) -> Iterator[Fault]:
@@ -54,18 +57,18 @@ class _Judge:
         program, precedes = self._program, self._order.precedes
         dims = program.buffers[buffer].dims
         transfers: dict[int, set[int]] = {use.instruction: set() for use in uses if use.column == ALL_COLUMNS}
-        self._last_transfers[buffer] = transfers
         self._last_kernels[buffer] = {use.column: use.instruction for use in uses if use.column != ALL_COLUMNS}
         for (index, _, writes, column), writers in last_writers(dims, uses, self._order):
-            for writer in writers:
+            for writer in writers.difference(program.instructions[index].after):
                 if writer == NOBODY:
                     if not writes:
                         what = "reads bytes of {} that nothing has written"
                         yield instruction_fault(program, "unwritten", index, what, buffer)
                 elif not precedes(writer, index):
                     yield self._race(index, "overwrites" if writes else "reads", buffer, writer, "writes")
-                elif writer in transfers and writer != index:
-                    transfers[writer].add(column)
+            for writer in (transfers.keys() & writers) - {index}:
+                transfers[writer].add(column)
+        self._last_transfers[buffer] = {index: seen for index, seen in transfers.items() if ALL_COLUMNS not in seen}
         for use, writers in next_writers(dims, uses, self._order):
             for writer in writers:
                 if writer != NOBODY and not precedes(use.instruction, writer):
@@ -89,7 +92,7 @@ class _Judge:
                     what = f"shares bytes of an output with {buffer_name(program, other)}"
                     yield buffer_fault(program, "overlap", index, what)
                 else:
-                    last_uses.update(dict.fromkeys(self._last_uses(other, memory[0]), other))
+                    self._add_last_uses(other, memory[0], last_uses)
         if not last_uses:
             return
         writers = [use.instruction for use in uses if use.writes and use.column == ALL_COLUMNS]
@@ -114,14 +117,16 @@ class _Judge:
             if region.kind == "output" and written_bytes[index] < region.size_bytes:
                 yield Fault("unwritten", f"output {region.port} of sample {region.sample} is not wholly written")
 
-    def _last_uses(self, buffer: int, column: int) -> list[int]:
-        """Instructions that, once ended, leave a buffer's copy in one column dead."""
+    def _add_last_uses(self, buffer: int, column: int, found: dict[int, int]) -> None:
+        """Notes the instructions that, once ended, leave a buffer's copy in one column dead."""
         transfers, kernels = self._last_transfers[buffer], self._last_kernels[buffer]
-        self._order.spend(len(transfers) // 8)
-        found = [index for index, followed in transfers.items() if not (column in followed or ALL_COLUMNS in followed)]
+        if len(transfers) > _FEW_TRANSFERS:
+            self._order.spend(len(transfers) // _FEW_TRANSFERS)
+        for index, followed in transfers.items():
+            if column not in followed:
+                found[index] = buffer
         if column in kernels:
-            found.append(kernels[column])
-        return found
+            found[kernels[column]] = buffer
 
     def _race(self, index: int, verb: str, buffer: int, other: int, other_verb: str) -> Fault:
         what = f"{verb} {{}} without waiting for {instruction_name(self._program, other)}, which {other_verb} it"

@@ -5,13 +5,10 @@ from collections.abc import Collection, Sequence
 from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from snapshot_format.program import Kernel, Program
 
 _SEARCH_STEPS_AN_INSTRUCTION: Final = 1000
-
-Clock = NDArray[np.int32]
 
 
 class TooTangledError(Exception):
@@ -29,45 +26,54 @@ class Order:
         self._after = [instruction.after for instruction in instructions]
         self._columns = [-1] * len(instructions)
         self._followers: list[list[int]] = [[] for _ in instructions]
-        self._clocks: list[Clock] = []
         self._steps_left = _SEARCH_STEPS_AN_INSTRUCTION * len(instructions)
-        start = np.full(program.unit_columns, -1, np.int32)
-        column_clocks = [start] * program.unit_columns
-        clocks, followers = self._clocks, self._followers
+        self._clocks = np.full((len(instructions), program.unit_columns), -1, np.int32)
+        clocks, columns, followers = self._clocks, self._columns, self._followers
+        last_kernels: dict[int, int] = {}
+        previous: tuple[int, ...] = ()
         for index, instruction in enumerate(instructions):
-            # A kernel outside the unit, or a wait for a later instruction, is reported elsewhere.
-            column = instruction.column if isinstance(instruction, Kernel) else -1
-            in_column = 0 <= column < program.unit_columns
-            clock = column_clocks[column].copy() if in_column else start
-            for earlier in instruction.after:
-                if earlier < index:
+            after = instruction.after
+            # A wait for a later instruction, or a kernel outside the unit, is reported elsewhere.
+            if after and max(after) >= index:
+                after = tuple(earlier for earlier in after if earlier < index)
+            for earlier in after:
+                if columns[earlier] < 0:
                     followers[earlier].append(index)
-                    if clocks[earlier] is not start:
-                        clock = clocks[earlier] if clock is start else np.maximum(clock, clocks[earlier])
-            if in_column:
-                clock[column] = index
-                column_clocks[column] = clock
-                self._columns[index] = column
-            clocks.append(clock)
+            if isinstance(instruction, Kernel) and 0 <= instruction.column < program.unit_columns:
+                columns[index] = instruction.column
+                after = (*after, last_kernels.get(instruction.column, index))
+                last_kernels[instruction.column] = index
+            if len(after) == 1:
+                clocks[index] = clocks[after[0]]
+            elif after and after == previous:
+                clocks[index] = clocks[index - 1]
+            elif after:
+                np.maximum.reduce(clocks.take(after, axis=0), out=clocks[index])
+            if columns[index] >= 0:
+                clocks[index, columns[index]] = index
+            previous = after if columns[index] < 0 else ()
 
     def precedes(self, first: int, second: int) -> bool:
         """Whether `second` is `first`, or cannot start until it has ended."""
         if self._columns[first] >= 0:
-            return bool(self._clocks[second][self._columns[first]] >= first)
-        return first == second or first in self._after[second] or self._reaches(first, self._clocks[second], second)
+            return bool(self._clocks.item(second, self._columns[first]) >= first)
+        if first == second or first in self._after[second]:
+            return True
+        return self._reaches(first, self._clocks[second].tolist(), second)
 
     def unordered_pair(self, firsts: Collection[int], seconds: Sequence[int]) -> tuple[int, int] | None:
         """Any first that does not precede some second."""
         if len(seconds) > 1 and len(firsts) > 1:
-            common = np.minimum.reduce([self._clocks[second] for second in seconds])
+            common = self._clocks.take(seconds, axis=0).min(axis=0).tolist()
             earliest = min(seconds)
             firsts = [first for first in firsts if not self._reaches(first, common, earliest, exact=False)]
         for second in seconds:
-            direct = set(self._after[second]) if len(firsts) > 1 else ()
             self.spend(len(firsts))
-            for first in firsts:
-                if first not in direct and not self.precedes(first, second):
-                    return first, second
+            if indirect := set(firsts).difference(self._after[second], (second,)):
+                clock = self._clocks[second].tolist()
+                for first in sorted(indirect):
+                    if not self._reaches(first, clock, second):
+                        return first, second
         return None
 
     def spend(self, steps: int) -> None:
@@ -75,10 +81,10 @@ class Order:
         if self._steps_left < 0:
             raise TooTangledError
 
-    def _reaches(self, first: int, clock: Clock, goal: int, *, exact: bool = True) -> bool:
+    def _reaches(self, first: int, clock: list[int], goal: int, *, exact: bool = True) -> bool:
         """Whether `first` leads to a kernel that `clock` has passed or, if `exact`, to `goal` itself."""
         if self._columns[first] >= 0:
-            return bool(clock[self._columns[first]] >= first)
+            return clock[self._columns[first]] >= first
         seen = {first}
         waiting = deque(seen)
         while waiting:

@@ -94,6 +94,9 @@ def _shift_to_even(products: Array, shift: int | Array) -> Array:
 
 def _round_to_odd(products: Array) -> Array:
     """As float64, with any bits that it cannot hold kept as one low bit, so that a later rounding is right."""
+    exact = np.abs(products) < 1 << 53
+    if exact.all():
+        return products.astype(np.float64)
     low_bits = 1023
     jammed = (products & ~low_bits) | np.where(products & low_bits, low_bits + 1, 0)
-    return np.where(np.abs(products) < 1 << 53, products, jammed).astype(np.float64)
+    return np.where(exact, products, jammed).astype(np.float64)
