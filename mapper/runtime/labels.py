@@ -1,11 +1,9 @@
 """Class names and true classes, from text files as people save them, and top-k accuracy."""
 
-import ast
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Final
 
@@ -13,42 +11,33 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
-from mapper.user_files import read_text, suggestion
+from mapper.runtime.label_lines import bare, is_header, read_lines
+from mapper.user_files import suggestion
 
 TOP: Final = 5
 
-_SEPARATORS: Final = " \t,;"
-_HEADER_WORD: Final = (
-    r"(index|idx|id|no|number|class|label|name|category|file|image|path|sample|gold|target|truth)(e?s)?"
-)
-_HEADER: Final = re.compile(rf"[\W_]*({_HEADER_WORD}[\W_]*)+", re.IGNORECASE)
-_NUMBERED: Final = re.compile(r"""["']?(\d{1,9})["']?[\s:,;]+(.+)""")
+_NUMBERED: Final = re.compile(r"""["']?(\d{1,9})(?:\.0)?["']?[\s:,;]+(.+)""")
 _DECIMAL: Final = re.compile(r"[0-9]{1,9}(\.[0-9]*)?(e\+?0?[0-9])?", re.IGNORECASE)
 """Spreadsheets and numpy.savetxt write whole numbers in these ways too."""
 _KEYED: Final = (
+    re.compile(r"(.+?)\t+(.+)"),
     re.compile(r"""(.+?\.(?:jpe?g|png|bmp|gif|tiff?|webp|ppm|pgm)["']?)[\s:,;]+(.+)""", re.IGNORECASE),
-    re.compile(r"(.+?)\s*[\t,;]\s*(.+)"),
+    re.compile(r"(.+?)\s*[,;]\s*(.+)"),
     re.compile(r"(\S+)\s+(.+)"),
 )
 
 
-@dataclass(frozen=True)
-class _Line:
-    number: int
-    text: str
-
-
 def read_labels(path: Path, classes: int) -> tuple[str, ...]:
     """A name a line, in the order of the classes. Lines may begin with their class's number."""
-    texts = _listed_names(path) or [line.text for line in _lines(path)]
-    if len(texts) == classes + 1 and _HEADER.fullmatch(texts[0]):
+    texts = [line.text for line in read_lines(path)]
+    if len(texts) == classes + 1 and is_header(texts[0]):
         del texts[0]
     if len(texts) != classes:
         raise MapperError(
             f"{path} names {len(texts)} classes, and the model scores {classes}. Give one name a line for each, "
             "any background class included. Each sample's true class belongs in --gold."
         )
-    numbered = {int(found[1]): _bare(found[2]) for found in map(_NUMBERED.fullmatch, texts) if found}
+    numbered = {int(found[1]): bare(found[2]) for found in map(_NUMBERED.fullmatch, texts) if found}
     counts_up = sorted(numbered) in (list(range(classes)), list(range(1, classes + 1)))
     # In "1 star", "2 stars", ... the number is part of the name.
     if counts_up and 2 * len(set(numbered.values())) > classes:
@@ -62,8 +51,8 @@ def read_gold(path: Path, samples: int, classes: int, labels: Sequence[str], fil
     `files` names the samples where they are images; lines that name files are then matched by name.
     """
     names = _Names(labels, classes)
-    lines = _lines(path)
-    if lines and _HEADER.fullmatch(lines[0].text) and not names.knows(lines[0].text):
+    lines = read_lines(path)
+    if lines and is_header(lines[0].text) and not names.knows(lines[0].text):
         del lines[0]
     entries = [_key_and_class(line.text, names) for line in lines]
     by_name = all(names.is_name(text) for _, text in entries)
@@ -132,38 +121,13 @@ def _class_number(text: str) -> int | None:
     return int(float(text)) if _DECIMAL.fullmatch(text) and float(text).is_integer() else None
 
 
-def _listed_names(path: Path) -> list[str] | None:
-    """The names in a JSON or Python list, or in such a mapping from class numbers."""
-    try:
-        listed = ast.literal_eval(read_text(path).strip())
-        if isinstance(listed, dict):
-            listed = [name for _, name in sorted(listed.items(), key=lambda item: int(item[0]))]
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None
-    if not isinstance(listed, list):
-        return None
-    return [" ".join(map(str, name)) if isinstance(name, list) else str(name) for name in listed]
-
-
-def _lines(path: Path) -> list[_Line]:
-    lines = (_Line(number, _bare(text)) for number, text in enumerate(read_text(path).split("\n"), 1))
-    return [line for line in lines if line.text and not re.match(r"# |sep=", line.text)]
-
-
-def _bare(text: str) -> str:
-    """Without the quotes and the empty cells that a spreadsheet adds."""
-    text = text.replace("\xa0", " ").strip(_SEPARATORS)
-    quoted = re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", text)
-    return quoted[2].strip() if quoted else text
-
-
 def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("_", " ").casefold().split())
 
 
 def _key_and_class(text: str, names: _Names) -> tuple[str, str]:
     if not names.knows(text):
-        pairs = [(_bare(found[1]), _bare(found[2])) for pattern in _KEYED if (found := pattern.fullmatch(text))]
+        pairs = [(bare(found[1]), bare(found[2])) for pattern in _KEYED if (found := pattern.fullmatch(text))]
         return next((pair for pair in pairs if names.knows(pair[1])), ("", text))
     return "", text
 

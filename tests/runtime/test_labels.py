@@ -25,6 +25,7 @@ def saved(tmp_path):
         "cat\r\n\r\nsea lion \r\ndog\r\n\r\n",
         'Label;\n"cat";\n"sea lion";\n;\n"dog";\n',
         "index,name\n0,cat\n1,sea lion\n2,dog\n",
+        "Name;Remarks;Class_ID\ndog;;2.0\ncat;pet;0.0\nsea lion;;1.0\n",
         "3 dog\n1 cat\n2 sea lion\n",
         "{0: 'cat',\n 1: 'sea lion',\n 2: 'dog'}",
         '["cat", "sea lion", "dog"]',
@@ -45,6 +46,8 @@ def test_labels_as_people_save_them(saved, text, encoding):
         "a.png 2\nb c.jpg 0\nd.png 1\n",
         "File;Class;\nD.PNG;1;\nother.png;1;\nsub\\b c.JPG;0;\n;;\na.png;2;\n",
         'file,label\n"a.png","great white shark"\n"sub/b c.JPG","tench, Tinca tinca"\n"d.png",goldfish\n',
+        'label,remarks,image_name\n2,,a.png\n"tench, Tinca tinca",blurred,b c.jpg\n1,,d.png\n',
+        "[2, 0, 1]",
         "d\t1\na\t2\nb c\t0\n",
     ],
 )
