@@ -21,6 +21,7 @@ COMMANDS: Final = (
     "run",
     "profile",
     "analyze",
+    "compare",
     "ips",
 )
 """Each is the function of that name in mapper/cli/NAME.py, which imports heavy modules only when it runs."""

@@ -1,0 +1,1 @@
+"""Commands that compile many times: compare, plan and zoo."""

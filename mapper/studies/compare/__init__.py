@@ -1,0 +1,1 @@
+"""One model under several strategies, IPs and batches."""

@@ -1,0 +1,50 @@
+"""A model that is lowered and quantized once, and placed many times."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from mapper import compiler
+from mapper.frontend.reading import open_model
+from mapper.options import Options
+from mapper.progress import Progress
+from mapper.report import Compiled
+from snapshot_format.target import Device, Target
+
+
+class Subject:
+    def __init__(self, path: Path, options: Options, progress: Progress, name: str | None = None) -> None:
+        model = compiler.load(path, options, progress)
+        self.model = replace(model, name=name or model.name)
+        self.options, self._progress = options, progress
+        self._prepared: dict[Device | None, compiler.Prepared] = {}
+
+    def prepared(self, target: Target) -> compiler.Prepared:
+        # Mixed precision weighs accuracy against one device's cycles, so it alone is prepared for each device.
+        key = target.device if self.options.precision == "mixed" else None
+        if key not in self._prepared:
+            self._prepared[key] = compiler.prepare(self.model, self.options, target, self._progress)
+        return self._prepared[key]
+
+    def place(self, target: Target, batch: int, strategy: str) -> Compiled:
+        """What `mapper compile` would make. Only its warnings are passed on."""
+        options = replace(self.options, batch=batch, strategy=strategy)
+        return compiler.place(self.prepared(target), options, target, _WarningsOnly(self._progress))
+
+
+def was_interrupted(compiled: Compiled) -> bool:
+    return any(subgraph.interrupted for subgraph in compiled.mapped)
+
+
+def shapes_for(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """Of shapes that were given for several models, those of this model's inputs."""
+    names = {value.name for value in open_model(path)[0].graph.input} if shapes else set()
+    return {name: shape for name, shape in shapes.items() if name in names}
+
+
+class _WarningsOnly(Progress):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def warn(self, message: str) -> None:
+        self._progress.warn(message)
