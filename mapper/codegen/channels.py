@@ -3,7 +3,7 @@
 from collections import Counter
 
 from mapper.codegen.draft import Array
-from mapper.cost.layer import WEIGHT_STREAMS
+from mapper.cost.layer import weight_streams
 from snapshot_format.numbers import ceil_div
 from snapshot_format.target import Target
 
@@ -15,6 +15,7 @@ class Channels:
     def __init__(self, target: Target, units: int) -> None:
         self._l2_channels = target.device.memory_dma.channels
         self._ddr_columns = [column - target.first_column for column, _ in target.ddr_channels]
+        self._weight_streams = weight_streams(target.device, len(self._ddr_columns))
         self._own_channels = ceil_div(len(self._ddr_columns), units)
         self._setup_bytes = target.device.overheads.ddr_read_cycles * target.device.streams.bytes_per_cycle
         self._turns: Counter[tuple[int, int, bool, bool]] = Counter()
@@ -30,7 +31,7 @@ class Channels:
         turn = self._turns[key]
         self._turns[key] += 1
         if is_weights:
-            return turn % min(WEIGHT_STREAMS, self._l2_channels)
+            return turn % self._weight_streams
         return self._l2_channels - 1 - turn % self._l2_channels
 
     def begin_step(self) -> None:

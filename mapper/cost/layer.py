@@ -13,12 +13,15 @@ from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import padded_channels
 from snapshot_format.target import Device
 
-WEIGHT_STREAMS = 4
-"""Streams that feed one column its weights; a memory tile's other channels serve feature maps."""
 MAP_STREAMS = 4
 """Streams over which one column fetches or stores a feature map."""
 MAX_IN_PLACE_SHARERS = 2
 """When more columns read the same box, it is broadcast whole, even to those that hold some of it."""
+
+
+def weight_streams(device: Device, ddr_channels: int) -> int:
+    """Streams that feed one column its weights. One of each kind is left, or its kernel would stand still."""
+    return max(min(device.memory_dma.channels - 1, device.streams.up - 1, ddr_channels), 1)
 
 
 @functools.lru_cache(maxsize=1 << 17)
@@ -32,6 +35,7 @@ def layer_cycles(layer: LayerSpec, device: Device) -> float:
     """One sample on one of AMD's units, with its feature maps in L2 and its weights from DDR."""
     rows, width, channels = layer.shape
     compute = kernel_cycles(layer, Box(0, 1, 0, rows, 0, width, 0, padded_channels(channels)), device)
-    weight_rate = min(WEIGHT_STREAMS * device.streams.bytes_per_cycle, memory_bytes_per_cycle(device))
+    streams = weight_streams(device, len(device.ddr.columns) * device.interface_dma.channels)
+    weight_rate = min(streams * device.streams.bytes_per_cycle, memory_bytes_per_cycle(device))
     fetch = block_size_bytes(layer, channels) / weight_rate
     return max(device.fit.layer_overhead_cycles + compute / device.unit_columns, fetch)

@@ -1,6 +1,7 @@
 """What a strategy is given: the problem, the user's settings, and the means to judge a Plan."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -15,8 +16,7 @@ from mapper.progress import Progress
 
 Effort = Literal["fast", "normal", "max"]
 
-_SHRINK = 0.85
-_MIN_SHARE = 0.02
+_MAX_CROWDING = 12
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Context:
         """A Plan's simulated cycles. It raises CrowdedError if the Plan does not fit in L2."""
         self.history: list[SearchPoint] = []
         self.interrupted = False
+        self._moves = 0
         self._deadline_s = None if settings.time_limit_s is None else time.monotonic() + settings.time_limit_s
         self._costs: dict[Units, Costs] = {}
         self._check_pins()
@@ -55,6 +56,12 @@ class Context:
     @property
     def is_late(self) -> bool:
         return self.interrupted or (self._deadline_s is not None and time.monotonic() >= self._deadline_s)
+
+    def note(self, cycles: float, move: str) -> None:
+        """Counts one move, and adds it to the history if its estimate is the best so far."""
+        self._moves += 1
+        if not self.history or cycles < self.history[-1].cycles:
+            self.history.append(SearchPoint(self._moves, cycles, move))
 
     def costs(self, units: Units) -> Costs:
         if units not in self._costs:
@@ -71,15 +78,15 @@ class Context:
 
     def complete(self, sketch: Sketch) -> Plan:
         """A legal Plan: where the allocator finds no room, the layers there make do with less of L2."""
-        shares: dict[str, float] = {}
+        crowding: Counter[str] = Counter()
         while True:
-            plan = fit(self.costs(sketch.units), sketch, shares).plan()
+            plan = fit(self.costs(sketch.units), sketch, crowding).plan()
             try:
                 self.evaluate(plan)
             except CrowdedError as error:
                 for name in error.layers:
-                    shares[name] = shares.get(name, 1.0) * _SHRINK ** (1 + (shares.get(name, 1.0) < _SHRINK**2))
-                    if shares[name] < _MIN_SHARE:
+                    crowding[name] += 1
+                    if crowding[name] > _MAX_CROWDING:
                         raise PlacementError({name: "its buffers do not fit in a column's L2"}) from error
             else:
                 return plan

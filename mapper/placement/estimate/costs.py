@@ -44,6 +44,7 @@ class Costs:
         self.rates = rates_of(problem.target, units)
         self.overhead_cycles = problem.target.device.fit.layer_overhead_cycles
         self.feeds = {name: tuple(self._feeds(name)) for name in problem.layers}
+        self.layers_quoted = 0
         self._quotes: dict[tuple[object, ...], Quote] = {}
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._pricers: dict[tuple[LayerSpec, Grid, tuple[Intake, ...], bool, int], LayerPricer] = {}
@@ -56,6 +57,7 @@ class Costs:
         outside = self._outside[chain]
         key = (chain, *[spots[name] for name in chain], *[(spots[name], name in chained) for name in outside])
         if key not in self._quotes:
+            self.layers_quoted += len(chain)
             self._quotes[key] = self._quote(chain, spots, chained)
         return self._quotes[key]
 

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from mapper.errors import PlacementError
 from mapper.placement.estimate.clock import Clock, Slot
 from mapper.placement.estimate.costs import Costs, Quote
 from mapper.placement.estimate.price import Price
+from mapper.placement.estimate.tiles import LayerPricer
 from mapper.placement.plan import WHOLE, Chain, LayerPlan, Plan
 from mapper.placement.sketch import Sketch, Spot
 from snapshot_format.numbers import ceil_div
@@ -17,6 +19,10 @@ USABLE_SHARE = 0.96
 """Of L2; the rest goes to alignment and fragmentation."""
 BUFFER_SHARE = 0.5
 """Of a memory tile. Larger buffers pack badly."""
+
+
+_SHRINK = 0.88
+_SLACK_WEIGHT = 0.02
 
 
 class Fitting(NamedTuple):
@@ -37,6 +43,11 @@ class Fitted:
     cycles: float
     """Estimated, for the whole batch."""
 
+    @cached_property
+    def merit_cycles(self) -> float:
+        """The time, with a little for work off the critical path, so that shortening it counts as progress."""
+        return self.cycles + _SLACK_WEIGHT * sum(each.price.cycles + each.price.weight_cycles for each in self.chains)
+
     def plan(self) -> Plan:
         chains = []
         for fitting in self.chains:
@@ -53,10 +64,10 @@ class Fitted:
         return Plan(self.sketch.units, tuple(chains))
 
 
-def fit(costs: Costs, sketch: Sketch, shares: Mapping[str, float] | None = None) -> Fitted:
-    """`shares` scales the L2 that named layers may use. A chain that cannot fit falls apart into layers."""
+def fit(costs: Costs, sketch: Sketch, crowding: Mapping[str, int] | None = None) -> Fitted:
+    """`crowding` counts how often the allocator has failed at a layer. A chain that cannot fit falls apart."""
     while True:
-        walk = _Walk(costs, sketch, shares or {})
+        walk = _Walk(costs, sketch, crowding or {})
         fittings = [fitting for index in range(len(sketch.chains)) if (fitting := walk.place(index))]
         if not walk.changed:
             rounds = ceil_div(costs.problem.samples, costs.units.count * costs.units.samples)
@@ -71,8 +82,8 @@ def fit(costs: Costs, sketch: Sketch, shares: Mapping[str, float] | None = None)
 
 
 class _Walk:
-    def __init__(self, costs: Costs, sketch: Sketch, shares: Mapping[str, float]) -> None:
-        self._costs, self._chains, self._shares = costs, sketch.chains, shares
+    def __init__(self, costs: Costs, sketch: Sketch, crowding: Mapping[str, int]) -> None:
+        self._costs, self._chains, self._crowding = costs, sketch.chains, crowding
         self._positions = {name: index for index, chain in enumerate(sketch.chains) for name in chain}
         self._chained = {name for chain in sketch.chains if len(chain) > 1 for name in chain}
         self._resident = [0] * costs.units.columns
@@ -107,8 +118,9 @@ class _Walk:
         )
 
     def _make_room(self, index: int, chain: tuple[str, ...]) -> tuple[Quote, Price, float] | None:
-        share = min(self._shares.get(name, 1.0) for name in chain) if self._shares else 1.0
-        budget_bytes, buffer_bytes = share * self._usable_bytes, share * self._buffer_bytes
+        budget_bytes, buffer_bytes = self._usable_bytes, self._buffer_bytes
+        if self._crowding:
+            budget_bytes, buffer_bytes = self._tightened(chain)
         spilled: list[tuple[str, tuple[Spot, int] | None]] = []
         while True:
             quote = self._costs.quote(chain, self.spots, self._chained)
@@ -126,11 +138,20 @@ class _Walk:
             return None
         if price is None:
             room_bytes = self._costs.problem.l2_bytes
-            price = quote.pricer.price(room_bytes, 0) if share == 1 else None
+            price = quote.pricer.smallest() if isinstance(quote.pricer, LayerPricer) else None
         if price is None:
             raise PlacementError({chain[0]: f"its smallest tile does not fit in a column's {room_bytes} bytes of L2"})
         self.changed |= bool(spilled)
         return quote, price, room_bytes
+
+    def _tightened(self, chain: tuple[str, ...]) -> tuple[float, float]:
+        """Smaller buffers often pack where larger ones did not; failing that, the chain gets less room."""
+        failures = max(self._crowding.get(name, 0) for name in chain)
+        readers = (reader for name in chain for reader in self._costs.problem.readers[name])
+        crowded = failures or any(self._crowding.get(reader) for reader in readers)
+        shrinking = max(failures - 1, 0)
+        budget_bytes = self._usable_bytes * math.pow(_SHRINK, shrinking * (shrinking + 1) / 2)
+        return budget_bytes, self._buffer_bytes / (2 if crowded else 1)
 
     def _held_bytes(self, quote: Quote) -> int:
         first, end = quote.first_column, quote.end_column

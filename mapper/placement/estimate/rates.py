@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mapper.cost.layer import MAP_STREAMS, WEIGHT_STREAMS
+from mapper.cost.layer import MAP_STREAMS, weight_streams
 from mapper.placement.plan import Units
 from mapper.target.dma import bytes_per_cycle, memory_bytes_per_cycle
 from snapshot_format.target import Device, Target
@@ -15,6 +15,7 @@ class Rates(NamedTuple):
     device: Device
     units: int
     stream: float
+    weight_streams: int
     channels: float
     """All the IP's DDR channels, in one direction."""
     memories: float
@@ -26,7 +27,7 @@ class Rates(NamedTuple):
 
     def weights_cycles(self, column_bytes: float) -> float:
         """Through one column's streams."""
-        return column_bytes / (WEIGHT_STREAMS * self.stream * _CHANNEL_DUTY)
+        return column_bytes / (self.weight_streams * self.stream * _CHANNEL_DUTY)
 
     def map_cycles(self, column_bytes: float, unit_bytes: float) -> float:
         """A feature map to or from DDR, when every unit moves its own."""
@@ -45,4 +46,11 @@ def rates_of(target: Target, units: Units) -> Rates:
     stream = device.streams.bytes_per_cycle
     channel = min(stream, bytes_per_cycle(device, device.ddr.column_gb_s) / device.interface_dma.channels)
     channels = len(target.ddr_channels) * channel * _CHANNEL_DUTY
-    return Rates(device, units.count, stream, channels, target.ddr_memories * memory_bytes_per_cycle(device))
+    return Rates(
+        device,
+        units.count,
+        stream,
+        weight_streams(device, len(target.ddr_channels)),
+        channels,
+        target.ddr_memories * memory_bytes_per_cycle(device),
+    )

@@ -68,6 +68,13 @@ class LayerPricer:
             found or self._best(room_bytes, tile_bytes, double=True) or self._best(room_bytes, tile_bytes, double=False)
         )
 
+    def smallest(self) -> Price | None:
+        """The tiling that needs the least L2, if even that fits."""
+        least_bytes = min(option.single_bytes for option in self._list_options(exhaustive=True))
+        if least_bytes > self._device.memory_rows * self._device.memory_tile_bytes:
+            return None
+        return self.price(least_bytes, self._device.memory_tile_bytes)
+
     def _best(self, room_bytes: float, buffer_bytes: float, *, double: bool) -> Price | None:
         best, best_cycles, trials = None, math.inf, 0
         for option in self._options:

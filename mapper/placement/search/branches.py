@@ -1,0 +1,167 @@
+"""The move that runs independent branches side by side: CP-SAT deals them their columns."""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ortools.sat.python import cp_model
+
+from mapper.placement.estimate.shares import layer_weight_bytes
+from mapper.placement.plan import Grid
+from mapper.placement.search.solver import solve, ticks
+from mapper.placement.search.state import Lane, Proposal, State
+from mapper.placement.search.terms import Terms
+from mapper.placement.sketch import Spot
+from mapper.placement.splits import fits, good_splits
+
+_REACH_CHAINS = 64
+_MAX_BRANCHES = 6
+_DEPTHS = (_REACH_CHAINS, 3, 1)
+_SOLVE_WORK = 0.01
+_WIDTHS = 12
+
+_Branch = tuple[str, ...]
+
+
+def fork_sites(state: State, _rng: random.Random) -> list[str]:
+    return [chain[0] for index, chain in enumerate(state.sketch.chains) if _opens_fork(state, index)]
+
+
+def side_by_side(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
+    first, lane = state.positions[site], state.lanes[site]
+    for branches in dict.fromkeys(_branches(state, first, depth) for depth in _DEPTHS):
+        if len(branches) > 1 and (dealt := _deal(state, branches, lane)):
+            yield _arranged(state, first, dealt)
+
+
+def _opens_fork(state: State, index: int) -> bool:
+    """Whether something beside this chain became ready with it, or is ready and has been waiting."""
+    return state.lanes[state.sketch.chains[index][0]].width > 1 and len(_branches(state, index, 1)) > 1
+
+
+def _branches(state: State, first: int, depth: int) -> tuple[_Branch, ...]:
+    """Groups of layers from `first` on, none reading another's or any layer that is left out."""
+    chains, feeders = state.sketch.chains, state.costs.problem.feeders
+    lane = state.lanes[chains[first][0]]
+    owners: dict[str, int] = {}
+    branches: list[list[str]] = []
+    for chain in chains[first : first + _REACH_CHAINS]:
+        name = chain[0]
+        pending = [feeder for feeder in feeders[name] if state.positions[feeder] >= first]
+        sources = {owners.get(feeder) for feeder in pending}
+        if len(chain) > 1 or state.lanes[name] != lane or len(sources) > 1 or None in sources:
+            if not branches:
+                return ()
+            continue
+        owner = next(iter(sources), None)
+        if owner is None and len(branches) < _MAX_BRANCHES:
+            owner = len(branches)
+            branches.append([])
+        if owner is not None and len(branches[owner]) < depth:
+            owners[name] = owner
+            branches[owner].append(name)
+    return tuple(map(tuple, branches))
+
+
+def _branch_cycles(state: State, branch: _Branch, width: int, full_width: int) -> float:
+    """Between the layers' times on one column and on the whole lane, the loss to splitting grows slowly."""
+    costs, terms = state.costs, Terms(state.costs)
+    total = weight_bytes = 0.0
+    for name in branch:
+        fitting = state.fitted.chains[state.positions[name]]
+        alone = terms.compute_cycles(name, Spot(0, Grid()))
+        spread = (
+            fitting.price.cycles
+            - costs.overhead_cycles
+            + fitting.price.lead_share * sum(wait for _, wait in fitting.quote.waits)
+        )
+        loss = max(spread - alone / full_width, 0) * (full_width / width) ** 0.3 * (width > 1 or full_width > 4)
+        total += costs.overhead_cycles + alone / width + loss
+        weight_bytes += layer_weight_bytes(costs.problem.specs[name], Grid())
+    return max(total, costs.rates.weights_cycles(weight_bytes / width))
+
+
+def _deal(state: State, branches: Sequence[_Branch], lane: Lane) -> list[tuple[_Branch, Lane]] | None:
+    """Packs the branches as rectangles of columns and time; returns them in the order of starting."""
+    widths = sorted(
+        {max(round(lane.width * part / _WIDTHS), 1) for part in range(_WIDTHS + 1)}
+        | {min(2, lane.width), lane.width - 1}
+    )
+    tables = [[ticks(_branch_cycles(state, branch, width, lane.width)) for width in widths] for branch in branches]
+    in_turn = sum(table[-1] for table in tables)
+    if max(map(min, tables)) >= in_turn:
+        return None
+    model = cp_model.CpModel()
+    makespan = model.new_int_var(max(map(min, tables)), in_turn - 1, "")
+    across, along, areas = [], [], []
+    for table in tables:
+        picks = [model.new_bool_var("") for _ in widths]
+        model.add_exactly_one(picks)
+        width, cycles = model.new_int_var(1, lane.width, ""), model.new_int_var(min(table), max(table), "")
+        model.add(width == cp_model.LinearExpr.weighted_sum(picks, widths))
+        model.add(cycles == cp_model.LinearExpr.weighted_sum(picks, table))
+        areas.append(
+            cp_model.LinearExpr.weighted_sum(picks, [each * time for each, time in zip(widths, table, strict=True)])
+        )
+        left, right = model.new_int_var(0, lane.width - 1, ""), model.new_int_var(1, lane.width, "")
+        start, end = model.new_int_var(0, in_turn, ""), model.new_int_var(0, in_turn, "")
+        model.add(makespan >= end)
+        across.append(model.new_interval_var(left, width, right, ""))
+        along.append(model.new_interval_var(start, cycles, end, ""))
+    model.add_no_overlap_2d(across, along)
+    model.add(sum(areas) <= lane.width * makespan)
+    model.minimize(makespan)
+    solver = solve(model, _SOLVE_WORK)
+    if solver is None:
+        return None
+    boxes = [
+        (solver.value(time.start_expr()), solver.value(time.end_expr()), solver.value(span.start_expr()), solver.value(span.end_expr()))
+        for time, span in zip(along, across, strict=True)
+    ]  # fmt: skip
+    order = sorted(range(len(branches)), key=lambda index: boxes[index])
+    return [(branches[index], _widened(boxes, index, lane)) for index in order]
+
+
+def _widened(boxes: list[tuple[int, int, int, int]], index: int, lane: Lane) -> Lane:
+    """Gives a branch the idle columns to its right, and to its left if it is the leftmost."""
+    start, end, left, right = boxes[index]
+    beside = [box for at, box in enumerate(boxes) if at != index and box[0] < end and start < box[1]]
+    left = left if any(box[2] < left for box in beside) else 0
+    right = min((box[2] for box in beside if box[2] >= right), default=lane.width)
+    return Lane(lane.first + left, right - left)
+
+
+def _arranged(state: State, first: int, dealt: list[tuple[_Branch, Lane]]) -> Proposal:
+    terms = Terms(state.costs)
+    spots = dict(state.sketch.spots)
+    timed: list[tuple[float, float, int, Lane, str]] = []
+    for order, (branch, lane) in enumerate(dealt):
+        begin = max((end for _, end, _, other, _ in timed if other.meets(lane)), default=0.0)
+        for name in branch:
+            spots[name] = _best_spot(state, terms, name, lane, spots)
+            end = begin + terms.own_cycles(name, spots[name])
+            timed.append((begin, end, order, lane, name))
+            begin = end
+    # In the order of starting, so that weights are fetched and buffers freed in the order of need.
+    moved = [name for *_, name in sorted(timed)]
+    lanes = {name: lane for *_, lane, name in timed}
+    chains = state.sketch.chains
+    rest = (chain for chain in chains[first:] if chain[0] not in lanes)
+    ordered = tuple(itertools.chain(chains[:first], ((name,) for name in moved), rest))
+    return state.propose(replace(state.sketch, chains=ordered, spots=spots), lanes)
+
+
+def _best_spot(state: State, terms: Terms, name: str, lane: Lane, spots: dict[str, Spot]) -> Spot:
+    costs = state.costs
+    spec, samples, feeders = costs.problem.specs[name], costs.units.samples, costs.problem.feeders[name]
+    grids = [*good_splits(spec, samples, lane.width, costs.rates, 2)]
+    grids += [
+        grid for feeder in feeders if (grid := spots[feeder].split).count <= lane.width and fits(spec, samples, grid)
+    ]
+
+    def cycles(spot: Spot) -> float:
+        waits = sum(sum(terms.pair_cycles(feeder, spots[feeder], name, spot)) for feeder in feeders)
+        return terms.own_cycles(name, spot) + waits + 0.3 * terms.weight_cycles(name, spot)
+
+    return min((Spot(lane.first, grid, spots[name].home) for grid in grids), key=cycles)

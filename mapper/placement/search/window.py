@@ -1,0 +1,241 @@
+"""The CP-SAT model of a window of chains: each layer takes one of the spots on offer.
+
+It schedules the layers on their columns, charges every pair of producer and reader for the
+re-layout between them, streams the weights ahead, and keeps the waiting tensors within L2.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ortools.sat.python import cp_model
+
+from mapper.placement.estimate.fit import USABLE_SHARE
+from mapper.placement.search.solver import BLOCKS_PER_L2, solve, ticks
+from mapper.placement.search.state import State
+from mapper.placement.search.terms import Terms
+from mapper.placement.sketch import Spot
+
+_Sum = cp_model.LinearExpr
+_STREAM_WEIGHT = 8
+_SLACK_WEIGHT = 32
+"""The makespan counts this many times as much as the weight stream, and as all the layers' times."""
+
+
+class _Choice(NamedTuple):
+    spots: Sequence[Spot]
+    picks: Sequence[cp_model.IntVar]
+
+    def total(self, values: Sequence[int]) -> _Sum:
+        return _Sum.weighted_sum(self.picks, values)
+
+
+def choose_spots(state: State, window: range, offers: Mapping[str, Sequence[Spot]], work: float) -> dict[str, Spot]:
+    """Only layers that are alone in their chain can have offers. The result is empty if CP-SAT finds nothing."""
+    model = _WindowModel(state, window, offers)
+    solver = solve(model.model, work)
+    if solver is None:
+        return {}
+    return {
+        name: next(spot for spot, pick in zip(*choice, strict=True) if solver.value(pick))
+        for name, choice in model.choices.items()
+    }
+
+
+class _WindowModel:
+    def __init__(self, state: State, window: range, offers: Mapping[str, Sequence[Spot]]) -> None:
+        self._state, self._window, self._terms = state, window, Terms(state.costs)
+        self._fittings = state.fitted.chains
+        self._problem = state.costs.problem
+        self._origin = min(self._fittings[index].slot.start for index in window)
+        self._horizon = ticks(8 * (max(self._fittings[index].slot.end for index in window) - self._origin)) + (1 << 16)
+        self.model = cp_model.CpModel()
+        self.choices = {name: self._choice(name, spots) for name, spots in offers.items()}
+        self._starts = {index: self._time() for index in window}
+        self._ends = {index: self._time() for index in window}
+        self._makespan = self._time()
+        self._busy: dict[int, list[_Sum | int]] = {index: [self._own_time(index)] for index in window}
+        for index in window:
+            self._add_feeds(index)
+        for index in window:
+            self.model.add(self._ends[index] >= self._starts[index] + _Sum.sum(self._busy[index]))
+            self.model.add(self._makespan >= self._ends[index])
+        self._add_columns()
+        self._add_memory()
+        stream = self._add_weights()
+        busy = _Sum.sum([term for terms in self._busy.values() for term in terms])
+        self.model.minimize(_SLACK_WEIGHT * self._makespan + _SLACK_WEIGHT // _STREAM_WEIGHT * stream + busy)
+
+    def _time(self) -> cp_model.IntVar:
+        return self.model.new_int_var(-self._horizon, self._horizon, "")
+
+    def _choice(self, name: str, spots: Sequence[Spot]) -> _Choice:
+        picks = [self.model.new_bool_var("") for _ in spots]
+        self.model.add_exactly_one(picks)
+        if self._state.sketch.spots[name] in spots:
+            for spot, pick in zip(spots, picks, strict=True):
+                self.model.add_hint(pick, spot == self._state.sketch.spots[name])
+        return _Choice(spots, picks)
+
+    def _spots(self, name: str) -> Sequence[Spot]:
+        return self.choices[name].spots if name in self.choices else (self._state.sketch.spots[name],)
+
+    def _value(self, name: str, values: Sequence[int]) -> _Sum | int:
+        return self.choices[name].total(values) if name in self.choices else values[0]
+
+    def _own_time(self, index: int) -> _Sum | int:
+        names = self._fittings[index].names
+        if len(names) > 1:
+            return ticks(self._fittings[index].price.cycles)
+        return self._value(names[0], [ticks(self._terms.own_cycles(names[0], spot)) for spot in self._spots(names[0])])
+
+    def _add_feeds(self, index: int) -> None:
+        positions, fittings = self._state.positions, self._fittings
+        for name in fittings[index].names:
+            for feeder in self._problem.feeders[name]:
+                at = positions[feeder]
+                if at == index:
+                    continue
+                wait, streaming = self._pair_terms(feeder, name)
+                ready = (
+                    self._ends[at]
+                    if at in self._window
+                    else ticks(max(fittings[at].slot.end - self._origin, -self._state.costs.overhead_cycles))
+                )
+                self.model.add(self._starts[index] >= ready + wait)
+                if len(fittings[index].names) == 1:
+                    self._busy[index].append(streaming)
+            for reader in self._problem.readers[name] if name in self.choices else ():
+                if positions[reader] not in self._window:
+                    wait, streaming = self._pair_terms(name, reader)
+                    self._busy[index].append(streaming)
+                    idle = fittings[positions[reader]].slot.start - fittings[self._window.stop].slot.start
+                    self.model.add(
+                        self._makespan
+                        >= self._ends[index] + wait - ticks(min(max(idle, 0), self._state.costs.overhead_cycles))
+                    )
+
+    def _pair_terms(self, feeder: str, name: str) -> tuple[_Sum | int, _Sum | int]:
+        """The reader's wait for the re-layout, and what streaming the feeder's output adds to its time."""
+        table = [
+            [self._terms.pair_cycles(feeder, source, name, spot) for spot in self._spots(name)]
+            for source in self._spots(feeder)
+        ]
+        waits = [ticks(wait) for row in table for wait, _ in row]
+        streams = [ticks(streaming) for row in table for _, streaming in row]
+        if feeder not in self.choices or name not in self.choices:
+            chooser = name if name in self.choices else feeder
+            return self._value(chooser, waits), self._value(chooser, streams)
+        # One literal for each pair keeps the linear relaxation tight.
+        sources, targets = self.choices[feeder].picks, self.choices[name].picks
+        pairs = [self.model.new_bool_var("") for _ in waits]
+        for row, source in enumerate(sources):
+            self.model.add_exactly_one([*pairs[row * len(targets) : (row + 1) * len(targets)], ~source])
+        for column, target in enumerate(targets):
+            self.model.add_exactly_one([*pairs[column :: len(targets)], ~target])
+        return _Sum.weighted_sum(pairs, waits), _Sum.weighted_sum(pairs, streams)
+
+    def _ranges(self, index: int) -> list[tuple[int, int]]:
+        fitting = self._fittings[index]
+        if fitting.names[0] in self.choices:
+            return [(spot.first_column, spot.end_column) for spot in self._spots(fitting.names[0])]
+        return [(fitting.quote.first_column, fitting.quote.end_column)]
+
+    def _add_columns(self) -> None:
+        """Chains that share a column run in their order."""
+        ranges = {index: self._ranges(index) for index in self._window}
+        before: dict[int, set[int]] = {index: set() for index in self._window}
+        for later in self._window:
+            free = max(
+                (
+                    each.slot.end
+                    for each in self._fittings[max(self._window.start - 8, 0) : self._window.start]
+                    if any(
+                        low < each.quote.end_column and each.quote.first_column < high for low, high in ranges[later]
+                    )
+                ),
+                default=self._origin,
+            )
+            self.model.add(self._starts[later] >= ticks(free - self._origin))
+            feeders = {
+                self._state.positions[each]
+                for name in self._fittings[later].names
+                for each in self._problem.feeders[name]
+            }
+            for earlier in reversed(range(self._window.start, later)):
+                if earlier in before[later]:
+                    continue
+                meets = [[low < end and first < high for low, high in ranges[later]] for first, end in ranges[earlier]]
+                if all(itertools.chain(*meets)) or earlier in feeders:
+                    self.model.add(self._starts[later] >= self._ends[earlier])
+                    before[later] |= before[earlier] | {earlier}
+                elif any(itertools.chain(*meets)):
+                    self._order_if_sharing(earlier, later, meets)
+
+    def _order_if_sharing(self, earlier: int, later: int, meets: list[list[bool]]) -> None:
+        def literals(index: int) -> Sequence[cp_model.IntVar]:
+            name = self._fittings[index].names[0]
+            return self.choices[name].picks if name in self.choices else [self.model.new_constant(1)]
+
+        shares = self.model.new_bool_var("")
+        self.model.add(self._starts[later] >= self._ends[earlier]).only_enforce_if(shares)
+        targets = literals(later)
+        for source, row in zip(literals(earlier), meets, strict=True):
+            apart = [target for target, meet in zip(targets, row, strict=True) if not meet]
+            self.model.add_bool_or([~source, shares, *apart])
+
+    def _add_memory(self) -> None:
+        costs, positions = self._state.costs, self._state.positions
+        block_bytes = self._problem.l2_bytes / BLOCKS_PER_L2
+
+        def kept_bytes(name: str, spot: Spot) -> int:
+            return costs.kept_bytes(name, spot.split) if spot.home == "l2" else 0
+
+        last_uses = {
+            name: max((positions[reader] for reader in self._problem.readers[name]), default=-1)
+            for name in self.choices
+        }
+        for index in self._window:
+            fitting = self._fittings[index]
+            live = [
+                name
+                for name in self.choices
+                if positions[name] <= index <= last_uses[name]
+                and self._state.lanes[name].meets(self._state.lanes[fitting.names[0]])
+            ]
+            room_bytes = fitting.room_bytes + sum(kept_bytes(name, self._state.sketch.spots[name]) for name in live)
+            room_bytes = min(room_bytes, USABLE_SHARE * self._problem.l2_bytes)
+            room_bytes -= (
+                fitting.price.working_bytes
+                if len(fitting.names) > 1
+                else min(fitting.price.working_bytes, self._problem.l2_bytes / 10)
+            )
+            sizes = {name: [int(kept_bytes(name, spot) / block_bytes) for spot in self._spots(name)] for name in live}
+            if sum(map(max, sizes.values())) * block_bytes > room_bytes:
+                held = _Sum.sum([self.choices[name].total(values) for name, values in sizes.items()])
+                self.model.add(held <= max(int(room_bytes / block_bytes), 0))
+
+    def _add_weights(self) -> _Sum:
+        """The stream runs ahead of each layer by as much as the free L2 holds."""
+        earlier = self._fittings[: self._window.start][-4:]
+        first_free = ticks(max((each.slot.fetch_end for each in earlier), default=self._origin) - self._origin)
+        stream_ends: dict[object, _Sum | int] = {}
+        fetches = []
+        for index in self._window:
+            fitting = self._fittings[index]
+            name = fitting.names[0]
+            if len(fitting.names) > 1 or not fitting.price.weight_blocks:
+                continue
+            fetch = self._value(name, [ticks(self._terms.weight_cycles(name, spot)) for spot in self._spots(name)])
+            lead = ticks(
+                self._state.costs.rates.weights_cycles(0.7 * max(fitting.room_bytes, 0))
+                * self._terms.ddr_slowdown(name, self._state.sketch.spots[name])
+            )
+            lane = self._state.lanes[name]
+            done = self._time()
+            self.model.add(done >= stream_ends.get(lane, max(first_free, -self._horizon)) + fetch)
+            self.model.add(done >= self._starts[index] - lead + fetch)
+            self.model.add(self._ends[index] >= done + ticks(self._state.costs.overhead_cycles / 4))
+            stream_ends[lane] = done
+            fetches.append(fetch)
+        return _Sum.sum(fetches)

@@ -1,0 +1,53 @@
+"""Dealing columns to the layers of a pipeline."""
+
+from collections.abc import Sequence
+
+from mapper.cost.layer import kernel_cycles
+from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.estimate.costs import Costs
+from mapper.placement.estimate.fit import BUFFER_SHARE
+from mapper.placement.estimate.shares import layer_weight_bytes, share_of
+from mapper.placement.plan import Grid
+from mapper.placement.sketch import Spot
+from mapper.placement.splits import good_splits
+from snapshot_format.numbers import ceil_div
+
+
+def resident_weight_bytes(costs: Costs) -> int:
+    """The most that one layer of a chain may keep on a column."""
+    return int(BUFFER_SHARE * costs.rates.device.memory_tile_bytes)
+
+
+def least_columns(costs: Costs, name: str) -> int | None:
+    """Those over which its weights can stay in L2; None if no number can hold them."""
+    spec = costs.problem.specs[name]
+    most = finest_grid(whole_output(spec, 1)).channels
+    fewest = max(ceil_div(layer_weight_bytes(spec, Grid()), resident_weight_bytes(costs)), 1)
+    holding = (
+        parts
+        for parts in range(fewest, min(most, costs.units.columns) + 1)
+        if _holds(costs, name, Grid(channels=parts))
+    )
+    return next(holding, None)
+
+
+def deal_stages(costs: Costs, names: Sequence[str], first_column: int, columns: int) -> dict[str, Spot] | None:
+    """Each spare column goes to the stage that is slowest so far."""
+    least = [least_columns(costs, name) or columns + 1 for name in names]
+    if sum(least) > columns:
+        return None
+    specs = [costs.problem.specs[name] for name in names]
+    cycles = [kernel_cycles(spec, whole_output(spec, 1), costs.rates.device) for spec in specs]
+    widths = list(least)
+    for _ in range(columns - sum(least)):
+        widths[max(range(len(names)), key=lambda index: cycles[index] / widths[index])] += 1
+    spots = {}
+    for name, spec, width, fewest in zip(names, specs, widths, least, strict=True):
+        grids = (grid for grid in good_splits(spec, 1, width, costs.rates, 1) if _holds(costs, name, grid))
+        spots[name] = Spot(first_column, next(grids, Grid(channels=fewest)))
+        first_column += width
+    return spots
+
+
+def _holds(costs: Costs, name: str, split: Grid) -> bool:
+    return share_of(costs.problem.specs[name], 1, split).weight_bytes <= resident_weight_bytes(costs)
