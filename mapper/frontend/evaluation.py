@@ -50,9 +50,9 @@ def _without_runtime(node: Node) -> Operand | None:
     data = node.constant(0)
     if data is None or node.output.known_shape is None:
         return None
-    name, codes = node.output.name, node.input(0).codes
+    name = node.output.name
     if node.kind in RESHAPES:
-        return Operand.constant(name, data.reshape(node.output.shape), _reshaped(codes, node.output.shape))
+        return replace(node.input(0).reshaped(node.output.shape), name=name)
     if node.kind == "Transpose":
         return replace(node.input(0).transposed(node.attribute("perm")), name=name)
     if node.kind == "Concat":
@@ -63,18 +63,6 @@ def _without_runtime(node: Node) -> Operand | None:
     if node.op_type == "DequantizeLinear" and data.dtype.kind in "iu" and not node.attribute("block_size"):
         return _dequantized(node, data)
     return None
-
-
-def _reshaped(codes: Codes | None, shape: tuple[int, ...]) -> Codes | None:
-    if codes is None:
-        return None
-    if codes.scales.size == 1:
-        ones = (1,) * len(shape)
-        return Codes(codes.values.reshape(shape), codes.scales.reshape(ones), codes.zero_points.reshape(ones))
-    scales, zero_points = (
-        np.broadcast_to(each, codes.values.shape).reshape(shape) for each in (codes.scales, codes.zero_points)
-    )
-    return Codes(codes.values.reshape(shape), scales, zero_points)
 
 
 def _dequantized(node: Node, values: Array) -> Operand | None:

@@ -125,7 +125,8 @@ def _result(scope: Scope, declared: onnx.ValueInfoProto) -> Operand:
         )
     if not operand.type.HasField("tensor_type"):
         raise MapperError(
-            f"output {declared.name!r} is a sequence, map or optional, not a tensor. Export the model with tensor outputs."
+            f"output {declared.name!r} is a sequence, map or optional, not a tensor. "
+            "Export the model with tensor outputs."
         )
     return operand
 

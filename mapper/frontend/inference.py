@@ -32,6 +32,7 @@ _ONNX_ERRORS: Final = (onnx.shape_inference.InferenceError, onnx.checker.Validat
 
 def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
     names = [name for name in node.proto.output if name]
+    _check_steps(node)
     complaint = None
     try:
         types = _inferred_types(node, dialect)
@@ -49,6 +50,14 @@ def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
         raise _invalid(node, complaint)
     _check_fit(node, outputs)
     return outputs
+
+
+def _check_steps(node: Node) -> None:
+    """ONNX's inference divides by these unchecked."""
+    for key in ("strides", "dilations", "kernel_shape", "blocksize", "group", "num_groups", "num_outputs"):
+        numbers = np.ravel(node.attribute(key, 1))
+        if not node.proto.domain and (numbers.dtype.kind != "i" or numbers.min() < 1):
+            raise _invalid(node, f"its {key} must be positive integers")
 
 
 def _check_sizes(outputs: Sequence[Operand]) -> None:
@@ -93,7 +102,7 @@ def _runtime_may_differ(node: Node) -> bool:
         automatic = node.attribute("auto_pad", "NOTSET") != "NOTSET"
         return automatic or bool(node.attribute("ceil_mode") or node.attribute("output_shape"))
     if node.op_type == "Slice":
-        return min(node.argument("steps", 4) or [1]) < 0
+        return any(step < 0 for step in node.argument("steps", 4) or ())
     return node.op_type in _SHAPED_BY_FIRST_INPUT
 
 

@@ -6,6 +6,8 @@ from typing import Final
 from mapper.errors import MapperError
 
 MAX_NODES: Final = 200_000
+MAX_MODEL_BATCH: Final = 1024
+"""A longer axis 0 is not taken for a batch."""
 MAX_NESTING: Final = 16
 MAX_TENSOR_ELEMENTS: Final = 1 << 31
 MAX_FOLDED_BYTES: Final = 1 << 33

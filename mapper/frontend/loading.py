@@ -8,11 +8,12 @@ import onnx
 import onnx.inliner
 
 from mapper.errors import MapperError
+from mapper.frontend.batch import cut_batch
 from mapper.frontend.folding import fold
 from mapper.frontend.input_shapes import Shapes, fixed_inputs
 from mapper.frontend.limits import MAX_NESTING, MAX_NODES
 from mapper.frontend.model import Dialect, Model, Operand
-from mapper.frontend.protos import nested_nodes, stored_tensors, subgraphs
+from mapper.frontend.protos import check_names, nested_nodes, stored_tensors, subgraphs
 from mapper.frontend.reading import embed, open_model, sparse_values, tensor_values
 
 OLDEST_OPSET = 7
@@ -30,13 +31,14 @@ def load_model(
     dialect = _dialect(skeleton)
     variables = [value for value in skeleton.graph.input if value.name not in constants]
     inputs = fixed_inputs(variables, input_shapes, data_shapes)
-    return fold(name, dialect, inputs, constants.values(), skeleton.graph.node, skeleton.graph.output)
+    return cut_batch(fold(name, dialect, inputs, constants.values(), skeleton.graph.node, skeleton.graph.output))
 
 
 def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand]]:
     """Its name, a copy without initializers or functions, and the initializers. The file's own record is then freed."""
     model, path = open_model(source)
     _check_extent(model)
+    check_names(model)
     skeleton = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
     skeleton.graph.node.extend(model.graph.node)
     skeleton.graph.input.extend(model.graph.input)

@@ -23,6 +23,15 @@ class Codes:
     scales: Array
     zero_points: Array
 
+    def reshaped(self, shape: Sequence[int]) -> "Codes":
+        scales, zero_points = (
+            each.reshape((1,) * len(shape))
+            if each.size == 1
+            else np.broadcast_to(each, self.values.shape).reshape(shape)
+            for each in (self.scales, self.zero_points)
+        )
+        return Codes(self.values.reshape(shape), scales, zero_points)
+
     def dequantized(self) -> Array:
         steps = self.values.astype(np.float32) - self.zero_points.astype(np.float32)
         return np.asarray(steps * self.scales.astype(np.float32))
@@ -57,6 +66,11 @@ class Operand:
 
     def with_shape(self, shape: tuple[int, ...]) -> "Operand":
         return Operand.of_type(self.name, onnx.helper.make_tensor_type_proto(self.type.tensor_type.elem_type, shape))
+
+    def reshaped(self, shape: Sequence[int]) -> "Operand":
+        """Of a constant."""
+        codes = self.codes.reshaped(shape) if self.codes else None
+        return Operand.constant(self.name, np.reshape(np.asarray(self.data), shape), codes)
 
     def transposed(self, order: Sequence[int] | None) -> "Operand":
         """Of a constant."""
@@ -145,6 +159,18 @@ class Node:
     def axes(self, position: int) -> list[int] | None:
         axes = self.argument("axes", position)
         return None if axes is None else [axis % max(self.input(0).rank, 1) for axis in axes]
+
+    def einsum_terms(self) -> tuple[list[str], str]:
+        """A letter for each axis of each operand, and of the result. Digits stand for an ellipsis."""
+        given, arrow, result = self.attribute("equation").replace(" ", "").partition("->")
+        terms, dots = [], ""
+        for term, operand in zip(given.split(","), self.inputs, strict=True):
+            spread = "".join(chr(ord("0") + axis) for axis in reversed(range(operand.rank - len(term) + 3)))
+            terms.append(term.replace("...", spread))
+            dots = max(dots, spread if "..." in term else "", key=len)
+        if not arrow:
+            result = "..." + "".join(sorted(each for each in given if each.isalpha() and given.count(each) == 1))
+        return terms, result.replace("...", dots)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,28 @@ def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                 yield from graph.initializer
 
 
+def check_names(model: onnx.ModelProto) -> None:
+    """protobuf hands back bytes for text that is not UTF-8."""
+    names: list[object] = [
+        each.name for each in (model.graph, *model.graph.input, *model.graph.output, *stored_tensors(model))
+    ]
+    names += [opset.domain for opset in model.opset_import]
+    names += [dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim]
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in nested_nodes(nodes):
+            names += [
+                node.name,
+                node.op_type,
+                node.domain,
+                *node.input,
+                *node.output,
+                *(each.name for each in node.attribute),
+            ]
+    for name in names:
+        if not isinstance(name, str):
+            raise MapperError(f"the model is damaged: the name {name!r} is not UTF-8. Export or download it again.")
+
+
 def defined_names(graph: onnx.GraphProto) -> list[str]:
     names = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
     names += [tensor.values.name for tensor in graph.sparse_initializer]
@@ -92,5 +114,10 @@ def copy_of(node: onnx.NodeProto) -> onnx.NodeProto:
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    try:
+        values = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    except ValueError as error:
+        raise MapperError(
+            f"node {node.name or node.op_type!r} has a damaged attribute. Export the model again."
+        ) from error
     return {key: value.decode(errors="replace") if isinstance(value, bytes) else value for key, value in values.items()}

@@ -6,9 +6,7 @@ import numpy as np
 import onnx
 
 from mapper.frontend.model import CODE_TYPES, Codes, Node
-from mapper.frontend.scope import Replacement, Scope
-
-Protos = list[onnx.NodeProto]
+from mapper.frontend.scope import Protos, Replacement, Scope
 
 _FORMS: Final[dict[str, tuple[str, tuple[int, ...], int]]] = {
     "QLinearConv": ("Conv", (0, 3), 6),

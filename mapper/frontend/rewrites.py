@@ -6,19 +6,22 @@ from typing import Final
 import numpy as np
 import onnx
 
-from mapper.frontend import qlinear
+from mapper.frontend import fused_operators, qlinear
+from mapper.frontend.masks import where_as_arithmetic
 from mapper.frontend.model import Node, Operand
 from mapper.frontend.protos import defined_names, in_order, rename_values
 from mapper.frontend.reading import tensor_values
-from mapper.frontend.scope import Replacement, Scope
-
-Protos = list[onnx.NodeProto]
+from mapper.frontend.scope import Protos, Replacement, Scope
 
 
 def rewrite(node: Node, scope: Scope) -> Protos | None:
-    if node.kind in _REWRITES:
-        return _REWRITES[node.kind](node, scope)
-    return qlinear.rewrite(node, scope)
+    try:
+        if node.kind in _REWRITES:
+            return _REWRITES[node.kind](node, scope)
+        return qlinear.rewrite(node, scope) or fused_operators.rewrite(node, scope)
+    except (LookupError, TypeError, ValueError, ZeroDivisionError):
+        # The node has not been checked yet. If it is malformed, inference or onnxruntime says how.
+        return None
 
 
 def _take_branch(node: Node, scope: Scope) -> Protos | None:
@@ -41,6 +44,19 @@ def _cast_like(node: Node, scope: Scope) -> Protos | None:
     if not element:
         return None
     return Replacement(node, scope).finish("Cast", [node.input(0).name], to=element, **node.attributes)
+
+
+def _scalar_range(node: Node, scope: Scope) -> Protos | None:
+    """onnxruntime takes bounds of shape (1,), which exporters write, unless it can see that shape in advance."""
+    odd = [operand.data is not None and operand.shape == (1,) for operand in node.inputs]
+    if not any(odd):
+        return None
+    new = Replacement(node, scope)
+    pairs = zip(node.inputs, odd, strict=True)
+    return new.finish(
+        "Range",
+        [new.constant(np.reshape(np.asarray(each.data), ())) if is_odd else each.name for each, is_odd in pairs],
+    )
 
 
 def _sequence_element(node: Node, scope: Scope) -> Protos | None:
@@ -72,6 +88,8 @@ def _sequence_element(node: Node, scope: Scope) -> Protos | None:
 
 _REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
     "If": _take_branch,
+    "Where": where_as_arithmetic,
+    "Range": _scalar_range,
     "CastLike": _cast_like,
     "SequenceAt": _sequence_element,
 }

@@ -10,6 +10,8 @@ import onnx
 from mapper.frontend.model import Array, Codes, Dialect, Node, Operand
 from mapper.ir.names import Names
 
+Protos = list[onnx.NodeProto]
+
 
 @dataclass
 class Scope:

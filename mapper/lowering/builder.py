@@ -29,8 +29,8 @@ class Builder:
         self.layers: dict[str, Layer] = {}
         """By the name of their result."""
         self.values: dict[str, Strided] = {}
-        self.onnx_names: dict[str, str] = {}
-        """The ONNX value that a layer's result is."""
+        self.holders: dict[str, str] = {}
+        """For an ONNX value that is all of a layer's result, that result."""
         self._tensor_names = tensor_names
         self._layer_names = layer_names
         self._moves: dict[tuple[str, ops.Move], str] = {}
@@ -50,7 +50,7 @@ class Builder:
             assert view.shape == output.shape, f"{node.name} lowers to {view.shape}, not {output.shape}"
             self.values[output.name] = view
             if view.tensor in self._emitted and view.is_whole:
-                self.onnx_names.setdefault(view.tensor, output.name)
+                self.holders[output.name] = view.tensor
         if not self._emitted:
             self._unclaimed[node.output.name] = [*self._credits, node.name]
 
@@ -58,7 +58,8 @@ class Builder:
         """Credits the nodes between a subgraph's last layer and its output to that layer."""
         layer = self.layers[tensor]
         self.layers[tensor] = replace(layer, nodes=(*layer.nodes, *self._credits))
-        self.onnx_names[tensor] = value
+        self.holders.pop(value, None)
+        self.holders[value] = tensor
 
     def source(self, operand: Operand) -> Source:
         return operand if operand.is_constant else self.values[operand.name]

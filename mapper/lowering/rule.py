@@ -53,7 +53,8 @@ def one_of(attribute: str, *allowed: str | int) -> Limit:
         value = node.attribute(attribute, allowed[0])
         return None if value in allowed else f"it is {value}"
 
-    return Limit(f"{attribute} must be {' or '.join(map(str, allowed))}", offence)
+    listed = " or ".join(filter(None, (", ".join(map(str, allowed[:-1])), str(allowed[-1]))))
+    return Limit(f"{attribute} must be {listed}", offence)
 
 
 @limit("only the first output may be asked for")

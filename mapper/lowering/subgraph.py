@@ -102,7 +102,8 @@ def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port])
     counts.update(port.tensor for port in outputs)
     only_reader = {name: layer for layer in layers for name in layer.inputs if counts[name] == 1}
     leaving = {port.tensor for port in outputs}
-    names, tensors, entering = dict(builder.onnx_names), dict(builder.tensors), []
+    names = {tensor: value for value, tensor in builder.holders.items()}
+    tensors, entering = builder.tensors, []
     for port in (port for port in inputs if counts[port.tensor]):
         reader = only_reader.get(port.tensor)
         layout = None if reader is None or reader.output in leaving else _done_by_host(port, reader, tensors)

@@ -9,7 +9,10 @@ from mapper.lowering.rule import RULES
 from mapper.partition.macs import node_macs
 
 _WORK_TO_REPAY: Final = 4
-"""Elements that an island must compute for each one that it fetches from the host or returns."""
+ISLAND: Final = (
+    "an island beside CPU nodes with no Conv or MatMul must repay its transfers, "
+    f"by computing {_WORK_TO_REPAY} elements for each one that it moves"
+)
 
 
 def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[list[list[Node]], dict[str, str]]:
@@ -68,10 +71,7 @@ def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mappi
             max(each.size for each in (*node.variables, node.output)) for node in island if RULES[node.kind].computes
         )
         if work < _WORK_TO_REPAY * moved:
-            reason = (
-                "an island beside CPU nodes with no Conv or MatMul must repay its transfers: "
-                f"it computes {work:,} elements and would move {moved:,}"
-            )
+            reason = f"{ISLAND}: it computes {work:,} and would move {moved:,}"
             found |= {node.name: reason for node in island}
     return found
 

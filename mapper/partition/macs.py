@@ -26,12 +26,8 @@ def node_macs(node: Node) -> int:
         return first.size * node.output.shape[1]
     if kind in ("LSTM", "GRU", "RNN"):
         return math.prod(first.shape[:2]) * (node.input(1).size + node.input(2).size)
-    if (
-        kind == "Einsum"
-        and len(node.inputs) == 2
-        and "." not in (equation := node.attribute("equation").replace(" ", ""))
-    ):
-        letters = equation.split("->")[0].replace(",", "")
+    if kind == "Einsum" and len(node.inputs) == 2:
+        letters = "".join(node.einsum_terms()[0])
         return math.prod(dict(zip(letters, first.shape + node.input(1).shape, strict=True)).values())
     if node.kind == "Attention":
         return _attention_macs(node)

@@ -8,6 +8,7 @@ from mapper.ir.names import Names
 from mapper.ir.network import CpuNode, CpuSubgraph, Network, NpuSubgraph, SourceNode
 from mapper.lowering import cpu_reason, lower_subgraph
 from mapper.partition.cpu import cpu_subgraph, host_value
+from mapper.partition.exactness import inexact_nodes
 from mapper.partition.grouping import group_nodes
 from mapper.partition.macs import node_macs
 
@@ -15,7 +16,7 @@ from mapper.partition.macs import node_macs
 def build_network(model: Model, *, failsafe: Mapping[str, str] = MappingProxyType({})) -> Network:
     """One float32 stage a layer. `failsafe` sends nodes that could not be placed to the CPU, each with the reason."""
     unsupported = {node.name: why for node in model.nodes if (why := failsafe.get(node.name) or cpu_reason(node))}
-    groups, reasons = group_nodes(model, unsupported)
+    groups, reasons = group_nodes(model, unsupported | inexact_nodes(model, unsupported))
     on_cpu = [group[0].name in reasons for group in groups]
     outputs = _outputs(model, groups)
     if constants := list({each.name: each for each in model.outputs if each.is_constant}.values()):

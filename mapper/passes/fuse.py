@@ -7,6 +7,7 @@ from typing import Final
 from mapper.ir.graph import Layer
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.passes.fuse_affine import fold_into_producer, fold_into_reader
+from mapper.passes.fuse_crops import hoist_above_crop
 from mapper.passes.fuse_editor import Editor
 from mapper.passes.fuse_lookups import compose_lookups
 from mapper.passes.fuse_normalize import recognise_normalization
@@ -14,6 +15,7 @@ from mapper.passes.fuse_padding import absorb_padding
 from mapper.passes.fuse_stages import attach_to_producer, quantize_input
 
 _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
+    hoist_above_crop,
     fold_into_producer,
     compose_lookups,
     recognise_normalization,

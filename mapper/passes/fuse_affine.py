@@ -18,7 +18,7 @@ _LARGEST = 1e9
 
 
 @dataclass(frozen=True, eq=False)
-class _Affine:
+class Affine:
     """`source * scale + shift`, by channel."""
 
     source: str
@@ -26,13 +26,13 @@ class _Affine:
     shift: Vector
 
 
-def _affine(editor: Editor, layer: Layer) -> _Affine | None:
+def affine_of(editor: Editor, layer: Layer) -> Affine | None:
     shape = editor.tensors[layer.output].shape
     found = _terms(editor, layer) if is_exact(layer.stages[0]) else None
     if found is None or editor.tensors[found[0]].shape != shape:
         return None
     scale, shift = (np.broadcast_to(np.asarray(each, np.float64), shape[CHANNELS]) for each in found[1:])
-    return _Affine(found[0], scale, shift) if np.abs([scale, shift]).max() < _LARGEST else None
+    return Affine(found[0], scale, shift) if np.abs([scale, shift]).max() < _LARGEST else None
 
 
 def _terms(editor: Editor, layer: Layer) -> tuple[str, Vector | float, Vector | float] | None:
@@ -61,13 +61,13 @@ def _terms(editor: Editor, layer: Layer) -> tuple[str, Vector | float, Vector | 
     return None
 
 
-def _uniform_scale(affine: _Affine) -> float | None:
+def _uniform_scale(affine: Affine) -> float | None:
     return None if affine.shift.any() or np.ptp(affine.scale) or affine.scale[0] <= 0 else float(affine.scale[0])
 
 
 def fold_into_producer(editor: Editor, layer: Layer) -> None:
-    affine = _affine(editor, layer)
-    producer = affine and editor.private_producer(affine.source)
+    affine = affine_of(editor, layer)
+    producer = editor.private_producer(affine.source) if affine else None
     if affine is None or producer is None or not is_exact(stage := producer.stages[0]):
         return
     if isinstance(stage.weights, FloatWeights):
@@ -86,7 +86,7 @@ def fold_into_producer(editor: Editor, layer: Layer) -> None:
     editor.put(Layer(producer.name, producer.inputs, (replace(stage, name=layer.output),), nodes_of(producer, layer)))
 
 
-def _shifted(editor: Editor, producer: Layer, weights: IntegerWeights, affine: _Affine) -> IntegerWeights | None:
+def _shifted(editor: Editor, producer: Layer, weights: IntegerWeights, affine: Affine) -> IntegerWeights | None:
     """The model's own codes and scales are kept, so only a shift can fold."""
     input_type = editor.tensors[producer.inputs[0]].given_type
     if input_type is None or (affine.scale != 1).any():
@@ -105,7 +105,7 @@ def fold_into_reader(editor: Editor, layer: Layer) -> None:
 
 def _without_affine(editor: Editor, layer: Layer, position: int) -> Layer | None:
     producer = editor.private_producer(layer.inputs[position])
-    affine = producer and _affine(editor, producer)
+    affine = affine_of(editor, producer) if producer else None
     if producer is None or affine is None:
         return None
     stage = layer.stages[0]
@@ -128,7 +128,7 @@ def _reads_padding(editor: Editor, layer: Layer, window: ops.Window) -> bool:
     return any(window.pad_before) or max(last) >= 0
 
 
-def _before(affine: _Affine, weights: FloatWeights, groups: int) -> FloatWeights:
+def _before(affine: Affine, weights: FloatWeights, groups: int) -> FloatWeights:
     inputs = weights.values.shape[-1]
     grouped = weights.values.reshape(groups, len(weights.bias) // groups, -1, inputs)
     added = np.einsum("goi,gi->go", grouped.sum(axis=2, dtype=np.float64), affine.shift.reshape(groups, inputs))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
 from mapper.ir.names import Names
+from snapshot_format.numbers import Shape
 
 
 class Editor:
@@ -38,10 +39,10 @@ class Editor:
         self.uses.update(layer.inputs)
         self._release(old.inputs)
 
-    def insert(self, layer: Layer, before: Layer) -> None:
-        """Adds a layer with the shape of `before`, which must then be replaced by one that reads it."""
+    def insert(self, layer: Layer, before: Layer, shape: Shape) -> None:
+        """Adds a layer, which must then be given a reader."""
         self.layers[layer.output] = layer
-        self.tensors[layer.output] = Tensor(layer.output, self.tensors[before.output].shape)
+        self.tensors[layer.output] = Tensor(layer.output, shape, given_type=layer.stages[-1].given_type)
         self._places[layer.output] = (self.place(before.output)[0], 0, len(self._places))
         self.uses.update(layer.inputs)
 

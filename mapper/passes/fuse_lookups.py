@@ -60,10 +60,10 @@ def _extend_back(editor: Editor, layer: Layer) -> bool:
     stage, producer = layer.stages[0], editor.private_producer(layer.inputs[0])
     if not isinstance(stage.operator, ops.Lookup) or producer is None or not _is_open_lookup(producer):
         return False
-    before = producer.stages[0]
-    if not stage.operator.steps and is_exact(replace(stage, given_type=None)):
+    before, own_steps = producer.stages[0], stage.operator.steps
+    if not own_steps and is_exact(replace(stage, given_type=None)):
         stage = replace(before, name=stage.name, given_type=stage.given_type)
-    elif len(steps := _through([producer]).then(stage.operator.steps).steps()) <= _MAX_STEPS:
+    elif len(steps := _through([producer]).then(own_steps).steps()) <= _MAX_STEPS:
         stage = replace(stage, operator=ops.Lookup(steps))
     else:
         return False

@@ -137,5 +137,5 @@ def _replace(editor: Editor, source: str, region: Sequence[Layer], match: _Match
         if index == len(steps) - 1:
             editor.put(Layer(last.name, (source, *constants), (replace(stage, name=last.output),), nodes))
         else:
-            editor.insert(Layer(name, (source, *constants), (stage,), nodes), last)
+            editor.insert(Layer(name, (source, *constants), (stage,), nodes), last, editor.tensors[last.output].shape)
             source = stage.name

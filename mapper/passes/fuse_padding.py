@@ -24,8 +24,8 @@ class _Padding:
 def absorb_padding(editor: Editor, layer: Layer) -> None:
     while isinstance(operator := layer.stages[0].operator, ops.Conv | ops.Pool):
         producer = editor.layers.get(layer.inputs[0])
-        padding = producer and _padding(editor, producer)
-        widened = padding and _widened(editor, layer, operator, padding)
+        padding = _padding(editor, producer) if producer else None
+        widened = _widened(editor, layer, operator, padding) if padding else None
         if producer is None or padding is None or widened is None:
             return
         layer = Layer(

@@ -4,6 +4,7 @@ from mapper.lowering.rules import (
     activations,
     arithmetic,
     convolution,
+    einsum,
     joining,
     matmul,
     movement,
@@ -15,6 +16,6 @@ from mapper.lowering.rules import (
 )
 
 __all__ = [
-    "activations", "arithmetic", "convolution", "joining", "matmul", "movement", "normalization", "pooling",
-    "quantized", "reduction", "resize",
+    "activations", "arithmetic", "convolution", "einsum", "joining", "matmul", "movement", "normalization",
+    "pooling", "quantized", "reduction", "resize",
 ]  # fmt: skip

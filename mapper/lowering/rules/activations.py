@@ -73,12 +73,18 @@ _FORMULAS: Final[dict[str, Callable[[Formula, Node], Formula]]] = {
     "Sqrt": lambda x, _: apply("sqrt", x),
     "Swish": lambda x, node: x * apply("sigmoid", x * node.attribute("alpha", 1.0)),
     "Tanh": lambda x, _: apply("tanh", x),
+    "com.microsoft.FastGelu": lambda x, _: _gelu(x, "tanh"),
     "com.microsoft.Gelu": lambda x, _: _gelu(x, "none"),
     "com.microsoft.QuickGelu": lambda x, node: x * apply("sigmoid", x * node.attribute("alpha", 1.702)),
 }
 
 
-@rule(*_FORMULAS, becomes="A lookup. Chains of these and of arithmetic with scalars become one")
+@limit("there must be one input")
+def _one_input(node: Node) -> str | None:
+    return None if len(node.inputs) == 1 else f"it has {len(node.inputs)}"
+
+
+@rule(*_FORMULAS, becomes="A lookup. Chains of these and of arithmetic with scalars become one", limits=[_one_input])
 def _function(builder: Builder, node: Node) -> Strided:
     return lookup(builder, builder.view(node.input(0)), _FORMULAS[node.kind](VARIABLE, node))
 
@@ -100,5 +106,5 @@ def _scalar_exponent(node: Node) -> str | None:
 
 @rule("Pow", becomes="A lookup", limits=[_scalar_exponent])
 def _power(builder: Builder, node: Node) -> Strided:
-    (exponent,) = node.argument("", 1) or ()
+    (exponent,) = node.argument("exponent", 1) or [1.0]
     return lookup(builder, builder.view(node.input(0)), apply("pow", VARIABLE, exponent)).with_rank(node.output.rank)

@@ -14,7 +14,7 @@ from mapper.lowering.rule import rule
 from mapper.lowering.rules.activations import lookup
 from mapper.lowering.strided import Strided
 from snapshot_format import operators as ops
-from snapshot_format.numbers import ROWS
+from snapshot_format.numbers import CHANNELS, ROWS, WIDTH
 
 Function = Literal["add", "sub", "mul", "div", "max", "min", "prelu"]
 _FUNCTIONS: Final[dict[str, Function]] = {
@@ -79,7 +79,7 @@ def _completed(layout: Layout, shape: Sequence[int], others: Sequence[Layout]) -
             if part.axis in missing and all(other.npu_axis_of(each) in free for each in other.parts_of(part.axis)):
                 layout = layout.with_leading(part, other.npu_axis_of(part))
     for axis in reversed([axis for axis in missing if not layout.parts_of(axis)]):
-        empty = [each for each in NPU_AXES if not layout.groups[each]]
+        empty = [each for each in (CHANNELS, ROWS, WIDTH) if not layout.groups[each]]
         layout = layout.with_leading(Part(axis, 1, shape[axis]), (empty or free or [ROWS])[0])
     return layout
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mapper.frontend.model import Array, Node
 from mapper.lowering.builder import Builder
-from mapper.lowering.rule import limit, rule
+from mapper.lowering.rule import rule
 from mapper.lowering.rules.matmul import dense
 from mapper.lowering.rules.windows import (
     Geometry,
@@ -86,16 +86,10 @@ def _transposed_pads(node: Node) -> list[int]:
     return [total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals]
 
 
-@limit("strides and dilations must be positive")
-def _positive_steps(node: Node) -> str | None:
-    least = min(*node.attribute("strides", [1]), *node.attribute("dilations", [1]))
-    return f"one is {least}" if least < 1 else None
-
-
 @rule(
     "ConvTranspose",
     becomes="A convolution that makes each phase of the stride as channels, then a move",
-    limits=[one_or_two_dimensions, few_images, natural_pads, _positive_steps],
+    limits=[one_or_two_dimensions, few_images, natural_pads],
 )
 def _conv_transpose(builder: Builder, node: Node) -> Strided:
     view, weights, groups = builder.view(node.input(0)), node.input(1), node.attribute("group", 1)

@@ -33,7 +33,9 @@ def concat(builder: Builder, sources: Sequence[Source], axis: int) -> Strided:
     choices = [_Stacking(lying(view), axis, lengths) for view in views[:_CANDIDATES]]
     stacking = min(choices, key=lambda choice: choice.cost(builder, sources))
     inputs = [builder.arrange(source, stacking.layout(source.shape[axis])) for source in sources]
-    types = {builder.tensors[name].given_type for name in inputs}
+    tensors = [builder.tensors[name] for name in inputs]
+    # Zeros are exact in every type.
+    types = {tensor.given_type for tensor in tensors if tensor.data is None or tensor.data.any()}
     layout = stacking.layout(sum(lengths))
     given_type = types.pop() if len(types) == 1 else None
     return layout.view(builder.emit(ops.Concat(stacking.npu_axis), inputs, layout.tensor_shape, given_type=given_type))
@@ -46,12 +48,11 @@ class _Stacking:
         parts = like.parts_of(axis)
         self.npu_axis = like.npu_axis_of(parts[0]) if parts else _spare_axis(like, axis)
         self._axis, self._place, self._rest = axis, 1, like.without([axis])
-        if len(parts) > 1 and self.npu_axis == ROWS and all(size % parts[0].place == 0 for size in lengths):
-            if all(like.npu_axis_of(part) == WIDTH for part in parts[1:]):
-                self._place = parts[0].place
-                self._rest = Layout.of(
-                    like.rank, ([part for part in group if part != parts[0]] for group in like.groups)
-                )
+        # A flattened map can keep its width, if that divides every operand.
+        is_map = [like.npu_axis_of(part) for part in parts] == [ROWS, WIDTH]
+        if is_map and all(size % parts[0].place == 0 for size in lengths):
+            self._place = parts[0].place
+            self._rest = Layout.of(like.rank, ([part for part in group if part != parts[0]] for group in like.groups))
 
     def layout(self, size: int) -> Layout:
         return self._rest.with_leading(Part(self._axis, self._place, size // self._place), self.npu_axis)
@@ -106,7 +107,7 @@ def _pads_fit(node: Node) -> str | None:
 
 @rule(
     "Pad",
-    becomes="The padding of the window that reads it, where that is exact; else a concatenation, or for other modes a resize",
+    becomes="The padding of the window that reads it, where that is exact; else a concatenation or a resize",
     limits=[one_of("mode", "constant", "reflect", "edge", "wrap"), _pads_fit],
     computes=False,
 )

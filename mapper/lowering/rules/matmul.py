@@ -25,9 +25,9 @@ def dense(builder: Builder, view: Strided, axis: int, kernel: Kernel, outputs: i
     Where the axis is a flattened map, the weights are permuted to match it, and the window covers it.
     """
     layout = lying(view)
-    covered = layout.npu_axes_of([axis])
-    if covered is None or (CHANNELS not in covered and layout.groups[CHANNELS]):
-        layout, covered = _on_channels(view, axis), (CHANNELS,)
+    if any(part.axis != axis for part in layout.groups[CHANNELS]) or layout.npu_axes_of([axis]) is None:
+        layout = _on_channels(view, axis)
+    covered = layout.npu_axes_of([axis]) or ()
     shape = layout.tensor_shape
     window = (shape[ROWS] if ROWS in covered else 1, shape[WIDTH] if WIDTH in covered else 1, shape[CHANNELS])
     in_order = layout.parts_of(axis)
@@ -53,10 +53,8 @@ def dense(builder: Builder, view: Strided, axis: int, kernel: Kernel, outputs: i
 
 def _on_channels(view: Strided, axis: int) -> Layout:
     rows, width, channels = ([each for each in group if each != axis] for group in whole_axes(view))
-    pixels = [group for group in (rows, width, channels) if group]
-    return Layout.of_axes(
-        view.shape, [each for group in pixels[:1] + pixels[2:] for each in group], *pixels[1:2] or [()], [axis]
-    )
+    first, second, third = sorted((rows, width, channels), key=lambda group: not group)
+    return Layout.of_axes(view.shape, first + third, second, [axis])
 
 
 def _blocks(window: tuple[int, int, int]) -> list[tuple[int, range]]:
@@ -103,14 +101,14 @@ def _operand(
     shared = math.prod(source.shape[:-2]) == 1
     shape = (*([1] * len(batch) if shared else batch), *source.shape[-2:])
     choices = [(packed, order) for packed in ([False] if shared else [False, True]) for order in orders]
-    packed, order = min(choices, key=lambda choice: builder.cost(source, _matrices(shape, *choice[1], choice[0])))
+    packed, order = min(
+        choices, key=lambda choice: builder.cost(source, _matrices(shape, choice[1][0], choice[1][1], choice[0]))
+    )
     return builder.arrange(source, _matrices(shape, *order, packed)), packed, order[0] > order[1]
 
 
 def _reshaped(builder: Builder, source: Source, shape: Sequence[int]) -> Source:
-    if isinstance(source, Strided):
-        return builder.reshape(source, shape)
-    return Operand.constant(source.name, np.reshape(np.asarray(source.data), shape))
+    return builder.reshape(source, shape) if isinstance(source, Strided) else source.reshaped(shape)
 
 
 @rule("MatMul", becomes="A convolution if one side is a constant matrix, else a matmul", data_inputs=None)

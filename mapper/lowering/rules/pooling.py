@@ -24,11 +24,14 @@ def _geometry(node: Node) -> Geometry:
     return geometry_of(node, tuple(node.attribute("kernel_shape")))
 
 
-@limit("every window must touch the input")
+@limit("the window must fit the padded input, and always touch the input")
 def _windows_touch(node: Node) -> str | None:
     geometry = _geometry(node)
     window = geometry.window
     for axis, size in enumerate(pair(node.input(0).shape[2:], 1)):
+        reach = (window.size[axis] - 1) * window.dilation[axis] + 1
+        if reach > window.pad_before[axis] + size + geometry.pad_after[axis]:
+            return f"it spans {reach} along axis {axis + 2}"
         starts = np.arange(geometry.output[axis]) * window.stride[axis] - window.pad_before[axis]
         skipped = np.maximum(-(starts // window.dilation[axis]), 0)
         empty = np.flatnonzero((skipped >= window.size[axis]) | (starts + skipped * window.dilation[axis] >= size))

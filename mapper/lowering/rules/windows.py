@@ -69,7 +69,7 @@ def natural_pads(node: Node) -> str | None:
 
 
 Slide = Callable[[str, Geometry, bool, Shape], str]
-"""Emits the layer for one image: from its tensor, the geometry, whether rows and width are swapped, and the result's shape."""
+"""Emits one image's layer, given its tensor, the geometry, whether the axes are swapped, and the result's shape."""
 
 
 def slide(builder: Builder, view: Strided, geometry: Geometry, channels: int, emit: Slide) -> Strided:

@@ -1,0 +1,82 @@
+"""A Where that masks a tensor becomes arithmetic, so that it does not cut the NPU's work in two."""
+
+from typing import Final
+
+import numpy as np
+
+from mapper.frontend.model import Node, Operand
+from mapper.frontend.scope import Protos, Replacement, Scope
+
+_SWAMPS: Final = -1e30
+"""Adding a number below this to any feature map gives that number, in float32."""
+_MAX_MASK_NODES: Final = 64
+_HEAVY: Final = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Softmax")
+_MAY_NOT_BE_FINITE: Final = ("Log", "Sqrt", "Reciprocal", "Pow", "Exp", "Div", "Softmax", "LogSoftmax")
+
+
+def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
+    """`Where(mask, x, fill)` is `x * Where(mask, 1, 0) + Where(mask, 0, fill)`, whose two Wheres do not wait for x."""
+    if len(node.inputs) != 3 or any(operand.known_shape is None for operand in node.inputs):
+        return None
+    condition, first, second = node.inputs
+    kept, fill = (second, first) if first.is_constant else (first, second)
+    if not kept.is_float or kept.is_constant or fill.data is None or not fill.size:
+        return None
+    swamps = kept.dtype == "float32" and float(fill.data.max()) < _SWAMPS
+    if not is_light(condition, scope) or is_light(kept, scope) or not _is_finite(kept, scope):
+        return None
+    new = Replacement(node, scope)
+    mask = _unexpanded(condition, kept, scope)
+
+    def choose(for_kept: float, for_filled: str) -> str:
+        branches = [new.constant(np.array(for_kept, kept.dtype)), for_filled]
+        return new.add("Where", [mask.name, *(branches[::-1] if kept is second else branches)])
+
+    if swamps:
+        return new.finish("Add", [kept.name, choose(0, fill.name)])
+    factors = [kept.name, choose(1, new.constant(np.array(0, kept.dtype)))]
+    if fill.size == 1 and fill.rank <= kept.rank and not fill.data.any():
+        return new.finish("Mul", factors)
+    return new.finish("Add", [new.add("Mul", factors), choose(0, fill.name)])
+
+
+def is_light(operand: Operand, scope: Scope) -> bool:
+    """It follows from the model's inputs by a few nodes, none of them heavy."""
+    pending, seen = [operand.name], set()
+    while pending:
+        producer = scope.producers.get(pending.pop())
+        if producer is not None and producer.name not in seen:
+            seen.add(producer.name)
+            if producer.kind in _HEAVY or len(seen) > _MAX_MASK_NODES:
+                return False
+            pending += producer.reads
+    return True
+
+
+def _is_finite(operand: Operand, scope: Scope) -> bool:
+    """A Where may be there to hide an infinity or a NaN, which arithmetic would spread."""
+    for _ in range(_MAX_MASK_NODES):
+        producer = scope.producers.get(operand.name)
+        if producer is None or producer.kind in _HEAVY[:-1]:
+            return True
+        divides_by_constant = producer.kind == "Div" and producer.input(1).is_constant
+        heavy = [each for each in producer.variables if not is_light(each, scope)]
+        if producer.kind in _MAY_NOT_BE_FINITE and not divides_by_constant:
+            return False
+        if len(heavy) != 1:
+            return all(_made_by_heavy(each, scope) for each in heavy)
+        operand = heavy[0]
+    return False
+
+
+def _made_by_heavy(operand: Operand, scope: Scope) -> bool:
+    return scope.producers[operand.name].kind in _HEAVY[:-1]
+
+
+def _unexpanded(condition: Operand, kept: Operand, scope: Scope) -> Operand:
+    producer = scope.producers.get(condition.name)
+    while producer is not None and producer.kind == "Cast" and producer.input(0).dtype == "bool":
+        producer = scope.producers.get(producer.input(0).name)
+    if producer is not None and producer.kind == "Expand" and condition.shape == kept.shape:
+        return producer.input(0)
+    return condition
