@@ -20,6 +20,10 @@ class Editor:
         self.uses = Counter([*graph.outputs, *(name for layer in graph.layers for name in layer.inputs)])
         self.names = Names(graph.tensors)
         self._places: dict[str, tuple[int, ...]] = {name: (index, 1) for index, name in enumerate(self.layers)}
+        self.depths: dict[str, int] = {}
+        """The longest path to each result, in layers as they were at the start."""
+        for layer in graph.layers:
+            self.depths[layer.output] = 1 + max(self.depths.get(name, 0) for name in layer.inputs)
 
     def in_order(self) -> list[str]:
         return sorted(self.layers, key=self.place)

@@ -27,11 +27,11 @@ def quantize_input(editor: Editor, layer: Layer) -> None:
 
 
 def attach_to_producer(editor: Editor, layer: Layer) -> None:
-    """Of two possible producers the later takes it, so that the other's result is ready by then."""
+    """Of two possible producers the deeper takes it, so that a shortcut can still run beside the main branch."""
     stage = layer.stages[0]
     if not isinstance(stage.operator, ops.Elementwise | ops.Lookup):
         return
-    for name in sorted(layer.inputs, key=editor.place, reverse=True):
+    for name in sorted(layer.inputs, key=lambda each: (editor.depths.get(each, 0), editor.place(each)), reverse=True):
         producer = editor.private_producer(name)
         if producer is None or editor.tensors[name].shape != editor.tensors[layer.output].shape:
             continue

@@ -25,6 +25,14 @@ def test_a_residual_block_is_its_convolutions():
     assert "elementwise('x', previous, function=add, min=0) -> float32" in graph_text(graph)
 
 
+def test_a_residual_add_joins_the_deeper_branch():
+    g = GraphBuilder()
+    x = image(g)
+    main = g.conv(g.op("Relu", g.conv(x, 8)), 8)
+    layers = check(g.model(g.op("Add", main, g.conv(x, 8)))).steps[0].graph.layers
+    assert {layer.name: len(layer.stages) for layer in layers} == {"conv0": 1, "conv2": 2, "conv3": 1}
+
+
 def test_one_weight_feeds_two_batch_norms():
     g = GraphBuilder()
     x, weights = image(g), g.constant(g.weights(4, 8, 3, 3))
