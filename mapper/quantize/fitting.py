@@ -29,7 +29,7 @@ def fit_weights(real: FloatWeights, nearest: IntegerWeights, patches: Floats, op
     by_group = patches.reshape(samples, taps, groups, inputs).transpose(2, 0, 1, 3).reshape(groups, samples, -1)
     by_group = by_group / np.float32(operand.scale)
     fitted = nearest
-    if 1 < taps * inputs and real.values.size <= LARGEST_FIT and samples > 1:
+    if taps * inputs > 1 and real.values.size <= LARGEST_FIT and samples > 1:
         exact = real.values / nearest.scales.astype(np.float32)[:, None, None, None]
         codes = _round_weights(exact.reshape(groups, outputs // groups, -1), by_group, taps)
         fitted = replace(nearest, values=codes.astype(np.int8).reshape(real.values.shape))

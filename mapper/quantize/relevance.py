@@ -16,6 +16,7 @@ from snapshot_format.numbers import CHANNELS
 ROWS_SAMPLED = 64
 """Output channels of a group of a Conv that stand for the rest."""
 TINY = 1e-60
+SUMS = (ops.Elementwise("add"), ops.Elementwise("sub"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,9 @@ def estimate_relevance(graph: Graph, statistics: GraphStatistics) -> Relevance:
                     before, reading = _through_conv(layer, stage.weights, after, statistics[name].powers)
                     shares[name] += before
                     readings[name].append(reading)
+                elif stage.operator in SUMS and count == len(after):
+                    with np.errstate(all="ignore"):
+                        shares[name] += after * np.fmin(statistics[name].powers / statistics[layer.output].powers, 1)
                 elif works_by_channel(stage.operator) and count == len(after):
                     shares[name] += after
                 elif stage.operator == ops.Concat(CHANNELS):

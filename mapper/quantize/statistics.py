@@ -39,6 +39,9 @@ class Statistics:
     lows: Floats
     highs: Floats
     """Each channel's extremes in each bucket of executions: the tails, which samples miss."""
+    likely_lows: Floats
+    likely_highs: Floats
+    """What each channel may reach on data that calibration has not seen."""
     powers: Reals
     """Each channel's mean square."""
     samples: Floats
@@ -54,15 +57,6 @@ class Statistics:
     @cached_property
     def high(self) -> float:
         return float(self.highs.max())
-
-    @cached_property
-    def likely_lows(self) -> Floats:
-        return -_likely_maximum(-self.lows)
-
-    @cached_property
-    def likely_highs(self) -> Floats:
-        """What each channel may reach on data that calibration has not seen."""
-        return _likely_maximum(self.highs)
 
     @property
     def magnitude(self) -> float:
@@ -82,6 +76,8 @@ class Statistics:
             self,
             lows=self.lows * single,
             highs=self.highs * single,
+            likely_lows=self.likely_lows * single,
+            likely_highs=self.likely_highs * single,
             powers=self.powers * factors**2,
             samples=self.samples * single[self.sample_channels],
             patches={grid: patches * single for grid, patches in self.patches.items()},
@@ -92,8 +88,11 @@ GraphStatistics = Mapping[str, Statistics]
 
 
 def _likely_maximum(maxima: Floats) -> Floats:
-    largest = maxima.max(axis=0)
-    return np.where(largest > 0, largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), largest)
+    """The whole tensor's own spread is the limit, so a bounded function gets no room past its bound."""
+    with np.errstate(all="ignore"):
+        largest = maxima.max(axis=0)
+        limit = largest.max() + UNSEEN_DEVIATIONS * maxima.max(axis=1).std()
+        return np.where(largest > 0, np.minimum(largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), limit), largest)
 
 
 def patch_grid(graph: Graph, layer: Layer) -> PatchGrid | None:
@@ -166,7 +165,9 @@ def _summarise(values: Floats, spread: Reals | None, patches: Mapping[PatchGrid,
         powers = np.einsum("ij,ij->i", channels, channels).astype(np.float64) / channels.shape[1]
         places = np.arange(values.size) if values.size <= len(spread) else (spread * values.size).astype(np.intp)
     samples = channels.reshape(-1)[places]
-    return Statistics(lows[None], highs[None], powers, samples, places // channels.shape[1], patches, values.size)
+    return Statistics(
+        lows[None], highs[None], lows, highs, powers, samples, places // channels.shape[1], patches, values.size
+    )
 
 
 class _Total:
@@ -199,4 +200,5 @@ class _Total:
         samples, channels = (np.concatenate(part) for part in zip(*self._samples, strict=True))
         patches = {grid: np.concatenate(parts) for grid, parts in self._patches.items()}
         lows, highs, powers = np.vstack(self._lows), np.vstack(self._highs), self._powers / self._executions
-        return Statistics(lows, highs, powers, samples, channels, patches, self._count)
+        likely = -_likely_maximum(-lows), _likely_maximum(highs)
+        return Statistics(lows, highs, *likely, powers, samples, channels, patches, self._count)
