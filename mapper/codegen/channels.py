@@ -1,56 +1,79 @@
-"""Chooses the channel at each end of a transfer."""
+"""Chooses the channel at each end of a transfer.
+
+A transfer keeps its channels to its end, so weights that come early would hold up the feature
+maps that are needed now. Weights therefore keep to as few channels as feed them at full speed.
+"""
 
 from collections import Counter
+from collections.abc import Mapping
 
-from mapper.codegen.draft import Array
-from mapper.cost.layer import weight_streams
+import numpy as np
+
+from mapper.codegen.addresses import Place
+from mapper.codegen.draft import Array, Draft, Slab
+from mapper.cost.layer import MIN_WEIGHT_STREAMS, weight_ddr_channels
+from mapper.placement.plan import Units
 from snapshot_format.numbers import ceil_div
 from snapshot_format.target import Target
 
 _DETOUR_COLUMNS = 16
 """A channel this far away is as good as a near one that is one transfer busier."""
+_SMALL_BYTES = 64 << 10
+_MIN_MAP_CHANNELS = 2
 
 
 class Channels:
-    def __init__(self, target: Target, units: int) -> None:
+    def __init__(self, target: Target, units: Units, draft: Draft, places: Mapping[Slab, Place]) -> None:
         self._l2_channels = target.device.memory_dma.channels
         self._ddr_columns = [column - target.first_column for column, _ in target.ddr_channels]
-        self._weight_streams = weight_streams(target.device, len(self._ddr_columns))
-        self._own_channels = ceil_div(len(self._ddr_columns), units)
+        count = len(self._ddr_columns)
+        spread = np.linspace(0, count - 1, weight_ddr_channels(target)).round().astype(int).tolist()
+        for_maps = list(range(ceil_div(count, units.count)))
+        self._choices = {"weights": spread, "read": for_maps, "write": for_maps}
         self._setup_bytes = target.device.overheads.ddr_read_cycles * target.device.streams.bytes_per_cycle
-        self._turns: Counter[tuple[int, int, bool, bool]] = Counter()
-        self._loads_bytes = {kind: [0] * len(self._ddr_columns) for kind in ("weights", "read", "write")}
-        if units == 1:
-            self._loads_bytes["read"] = self._loads_bytes["weights"]
-        self._is_replicated = units > 1
-
-    def at_l2(self, array: Array, memory_tile: int, *, inbound: bool) -> int:
-        """Weights take turns on the low channels, and feature maps on the high ones first."""
-        is_weights = array.role == "weights"
-        key = (array.columns[0], memory_tile, inbound, is_weights)
-        turn = self._turns[key]
-        self._turns[key] += 1
-        if is_weights:
-            return turn % self._weight_streams
-        return self._l2_channels - 1 - turn % self._l2_channels
+        self._loads_bytes = {kind: [0] * count for kind in self._choices}
+        self._is_replicated = units.count > 1
+        self._weight_turns: Counter[tuple[int, int]] = Counter()
+        self._map_turns: Counter[tuple[int, int, bool]] = Counter()
+        self._streams: dict[Slab, int] = {}
+        # The channels that weights may be holding, by step, memory tile and column.
+        self._held = np.zeros((len(draft.step_layers), target.device.memory_rows, units.columns), np.int8)
+        for slab in draft.l2_slabs:
+            if slab.streams:
+                place = places[slab]
+                has_time = place.first_step < slab.early and slab.size_bytes < _SMALL_BYTES
+                self._streams[slab] = min(slab.streams, MIN_WEIGHT_STREAMS) if has_time else slab.streams
+                columns = slice(min(slab.filled_bytes), max(slab.filled_bytes) + 1)
+                held = self._held[place.first_step : slab.first, place.memory_tile, columns]
+                np.maximum(held, self._streams[slab], out=held)
 
     def begin_step(self) -> None:
-        for key in [key for key in self._turns if not key[3]]:
-            del self._turns[key]
+        self._map_turns.clear()
+
+    def at_l2(self, array: Array, memory_tile: int, *, inbound: bool) -> int:
+        """Weights take turns on the low channels, and feature maps on the high ones."""
+        column, slab = array.columns[0], array.slab
+        assert slab is not None
+        if slab.streams:
+            self._weight_turns[column, memory_tile] += 1
+            return self._weight_turns[column, memory_tile] % self._streams[slab]
+        free = self._l2_channels
+        if inbound:
+            wanted = max(_MIN_MAP_CHANNELS, slab.size_bytes * _MIN_MAP_CHANNELS // (_SMALL_BYTES // 2))
+            free = min(max(free - int(self._held[slab.first, memory_tile, column]), wanted), free)
+        turn = self._map_turns[column, memory_tile, inbound]
+        self._map_turns[column, memory_tile, inbound] += 1
+        return self._l2_channels - 1 - turn % free
 
     def at_ddr(self, ddr: Array, l2: Array, size_bytes: int, *, reading: bool) -> int:
         """The least loaded channel, with a bias to near ones, which hold fewer sideways streams."""
         kind = "weights" if ddr.role == "weights" else "read" if reading else "write"
-        loads = self._loads_bytes[kind]
+        loads, columns = self._loads_bytes[kind], self._ddr_columns
         size_bytes += self._setup_bytes
-        if self._is_replicated:
-            channel = min(range(len(loads) if kind == "weights" else self._own_channels), key=loads.__getitem__)
-        else:
-            left, right, toll = l2.columns[0], l2.columns[-1], size_bytes / _DETOUR_COLUMNS
-            costs = [
-                load + toll * (left - column if column < left else column - right if column > right else 0)
-                for load, column in zip(loads, self._ddr_columns, strict=True)
-            ]
-            channel = costs.index(min(costs))
+        left, right = l2.columns[0], l2.columns[-1]
+        toll = 0.0 if self._is_replicated else size_bytes / _DETOUR_COLUMNS
+        channel = min(
+            self._choices[kind], key=lambda at: loads[at] + toll * max(left - columns[at], columns[at] - right, 0)
+        )
         loads[channel] += size_bytes
         return channel

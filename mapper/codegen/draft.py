@@ -26,6 +26,8 @@ class Slab:
     early: int
     late: int
     earliest: int
+    streams: int = 0
+    """For blocks of weights, the channels that fill each."""
     column_mask: int = 0
     size_bytes: int = 0
     filled_bytes: dict[int, int] = field(default_factory=dict)

@@ -35,7 +35,7 @@ def draft_program(problem: Problem, plan: Plan, formats: Sequence[NativeFormat])
 class _Drafter:
     def __init__(self, problem: Problem, plan: Plan, formats: Sequence[NativeFormat]) -> None:
         self._problem, self._draft = problem, Draft()
-        self._weights = WeightsBuilder(self._draft, problem.target)
+        self._weights = WeightsBuilder(self._draft, problem.target.ddr_memories)
         self._stores = Stores(problem, plan.units, formats, self._draft, self._weights)
         self._operands = Operands(problem, self._draft, self._stores, self._weights)
         self._ddr_channels = ceil_div(len(problem.target.ddr_channels), plan.units.count)

@@ -39,7 +39,7 @@ def emit(problem: Problem, units: Units, draft: Draft, places: dict[Slab, Place]
         elif array.slab:
             tile = places[array.slab].memory_tile
             buffers.append(L2Buffer(array.columns, tile, offset, array.dims, array.role, tensors[array.tensor]))
-    linker = _Linker(draft, buffers, places, Channels(problem.target, units.count))
+    linker = _Linker(draft, buffers, places, Channels(problem.target, units, draft, places))
     return Program(
         samples=problem.samples,
         units=units.count,

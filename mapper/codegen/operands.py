@@ -8,7 +8,7 @@ from mapper.codegen.fragments import Fragments
 from mapper.codegen.stores import Stores
 from mapper.codegen.transfers import copy, walkable
 from mapper.codegen.weights import BlockKey, WeightsBuilder
-from mapper.cost.layer import MAP_STREAMS, MAX_IN_PLACE_SHARERS
+from mapper.cost.layer import MAP_STREAMS, MAX_IN_PLACE_SHARERS, weight_streams
 from mapper.ir.graph import Piece
 from mapper.placement.problem import Problem, piece_offset, read_from
 from snapshot_format.boxes import Box, overlap, subtract
@@ -74,6 +74,7 @@ class Operands:
             channels = (box.c0, min(box.c1, spec.shape[CHANNELS])) if weights_per_channel(spec) else (0, 0)
             sharing[BlockKey(now.layer, *channels)].append(column)
         slab = self._draft.l2_slab(now.layer, now.step)
+        slab.streams = weight_streams(self._problem.target, len(sharing))
         fetches = []
         blocks: dict[int, tuple[Access, list[int]]] = {}
         for key, columns in sharing.items():
@@ -82,7 +83,7 @@ class Operands:
             array = self._draft.l2_array(slab, tuple(columns), box, 1, "weights", now.layer)
             after: list[int] = []
             blocks |= dict.fromkeys(columns, (array.access(box), after))
-            for turn, (stripe, source) in enumerate(self._weights.stripes(key, size_bytes)):
+            for turn, (stripe, source) in enumerate(self._weights.stripes(key, size_bytes, slab.streams)):
                 target = array.access(box._replace(c0=stripe.start, c1=stripe.end))
                 fetches.append((turn, after, DraftTransfer(now.layer_index, (), source, target)))
         # Every column's first stripe goes before any second one, so that all DDR channels have work.

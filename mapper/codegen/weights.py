@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mapper.codegen.draft import ALIGNMENT_BYTES, Array, Draft, RegionKey
-from mapper.cost.layer import weight_streams
 from mapper.ir.graph import Graph, Tensor
 from mapper.placement.cuts import cut_span
 from mapper.quantize.constants import layer_constants, tensor_bytes
 from snapshot_format.boxes import Box
 from snapshot_format.numbers import ceil_div, padded_channels, round_up
 from snapshot_format.program import Access
-from snapshot_format.target import Target
 
 _MIN_STRIPE_BYTES = 4 << 10
 _MAX_STRIPE_BYTES = 32 << 10
@@ -63,19 +61,18 @@ class WeightsLayout:
 
 
 class WeightsBuilder:
-    def __init__(self, draft: Draft, target: Target) -> None:
+    def __init__(self, draft: Draft, memories: int) -> None:
         self._draft = draft
-        self._streams = weight_streams(target.device, len(target.ddr_channels))
-        self._sizes_bytes = [0] * target.ddr_memories
+        self._sizes_bytes = [0] * memories
         self._blocks: dict[BlockKey, tuple[Stripe, ...]] = {}
         self._sources: dict[BlockKey, list[Access]] = {}
         self._tensors: list[tuple[str, Stripe]] = []
 
-    def stripes(self, key: BlockKey, size_bytes: int) -> list[tuple[Stripe, Access]]:
+    def stripes(self, key: BlockKey, size_bytes: int, streams: int) -> list[tuple[Stripe, Access]]:
         """Where a block lies; it is stored once, however often it is fetched."""
         if key not in self._blocks:
-            turns = ceil_div(size_bytes, self._streams * _MAX_STRIPE_BYTES)
-            count = max(min(size_bytes // _MIN_STRIPE_BYTES, self._streams * turns), 1)
+            turns = ceil_div(size_bytes, streams * _MAX_STRIPE_BYTES)
+            count = max(min(size_bytes // _MIN_STRIPE_BYTES, streams * turns), 1)
             self._blocks[key] = tuple(self._place(*span) for span in cut_span(0, size_bytes, count, ALIGNMENT_BYTES))
             arrays = (
                 self._array(Box(0, 1, 0, 1, 0, 1, stripe.start, stripe.end), 1, key.layer, stripe)

@@ -4,24 +4,39 @@ import functools
 import math
 
 from mapper.cost.l1_tiling import best_tiling
-from mapper.target.dma import memory_bytes_per_cycle
+from mapper.target.dma import channel_bytes_per_cycle, memory_bytes_per_cycle
 from mapper.target.kernel_cycles import call_cycles
 from mapper.target.kernel_work import kernel_work
 from snapshot_format.boxes import Box
 from snapshot_format.constants import block_size_bytes
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import padded_channels
-from snapshot_format.target import Device
+from snapshot_format.numbers import ceil_div, padded_channels
+from snapshot_format.target import Device, Target
 
+MIN_WEIGHT_STREAMS = 2
+_OVERSUBSCRIPTION = 1.3
 MAP_STREAMS = 4
 """Streams over which one column fetches or stores a feature map."""
 MAX_IN_PLACE_SHARERS = 2
 """When more columns read the same box, it is broadcast whole, even to those that hold some of it."""
 
 
-def weight_streams(device: Device, ddr_channels: int) -> int:
-    """Streams that feed one column its weights. One of each kind is left, or its kernel would stand still."""
-    return max(min(device.memory_dma.channels - 1, device.streams.up - 1, ddr_channels), 1)
+def weight_ddr_channels(target: Target) -> int:
+    """The read channels that carry weights: all, unless fewer can draw all that the memories give."""
+    drawing = target.ddr_memories * memory_bytes_per_cycle(target.device) / channel_bytes_per_cycle(target.device)
+    return min(len(target.ddr_channels), math.ceil(_OVERSUBSCRIPTION * drawing))
+
+
+def most_weight_streams(device: Device) -> int:
+    """Into one column. One stream and one channel are left, or its kernel would stand still."""
+    return max(min(device.memory_dma.channels, device.streams.up) - 1, 1)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def weight_streams(target: Target, blocks: int) -> int:
+    """Streams for each of `blocks` different blocks that are fetched at once."""
+    channels = weight_ddr_channels(target)
+    return min(max(ceil_div(channels, blocks), MIN_WEIGHT_STREAMS), channels, most_weight_streams(target.device))
 
 
 @functools.lru_cache(maxsize=1 << 17)
@@ -35,7 +50,6 @@ def layer_cycles(layer: LayerSpec, device: Device) -> float:
     """One sample on one of AMD's units, with its feature maps in L2 and its weights from DDR."""
     rows, width, channels = layer.shape
     compute = kernel_cycles(layer, Box(0, 1, 0, rows, 0, width, 0, padded_channels(channels)), device)
-    streams = weight_streams(device, len(device.ddr.columns) * device.interface_dma.channels)
-    weight_rate = min(streams * device.streams.bytes_per_cycle, memory_bytes_per_cycle(device))
+    weight_rate = min(most_weight_streams(device) * device.streams.bytes_per_cycle, memory_bytes_per_cycle(device))
     fetch = block_size_bytes(layer, channels) / weight_rate
     return max(device.fit.layer_overhead_cycles + compute / device.unit_columns, fetch)

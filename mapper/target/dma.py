@@ -61,6 +61,12 @@ def bytes_per_cycle(device: Device, gb_s: float) -> float:
     return gb_s * 1e3 / device.clock_mhz
 
 
+def channel_bytes_per_cycle(device: Device) -> float:
+    """What one DDR channel carries while its column's others are busy too."""
+    link = bytes_per_cycle(device, device.ddr.column_gb_s)
+    return min(device.streams.bytes_per_cycle, link / device.interface_dma.channels)
+
+
 def memory_bytes_per_cycle(device: Device) -> float:
     """What one DDR memory delivers, reads and writes together."""
     return bytes_per_cycle(device, device.ddr.memory_gb_s) * device.fit.ddr_efficiency

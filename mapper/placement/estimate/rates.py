@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mapper.cost.layer import MAP_STREAMS, weight_streams
 from mapper.placement.plan import Units
-from mapper.target.dma import bytes_per_cycle, memory_bytes_per_cycle
+from mapper.target.dma import channel_bytes_per_cycle, memory_bytes_per_cycle
 from snapshot_format.target import Device, Target
 
 _CHANNEL_DUTY = 0.9
@@ -44,13 +44,12 @@ class Rates(NamedTuple):
 def rates_of(target: Target, units: Units) -> Rates:
     device = target.device
     stream = device.streams.bytes_per_cycle
-    channel = min(stream, bytes_per_cycle(device, device.ddr.column_gb_s) / device.interface_dma.channels)
-    channels = len(target.ddr_channels) * channel * _CHANNEL_DUTY
+    channels = len(target.ddr_channels) * channel_bytes_per_cycle(device) * _CHANNEL_DUTY
     return Rates(
         device,
         units.count,
         stream,
-        weight_streams(device, len(target.ddr_channels)),
+        weight_streams(target, 1),
         channels,
         target.ddr_memories * memory_bytes_per_cycle(device),
     )

@@ -31,7 +31,7 @@ def fork_sites(state: State, _rng: random.Random) -> list[str]:
 def side_by_side(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
     first, lane = state.positions[site], state.lanes[site]
     for branches in dict.fromkeys(_branches(state, first, depth) for depth in _DEPTHS):
-        if len(branches) > 1 and (dealt := _deal(state, branches, lane)):
+        if len(branches) > 1 and lane.width > 1 and (dealt := _deal(state, branches, lane)):
             yield _arranged(state, first, dealt)
 
 

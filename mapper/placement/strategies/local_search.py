@@ -74,7 +74,7 @@ def _starts(context: Context, rivals: list[Fitted]) -> list[Fitted]:
         outlines.append(sketch)
         if context.is_late:
             break
-    outlines += (greedy.sketch(context, units) for units in other_units(context) if not context.is_late)
+    outlines = outlines[:3]
     fitted = [fit(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)) for sketch in outlines]
     ranked = sorted(fitted, key=lambda each: each.cycles * (1 + 0.03 * (each.sketch.units.samples > 1)))
     if ranked:
