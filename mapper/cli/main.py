@@ -22,6 +22,7 @@ COMMANDS: Final = (
     "profile",
     "analyze",
     "compare",
+    "plan",
     "ips",
 )
 """Each is the function of that name in mapper/cli/NAME.py, which imports heavy modules only when it runs."""
@@ -41,6 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except MapperError as error:
         print_error(f"error: {error}")
         sys.exit(CHECK_FAILED if isinstance(error, IllegalProgramError) else BAD_INPUT)
+    except OSError as error:
+        print_error(f"error: {error}. Check the path, its permissions, and the free disk space.")
+        sys.exit(BAD_INPUT)
     except MemoryError:
         print_error("error: this machine ran out of memory. Try a smaller batch or input, or a larger machine.")
         sys.exit(BAD_INPUT)

@@ -1,0 +1,1 @@
+"""Dividing a device among models."""

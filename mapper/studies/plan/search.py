@@ -1,0 +1,105 @@
+"""Finds the best division while placing and simulating as little as it can.
+
+CP-SAT chooses on times that flatter each division: bounds for what is not placed yet, and no sharing of DDR. What it
+chooses is placed, or simulated jointly if it has been. Once no flattered division beats the best simulated one, that
+one is the best. Choosing on likely times first finds a good division early, and the bounds then rule out more.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from mapper.progress import Progress
+from mapper.runtime.board import shared_latencies_ms
+from mapper.studies.plan.candidates import Candidate, Division
+from mapper.studies.plan.choose import choose
+from mapper.studies.plan.demands import Goal
+from mapper.studies.plan.tenant import Tenant
+
+TOLERANCE: Final = 1e-4
+"""A division must beat another's score by this share to count as better."""
+
+
+class Budget(NamedTuple):
+    tries: int
+    """How many divisions may be placed."""
+    simulations: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    division: Division
+    latencies_ms: tuple[float, ...]
+    """From batch to batch, in a joint simulation that keeps every IP busy."""
+
+    def scores(self, goals: Sequence[Goal]) -> list[float]:
+        parts = zip(goals, self.division, self.latencies_ms, strict=True)
+        return [goal.demand.allowed_ms(candidate.batch) / latency_ms for goal, candidate, latency_ms in parts]
+
+
+class Search:
+    def __init__(self, tenants: Sequence[Tenant], max_ips: int, progress: Progress) -> None:
+        self._tenants, self._max_ips, self._progress = tenants, max_ips, progress
+        self._trials: dict[Division, Trial] = {}
+        self.is_proven = True
+        """No budget has cut a run short."""
+
+    @property
+    def simulations(self) -> int:
+        return len(self._trials)
+
+    def run(self, goals: Sequence[Goal], budget: Budget) -> Trial | None:
+        """The best division, or None if none was found that meets the firm goals."""
+        tries, last_simulation = budget.tries, self.simulations + budget.simulations
+        while True:
+            best, score = self.best(goals)
+            division = self._choose(goals, score, Tenant.likely_ms) or self._choose(goals, score, Tenant.least_ms)
+            if division is None:
+                return best
+            if not tries and not self._is_placed(division):
+                self.is_proven = False
+                division = self._choose(goals, score, Tenant.least_ms, only_placed=True)
+            if division is None or self.simulations >= last_simulation:
+                self.is_proven = False
+                return best
+            if self._is_placed(division):
+                self._simulate(division)
+                continue
+            tries -= 1
+            for tenant, candidate in zip(self._tenants, division, strict=True):
+                tenant.place(candidate)
+
+    def best(self, goals: Sequence[Goal]) -> tuple[Trial | None, float]:
+        """The best so far, and its score."""
+        best, best_score = None, 0.0
+        for trial in self._trials.values():
+            scores = list(zip(goals, trial.scores(goals), strict=True))
+            score = min(score for goal, score in scores if not goal.is_firm)
+            if all(score >= 1 for goal, score in scores if goal.is_firm) and score > best_score * (1 + TOLERANCE):
+                best, best_score = trial, score
+        return best, best_score
+
+    def _choose(
+        self,
+        goals: Sequence[Goal],
+        score: float,
+        time_ms: Callable[[Tenant, Candidate], float],
+        only_placed: bool = False,
+    ) -> Division | None:
+        times = [
+            {each: time_ms(tenant, each) for each in (tenant.placed if only_placed else tenant.candidates)}
+            for tenant in self._tenants
+        ]
+        return choose(times, goals, self._max_ips, above=score * (1 + TOLERANCE), excluded=self._trials)
+
+    def _is_placed(self, division: Division) -> bool:
+        return all(candidate in tenant.placed for tenant, candidate in zip(self._tenants, division, strict=True))
+
+    def _simulate(self, division: Division) -> None:
+        parts = list(zip(self._tenants, division, strict=True))
+        if len(parts) == 1:
+            latencies_ms = tuple(tenant.least_ms(candidate) for tenant, candidate in parts)
+        else:
+            self._progress.step("Simulating the models together")
+            latencies_ms = shared_latencies_ms([tenant.workload(candidate) for tenant, candidate in parts])
+        self._trials[division] = Trial(division, latencies_ms)
