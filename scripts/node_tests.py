@@ -52,23 +52,23 @@ class Case:
     expected: list[Array]
 
     @property
-    def operator(self) -> str | None:
-        """The NPU's operator that it tests, if it tests just one."""
-        kinds = {node.op_type for node in self.model.graph.node} - {"Constant"}
-        return kinds.pop() if len(kinds) == 1 and kinds <= RULES.keys() | _WEIGHTS_FROM.keys() else None
-
-    @property
     def is_float(self) -> bool:
         return all(array.dtype.kind == "f" for array in (*self.feeds.values(), self.expected[0]))
 
 
-def cases() -> Iterator[Case]:
+def _tests_the_npu(model: onnx.ModelProto) -> bool:
+    """Whether it is a case of one operator, which has a rule."""
+    kinds = {node.op_type for node in model.graph.node} - {"Constant"}
+    return len(kinds) == 1 and kinds <= RULES.keys() | _WEIGHTS_FROM.keys()
+
+
+def cases(*, only_of_the_npu: bool = False) -> Iterator[Case]:
     """Those with tensor inputs that onnxruntime passes."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         collected = collect_testcases(None)
     for test in collected:
-        if test.model is None or not test.data_sets:
+        if test.model is None or not test.data_sets or (only_of_the_npu and not _tests_the_npu(test.model)):
             continue
         inputs, outputs = ([_as_array(each) for each in side] for side in test.data_sets[0])
         if not all(isinstance(each, np.ndarray) for each in inputs):
@@ -166,7 +166,7 @@ def main() -> int:
         if re.search(arguments.only, case.name):
             verdict, reason = run_case(case, arguments.precision)
             everything[verdict] += 1
-            of_the_npu[verdict] += case.operator is not None and case.is_float
+            of_the_npu[verdict] += _tests_the_npu(case.model) and case.is_float
             if verdict in ("wrong", "traceback") or (arguments.verbose and reason):
                 print(f"{case.name}: {verdict}: {reason}", flush=True)
     for title, counts in (("All cases", everything), ("Float cases of the NPU's operators", of_the_npu)):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 import numpy as np
-import onnx
 
+from mapper.frontend.masks import rows_above
 from mapper.frontend.model import Codes, Node, Operand
 from mapper.frontend.scope import Protos, Replacement, Scope
 
@@ -59,22 +59,17 @@ def _attention(node: Node, scope: Scope) -> Protos | None:
     lowest = np.finfo(query.dtype).min
     masks = []
     if mask is not None:
-        branches = (new.constant(np.array(value, query.dtype)) for value in (0, lowest))
-        masks.append(mask.name if mask.is_float else new.add("Where", [mask.name, *branches]))
+        zero, least = (new.constant(np.array(value, query.dtype)) for value in (0, lowest))
+        kept = [new.add("Greater", [mask.name, least]), mask.name] if mask.is_float else [mask.name, zero]
+        masks.append(new.add("Where", [*kept, least]))
     if node.attribute("is_causal"):
         masks.append(new.constant(np.triu(np.full((query.shape[-2], key.shape[-2]), lowest, query.dtype), 1)))
     mixed = _attend(new, operands, scale, masks)
     if mask is not None:
-        mixed = new.add("Mul", [mixed, _rows_with_a_key(new, masks, query.dtype)])
+        # A query with every key masked gives zeros.
+        joined = masks[0] if len(masks) == 1 else new.add("Min", masks)
+        mixed = new.add("Mul", [mixed, rows_above(new, joined, np.array(lowest, query.dtype), node.opset)])
     return _side_by_side(new, mixed, query.shape) if flat else new.finish("Identity", [mixed], main=False)
-
-
-def _rows_with_a_key(new: Replacement, masks: Sequence[str], dtype: str) -> str:
-    """A query with every key masked gives zeros."""
-    joined = masks[0] if len(masks) == 1 else new.add("Min", masks)
-    open_keys = new.add("Greater", [joined, new.constant(np.array(np.finfo(dtype).min, dtype))])
-    counts = new.add("ReduceMax", [new.add("Cast", [open_keys], to=onnx.TensorProto.INT32), _shape(new, -1)])
-    return new.add("CastLike", [counts, masks[0]])
 
 
 def _bert_attention(node: Node, scope: Scope) -> Protos | None:

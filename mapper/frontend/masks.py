@@ -3,8 +3,9 @@
 from typing import Final
 
 import numpy as np
+import onnx
 
-from mapper.frontend.model import Node, Operand
+from mapper.frontend.model import Array, Node, Operand
 from mapper.frontend.scope import Protos, Replacement, Scope
 
 _SWAMPS: Final = -1e30
@@ -22,8 +23,10 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
     kept, fill = (second, first) if first.is_constant else (first, second)
     if not kept.is_float or kept.is_constant or fill.data is None or not fill.size:
         return None
+    if kept is second and not fill.data.any() and (guarded := _guarded_softmax(node, scope)) is not None:
+        return guarded
     swamps = kept.dtype == "float32" and float(fill.data.max()) < _SWAMPS
-    if not is_light(condition, scope) or is_light(kept, scope) or not _is_finite(kept, scope):
+    if not _is_light(condition, scope) or _is_light(kept, scope) or not _is_finite(kept, scope):
         return None
     new = Replacement(node, scope)
     mask = _unexpanded(condition, kept, scope)
@@ -40,7 +43,40 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
     return new.finish("Add", [new.add("Mul", factors), choose(0, fill.name)])
 
 
-def is_light(operand: Operand, scope: Scope) -> bool:
+def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
+    """PyTorch turns the NaN of a wholly masked row into zeros. The mask alone shows which rows those are."""
+    test, softmax = (scope.producers.get(node.proto.input[position]) for position in (0, 2))
+    if test is None or softmax is None or (test.kind, softmax.kind) != ("IsNaN", "Softmax") or softmax.opset < 13:
+        return None
+    total = scope.producers.get(softmax.input(0).name)
+    if total is None or total.kind != "Add" or test.input(0) is not softmax.output or node.input(1).rank:
+        return None
+    scores, mask = total.inputs
+    if (
+        softmax.axis(-1) != softmax.output.rank - 1
+        or not mask.rank
+        or not _is_light(mask, scope)
+        or not _is_finite(scores, scope)
+    ):
+        return None
+    new = Replacement(node, scope)
+    nothing, lowest = np.array(-np.inf, mask.dtype), np.array(np.finfo(mask.dtype).min, mask.dtype)
+    finite = new.add("Where", [new.add("Greater", [mask.name, new.constant(nothing)]), mask.name, new.constant(lowest)])
+    shares = new.add("Softmax", [new.add("Add", [scores.name, finite])], axis=-1)
+    return new.finish("Mul", [shares, rows_above(new, mask.name, nothing, node.opset)])
+
+
+def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:
+    """1 for each row of the mask that has an element above `bound`, else 0."""
+    above = new.add("Cast", [new.add("Greater", [mask, new.constant(bound)])], to=onnx.TensorProto.INT32)
+    if opset < 18:
+        counts = new.add("ReduceMax", [above], axes=[-1])
+    else:
+        counts = new.add("ReduceMax", [above, new.constant(np.array([-1], np.int64))])
+    return new.add("Cast", [counts], to=onnx.helper.np_dtype_to_tensor_dtype(bound.dtype))
+
+
+def _is_light(operand: Operand, scope: Scope) -> bool:
     """It follows from the model's inputs by a few nodes, none of them heavy."""
     pending, seen = [operand.name], set()
     while pending:
@@ -60,7 +96,7 @@ def _is_finite(operand: Operand, scope: Scope) -> bool:
         if producer is None or producer.kind in _HEAVY[:-1]:
             return True
         divides_by_constant = producer.kind == "Div" and producer.input(1).is_constant
-        heavy = [each for each in producer.variables if not is_light(each, scope)]
+        heavy = [each for each in producer.variables if not _is_light(each, scope)]
         if producer.kind in _MAY_NOT_BE_FINITE and not divides_by_constant:
             return False
         if len(heavy) != 1:

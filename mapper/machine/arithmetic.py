@@ -18,6 +18,7 @@ _STORAGE: Final[dict[str, np.dtype[Any]]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "float32": np.dtype("<f4"),
 }
+_BF16_MAX = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
 
 
 def storage_dtype(number_type: NumberType) -> np.dtype[Any]:
@@ -26,7 +27,7 @@ def storage_dtype(number_type: NumberType) -> np.dtype[Any]:
 
 
 def encode(reals: ArrayLike, number_type: NumberType) -> Array:
-    """The nearest codes, ties to even. Integers saturate, and NaN becomes their zero point.
+    """The nearest codes, ties to even. Integers and finite BF16 saturate; NaN becomes an integer's zero point.
 
     As in ONNX's QuantizeLinear, float32 values are divided by the scale in float32.
     """
@@ -67,6 +68,9 @@ def saturate(values: Array, least: float, most: float) -> Array:
 
 
 def _to_bf16(values: Array) -> Array:
+    if values.size and not (values.min() >= -_BF16_MAX and values.max() <= _BF16_MAX):
+        # Attention masks are often float32's least value, which would round to -inf and then give NaN.
+        values = np.where(np.isinf(values), values, np.clip(values, -_BF16_MAX, _BF16_MAX))
     narrow = values.astype(np.float32)
     bits = narrow.view(np.uint32)
     if values.dtype != np.float32:

@@ -169,6 +169,16 @@ def test_masks_do_not_cut_attention_apart(style, fill):
     assert len(check(model, feeds=feeds, on_npu=False).npu_subgraphs) == 1
 
 
+def test_pytorchs_guard_against_wholly_masked_rows_stays_on_the_npu():
+    g = GraphBuilder()
+    x = g.input("x", (1, 5, 8))
+    scores = g.op("MatMul", x, g.op("Transpose", x, perm=[0, 2, 1]))
+    shares = g.op("Softmax", g.op("Add", scores, g.op("Where", g.input("mask", (1, 5, 5), bool), 0.0, -math.inf)))
+    model = g.model(g.op("MatMul", g.op("Where", g.op("IsNaN", shares), 0.0, shares), x))
+    feeds = random_inputs(model) | {"mask": np.tril(np.ones((1, 5, 5), bool), -1)}
+    assert len(check(model, feeds=feeds, on_npu=False).npu_subgraphs) == 1
+
+
 def test_a_where_that_hides_nan_stays_a_where():
     g = GraphBuilder()
     roots = g.op("Sqrt", g.op("MatMul", g.input("x", (1, 4)), np.eye(4, dtype=np.float32)))

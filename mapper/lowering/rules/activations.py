@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from mapper.frontend.model import Node
-from mapper.ir.formula import VARIABLE, Formula, apply, binary
+from mapper.ir.formula import VARIABLE, Formula, apply, as_line, binary
 from mapper.lowering.builder import Builder
 from mapper.lowering.rule import limit, rule
 from mapper.lowering.strided import Strided
@@ -26,6 +26,8 @@ def lookup(
     given_type: NumberType | None = None,
 ) -> Strided:
     """Computes on the tensor as it lies, and leaves any reordering to the result's readers."""
+    if as_line(formula.steps()) == (1, 0) and (minimum, maximum, given_type) == (None, None, None):
+        return view
     core = view.without_repeats()
     if not core.is_whole:
         core = builder.settle(core)

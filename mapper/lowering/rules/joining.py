@@ -48,6 +48,10 @@ class _Stacking:
         parts = like.parts_of(axis)
         self.npu_axis = like.npu_axis_of(parts[0]) if parts else _spare_axis(like, axis)
         self._axis, self._place, self._rest = axis, 1, like.without([axis])
+        rows, width, channels = self._rest.groups
+        if channels and not width and like.groups[CHANNELS][-1:] == tuple(parts):
+            # Heads that lie side by side move to the width, so that no single channel has to change places.
+            self._rest = Layout.of(like.rank, (rows, channels, ()))
         # A flattened map can keep its width, if that divides every operand.
         is_map = [like.npu_axis_of(part) for part in parts] == [ROWS, WIDTH]
         if is_map and all(size % parts[0].place == 0 for size in lengths):

@@ -100,10 +100,18 @@ def _operand(
     """The tensor that is cheapest to reach, whether it is packed, and whether it is transposed."""
     shared = math.prod(source.shape[:-2]) == 1
     shape = (*([1] * len(batch) if shared else batch), *source.shape[-2:])
-    choices = [(packed, order) for packed in ([False] if shared else [False, True]) for order in orders]
-    packed, order = min(
-        choices, key=lambda choice: builder.cost(source, _matrices(shape, choice[1][0], choice[1][1], choice[0]))
-    )
+    choices = [
+        (packed, order) for packed in ([True, False] if math.prod(shape[:-2]) > 1 else [False]) for order in orders
+    ]
+    lies_last = lying(source.with_rank(len(shape))).parts[-1:] if isinstance(source, Strided) else ()
+
+    def cost(choice: tuple[bool, tuple[int, int]]) -> tuple[tuple[int, int], bool]:
+        packed, (rows, channels) = choice
+        return builder.cost(source, _matrices(shape, rows, channels, packed)), any(
+            part.axis != channels for part in lies_last
+        )
+
+    packed, order = min(choices, key=cost)
     return builder.arrange(source, _matrices(shape, *order, packed)), packed, order[0] > order[1]
 
 

@@ -1,0 +1,59 @@
+"""Writes docs/operators.md from the lowering rules and their limits.
+
+python scripts/operator_table.py
+"""
+
+from pathlib import Path
+
+from mapper.frontend.fused_operators import FUSED_KINDS
+from mapper.frontend.qlinear import quantized_kinds
+from mapper.lowering.rule import RULES
+from mapper.lowering.support import COMMON_LIMITS
+from mapper.partition.exactness import INFINITY, INTEGER_ARITHMETIC
+from mapper.partition.grouping import ISLAND
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+
+
+def page() -> str:
+    rules = sorted({rule.kinds: rule for rule in RULES.values()}.values(), key=lambda rule: rule.kinds)
+    rows = (
+        f"| {', '.join(rule.kinds)} | {rule.becomes} | {'; '.join(limit.requirement for limit in rule.limits)} |"
+        for rule in rules
+    )
+    common = (*(limit.requirement for limit in COMMON_LIMITS), INTEGER_ARITHMETIC, INFINITY, ISLAND)
+    lines = [
+        "# Operators",
+        "",
+        "A node runs on the NPU if it has a rule here and keeps to its limits. Any other runs on the CPU, and",
+        "`mapper check MODEL` gives the limit that it breaks and the offending value. See also [Models](models.md).",
+        "",
+        "`python scripts/operator_table.py` writes this page from the rules.",
+        "",
+        "## Rules",
+        "",
+        "| Operators | Become | Limits |",
+        "|---|---|---|",
+        *rows,
+        "",
+        "## Limits for every operator",
+        "",
+        *(f"- {text[0].upper()}{text[1:]}." for text in common),
+        "",
+        "## Operators that are rewritten first",
+        "",
+        "| Operators | Become |",
+        "|---|---|",
+        f"| {', '.join(quantized_kinds())} | The float operator between DequantizeLinear and QuantizeLinear |",
+        "| MatMulInteger and ConvInteger behind DynamicQuantizeLinear | MatMul and Conv, which are quantized anew |",
+        f"| {', '.join(FUSED_KINDS)} | Their parts, if they have one output and no cache |",
+        "| Where that masks a tensor with a constant | Mul and Add, if the mask follows from the inputs alone |",
+        "| If with a condition that folds | The branch that is taken |",
+        "| SequenceAt of SplitToSequence or SequenceConstruct | Slice, Gather or nothing |",
+        "| CastLike | Cast |",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
