@@ -43,7 +43,7 @@ def layer_losses(snapshot: Snapshot, network: Network, executions: Iterable[Exec
     layers = {(step, layer.output): layer for step, graph in graphs_of(network) for layer in graph.layers}
     subgraph_index = {step: index for index, (step, _) in enumerate(graphs_of(network))}
     schedule = Evaluator().schedule(network)
-    equalized = snapshot.manifest.calibration == "data"
+    equalized = snapshot.manifest.calibration in ("data", "synthetic")
     energies: dict[Key, Reals] = defaultdict(lambda: np.zeros(4))
     for execution in executions:
         exact, actual = schedule.start(execution), schedule.start(execution)

@@ -7,14 +7,14 @@ from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.calibration import calibrate, calibrate_synthetic
 from mapper.quantize.conversion import GraphQuantizer
-from mapper.quantize.equalization import equalize
+from mapper.quantize.equalization import equalize, joins_unlike_parts
 from mapper.quantize.settings import Calibration
 from mapper.quantize.statistics import GraphStatistics
 from mapper.quantize.structure import graphs_of, map_graphs
 
 
 class Builder:
-    """Only the user's data gets the refinements: with synthetic data the accuracy does not hold anyway."""
+    """Synthetic data skips the refinements, since the accuracy does not hold with it anyway."""
 
     def __init__(
         self,
@@ -29,13 +29,16 @@ class Builder:
             self.statistics = calibrate_synthetic(network, progress)
         elif calibration == "data" and data is not None:
             self.statistics = calibrate(network, data, progress)
-            progress.step("Equalizing")
-            equalized = {step: equalize(graph, self.statistics[step]) for step, graph in graphs_of(network)}
-            network = map_graphs(network, lambda step, _: equalized[step][0])
-            self.statistics = {step: statistics for step, (_, statistics) in equalized.items()}
+        progress.step("Quantizing")
+        equalized = {
+            step: equalize(graph, self.statistics[step])
+            for step, graph in graphs_of(network)
+            if self.statistics and (calibration == "data" or joins_unlike_parts(graph, self.statistics[step]))
+        }
+        network = map_graphs(network, lambda step, graph: equalized[step][0] if step in equalized else graph)
+        self.statistics.update({step: statistics for step, (_, statistics) in equalized.items()})
         self.network = network
         """Still in float32, and with the model's own outputs."""
-        progress.step("Quantizing")
         self._quantizers = {
             step: GraphQuantizer(graph, self.statistics.get(step), power_of_two) for step, graph in graphs_of(network)
         }

@@ -12,14 +12,17 @@ from mapper.quantize.relevance import TINY, Reading, estimate_relevance
 from mapper.quantize.rescaling import rescale_channels
 from mapper.quantize.rounding import Reals
 from mapper.quantize.statistics import GraphStatistics
-from mapper.quantize.structure import Groups, only_selects
+from mapper.quantize.structure import Groups, only_selects, stage_inputs
+from snapshot_format import operators as ops
+from snapshot_format.numbers import CHANNELS
 
-EXPONENTS = ((0.5, 0.5), (0.7, 0.3), (0.5, 0.0), (0.8, 0.0))
+EXPONENTS = ((0.5, 0.5), (0.7, 0.3), (0.85, 0.15), (0.5, 0.0), (0.7, 0.0), (0.9, 0.0))
 """A channel's factor is range**-first * importance**second. Short of 1, small channels keep some headroom."""
 QUIET_CHANNEL = 1 / 4
 """No channel's range counts as less than this share of its tensor's median: it may only have slept."""
 FACTORS_PER_OCTAVE = 4
 LARGEST_FACTOR = 2.0**20
+UNLIKE_RATIO = 16.0
 FREE_GAIN = 1.1
 PAID_GAIN = 1.6
 PAID_NOISE = 10**-4.5
@@ -56,6 +59,17 @@ def equalize(graph: Graph, statistics: GraphStatistics) -> tuple[Graph, GraphSta
             selections = {name for name in family if only_selects(graph.producers[name])}
             _choose_factors(factors, {name: tensors[name] for name in family}, selections, extra_stages)
     return rescale_channels(graph, statistics, links, factors)
+
+
+def joins_unlike_parts(graph: Graph, statistics: GraphStatistics) -> bool:
+    """Some Concat of channels would round one of its operands away."""
+    return any(
+        0 < statistics[name].magnitude * UNLIKE_RATIO < statistics[layer.stages[0].name].magnitude
+        for layer in graph.layers
+        if layer.stages[0].operator == ops.Concat(CHANNELS)
+        for name in stage_inputs(layer, layer.stages[0])
+        if name in statistics
+    )
 
 
 def nearest_factors(ratios: Reals) -> Reals:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mapper.data import Executions
-from mapper.ir.graph import FloatWeights
+from mapper.ir.graph import FloatWeights, IntegerWeights
 from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.builder import Builder
@@ -20,6 +20,9 @@ from snapshot_format.layer import LayerSpec
 
 SYNTHETIC_WARNING = (
     "calibrated on synthetic data: the timings hold, but the accuracy does not. Give --calibration DATA for real use."
+)
+PARTLY_QUANTIZED_WARNING = (
+    "the model leaves some Conv or MatMul in float, so those run in BF16. Give --calibration DATA to quantize them too."
 )
 JUDGED_EXECUTIONS = 32
 PROBE_EXECUTIONS = 4
@@ -39,6 +42,8 @@ def quantize(
     float_layers = _fixed_float_layers(network, settings)
     if calibration == "synthetic":
         progress.warn(SYNTHETIC_WARNING)
+    elif calibration == "model" and settings.precision != "bf16" and lacks_types(network):
+        progress.warn(PARTLY_QUANTIZED_WARNING)
     builder = Builder(network, calibration, data, settings.power_of_two_scales, progress)
     if settings.precision == "mixed" and builder.statistics:
         trial, outcome = _mix(builder, data, float_layers, settings, layer_cycles, progress)
@@ -89,7 +94,9 @@ def _mix(
     chosen = attempt(fixed) if fixed else int8
     by_rule = settings.mixed_selection != "sensitivity" or settings.mixed_ratio is not None
     if not by_rule and chosen.sqnr_db < settings.min_sqnr_db:
-        every_layer = frozenset(each.name for each in layers_of(network))
+        every_layer = fixed | {
+            each.name for each in layers_of(network) if not isinstance(each.stages[0].weights, IntegerWeights)
+        }
         executions = min(PROBE_EXECUTIONS, len(scorer.data))
         sensitivities = measure_sensitivities(network, int8.network, scorer, executions, evaluator, progress)
         cycles = extra_cycles(int8.network, builder.build(every_layer), layer_cycles)

@@ -67,7 +67,10 @@ class Distribution:
 
 
 def _largest(seen: Floats, likely: Floats) -> Floats:
-    return np.sort(np.vstack([seen, likely]), axis=None)[-EXTREMES:]
+    """Each channel's own largest gives way to what it is likely to reach."""
+    extremes = seen.copy()
+    extremes[seen.argmax(axis=0), np.arange(len(likely))] = likely
+    return np.sort(extremes, axis=None)[-EXTREMES:]
 
 
 def _even(values: Floats, weight: float) -> Floats:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mapper.data import Execution
-from mapper.ir.graph import Graph, Layer
+from mapper.ir.graph import Graph, IntegerWeights, Layer
 from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.evaluation import Arrays, Evaluator, Key, Schedule, Task
@@ -79,7 +79,8 @@ def _swaps(original: Network, int8: Network, evaluator: Evaluator) -> Iterator[t
             twin = quantized.producers[layer.output]
             if layer.output not in outputs:
                 twin = replace(twin, stages=(*twin.stages[:-1], replace(twin.stages[-1], result=FLOAT32)))
-            if layer.output in outputs or not only_selects(layer):
+            is_fixed = isinstance(layer.stages[0].weights, IntegerWeights)
+            if not is_fixed and (layer.output in outputs or not only_selects(layer)):
                 indexes = range(len(layer.stages))
                 yield layer.name, [_swap(step, layer, quantized, twin, index, evaluator) for index in indexes]
 

@@ -91,7 +91,8 @@ def _likely_maximum(maxima: Floats) -> Floats:
     """The whole tensor's own spread is the limit, so a bounded function gets no room past its bound."""
     with np.errstate(all="ignore"):
         largest = maxima.max(axis=0)
-        limit = largest.max() + UNSEEN_DEVIATIONS * maxima.max(axis=1).std()
+        low, high = np.quantile(maxima.max(axis=1), [0.16, 0.84])  # One deviation each way, whatever the outliers.
+        limit = largest.max() + np.float32(UNSEEN_DEVIATIONS * (high - low) / 2)
         return np.where(largest > 0, np.minimum(largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), limit), largest)
 
 
