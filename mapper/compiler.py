@@ -29,6 +29,7 @@ from mapper.quantize import Quantized, calibration_kind, export_qdq, quantize
 from mapper.report import Compiled, build_coverage, build_details, write_dump
 from mapper.target import resolve_target
 from snapshot_format import atomic, writing
+from snapshot_format.cpu_model import encode_cpu_model
 from snapshot_format.summary import Coverage, Summary
 from snapshot_format.target import Target
 
@@ -126,7 +127,10 @@ def write(compiled: Compiled, folder: Path, options: Options, progress: Progress
     if options.save_plan:
         extras[options.save_plan] = plans_json([subgraph.plan for subgraph in compiled.mapped])
     if options.export_qdq:
-        extras[options.export_qdq] = export_qdq(compiled.quantized.network).SerializeToString(deterministic=True)
+        side_file = options.export_qdq.with_name(f"{options.export_qdq.name}.data")
+        content, side_content = encode_cpu_model(export_qdq(compiled.quantized.network), side_file.name)
+        extras |= {} if side_content is None else {side_file: side_content}
+        extras[options.export_qdq] = content
     writing.write(assemble(compiled, details), folder)
     for path, data in extras.items():
         atomic.write_file(path, data)

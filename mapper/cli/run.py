@@ -41,6 +41,8 @@ def run(
     from mapper.runtime.batches import Exchange
 
     folders = _split(snapshots)
+    if not all(folders):
+        raise MapperError(f"{snapshots!r} leaves a snapshot's name empty. Write SNAPSHOT, or FIRST+SECOND.")
     count = len(folders)
     columns = (
         _one_each("--inputs", inputs, count),
@@ -67,6 +69,8 @@ def _one_each(flag: str, text: str | None, count: int, are_new: bool = False) ->
     """An empty place between two + leaves that snapshot without the file."""
     if text is None:
         return [None] * count
+    if not text:
+        raise MapperError(f"{flag} is empty. Give a path, or leave the flag out.")
     paths = [text] if count == 1 else text.split("+") if are_new else _split(text)
     if len(paths) not in (1, count):
         raise MapperError(f"{flag} names {len(paths)} files, for {count} snapshots. Give one, or one for each.")

@@ -61,7 +61,7 @@ def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
         ("Latency", f"{latency}; {summary.samples_per_s or 0:,.0f} samples/s"),
         ("Lower bound", f"{summary.lower_bound_ms:.4g} ms; the latency is {summary.bound_ratio or 0:.2f}x that"),
         ("AMD's rule", f"{amd_ms:.4g} ms with data_parallel, simulated" if amd_ms else "cannot place this model"),
-        ("Share of peak", f"{summary.peak_share or 0:.1%} of the IP's MAC rate"),
+        ("Share of peak", f"{100 * (summary.peak_share or 0):.3g}% of the IP's MAC rate"),
         ("L2", f"{_size(summary.l2_peak_bytes)} of {_size(summary.l2_column_bytes)} in the fullest column"),
         (
             "L3",

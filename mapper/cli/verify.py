@@ -22,7 +22,7 @@ def verify(
     options: Options,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a snapshot's checksums and legality; with a model, its accuracy too."""
+    """Check a snapshot's files and program, and its accuracy."""
     if model is None and (inputs is not None or min_sqnr is not None):
         raise MapperError("--inputs and --min-sqnr are for measuring accuracy. Give the ONNX file with --model.")
     if min_sqnr is not None:

@@ -17,19 +17,17 @@ class CpuSubgraph:
     def __init__(self, snapshot: Snapshot, step: CpuStep) -> None:
         import onnxruntime
 
+        from mapper.onnx_sessions import session_of_files
+
         self._step = step
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         # Its rewrites would change the numbers of quantized nodes, and spinning threads would slow the emulator.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if step.data is not None:
-            self._data = np.frombuffer(snapshot.files[step.data], np.uint8)
-            options.add_external_initializers_from_files_in_memory([step.data], [self._data], [self._data.size])
+        side_files = {} if step.data is None else {step.data: snapshot.files[step.data]}
         try:
-            self._session = onnxruntime.InferenceSession(
-                snapshot.files[step.model], options, providers=["CPUExecutionProvider"]
-            )
+            self._session = session_of_files(snapshot.files[step.model], side_files, options)
         except Exception as error:  # onnxruntime's errors have no base of their own
             raise MapperError(
                 f"onnxruntime cannot load the CPU subgraph {step.model}: {error}. "

@@ -212,6 +212,23 @@ def test_run_gives_the_same_file_however_tensors_are_passed(cli, monkeypatch):
         assert Path("other.npz").read_bytes() == Path("plain.npz").read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["snap+"], "leaves a snapshot's name empty"),
+        (["snap", "--inputs", ""], "--inputs is empty"),
+        (["snap+snap", "--inputs", "a+b+c"], "3 files, for 2 snapshots"),
+        (["snap", "--inputs", "in.npy", "--outputs", "in.npy"], "would overwrite"),
+        (["snap", "--gold", DIGITS_GOLD], "Give them with --inputs"),
+        (["snap", "--labels", DIGITS_GOLD], "belongs in --gold"),
+        (["absent"], "there is no snapshot at absent"),
+    ],
+)
+def test_run_refuses_bad_usage(cli, digits_snapshot, arguments, message):
+    shutil.copytree(digits_snapshot, "snap")
+    assert message in cli("run", *arguments, status=2).err
+
+
 def test_run_saves_any_name_and_shapes_that_depend_on_the_data(cli):
     model = from_text(
         "odd (float[1,3] x) => (int64[2,M] file, float[1,3] allow_pickle) { file = NonZero(x) allow_pickle = Neg(x) }"
