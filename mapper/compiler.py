@@ -53,7 +53,7 @@ def compile_model(source: Source, options: Options, progress: Progress) -> tuple
     model = load(source, options, progress)
     folder = options.output or destinations.default_folder(target, model.name)
     destinations.check(folder, source, options)
-    stage_settings.batch_size(model, options, target)
+    _check_early(model, options, target, progress)
     compiled = place(prepare(model, options, target, progress), options, target, progress)
     return write(compiled, folder, options, progress), folder
 
@@ -146,6 +146,16 @@ def calibration_data(network: Network, options: Options, progress: Progress) -> 
     return open_data(
         options.calibration, network.inputs, images=images, limit=options.calibration_count, progress=progress
     )
+
+
+def _check_early(model: Model, options: Options, target: Target, progress: Progress) -> None:
+    """Finds before the slow stages what they would otherwise find only at their end."""
+    stage_settings.batch_size(model, options, target)
+    if options.plan:
+        read_plans(options.plan)
+    for name in ("min_sqnr", "mixed_selection", "mixed_ratio"):
+        if options.precision != "mixed" and getattr(options, name) != getattr(Options(), name):
+            progress.warn(f"--{name.replace('_', '-')} has no effect without --precision mixed.")
 
 
 def _map_subgraphs(

@@ -123,6 +123,12 @@ def _path(value: object) -> Path:
     return Path(os.path.expanduser(_text(value)))  # noqa: PTH111 (it leaves an unknown ~user alone)
 
 
+def _data(value: object) -> Data:
+    if hasattr(value, "__array__"):
+        return {"": value}  # The key of a model's only input.
+    return value if isinstance(value, Mapping) else _path(value)
+
+
 def _items(value: object, separators: str = "") -> list[object]:
     if isinstance(value, str):
         return list(re.split(f"[{separators}]", value.strip("[]() "))) if separators else [value]
@@ -187,7 +193,7 @@ _PARSERS: Final[Mapping[str, Callable[[object], Any]]] = {
     "batch": _batch,
     "input_shape": _input_shapes,
     "precision": _one_of(Precision, "precision"),
-    "calibration": lambda value: value if isinstance(value, Mapping) else _path(value),
+    "calibration": _data,
     "calibration_count": _whole_number,
     "power_of_two_scales": _switch,
     "bf16_layer": lambda value: tuple(_text(each) for each in _items(value)),

@@ -75,7 +75,8 @@ class Ddr:
             return None
         pointer = array.ctypes.data
         with self._lock:
-            for address, held in self._arrays.items():
+            # A copy, since collecting an unused Runner frees its buffers at any moment.
+            for address, held in self._arrays.copy().items():
                 offset = pointer - held.ctypes.data
                 if 0 <= offset < held.size and offset + array.nbytes <= held.size:
                     return address + offset

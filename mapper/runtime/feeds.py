@@ -89,13 +89,12 @@ class FeedReader:
     def _typed(self, array: Array, endpoint: Endpoint, form: Form, executions: int, where: str) -> tuple[Array, Form]:
         """The array in its form's type. An array of the NPU's type is taken to be quantized."""
         wanted = endpoint.dtype(form)
-        if form == "native" and array.dtype == np.uint8 and array.ndim == 1 and array.flags.c_contiguous:
-            # The plain bytes that malloc_buffer gives; any past a whole batch are spare.
-            assert endpoint.port is not None
-            count = min(array.size // endpoint.port.size_bytes, executions)
-            if count == executions or array.size == count * endpoint.port.size_bytes:
-                whole = array[: count * endpoint.port.size_bytes]
-                return whole.view(wanted).reshape(count, *endpoint.port.native_shape), form
+        if (
+            array.dtype == np.uint8
+            and array.ndim == 1
+            and (read := self._from_bytes(array, endpoint, form, executions))
+        ):
+            return read
         may_be_codes = form == "model" and endpoint.port and (endpoint.port.holds_codes or array.dtype != wanted)
         if may_be_codes and array.dtype == endpoint.dtype("quantized"):
             return array, "quantized"
@@ -105,6 +104,25 @@ class FeedReader:
             return array.astype(wanted), form
         quantized = f", or as {endpoint.dtype('quantized')} if quantized" if endpoint.port and form == "model" else ""
         raise MapperError(f"{where} has the type {array.dtype}. Give it as {wanted}{quantized}.")
+
+    def _from_bytes(self, data: Array, endpoint: Endpoint, form: Form, executions: int) -> tuple[Array, Form] | None:
+        """What the plain bytes that malloc_buffer gives must stand for, if their size shows it."""
+        if form == "native" and endpoint.port and data.flags.c_contiguous:
+            # Bytes past a whole batch are spare.
+            count = min(data.size // endpoint.port.size_bytes, executions)
+            if count == executions or data.size == count * endpoint.port.size_bytes:
+                whole = data[: count * endpoint.port.size_bytes]
+                return whole.view(endpoint.dtype(form)).reshape(count, *endpoint.port.native_shape), form
+        elif self.ddr.address_of(data) is not None:
+            shape = endpoint.batch_shape(form, executions) or ()
+            forms: tuple[Form, ...] = (
+                ("quantized",) if endpoint.port and endpoint.port.holds_codes else ("model", "quantized")
+            )
+            for each in forms:
+                dtype = endpoint.dtype(each)
+                if data.size == math.prod(shape) * dtype.itemsize and not dtype.hasobject:
+                    return data.view(dtype).reshape(shape), each
+        return None
 
     @staticmethod
     def _array(given: object, where: str) -> Array:

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import re
@@ -107,6 +108,31 @@ def test_the_side_files_and_a_saved_plan(cli):
     assert "QuantizeLinear" in {node.op_type for node in onnx.load("qdq/digits.onnx").graph.node}
     cli(*common, "-o", "second", "--plan", "plan.json")
     assert contents("first")["npu_0.msgpack"] == contents("second")["npu_0.msgpack"]
+
+
+def test_an_option_with_no_effect_gets_a_warning(cli):
+    assert "--min-sqnr has no effect" in cli("compile", DIGITS, *QUICK, "--min-sqnr", "30").err
+
+
+def test_a_batch_must_hold_whole_executions(cli):
+    model = from_text("mixes (float[4,8] x) => (float[4,8] y) { a = MatMul(x, w) y = Softmax<axis=0>(a) }", w=(8, 8))
+    assert mapper.compile(model, ip=A080, batch="native", calibration=np.eye(8, dtype=np.float32))["batch"] == 20
+    with pytest.raises(mapper.MapperError, match="Give a multiple of 4"):
+        mapper.compile(model, batch=6)
+
+
+def test_subgraphs_share_the_time_limit_and_an_interruption(cli, monkeypatch):
+    limits, map_subgraph = [], compiler.map_subgraph
+
+    def record(graph, target, samples, settings, **keywords):
+        limits.append(settings.time_limit_s)
+        mapped = map_subgraph(graph, target, samples, settings, **keywords)
+        return dataclasses.replace(mapped, interrupted=len(limits) == 3)
+
+    monkeypatch.setattr(compiler, "map_subgraph", record)
+    for _ in range(2):
+        compiled(split_model(), "snap", time_limit=10_000)
+    assert limits == pytest.approx([5000, 10_000, 5000, 0], abs=100)
 
 
 def test_a_cpu_subgraph_is_named_beside_every_latency(cli):

@@ -178,8 +178,12 @@ def test_buffers_that_already_match_the_native_layout_are_used_in_place(rgbx):
     with Runner(rgbx) as runner:
         result = in_ddr(runner, np.zeros((3, 16), runner.output_native_types[0]))
         runner([in_ddr(runner, quantized(runner, RGBX))], [result])
+        plain_bytes = in_ddr(runner, quantized(runner, RGBX).view(np.uint8).ravel())
+        (again,) = runner([plain_bytes], [runner.malloc_buffer(0, 3 * 16)])
         assert "CPU processing" not in rows(runner)
         np.testing.assert_array_equal(unquantized(runner, result), expected)
+        np.testing.assert_array_equal(again, result)
+        np.testing.assert_array_equal(runner([in_ddr(runner, RGBX.view(np.uint8).ravel())])[0], expected)
 
 
 def test_any_other_buffer_is_copied(conv):
