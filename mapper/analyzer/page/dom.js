@@ -1,0 +1,79 @@
+// Elements are built here, never parsed from strings, so a model's names stay text.
+
+/** @typedef {Node | string | null | undefined | false} Child */
+/** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => void)>} Attributes */
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes} attributes A function is a listener for the event of its name.
+ * @param {(Child | Child[])[]} children
+ */
+export function html(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+/**
+ * @template {keyof SVGElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes} attributes
+ * @param {(Child | Child[])[]} children
+ */
+export function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * @param {Element} element
+ * @param {(Child | Child[])[]} children
+ */
+export function replace(element, ...children) {
+  element.replaceChildren();
+  fill(element, {}, children);
+}
+
+/**
+ * Calls `draw` whenever the element has a new size on the page, starting with its first.
+ * @param {Element} element
+ * @param {() => void} draw
+ */
+export function onResize(element, draw) {
+  new ResizeObserver(() => element.clientWidth > 0 && draw()).observe(element);
+}
+
+/**
+ * A function that runs `draw` before the next frame, however often it is called until then.
+ * @param {() => void} draw
+ */
+export function oncePerFrame(draw) {
+  let waiting = false;
+  return () => {
+    if (waiting) return;
+    waiting = true;
+    requestAnimationFrame(() => {
+      waiting = false;
+      draw();
+    });
+  };
+}
+
+/** @param {unknown} error */
+export function errorMessage(error) {
+  return html("p", { class: "message error", role: "alert" }, error instanceof Error ? error.message : String(error));
+}
+
+/**
+ * @template {Element} Filled
+ * @param {Filled} element
+ * @param {Attributes} attributes
+ * @param {(Child | Child[])[]} children
+ */
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else if (value === true) element.setAttribute(name, "");
+    else if (value !== false && value != null) element.setAttribute(name, String(value));
+  }
+  for (const child of children.flat()) if (child) element.append(child);
+  return element;
+}

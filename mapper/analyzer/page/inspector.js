@@ -1,0 +1,151 @@
+// The properties panel: what is selected, why it takes its time, and its counterparts.
+
+import { html, replace } from "./dom.js";
+import { counted, percent, ranges, shape } from "./format.js";
+import { describe } from "./model/describe.js";
+import { parseKey } from "./model/keys.js";
+import { portName } from "./model/phrases.js";
+import { adviceFor, causeParts, explain } from "./model/why.js";
+import { follow, select, selection } from "./selection.js";
+import { button, clippedName, factList, legend, note, selectable, stackedBar } from "./widgets/controls.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Layer, Model } from "./model/model.js" */
+
+const FIRST_ITEMS = 8;
+const COUNTERPART_HEADINGS = {
+  node: "ONNX nodes",
+  lowered: "Primitives",
+  optimized: "Optimized layers",
+  view: "Views",
+  layer: "Mapped layers",
+};
+
+/** @param {Model} model */
+export function inspector(model) {
+  const element = html("aside", { class: "inspector", "aria-label": "Properties" });
+  function update() {
+    replace(element, selection.key ? properties(model, selection.key) : invitation(model));
+    element.scrollTop = 0;
+  }
+  update();
+  follow(element, update);
+  return element;
+}
+
+/** @param {Model} model */
+function invitation({ slowestLayers: [slowest] }) {
+  return [
+    html("header", {}, html("small", {}, "Properties"), html("h2", {}, "Nothing is selected")),
+    section(
+      "",
+      html(
+        "p",
+        {},
+        "Select a node, a layer, a buffer or a channel. Its properties appear here, and every pane marks its counterparts.",
+      ),
+      slowest &&
+        html(
+          "button",
+          { type: "button", class: "primary", click: () => select(slowest.key) },
+          "Select the slowest layer",
+        ),
+    ),
+  ];
+}
+
+/** @type {(model: Model, key: string) => Child[]} */
+function properties(model, key) {
+  const description = describe(model, key);
+  const { kind, indexes } = parseKey(key);
+  const layers = model.layersAmong(selection.related);
+  const clear = button("×", () => select(null), "Clear the selection");
+  return [
+    html("header", {}, clear, html("small", {}, description.kind), html("h2", {}, description.name)),
+    kind === "layer" && why(model, layers[0]),
+    section("", factList(description.facts)),
+    ...(kind === "port" ? patterns(model.layer(indexes[0], indexes[1]), indexes[2]) : []),
+    kind !== "layer" && layers.length === 1 && why(model, layers[0]),
+    kind === "layer" && ports(layers[0]),
+    ...Object.entries(COUNTERPART_HEADINGS).map(([stage, heading]) => {
+      const keys = [...selection.related].filter((each) => each !== key && each.startsWith(`${stage}:`));
+      return (
+        keys.length > 0 &&
+        section(
+          heading,
+          list(keys, (each) => link(each, describe(model, each).name)),
+        )
+      );
+    }),
+  ];
+}
+
+/** @type {(model: Model, layer: Layer) => HTMLElement} */
+function why(model, layer) {
+  const cycles = layer.profile.latency_cycles;
+  const parts = causeParts(layer).filter((part) => part.value > 0);
+  const advice = adviceFor(model, layer);
+  const rank = `${percent(model.shareOfLatency(cycles))} of the latency, no. ${model.slowestLayers.indexOf(layer) + 1} of ${model.layers.length}`;
+  return section(
+    "Where the layer's time goes",
+    html("p", {}, html("strong", { class: "large" }, model.time(cycles)), " ", note(rank)),
+    stackedBar(parts),
+    legend(parts.map((part) => ({ ...part, label: `${part.label} ${model.time(part.value)}` }))),
+    html("p", { class: "why" }, explain(layer)),
+    advice && html("p", { class: "advice" }, advice),
+  );
+}
+
+/** @param {Layer} layer */
+function ports({ partition, index, mapped, mapping }) {
+  /** @param {number} port */
+  const item = (port) =>
+    selectable(
+      `port:${partition}:${index}:${port}`,
+      "item",
+      html("b", {}, portName(mapped.ports[port])),
+      clippedName(mapping.tensors[mapped.ports[port].tensor]),
+    );
+  return section("Ports", list([...mapped.ports.keys()], item));
+}
+
+/** @type {(layer: Layer, index: number) => Child[]} */
+function patterns({ mapped, mapping: { vectors } }, index) {
+  const port = mapped.ports[index];
+  const levels = port.route.replace("ddr", "l3").toUpperCase().split("_TO_");
+  return [port.source, port.target].map((end, side) => {
+    if (!end) return null;
+    /** @param {number} row */
+    const item = (row) =>
+      factList([
+        ["Buffer", shape(vectors[end.dims[row]])],
+        ["Tile", shape(vectors[end.tile[row]])],
+        ["Offset", vectors[end.offset[row]].join(", ")],
+        [
+          "Repetition",
+          `${end.repetition[row]}${end.repetition[row] > 1 ? `, stepping ${vectors[end.stride[row]].join(", ")}` : ""}`,
+        ],
+        ["Unit's columns", ranges(vectors[end.columns[row]])],
+      ]);
+    const heading = `${side ? "Writes" : "Reads"} ${levels[side]}: ${counted(end.dims.length, "access pattern")}`;
+    return section(heading, note("In samples, rows, width and bytes."), list([...end.dims.keys()], item));
+  });
+}
+
+/** @type {(key: string, name: string) => HTMLElement} */
+const link = (key, name) => selectable(key, "item", clippedName(name));
+
+/** @type {(heading: string, ...children: Child[]) => HTMLElement} */
+const section = (heading, ...children) => html("section", {}, heading && html("h3", {}, heading), children);
+
+/**
+ * @template Item
+ * @param {Item[]} items
+ * @param {(item: Item) => HTMLElement} draw
+ */
+function list(items, draw) {
+  const more =
+    items.length > FIRST_ITEMS && button(`Show all ${items.length}`, () => replace(element, items.map(draw)));
+  const element = html("div", { class: "list" }, items.slice(0, FIRST_ITEMS).map(draw), more);
+  return element;
+}

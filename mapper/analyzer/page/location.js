@@ -1,0 +1,25 @@
+// The URL's fragment holds the dump, the panes, their settings and the selection.
+
+/** @typedef {{ get(): string | null, set(value: string, how?: { newStep: boolean }): void }} Setting */
+
+export const parameters = () => new URLSearchParams(location.hash.slice(1));
+
+/**
+ * Null removes a parameter. The browser's Back button undoes each `newStep`.
+ * @param {Record<string, string | null>} changes
+ */
+export function remember(changes, { newStep } = { newStep: true }) {
+  const next = parameters();
+  for (const [name, value] of Object.entries(changes)) {
+    if (value === null) next.delete(name);
+    else next.set(name, value);
+  }
+  const fragment = `#${next.toString().replaceAll("%3A", ":").replaceAll("%2F", "/")}`;
+  if (fragment !== location.hash) history[newStep ? "pushState" : "replaceState"](null, "", fragment);
+}
+
+/** @type {(name: string) => Setting} */
+export const setting = (name) => ({
+  get: () => parameters().get(name),
+  set: (value, how) => remember({ [name]: value }, how),
+});

@@ -1,0 +1,41 @@
+// Why a layer takes the time that it does.
+
+import { bytes, counted, metric, percent } from "../format.js";
+import { CAUSES, ROLES } from "../palette.js";
+
+/** @import { Layer, Model } from "./model.js" */
+
+/** @param {Layer} layer */
+export const causeParts = ({ profile }) => CAUSES.map((cause) => ({ ...cause, value: profile.critical[cause.id] }));
+
+/** @param {Layer} layer */
+export const mainCause = (layer) => causeParts(layer).reduce((most, part) => (part.value > most.value ? part : most));
+
+/** @param {Layer} layer */
+export function explain(layer) {
+  const { profile, mapped } = layer;
+  if (profile.latency_cycles === 0) return "It runs wholly behind other layers, and adds nothing to the latency.";
+  const cause = mainCause(layer);
+  const traffic = ROLES.filter(({ id }) => profile.l3_bytes[id]).map(
+    ({ id, label }) => `${bytes(profile.l3_bytes[id])} of ${id.endsWith("fm") ? label : label.toLowerCase()}`,
+  );
+  const reasons = {
+    compute: `computing: ${metric(profile.operations)} operations on ${counted(profile.columns, "column")}`,
+    overhead: `starting the layer and its kernels: ${counted(mapped.calls, "call")} on its busiest column`,
+    streams: "stalls: its cores use operands faster than the streams between L2 and L1 can carry them",
+    moves: `waiting for halos and re-layout: it copies ${bytes(profile.l2_move_bytes)} within L2`,
+    ddr: `waiting for DDR: it moves ${traffic.join(" and ")}`,
+  };
+  return `${percent(cause.value / profile.latency_cycles)} of its time goes to ${reasons[cause.id]}.`;
+}
+
+/**
+ * The advice of the largest finding about what limits the layer.
+ * @type {(model: Model, layer: Layer) => string | undefined}
+ */
+export function adviceFor(model, layer) {
+  const covering = model.details.profile.findings.filter(
+    (finding) => finding.limit === layer.profile.limit && finding.layers.includes(layer.position),
+  );
+  return (covering.find((finding) => finding.kind === mainCause(layer).id) ?? covering[0])?.advice;
+}

@@ -1,0 +1,208 @@
+import { html } from "../dom.js";
+import { bytes, duration, fixed, significant, tail } from "../format.js";
+import { sum } from "../lists.js";
+import { changes } from "../model/comparison.js";
+import { totalBytes } from "../model/model.js";
+import { ACCENT, BAD, GOOD, MUTED } from "../palette.js";
+import { loadModel } from "../resources.js";
+import { selection } from "../selection.js";
+import { axisTitle, chart, fading, hoverText, plain } from "../widgets/chart.js";
+import { card, chosen, dropdown, figure, message, note, toolbar } from "../widgets/controls.js";
+import { dataTable, nameColumn } from "../widgets/table.js";
+import { tenths } from "./layer_columns.js";
+import { cpuRemark } from "./summary.js";
+
+/** @import { Summary } from "../details.js" */
+/** @import { Pane } from "../frame.js" */
+/** @import { Change } from "../model/comparison.js" */
+/** @import { Model } from "../model/model.js" */
+/** @import { Entry } from "../resources.js" */
+/** @import { Choice } from "../widgets/controls.js" */
+
+const HEIGHT = 300;
+const MOST_CHANGES = 12;
+
+/** @type {Pane} */
+export async function comparePane({ model, entry, entries, setting, rebuild }) {
+  const { summary } = model.details;
+  /** @param {Entry} each */
+  const unlikeness = (each) =>
+    2 * Number(each.summary?.network !== summary.network) + Number(each.summary?.ip !== summary.ip);
+  const others = entries
+    .filter((each) => each.digest && each.digest !== entry.digest)
+    .sort((a, b) => unlikeness(a) - unlikeness(b));
+  /** @type {Choice[]} */
+  const choices = others.map(({ name }) => [name, name]);
+  // A model's file may be renamed, so another network can be chosen, but it is never the default.
+  if (others[0]?.summary?.network !== summary.network) choices.unshift(["", "Choose a dump"]);
+  const otherEntry = others.find(({ name }) => name === chosen(setting("with"), choices));
+  const picker = others.length > 0 && [
+    html("b", {}, "Compared with"),
+    dropdown("Compared with", setting("with"), choices, rebuild),
+  ];
+  if (!otherEntry) {
+    const hint =
+      "No other dump of this network is here. Compile it with another --strategy or --ip into the same folder, and analyze that.";
+    return html(
+      "div",
+      { class: "sheet" },
+      picker && toolbar(picker),
+      html("p", { class: "notice" }, hint),
+      searchCard([model]),
+    );
+  }
+  const other = await loadModel(otherEntry);
+  const theirs = other.details.summary;
+  const rows = changes(model, other);
+  return html(
+    "div",
+    { class: "sheet" },
+    toolbar(picker, note(`${theirs.ip} · ${theirs.precision} · batch ${theirs.batch} · ${theirs.strategy}`)),
+    theirs.network !== summary.network &&
+      html("p", { class: "notice" }, `The other dump is of ${theirs.network}, not ${summary.network}.`),
+    theirs.batch !== summary.batch &&
+      html("p", { class: "notice" }, "The batches differ, so compare rates rather than times."),
+    theirs.timing_model !== summary.timing_model &&
+      html("p", { class: "notice" }, "The two were timed by different versions of the simulator."),
+    html("div", { class: "figures" }, figures(summary, theirs)),
+    html(
+      "div",
+      { class: "pair" },
+      card("Largest changes", "this dump's time less the other's", changeChart(rows)),
+      searchCard([model, other]),
+    ),
+    card("Changes by layer", "from the other dump to this one", changeTable(rows)),
+  );
+}
+
+/** @type {(own: Summary, theirs: Summary) => HTMLElement[]} */
+function figures(own, theirs) {
+  /** @type {(label: string, of: (summary: Summary) => number, format: (value: number) => string, better: number, remark?: string) => HTMLElement} */
+  function compared(label, of, format, better, remark = "") {
+    const [after, before] = [of(own), of(theirs)];
+    const change = before ? `${signed((100 * (after - before)) / before)}% from` : "from";
+    const tone = after === before ? "" : Math.sign(after - before) === better ? "better" : "worse";
+    return figure(
+      label,
+      format(after),
+      `${after === before ? "unchanged" : `${change} ${format(before)}`}${remark}`,
+      tone,
+    );
+  }
+  return [
+    compared("Simulated latency", (each) => each.latency_ms * 1000, duration, -1, cpuRemark(own)),
+    compared("Simulated samples/s", (each) => each.samples_per_s ?? 0, significant, 1),
+    compared(
+      "Distance to the bound",
+      (each) => each.bound_ratio ?? 0,
+      (ratio) => `${fixed(ratio, 2)}×`,
+      -1,
+    ),
+    compared("L3 transfers", (each) => totalBytes(each.l3_traffic_bytes), bytes, -1),
+    compared("Spill transfers", (each) => each.l3_traffic_bytes.spill, bytes, -1),
+  ];
+}
+
+/** @param {number} value */
+const signed = (value) => `${value > 0 ? "+" : value < 0 ? "−" : ""}${tenths(Math.abs(value))}`;
+
+/** @param {Change[]} rows */
+function changeChart(rows) {
+  const ranked = rows
+    .filter((row) => row.difference !== 0)
+    .sort((a, b) => Math.abs(b.difference) - Math.abs(a.difference));
+  if (!ranked.length) return message("Every layer takes the same time in both.");
+  return chart(HEIGHT, () => {
+    const selected = ranked.find(({ key }) => key && selection.related.has(key));
+    const shown = ranked.filter((row, rank) => rank < MOST_CHANGES || row === selected);
+    const keys = shown.map(({ key }) => key);
+    const trace = {
+      type: "bar",
+      orientation: "h",
+      x: shown.map((row) => row.difference),
+      y: [...shown.keys()],
+      customdata: keys,
+      hovertext: shown.map((row) => hoverText(row.name, `${signed(row.difference)} µs`, ...row.what.split("; "))),
+      hoverinfo: "text",
+      marker: { color: shown.map((row) => (row.difference < 0 ? GOOD : BAD)), opacity: fading(keys) },
+    };
+    return {
+      traces: [trace],
+      xaxis: { ...axisTitle("Simulated µs; less is faster"), zerolinecolor: MUTED },
+      yaxis: {
+        tickvals: trace.y,
+        ticktext: shown.map(({ name }) => plain(tail(name, 32))),
+        range: [Math.max(shown.length, 5) - 0.5, -0.5],
+        zeroline: false,
+      },
+    };
+  });
+}
+
+/** @param {Change[]} rows */
+function changeTable(rows) {
+  return dataTable({
+    name: "Changes",
+    rows,
+    key: (row) => row.key,
+    columns: [
+      nameColumn("Layer", (row) => row.name),
+      { title: "Other (sim. µs)", value: (row) => row.other, format: tenths },
+      { title: "This (sim. µs)", value: (row) => row.own, format: tenths },
+      {
+        title: "Change (sim. µs)",
+        value: (row) => row.difference,
+        format: signed,
+        render: ({ difference }) =>
+          html("span", { class: difference < 0 ? "better" : difference > 0 && "worse" }, signed(difference)),
+      },
+      { title: "What changed", value: (row) => row.what, width: 560 },
+    ],
+  });
+}
+
+/** @param {Model[]} models This dump's, then the other's. */
+function searchCard(models) {
+  const searches = models
+    .map((model, index) => ({ model, index, steps: searchSteps(model) }))
+    .filter(({ steps }) => steps.length);
+  const title = "The search's progress";
+  if (!searches.length) return card(title, "", message("No search ran. --strategy local_search records its progress."));
+  const traces = searches.map(({ model, index, steps }) => ({
+    name: plain(`${index ? "Other" : "This"}: ${model.details.summary.strategy}`),
+    mode: "lines+markers",
+    x: steps.map((step) => step.work),
+    y: steps.map((step) => model.microseconds(step.cycles) / 1000),
+    hovertext: steps.map((step) =>
+      hoverText(step.move, `${model.time(step.cycles)} after ${fixed(step.work)} units of work`),
+    ),
+    hoverinfo: "text",
+    line: { shape: "hv", color: index ? MUTED : ACCENT, width: 2 },
+    marker: { size: 5 },
+  }));
+  const plot = () => ({
+    traces,
+    xaxis: axisTitle("Work done"),
+    yaxis: axisTitle("Simulated ms"),
+    layout: { showlegend: true },
+  });
+  return card(title, "the best latency found so far", chart(HEIGHT, plot));
+}
+
+/**
+ * The whole model's latency as its partitions are searched in turn.
+ * @param {Model} model
+ */
+function searchSteps(model) {
+  const mappings = model.npuNumbers.map((number) => model.npu(number).mapping);
+  const best = mappings.map(({ search, cycles }) => search[0]?.cycles ?? cycles);
+  let workBefore = 0;
+  return mappings.flatMap(({ search }, index) => {
+    const steps = search.map(({ work, cycles, move }) => {
+      best[index] = Math.min(best[index], cycles);
+      return { work: workBefore + work, cycles: sum(best), move };
+    });
+    workBefore += search.at(-1)?.work ?? 0;
+    return steps;
+  });
+}

@@ -1,0 +1,167 @@
+import { html } from "../dom.js";
+import { bytes, capitalized, counted, fixed, percent, words } from "../format.js";
+import { sum } from "../lists.js";
+import { channelName } from "../model/phrases.js";
+import { CHANNEL_STATES } from "../palette.js";
+import { card, chosen, figure, message, note, switcher, toolbar } from "../widgets/controls.js";
+import { dataTable, nameColumn } from "../widgets/table.js";
+import { correlationMap, statesByChannel, statesByOperator, throughputByLayer } from "./ddr_charts.js";
+import { timeColumn } from "./layer_columns.js";
+
+/** @import { ChannelProfile } from "../details.js" */
+/** @import { Pane } from "../frame.js" */
+/** @import { Layer, Model } from "../model/model.js" */
+/** @import { Choice } from "../widgets/controls.js" */
+/** @typedef {ChannelProfile & { key: string, index: number }} Channel */
+/** @typedef {{ layer: Layer, channel: Channel, bytes: number, mb_s: number, running_cycles: number, starvation_cycles: number, backpressure_cycles: number }} Use */
+
+/** @type {Choice[]} */
+const DIRECTIONS = [
+  ["read", "Reads"],
+  ["write", "Writes"],
+];
+const VERDICTS = {
+  shared_bottleneck: "many layers are slow on all their channels",
+  load_balancing: "many layers are slow on only some channels",
+  neutral: "no pattern of slow channels",
+};
+const FAULTS = {
+  read: "On a read, starvation is DDR's fault and backpressure the array's.",
+  write: "On a write, starvation is the array's fault and backpressure DDR's.",
+};
+
+/** @type {Pane} */
+export function ddrPane({ model, setting, rebuild }) {
+  const direction = chosen(setting("direction"), DIRECTIONS) === "read" ? "read" : "write";
+  const all = model.details.profile.channels.map((channel, index) => ({ ...channel, index, key: `channel:${index}` }));
+  const channels = all.filter((channel) => channel.direction === direction);
+  const uses = usesOf(model, all).filter((use) => use.channel.direction === direction);
+  const pairs = model.details.profile.correlations.filter((pair) => all[pair.first].direction === direction);
+  return html(
+    "div",
+    { class: "sheet" },
+    toolbar(switcher("Direction", setting("direction"), DIRECTIONS, rebuild), note(FAULTS[direction])),
+    html("div", { class: "figures" }, figures(model, direction, channels)),
+    html(
+      "div",
+      { class: "pair" },
+      card("By column:channel", "the rest of the latency is idle", statesByChannel(model, channels)),
+      card(
+        "By operator",
+        "the layers that keep the channels longest, summed over channels",
+        statesByOperator(model, uses),
+      ),
+    ),
+    html(
+      "div",
+      { class: "pair uneven" },
+      card(
+        "Throughput by layer",
+        "the mean of its channels, with the lowest and the highest",
+        throughputByLayer(model, uses),
+      ),
+      card(
+        "Correlation",
+        "Pearson's r of throughput over layers",
+        pairs.length
+          ? correlationMap(channels, pairs)
+          : message("No two channels vary over three or more shared layers."),
+      ),
+    ),
+    card("Statistics", "simulated throughput over the layers that use each channel", statistics(model, channels)),
+    card("By layer and channel", "", useTable(model, uses)),
+  );
+}
+
+/** @type {(model: Model, channels: Channel[]) => Use[]} */
+function usesOf(model, channels) {
+  const table = model.details.profile.layer_channels;
+  return table.layer.map((layer, row) => ({
+    layer: model.layers[layer],
+    channel: channels[table.channel[row]],
+    bytes: table.bytes[row],
+    mb_s: table.mb_s[row],
+    running_cycles: table.running_cycles[row],
+    starvation_cycles: table.starvation_cycles[row],
+    backpressure_cycles: table.backpressure_cycles[row],
+  }));
+}
+
+/** @type {(model: Model, direction: string, channels: Channel[]) => (HTMLElement | undefined)[]} */
+function figures(model, direction, channels) {
+  const { verdict, directions } = model.details.profile;
+  const own = directions.find((each) => each.direction === direction);
+  const waiting = sum(model.layers.map((layer) => layer.profile.critical.ddr));
+  const busy = channels.filter((channel) => channel.bytes > 0);
+  return [
+    figure("Verdict", capitalized(words(verdict)), VERDICTS[verdict], "worded"),
+    own &&
+      figure(
+        `Verdict on ${direction}s`,
+        capitalized(words(own.verdict)),
+        `of ${counted(own.layers, "layer")}, ${own.all_low_layers} low on all channels and ${own.complementary_layers} on some`,
+        "worded",
+      ),
+    figure(
+      "Waiting for DDR",
+      percent(model.shareOfLatency(waiting)),
+      `of the latency: ${model.time(waiting)}, simulated`,
+    ),
+    figure(
+      direction === "read" ? "Read" : "Written",
+      bytes(sum(channels.map((channel) => channel.bytes))),
+      `on ${busy.length} of ${counted(channels.length, "channel")}`,
+    ),
+    own && figure("Imbalance", percent(own.imbalance_percent / 100), "the slowest busy channel below the fastest"),
+  ];
+}
+
+/** @type {(model: Model, channels: Channel[]) => HTMLElement} */
+function statistics(model, channels) {
+  return dataTable({
+    name: "Channels",
+    rows: channels,
+    key: (channel) => channel.key,
+    columns: [
+      { title: "Channel", value: channelName, width: 96 },
+      { title: "Bytes", value: (channel) => channel.bytes, format: bytes, width: 86 },
+      { title: "Layers", value: (channel) => channel.layers, format: fixed },
+      { title: "Low layers", value: (channel) => channel.low_layers, format: fixed },
+      { title: "Mean MB/s", value: (channel) => channel.mean_mb_s, format: fixed },
+      { title: "Min MB/s", value: (channel) => channel.min_mb_s, format: fixed },
+      { title: "Max MB/s", value: (channel) => channel.max_mb_s, format: fixed },
+      { title: "Deviation MB/s", value: (channel) => channel.deviation_mb_s, format: fixed },
+      {
+        title: "Variation",
+        value: (channel) => `${fixed(channel.variation_percent, 1)}% ${channel.variation}`,
+        width: 120,
+      },
+      {
+        title: "Grade",
+        value: (channel) => channel.grade,
+        render: ({ grade }) => html("span", { class: `tag ${grade}` }, grade),
+        width: 90,
+      },
+      ...CHANNEL_STATES.map(({ id, label }) =>
+        timeColumn(model, label, (/** @type {Channel} */ channel) => channel[id]),
+      ),
+    ],
+  });
+}
+
+/** @type {(model: Model, uses: Use[]) => HTMLElement} */
+function useTable(model, uses) {
+  return dataTable({
+    name: "DDR by layer",
+    rows: uses,
+    key: (use) => use.layer.key,
+    columns: [
+      nameColumn("Layer", (use) => use.layer.name),
+      { title: "Operator", value: (use) => use.layer.profile.operator, width: 130 },
+      { title: "Channel", value: (use) => channelName(use.channel), width: 96 },
+      { title: "Bytes", value: (use) => use.bytes, format: bytes, width: 86 },
+      { title: "MB/s", value: (use) => use.mb_s, format: fixed },
+      ...CHANNEL_STATES.map(({ id, label }) => timeColumn(model, label, (/** @type {Use} */ use) => use[id])),
+    ],
+  });
+}

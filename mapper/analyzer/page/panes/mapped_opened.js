@@ -1,0 +1,119 @@
+// The inside of a mapped layer: its units, and an opened unit's columns with their kernel calls.
+
+import { bytes, counted, ranges } from "../format.js";
+import { groupBy, largest, range, smallest, sum } from "../lists.js";
+import { boxOf, tilingOf } from "../model/phrases.js";
+
+/** @import { Layer, Model } from "../model/model.js" */
+/** @import { Scene, Shape } from "../widgets/scene.js" */
+/** @import { Folding, Grid } from "./mapped_scene.js" */
+
+const PADDING = 8;
+const UNIT_HEIGHT = 42;
+const CARD_WIDTH = 236;
+const CARD_TEXT_HEIGHT = 70;
+const CALL_WIDTH = 27;
+const CALL_HEIGHT = 19;
+
+/**
+ * Adds the inside to the scene below `top`, and returns where it ends.
+ * @type {(scene: Scene, model: Model, layer: Layer, at: { grid: Grid, folding: Folding, id: string, top: number }) => number}
+ */
+export function openedLayer(scene, model, layer, { grid, folding, id, top }) {
+  const { mapping } = layer;
+  /** @type {Shape} */
+  const panel = { x: grid.left - 4, y: top, width: grid.width + 8, height: 0, tone: "backdrop panel" };
+  scene.shapes.push(panel);
+  let y = top + 32;
+  const units = range(mapping.units).map((unit) => {
+    const [left, right] = [0, mapping.unit_columns].map((column) => grid.x(model.deviceColumn(mapping, unit, column)));
+    const samples = range(mapping.unit_samples).map((sample) => unit * mapping.unit_samples + sample);
+    const isOpen = folding.open.has(`${id}.${unit}`);
+    const wide = right - left > 90;
+    return {
+      x: left + 2,
+      y,
+      width: right - left - 4,
+      height: UNIT_HEIGHT,
+      tone: `unit ${wide ? "" : "chip"} ${isOpen ? "opened" : ""}`,
+      title: wide ? `${isOpen ? "−" : "+"} Unit ${unit}` : `U${unit}`,
+      lines: [`${samples.length > 1 ? "samples" : "sample"} ${ranges(samples)}`],
+      action: () => folding.toggle(`${id}.${unit}`),
+    };
+  });
+  scene.shapes.push(...units);
+  addWeightStream(scene, layer, grid, units);
+  y += UNIT_HEIGHT + PADDING;
+  for (const unit of range(mapping.units).filter((each) => folding.open.has(`${id}.${each}`))) {
+    y = addColumns(scene, model, layer, { grid, unit, top: y });
+  }
+  panel.height = y - top;
+  return y;
+}
+
+/** @type {(scene: Scene, layer: Layer, grid: Grid, units: Shape[]) => void} */
+function addWeightStream(scene, { partition, index, mapped }, grid, units) {
+  const port = mapped.ports.findIndex(({ route, role }) => route === "ddr_to_l2" && role === "weights");
+  if (port < 0) return;
+  const key = `port:${partition}:${index}:${port}`;
+  const { shared, size_bytes } = mapped.ports[port];
+  const y = units[0].y - 19;
+  const title = shared ? `One stream for ${units.length} units` : `Weight stream, ${bytes(size_bytes)}`;
+  scene.shapes.push({ x: 0, y: y - 10, width: grid.l3Right, height: 20, tone: "chip weights", title, key });
+  for (const unit of units) {
+    const path = `M${grid.l3Right} ${y}H${unit.x + unit.width / 2}V${unit.y}`;
+    scene.links.push({ path, top: y, bottom: unit.y, tone: "weights stream", keys: [key] });
+  }
+}
+
+/** @type {(scene: Scene, model: Model, layer: Layer, at: { grid: Grid, unit: number, top: number }) => number} */
+function addColumns(scene, model, layer, { grid, unit, top }) {
+  const { mapping, mapped, partition } = layer;
+  const { kernels } = mapping;
+  const calls = groupBy(model.rows[partition].kernels().get(layer.index) ?? [], (call) => kernels.column[call]);
+  const perRow = Math.max(1, Math.min(calls.size, Math.floor(grid.width / CARD_WIDTH)));
+  const width = (grid.width - 4 + PADDING) / perRow - PADDING;
+  const perLine = Math.floor((width - 2 * PADDING) / CALL_WIDTH);
+  const height = CARD_TEXT_HEIGHT + Math.ceil(mapped.calls / perLine) * CALL_HEIGHT + PADDING;
+  for (const [position, [column, own]] of [...calls].sort(([a], [b]) => a - b).entries()) {
+    const x = grid.left + 2 + (position % perRow) * (width + PADDING);
+    const y = top + Math.floor(position / perRow) * (height + PADDING);
+    const deviceColumn = model.deviceColumn(mapping, unit, column);
+    const [samples, rows, across, channels] = outputBox(layer, own);
+    const busy = sum(own.map((call) => kernels.setup_cycles[call] + kernels.vector_cycles[call]));
+    scene.shapes.push({
+      ...{ x, y, width, height, tone: "column", key: `column:${deviceColumn}` },
+      title: `Unit ${unit}, column ${deviceColumn}`,
+      badge: model.time(busy),
+      titleIsName: true,
+      lines: [
+        `${rows}, ${across}`,
+        `${channels}, ${samples}`,
+        `${counted(own.length, "kernel call")}${mapped.tiling && width > 360 ? ` on ${tilingOf(mapped.tiling)}` : ""}`,
+      ],
+    });
+    for (const [turn, call] of own.entries()) {
+      scene.shapes.push({
+        x: x + PADDING + (turn % perLine) * CALL_WIDTH,
+        y: y + CARD_TEXT_HEIGHT + Math.floor(turn / perLine) * CALL_HEIGHT,
+        ...{ width: CALL_WIDTH - 3, height: CALL_HEIGHT - 3, tone: "chip call", title: `${turn + 1}` },
+        key: `kernel:${partition}:${call}`,
+      });
+    }
+  }
+  return top + Math.ceil(calls.size / perRow) * (height + PADDING);
+}
+
+/**
+ * The box that encloses what the calls compute.
+ * @type {(layer: Layer, calls: number[]) => string[]}
+ */
+function outputBox({ mapping: { kernels, vectors } }, calls) {
+  const boxes = calls.map((call) => ({ origin: vectors[kernels.origin[call]], extent: vectors[kernels.extent[call]] }));
+  const starts = range(4).map((axis) => smallest(boxes.map(({ origin }) => origin[axis])));
+  const ends = range(4).map((axis) => largest(boxes.map(({ origin, extent }) => origin[axis] + extent[axis])));
+  return boxOf(
+    starts,
+    ends.map((end, axis) => end - starts[axis]),
+  );
+}

@@ -1,0 +1,241 @@
+// The Mapped Graph. Time runs down; L3 is at the left, and the array's columns run across.
+
+import { bytes, counted } from "../format.js";
+import { distinct, largest, range, runs } from "../lists.js";
+import { parallelism, splitOf } from "../model/phrases.js";
+import { causeParts } from "../model/why.js";
+import { role } from "../palette.js";
+import { openedLayer } from "./mapped_opened.js";
+
+/** @import { Layer, Model } from "../model/model.js" */
+/** @import { Link, Scene, Shape } from "../widgets/scene.js" */
+/** @typedef {{ open: Set<string>, toggle: (id: string) => void }} Folding */
+/** @typedef {{ x: (column: number) => number, left: number, width: number, l3Right: number }} Grid */
+
+const L3_WIDTH = 168;
+const ARRAY_LEFT = L3_WIDTH + 44;
+const ARRAY_WIDTH = 760;
+const LAYER_HEIGHT = 46;
+const CHIP_HEIGHT = 20;
+const CHIP_PITCH = 23;
+const ROW_GAP = 18;
+const OPENER_SIZE = 17;
+const MOST_L3_CHIPS = 4;
+
+/** @type {(model: Model, folding: Folding) => Scene} */
+export function mappedScene(model, folding) {
+  const { first_column: first, columns } = model.details.target;
+  const pitch = Math.max(20, ARRAY_WIDTH / columns);
+  /** @type {Grid} */
+  const grid = {
+    x: (column) => ARRAY_LEFT + (column - first) * pitch,
+    left: ARRAY_LEFT,
+    width: columns * pitch,
+    l3Right: L3_WIDTH,
+  };
+  /** @type {Scene} */
+  const scene = { shapes: [], links: [] };
+  let y = 0;
+  for (const [number, partition] of model.details.partitions.entries()) {
+    const title =
+      partition.kind === "cpu"
+        ? `Partition ${number} runs on the CPU`
+        : `Partition ${number}: ${counted(partition.mapping.units, "unit")} of ${counted(partition.mapping.unit_columns, "column")}, ${counted(partition.mapping.unit_samples, "sample")} to a unit at a time`;
+    const tone = `chip ${partition.kind === "cpu" ? "cpu" : "heading"}`;
+    scene.shapes.push({ x: grid.left, y, width: grid.width, height: 22, tone, title, key: `partition:${number}` });
+    y += 22 + ROW_GAP;
+    if (partition.kind === "npu") y = addPartition(scene, model, number, grid, folding, y);
+  }
+  const cells = range(columns).map((index) => ({ x: grid.x(first + index), width: pitch, column: first + index }));
+  const stripes = cells
+    .filter((_, index) => index % 2 === 0)
+    .map(({ x, width }) => ({ x, y: 0, width, height: y, tone: "backdrop stripe" }));
+  const ruler = cells.map(({ x, width, column }) => ({
+    x,
+    y: 0,
+    width,
+    height: 20,
+    tone: "chip tick",
+    title: width > 70 ? `column ${column}` : `${column}`,
+    key: `column:${column}`,
+  }));
+  return {
+    shapes: [...stripes, ...scene.shapes],
+    links: scene.links,
+    ruler: [
+      { x: 0, y: 0, width: L3_WIDTH, height: 20, tone: "chip tick", title: "L3 (DDR), for one unit" },
+      ...ruler,
+      { x: grid.left + grid.width, y: 0, width: 50, height: 20, tone: "chip tick" },
+    ],
+  };
+}
+
+/** @type {(scene: Scene, model: Model, number: number, grid: Grid, folding: Folding, top: number) => number} */
+function addPartition(scene, model, number, grid, folding, top) {
+  /** @type {Map<Layer, { boxes: Shape[], row: number }>} */
+  const placed = new Map();
+  let y = top;
+  for (const [row, layers] of sideBySide(model.layersByPartition.get(number) ?? []).entries()) {
+    let chipY = y;
+    for (const layer of layers) {
+      const boxes = layerBoxes(model, layer, grid, y);
+      const isOpen = folding.open.has(idOf(layer));
+      const action = () => folding.toggle(idOf(layer));
+      const at = {
+        x: boxes[0].x + Math.max(0, boxes[0].width - OPENER_SIZE - 6),
+        y: y + 22,
+        width: OPENER_SIZE,
+        height: OPENER_SIZE,
+      };
+      placed.set(layer, { boxes, row });
+      scene.shapes.push(...boxes, { ...at, tone: "chip opener", title: isOpen ? "−" : "+", key: layer.key, action });
+      chipY = addL3(scene, layer, boxes[0], chipY);
+    }
+    y = Math.max(y + LAYER_HEIGHT, chipY - (CHIP_PITCH - CHIP_HEIGHT));
+    for (const layer of layers.filter((each) => folding.open.has(idOf(each)))) {
+      y = openedLayer(scene, model, layer, { grid, folding, id: idOf(layer), top: y + 6 });
+    }
+    y += ROW_GAP;
+  }
+  for (const [producer, consumer] of dependencies(model, number)) {
+    const [from, to] = [placed.get(producer), placed.get(consumer)];
+    if (!from || !to) continue;
+    const direct = to.row === from.row + 1 && !folding.open.has(idOf(producer));
+    scene.links.push({
+      ...(direct ? stepDown(from.boxes[0], to.boxes[0]) : skip(grid, from.boxes, to.boxes)),
+      keys: [producer.key, consumer.key],
+    });
+  }
+  return y;
+}
+
+/** @param {Layer} layer */
+const idOf = (layer) => `${layer.partition}.${layer.index}`;
+
+/**
+ * Rows of layers that run at the same time on different columns.
+ * @param {Layer[]} layers
+ */
+function sideBySide(layers) {
+  /** @type {Layer[][]} */
+  const rows = [];
+  for (const layer of layers.toSorted((a, b) => a.mapped.start_cycles - b.mapped.start_cycles)) {
+    const { columns, start_cycles } = layer.mapped;
+    const row = rows.at(-1);
+    const apart = row?.every(({ mapped }) => !mapped.columns.some((column) => columns.includes(column)));
+    if (row && apart && row.some(({ mapped }) => mapped.end_cycles > start_cycles)) row.push(layer);
+    else rows.push([layer]);
+  }
+  return rows;
+}
+
+/**
+ * A box for each run of neighbouring columns.
+ * @type {(model: Model, layer: Layer, grid: Grid, y: number) => Shape[]}
+ */
+function layerBoxes(model, layer, grid, y) {
+  const { key, name, mapping, mapped, profile } = layer;
+  const slowest = model.slowestLayers[0].profile.latency_cycles || 1;
+  const chain = mapped.chain !== null && `chain ${mapped.chain}`;
+  const cut = splitOf(layer);
+  return runs(model.columnsInAllUnits(mapping, mapped.columns.length ? mapped.columns : [0])).map(
+    ([first, last], index) => ({
+      x: grid.x(first) + 1,
+      y,
+      width: grid.x(last + 1) - grid.x(first) - 2,
+      height: LAYER_HEIGHT,
+      key,
+      tone: chain ? "chain" : "npu",
+      title: name,
+      titleIsName: true,
+      name: index === 0 ? `${name} ${mapped.kernel}` : undefined,
+      badge: model.time(profile.latency_cycles),
+      lines: [[mapped.kernel, chain, parallelism(layer), cut !== "whole" && cut].filter(Boolean).join(" · ")],
+      meter: causeParts(layer).map(({ color, value }) => ({ color, share: value / slowest })),
+    }),
+  );
+}
+
+/** @type {(scene: Scene, layer: Layer, box: Shape, top: number) => number} */
+function addL3(scene, layer, box, top) {
+  const ports = [...layer.mapped.ports.entries()].filter(([, port]) => port.route.includes("ddr"));
+  const shown = ports.slice(0, ports.length > MOST_L3_CHIPS ? MOST_L3_CHIPS - 1 : MOST_L3_CHIPS);
+  let y = ports.length === 1 ? Math.max(top, box.y + (LAYER_HEIGHT - CHIP_HEIGHT) / 2) : top;
+  for (const [index, port] of shown) {
+    const reads = port.route === "ddr_to_l2";
+    const label = port.role === "spill" ? `Spill ${reads ? "read" : "written"}` : role(port.role).label;
+    const title = `${label} ${bytes(port.size_bytes)}${port.shared ? ", shared" : ""}`;
+    const key = `port:${layer.partition}:${layer.index}:${index}`;
+    const name = `${label} ${layer.mapping.tensors[port.tensor]}`;
+    scene.shapes.push({
+      x: 0,
+      y,
+      width: L3_WIDTH,
+      height: CHIP_HEIGHT,
+      tone: `chip ${port.role}`,
+      title,
+      key,
+      name: port.role === "weights" ? undefined : name,
+    });
+    const [chipY, boxY] = [y + CHIP_HEIGHT / 2, Math.min(y + CHIP_HEIGHT / 2, box.y + box.height - 5)];
+    const points = [
+      `${L3_WIDTH} ${chipY}`,
+      `${L3_WIDTH + 12} ${chipY}`,
+      `${ARRAY_LEFT - 14} ${boxY}`,
+      `${box.x} ${boxY}`,
+    ];
+    scene.links.push({
+      path: `M${(reads ? points : points.reverse()).join("L")}`,
+      top: box.y,
+      bottom: chipY,
+      tone: port.role,
+      keys: [key],
+    });
+    y += CHIP_PITCH;
+  }
+  if (shown.length === ports.length) return y;
+  const title = `and ${ports.length - shown.length} more`;
+  scene.shapes.push({ x: 0, y, width: L3_WIDTH, height: CHIP_HEIGHT, tone: "chip folded", title, key: layer.key });
+  return y + CHIP_PITCH;
+}
+
+/**
+ * Each pair of a layer and one that reads it, directly or through views.
+ * @type {(model: Model, number: number) => [Layer, Layer][]}
+ */
+function dependencies(model, number) {
+  const layers = model.layersByPartition.get(number) ?? [];
+  const views = new Map(model.npu(number).optimized.views.map((view) => [view.tensor, view.sources]));
+  const writers = new Map(layers.map((layer) => [layer.optimized?.output, layer]));
+  return layers.flatMap((consumer) => {
+    const tensors = new Set(consumer.optimized?.inputs);
+    for (const tensor of tensors) for (const source of views.get(tensor) ?? []) tensors.add(source);
+    const producers = distinct([...tensors].flatMap((tensor) => writers.get(tensor) ?? []));
+    return producers.map((producer) => /** @type {[Layer, Layer]} */ ([producer, consumer]));
+  });
+}
+
+/** @type {(from: Shape, to: Shape) => Omit<Link, "keys">} */
+function stepDown(from, to) {
+  const [left, right] = [Math.max(from.x, to.x), Math.min(from.x + from.width, to.x + to.width)];
+  const [fromX, toX] = [from, to].map((box) => (left < right ? (left + right) / 2 : box.x + box.width / 2));
+  const [top, bottom] = [from.y + from.height, to.y];
+  return { path: `M${fromX} ${top}V${bottom - 13}H${toX}V${bottom}`, top, bottom, tone: "" };
+}
+
+/**
+ * Around the layers between, at the array's right.
+ * @type {(grid: Grid, from: Shape[], to: Shape[]) => Omit<Link, "keys">}
+ */
+function skip(grid, from, to) {
+  const [fromX, toX] = [from, to].map((boxes) => largest(boxes.map((box) => box.x + box.width)));
+  const [top, bottom] = [from[0].y + LAYER_HEIGHT - 12, to[0].y + 12];
+  const edge = grid.left + grid.width;
+  const bow = edge + Math.min(80, 14 + 1.6 * Math.sqrt(Math.abs(bottom - top)));
+  return {
+    path: `M${fromX} ${top}H${edge}C${bow} ${top} ${bow} ${bottom} ${edge} ${bottom}H${toX - 0.1}`,
+    top,
+    bottom,
+    tone: "faint",
+  };
+}

@@ -1,0 +1,77 @@
+// A plotly chart that follows the selection. A point's `customdata` is the key that a click on it selects.
+
+import { errorMessage, html, onResize, replace } from "../dom.js";
+import { FONT, INK, MUTED, RULE } from "../palette.js";
+import { loadPlotly } from "../resources.js";
+import { follow, select, selection } from "../selection.js";
+
+/** @typedef {{ traces: object[], xaxis?: object, yaxis?: object, layout?: object }} Figure */
+
+const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "reset+autosize" };
+const AXIS = { gridcolor: RULE, linecolor: RULE, zerolinecolor: RULE, automargin: true, ticklabelstandoff: 4 };
+const LAYOUT = {
+  font: { family: FONT, size: 11, color: MUTED },
+  margin: { l: 10, r: 14, t: 10, b: 10 },
+  legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+  hoverlabel: { bgcolor: INK, bordercolor: INK, align: "left", font: { family: FONT, size: 12, color: "white" } },
+  hovermode: "closest",
+  uirevision: "keep the zoom",
+};
+
+/**
+ * Plotly reads tags and entities in every text, so a name must pass through here.
+ * @param {string} text
+ */
+export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+/** @param {string[]} lines */
+export const hoverText = (...lines) => lines.map(plain).join("<br>");
+
+/** @param {string} text */
+export const axisTitle = (text) => ({ title: { text, standoff: 8 } });
+
+/**
+ * Fades the points outside the selection, if any is inside.
+ * @param {(string | null)[]} keys
+ */
+export function fading(keys, full = 1) {
+  const inside = keys.map((key) => key !== null && selection.related.has(key));
+  const any = inside.includes(true);
+  return inside.map((each) => (!any ? full : each ? 1 : 0.35));
+}
+
+/**
+ * @param {number} height
+ * @param {() => Figure} figure Called again for each selection.
+ */
+export function chart(height, figure) {
+  const element = html("div", { class: "chart", style: `height: ${height}px`, "aria-busy": "true" });
+  let drawn = "";
+  let timer = 0;
+
+  async function draw() {
+    const plotly = await loadPlotly();
+    if (!element.isConnected) return;
+    const { traces, xaxis, yaxis, layout } = figure();
+    const width = element.clientWidth;
+    const whole = { ...LAYOUT, width, height, xaxis: { ...AXIS, ...xaxis }, yaxis: { ...AXIS, ...yaxis }, ...layout };
+    const [before, wanted] = [drawn, JSON.stringify([traces, whole])];
+    drawn = wanted;
+    if (wanted !== before) {
+      const plot = await plotly.react(element, traces, whole, CONFIG);
+      if (!before) plot.on("plotly_click", ({ points: [point] }) => point.customdata && select(point.customdata));
+    }
+    element.removeAttribute("aria-busy");
+  }
+
+  // Drawing waits a moment, so that the quicker widgets answer a click first.
+  function drawSoon() {
+    element.setAttribute("aria-busy", "true");
+    clearTimeout(timer);
+    timer = setTimeout(() => draw().catch((error) => replace(element, errorMessage(error))), 30);
+  }
+
+  onResize(element, drawSoon);
+  follow(element, drawSoon);
+  return element;
+}

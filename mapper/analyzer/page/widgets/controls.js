@@ -1,0 +1,134 @@
+// Small parts that panes are built from.
+
+import { html } from "../dom.js";
+import { sum } from "../lists.js";
+import { follow, mark, select } from "../selection.js";
+
+/** @import { Child } from "../dom.js" */
+/** @import { Setting } from "../location.js" */
+/** @import { Fact } from "../model/describe.js" */
+/** @typedef {[value: string, label: string]} Choice */
+
+/** @type {(label: string, click: () => void, title?: string) => HTMLButtonElement} */
+export const button = (label, click, title) =>
+  html("button", { type: "button", click, title, "aria-label": title }, label);
+
+/**
+ * The setting's value if it is among the choices, and otherwise the first of those.
+ * @type {(setting: Setting, choices: Choice[]) => string}
+ */
+export const chosen = (setting, choices) => (choices.find(([value]) => value === setting.get()) ?? choices[0])[0];
+
+/** @type {(label: string, setting: Setting, choices: Choice[], changed: () => void) => HTMLElement} */
+export function switcher(label, setting, choices, changed) {
+  const buttons = choices.map(([value, text]) =>
+    button(text, () => {
+      setting.set(value);
+      press();
+      changed();
+    }),
+  );
+  function press() {
+    for (const [index, each] of buttons.entries()) {
+      each.setAttribute("aria-pressed", String(choices[index][0] === chosen(setting, choices)));
+    }
+  }
+  press();
+  return html("span", { class: "switcher", role: "group", "aria-label": label }, buttons);
+}
+
+/** @type {(label: string, setting: Setting, choices: Choice[], changed: () => void) => HTMLSelectElement} */
+export function dropdown(label, setting, choices, changed) {
+  const current = chosen(setting, choices);
+  const options = choices.map(([value, text]) => html("option", { value, selected: value === current }, text));
+  const element = html("select", { "aria-label": label, title: label }, options);
+  element.addEventListener("change", () => {
+    setting.set(element.value);
+    changed();
+  });
+  return element;
+}
+
+/** @param {(Child | Child[])[]} children */
+export const toolbar = (...children) => html("div", { class: "toolbar" }, ...children);
+
+export const spacer = () => html("span", { class: "spacer" });
+
+/** @param {string} text */
+export const note = (text) => html("span", { class: "note" }, text);
+
+/** @param {string} text */
+export const message = (text) => html("p", { class: "message" }, text);
+
+/** @type {(title: string, subtitle: string, ...children: (Child | Child[])[]) => HTMLElement} */
+export function card(title, subtitle, ...children) {
+  const heading = html("header", {}, html("h2", {}, title), note(subtitle));
+  return html("section", { class: "card", "aria-label": title }, heading, ...children);
+}
+
+/** @type {(label: string, value: string, remark: string, tone?: string) => HTMLElement} */
+export function figure(label, value, remark, tone = "") {
+  const attributes = { class: `card figure ${tone}`, role: "group", "aria-label": label };
+  return html("div", attributes, html("h2", {}, label), html("strong", {}, value), note(remark));
+}
+
+/** @param {readonly { label: string, color: string, hatched?: boolean }[]} entries */
+export function legend(entries) {
+  const items = entries.map(({ label, color, hatched }) =>
+    html("span", {}, html("i", { class: hatched && "hatched", style: `background-color: ${color}` }), label),
+  );
+  return html("span", { class: "legend" }, items);
+}
+
+/**
+ * @param {{ label: string, color: string, value: number }[]} parts
+ * @param {number} whole The value that fills the width.
+ */
+export function stackedBar(parts, whole = sum(parts.map((part) => part.value))) {
+  const pieces = parts
+    .filter((part) => part.value > 0)
+    .map(({ label, color, value }) =>
+      html("i", { title: label, style: `width: ${(100 * value) / whole}%; background: ${color}` }),
+    );
+  return html("span", { class: "stacked" }, pieces);
+}
+
+/** @param {Fact[]} facts */
+export function factList(facts) {
+  const pairs = facts.flatMap(([label, value]) => (value ? [html("dt", {}, label), html("dd", {}, value)] : []));
+  return html("dl", { class: "facts" }, pairs);
+}
+
+/**
+ * A button that selects `key`, and shows when it is selected.
+ * @type {(key: string, style: string, ...children: (Child | Child[])[]) => HTMLElement}
+ */
+export function selectable(key, style, ...children) {
+  const element = html("button", { type: "button", "data-key": key, click: () => select(key) }, ...children);
+  const update = () => element.setAttribute("class", `selectable ${style} ${mark(key)}`);
+  update();
+  follow(element, update);
+  return element;
+}
+
+/**
+ * Keeps the end of a name that does not fit.
+ * @param {string} text
+ */
+export const clippedName = (text) => html("span", { class: "name", title: text }, html("bdi", {}, text));
+
+/**
+ * Two areas, one above the other, with a divider that can be dragged.
+ * @type {(upper: HTMLElement, lower: HTMLElement) => HTMLElement}
+ */
+export function split(upper, lower) {
+  const divider = html("div", { class: "divider", title: "Drag to resize" });
+  const element = html("div", { class: "split" }, upper, divider, lower);
+  divider.addEventListener("pointerdown", (event) => divider.setPointerCapture(event.pointerId));
+  divider.addEventListener("pointermove", (event) => {
+    if (!divider.hasPointerCapture(event.pointerId)) return;
+    const { bottom, height } = element.getBoundingClientRect();
+    element.style.setProperty("--lower", `${Math.min(85, (100 * (bottom - event.clientY)) / height)}%`);
+  });
+  return element;
+}
