@@ -22,6 +22,7 @@ COMMANDS: Final = (
     "profile",
     "analyze",
     "compare",
+    "zoo",
     "plan",
     "ips",
 )

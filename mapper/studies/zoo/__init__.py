@@ -1,0 +1,1 @@
+"""Compiling many models, with a cache, reports and a baseline."""

@@ -1,0 +1,94 @@
+"""Takes each job from the cache or has it run, several at once."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from typing import NamedTuple, Protocol
+
+from mapper.errors import MapperError
+from mapper.studies.zoo.bundle import unpack
+from mapper.studies.zoo.cache import Cache
+from mapper.studies.zoo.jobs import Job
+from mapper.studies.zoo.orders import Inputs, Order, gather, order_for
+from mapper.studies.zoo.results import Failed, Result
+from mapper.studies.zoo.site import Site
+
+
+class Executor(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many jobs to give it at once."""
+
+    def run(self, order: Order, stop: threading.Event) -> bytes:
+        """The job's packed bundle. Raises MapperError if it failed, and soon after `stop` is set."""
+
+
+class Outcome(NamedTuple):
+    result: Result
+    key: str | None
+    """None if its files could not be read."""
+    was_cached: bool = False
+
+
+def run_jobs(
+    jobs: Sequence[Job],
+    executor: Executor,
+    cache: Cache,
+    site: Site,
+    *,
+    at_once: int | None,
+    with_pages: bool,
+    on_outcome: Callable[[Outcome], None],
+) -> list[Outcome]:
+    """In the jobs' order. Each is cached as it ends, so a run that is cut short loses only those under way."""
+    stop = threading.Event()
+
+    def outcome_of(job: Job, inputs: Future[Inputs]) -> Outcome:
+        key = None
+        try:
+            order = order_for(job, inputs.result(), with_pages)
+            key = order.key
+            return _fulfil(order, executor, cache, site, stop)
+        except MapperError as error:
+            if not stop.is_set():
+                site.publish(job.name, {}, None)
+            return Outcome(_failure(job, str(error)), key)
+
+    # Reading a model to find its side files takes twice its size in memory, so models are read one at a time.
+    readers, runners = ThreadPoolExecutor(1), ThreadPoolExecutor(at_once or executor.slots)
+    try:
+        entries = {job.entry.name: job.entry for job in jobs}
+        inputs = {name: readers.submit(gather, entry) for name, entry in entries.items()}
+        futures = [runners.submit(outcome_of, job, inputs[job.entry.name]) for job in jobs]
+        for future in as_completed(futures):
+            on_outcome(future.result())
+        return [future.result() for future in futures]
+    finally:
+        stop.set()
+        readers.shutdown(wait=False, cancel_futures=True)
+        runners.shutdown(cancel_futures=True)
+
+
+def _fulfil(order: Order, executor: Executor, cache: Cache, site: Site, stop: threading.Event) -> Outcome:
+    bundle = cached = cache.get(order.key)
+    if bundle is None:
+        packed = executor.run(order, stop)
+        bundle = unpack(packed)
+        if bundle is None:
+            raise MapperError("the job's result arrived damaged. Run the zoo again.")
+        cache.put(order.key, packed)
+    site.publish(order.job, bundle.snapshot, bundle.page)
+    return Outcome(bundle.result, order.key, cached is not None)
+
+
+def _failure(job: Job, error: str) -> Failed:
+    options = job.options
+    return Failed(
+        job=job.name,
+        network=job.entry.name,
+        ip=job.target.ip,
+        batch=options.batch,
+        precision=options.precision,
+        strategy=options.strategy,
+        error=error.encode(errors="replace").decode(),
+    )

@@ -1,0 +1,105 @@
+"""One job, in a process of its own: `python -m mapper.studies.zoo.worker FOLDER`."""
+
+import os
+import pickle
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from mapper import compiler
+from mapper.accuracy import AccuracyReport, measure_accuracy
+from mapper.assemble import assemble
+from mapper.data import open_data
+from mapper.errors import MapperError
+from mapper.progress import Progress
+from mapper.report import build_details
+from mapper.studies.subject import was_interrupted
+from mapper.studies.zoo.bundle import Bundle, pack
+from mapper.studies.zoo.orders import Order, check_unchanged
+from mapper.studies.zoo.processes import BUNDLE_FILE, ERROR_FILE, ORDER_FILE
+from mapper.studies.zoo.results import Passed
+from snapshot_format.atomic import write_file
+from snapshot_format.details import Details
+from snapshot_format.manifest import DETAILS_FILE
+from snapshot_format.snapshot import Snapshot
+
+
+class _Warnings(Progress):
+    def __init__(self) -> None:
+        self.messages: dict[str, None] = {}
+
+    def warn(self, message: str) -> None:
+        self.messages[message] = None
+
+
+def build(order: Order, scratch: Path) -> Bundle:
+    progress, paths = _Warnings(), {role: material.path for role, material in order.materials.items()}
+    options, target = replace(order.options, calibration=paths.get("calibration")), order.target
+    model = replace(compiler.load(paths["model"], options, progress), name=order.network)
+    compiled = compiler.place(compiler.prepare(model, options, target, progress), options, target, progress)
+    if was_interrupted(compiled):
+        raise MapperError("the job's search was interrupted. Run the zoo again.")
+    details = build_details(compiled)
+    snapshot = assemble(compiled, details)
+    del model, compiled
+    accuracy = None
+    if "evaluation" in paths:
+        data = open_data(paths["evaluation"], snapshot.manifest.inputs, images=options.images(), progress=progress)
+        accuracy = measure_accuracy(snapshot, paths["model"], data, None, progress)
+    page = _page(snapshot, scratch, progress) if order.with_page else None
+    for material in order.materials.values():
+        check_unchanged(material)
+    return Bundle(_result(order, details, accuracy, tuple(progress.messages)), snapshot.files, page)
+
+
+def _result(order: Order, details: Details, accuracy: AccuracyReport | None, warnings: tuple[str, ...]) -> Passed:
+    layer_ms: dict[str, float] = {}
+    for layer in details.profile.layers:
+        layer_ms[layer.name] = layer_ms.get(layer.name, 0.0) + order.target.milliseconds(layer.latency_cycles)
+    outputs = {each.name: round(each.sqnr_db, 2) for each in accuracy.outputs} if accuracy else {}
+    return Passed(
+        **msgspec.structs.asdict(details.summary),
+        job=order.job,
+        sqnr_db=min(outputs.values(), default=None),
+        output_sqnr_db=outputs,
+        layer_sqnr_db={each.name: round(each.sqnr_db, 2) for each in accuracy.layers} if accuracy else {},
+        layer_ms={name: round(time_ms, 7) for name, time_ms in layer_ms.items()},
+        warnings=warnings,
+    )
+
+
+def _page(snapshot: Snapshot, scratch: Path, progress: Progress) -> bytes | None:
+    from mapper.analyzer import export_page
+
+    details, page = scratch / "snapshot" / DETAILS_FILE, scratch / "analyzer.html"
+    write_file(details, snapshot.files[DETAILS_FILE])
+    try:
+        export_page([details], page)
+    except MapperError as error:
+        progress.warn(f"no analyzer page was made: {error}")
+        return None
+    return page.read_bytes()
+
+
+def _end_with_the_parent() -> None:
+    # The parent holds this pipe open and writes nothing, so reading ends when it does, however it dies.
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(folder: Path) -> None:
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    order = pickle.loads((folder / ORDER_FILE).read_bytes())
+    try:
+        write_file(folder / BUNDLE_FILE, pack(build(order, folder)))
+    except MapperError as error:
+        write_file(folder / ERROR_FILE, str(error).encode(errors="replace"))
+    except MemoryError:
+        write_file(folder / ERROR_FILE, b"this machine ran out of memory. Run fewer --jobs at once.")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
