@@ -9,8 +9,8 @@ from mapper.quantize.sensitivity import Sensitivity
 from mapper.quantize.structure import graphs_of
 from snapshot_format.layer import LayerSpec
 
-MARGIN_DB = 1.0
-"""Aimed for above the target, because data that calibration has not seen does a little worse."""
+MARGIN_DB = 2.0
+"""Aimed for above the target, because unseen data does a little worse, and rounding falls differently on it."""
 LEAST_COST_SHARE = 0.02
 """BF16 is never free: it is taken to add at least this share of a layer's time, for its larger transfers."""
 

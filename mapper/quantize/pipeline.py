@@ -10,7 +10,7 @@ from mapper.quantize.builder import Builder
 from mapper.quantize.calibration import synthetic_for
 from mapper.quantize.evaluation import Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
-from mapper.quantize.mixed import Trial, extra_cycles, search
+from mapper.quantize.mixed import MARGIN_DB, Trial, extra_cycles, search
 from mapper.quantize.scoring import Scorer
 from mapper.quantize.selection import last_layers, layers_of, named_layers, tail_layers
 from mapper.quantize.sensitivity import measure_sensitivities
@@ -93,7 +93,7 @@ def _mix(
     int8 = attempt(frozenset())
     chosen = attempt(fixed) if fixed else int8
     by_rule = settings.mixed_selection != "sensitivity" or settings.mixed_ratio is not None
-    if not by_rule and chosen.sqnr_db < settings.min_sqnr_db:
+    if not by_rule and chosen.sqnr_db < settings.min_sqnr_db + MARGIN_DB:
         every_layer = fixed | {
             each.name for each in layers_of(network) if not isinstance(each.stages[0].weights, IntegerWeights)
         }

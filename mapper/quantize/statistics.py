@@ -91,8 +91,9 @@ def _likely_maximum(maxima: Floats) -> Floats:
     """The whole tensor's own spread is the limit, so a bounded function gets no room past its bound."""
     with np.errstate(all="ignore"):
         largest = maxima.max(axis=0)
-        low, high = np.quantile(maxima.max(axis=1), [0.16, 0.84])  # One deviation each way, whatever the outliers.
-        limit = largest.max() + np.float32(UNSEEN_DEVIATIONS * (high - low) / 2)
+        ordered = np.sort(maxima.max(axis=1))
+        sixth = len(ordered) // 6  # Two thirds lie within one deviation, whatever the outliers.
+        limit = largest.max() + UNSEEN_DEVIATIONS * (ordered[-1 - sixth] - ordered[sixth]) / 2
         return np.where(largest > 0, np.minimum(largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), limit), largest)
 
 
@@ -154,7 +155,7 @@ def _patch_counts(network: Network) -> dict[Key, dict[PatchGrid, int]]:
 def _spread(total: int, execution: int, executions: int) -> Reals:
     """One execution's share of `total` fractions, which cover 0 to 1 evenly and follow no stride."""
     first, last = (-(-total * each // executions) for each in (execution, execution + 1))
-    return (np.arange(first, last, dtype=np.float64) * GOLDEN_RATIO) % 1
+    return (np.arange(first + 1, last + 1, dtype=np.float64) * GOLDEN_RATIO) % 1
 
 
 def _summarise(values: Floats, spread: Reals | None, patches: Mapping[PatchGrid, Floats]) -> Statistics:
