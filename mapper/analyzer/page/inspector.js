@@ -7,7 +7,7 @@ import { parseKey } from "./model/keys.js";
 import { portName } from "./model/phrases.js";
 import { adviceFor, causeParts, explain } from "./model/why.js";
 import { follow, select, selection } from "./selection.js";
-import { button, clippedName, factList, legend, note, selectable, stackedBar } from "./widgets/controls.js";
+import { button, clippedName, factList, legend, note, selectable, stackedBar, withCode } from "./widgets/controls.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Layer, Model } from "./model/model.js" */
@@ -92,7 +92,7 @@ function why(model, layer) {
     stackedBar(parts),
     legend(parts.map((part) => ({ ...part, label: `${part.label} ${model.time(part.value)}` }))),
     html("p", { class: "why" }, explain(layer)),
-    advice && html("p", { class: "advice" }, advice),
+    advice && html("p", { class: "advice" }, withCode(advice)),
   );
 }
 

@@ -4,6 +4,8 @@
 
 export const parameters = () => new URLSearchParams(location.hash.slice(1));
 
+let arrangement = withoutSelection();
+
 /**
  * Null removes a parameter. The browser's Back button undoes each `newStep`.
  * @param {Record<string, string | null>} changes
@@ -16,6 +18,25 @@ export function remember(changes, { newStep } = { newStep: true }) {
   }
   const fragment = `#${next.toString().replaceAll("%3A", ":").replaceAll("%2F", "/")}`;
   if (fragment !== location.hash) history[newStep ? "pushState" : "replaceState"](null, "", fragment);
+  arrangement = withoutSelection();
+}
+
+/**
+ * Listens for Back, Forward and an edited URL.
+ * @param {(onlySelection: boolean) => void} listener
+ */
+export function onNavigation(listener) {
+  addEventListener("popstate", () => {
+    const before = arrangement;
+    arrangement = withoutSelection();
+    listener(arrangement === before);
+  });
+}
+
+function withoutSelection() {
+  const rest = parameters();
+  rest.delete("select");
+  return rest.toString();
 }
 
 /** @type {(name: string) => Setting} */

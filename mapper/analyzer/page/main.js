@@ -4,9 +4,9 @@ import { errorMessage, html, replace } from "./dom.js";
 import { counted } from "./format.js";
 import { frame } from "./frame.js";
 import { inspector } from "./inspector.js";
-import { parameters, remember } from "./location.js";
+import { onNavigation, parameters, remember } from "./location.js";
 import { loadEntries, loadModel } from "./resources.js";
-import { select, showSelection } from "./selection.js";
+import { restoreSelection, select, showSelection } from "./selection.js";
 import { button, note, spacer } from "./widgets/controls.js";
 import { hideTooltip } from "./widgets/tooltip.js";
 
@@ -60,7 +60,11 @@ function banner(entries, current, model) {
     ),
   );
   const dumps = html("select", { "aria-label": "Dump" }, !current && html("option", {}, "Choose a dump"), options);
-  dumps.addEventListener("change", () => change({ dump: dumps.value, select: null }));
+  dumps.addEventListener("change", () => {
+    // The selection and the panes' settings index the dump that they were made in.
+    const stale = [...parameters().keys()].filter((name) => name === "select" || name.includes("."));
+    change({ ...Object.fromEntries(stale.map((name) => [name, null])), dump: dumps.value });
+  });
 
   /** @type {(label: string, parameter: string, value: string, pressedIfSet: boolean) => HTMLElement} */
   function toggle(label, parameter, value, pressedIfSet) {
@@ -96,7 +100,7 @@ function banner(entries, current, model) {
 
 try {
   const entries = await loadEntries();
-  addEventListener("popstate", () => build(entries));
+  onNavigation((onlySelection) => (onlySelection ? restoreSelection() : build(entries)));
   addEventListener(
     "keydown",
     ({ key, target }) => key === "Escape" && !(target instanceof HTMLInputElement) && select(null),

@@ -1,6 +1,6 @@
 // The one selection that all panes share. Everything that can be selected has a key: see model/keys.js.
 
-import { remember } from "./location.js";
+import { parameters, remember } from "./location.js";
 import { counterparts } from "./model/counterparts.js";
 import { exists } from "./model/keys.js";
 
@@ -20,6 +20,8 @@ export function select(key) {
   remember({ select: key });
   showSelection(shown, key);
 }
+
+export const restoreSelection = () => showSelection(shown, parameters().get("select"));
 
 /**
  * A key that the model lacks, as in an old link, selects nothing.

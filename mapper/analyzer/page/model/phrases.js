@@ -68,6 +68,6 @@ export const portName = (port) => `${role(port.role).label} ${ROUTES[port.route]
 export function boxOf(origin, extent) {
   return ["samples", "rows", "width", "channels"].map((axis, index) => {
     const [first, count] = [origin[index], extent[index]];
-    return count === 1 ? `${axis} ${first}` : `${axis} ${first}–${first + count - 1}`;
+    return count === 1 ? `${axis.replace(/s$/, "")} ${first}` : `${axis} ${first}–${first + count - 1}`;
   });
 }

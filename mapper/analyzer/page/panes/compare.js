@@ -21,6 +21,8 @@ import { cpuRemark } from "./summary.js";
 
 const HEIGHT = 300;
 const MOST_CHANGES = 12;
+/** Anything less is shown as 0.0. */
+const NOTICEABLE = 0.05;
 
 /** @type {Pane} */
 export async function comparePane({ model, entry, entries, setting, rebuild }) {
@@ -104,7 +106,7 @@ function figures(own, theirs) {
 }
 
 /** @param {number} value */
-const signed = (value) => `${value > 0 ? "+" : value < 0 ? "−" : ""}${tenths(Math.abs(value))}`;
+const signed = (value) => `${value >= NOTICEABLE ? "+" : value <= -NOTICEABLE ? "−" : ""}${tenths(Math.abs(value))}`;
 
 /** @param {Change[]} rows */
 function changeChart(rows) {
@@ -154,7 +156,11 @@ function changeTable(rows) {
         value: (row) => row.difference,
         format: signed,
         render: ({ difference }) =>
-          html("span", { class: difference < 0 ? "better" : difference > 0 && "worse" }, signed(difference)),
+          html(
+            "span",
+            { class: Math.abs(difference) >= NOTICEABLE && (difference < 0 ? "better" : "worse") },
+            signed(difference),
+          ),
       },
       { title: "What changed", value: (row) => row.what, width: 560 },
     ],

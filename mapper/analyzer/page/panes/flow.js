@@ -53,6 +53,7 @@ export function flowScene(model, layout, partition) {
       title,
       badge,
       lines: [name],
+      named: /** @type {const} */ ("line"),
       name: `${name} ${title}`,
     };
   });

@@ -79,13 +79,13 @@ function addColumns(scene, model, layer, { grid, unit, top }) {
     const x = grid.left + 2 + (position % perRow) * (width + PADDING);
     const y = top + Math.floor(position / perRow) * (height + PADDING);
     const deviceColumn = model.deviceColumn(mapping, unit, column);
-    const [samples, rows, across, channels] = outputBox(layer, own);
+    const [samples, rows, across, channels] = outputBox(layer, own, unit);
     const busy = sum(own.map((call) => kernels.setup_cycles[call] + kernels.vector_cycles[call]));
     scene.shapes.push({
       ...{ x, y, width, height, tone: "column", key: `column:${deviceColumn}` },
       title: `Unit ${unit}, column ${deviceColumn}`,
       badge: model.time(busy),
-      titleIsName: true,
+
       lines: [
         `${rows}, ${across}`,
         `${channels}, ${samples}`,
@@ -106,14 +106,14 @@ function addColumns(scene, model, layer, { grid, unit, top }) {
 
 /**
  * The box that encloses what the calls compute.
- * @type {(layer: Layer, calls: number[]) => string[]}
+ * @type {(layer: Layer, calls: number[], unit: number) => string[]}
  */
-function outputBox({ mapping: { kernels, vectors } }, calls) {
+function outputBox({ mapping: { kernels, vectors, unit_samples } }, calls, unit) {
   const boxes = calls.map((call) => ({ origin: vectors[kernels.origin[call]], extent: vectors[kernels.extent[call]] }));
   const starts = range(4).map((axis) => smallest(boxes.map(({ origin }) => origin[axis])));
   const ends = range(4).map((axis) => largest(boxes.map(({ origin, extent }) => origin[axis] + extent[axis])));
   return boxOf(
-    starts,
+    starts.with(0, starts[0] + unit * unit_samples),
     ends.map((end, axis) => end - starts[axis]),
   );
 }

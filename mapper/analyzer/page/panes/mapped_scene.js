@@ -147,7 +147,7 @@ function layerBoxes(model, layer, grid, y) {
       key,
       tone: chain ? "chain" : "npu",
       title: name,
-      titleIsName: true,
+      named: "title",
       name: index === 0 ? `${name} ${mapped.kernel}` : undefined,
       badge: model.time(profile.latency_cycles),
       lines: [[mapped.kernel, chain, parallelism(layer), cut !== "whole" && cut].filter(Boolean).join(" · ")],

@@ -22,9 +22,9 @@ import {
   figure,
   legend,
   message,
-  note,
   selectable,
   stackedBar,
+  withCode,
 } from "../widgets/controls.js";
 import { dataTable } from "../widgets/table.js";
 
@@ -73,7 +73,7 @@ function figures(summary) {
     figure(
       "Distance to the bound",
       ratio === null ? "–" : `${fixed(ratio, 2)}×`,
-      `no placement beats ${duration(summary.lower_bound_ms * 1000)}`,
+      `the bound is ${duration(summary.lower_bound_ms * 1000)}`,
     ),
     figure(
       "AMD's rule",
@@ -84,7 +84,7 @@ function figures(summary) {
     figure(
       "GMACs on the NPU",
       significant(macs_npu / 1e9),
-      macs_total ? `a sample; ${percent(macs_npu / macs_total)} of the model` : "the model has none",
+      macs_total ? `${percent(macs_npu / macs_total)} of a sample's` : "the model has none",
     ),
   ];
 }
@@ -130,12 +130,12 @@ function findings(model) {
           html("b", { class: "number" }, `${limit === "host" ? "about " : ""}${duration(stake_ms * 1000)}`),
       ),
       html("span", {}, text),
-      note(advice),
+      html("span", { class: "note" }, withCode(advice)),
     ),
   );
   return card(
     "Findings",
-    "the largest stake first",
+    `${items.length}, the largest stake first`,
     html("div", { class: "findings" }, items.length ? items : message("None.")),
   );
 }

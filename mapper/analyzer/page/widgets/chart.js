@@ -8,7 +8,14 @@ import { follow, select, selection } from "../selection.js";
 /** @typedef {{ traces: object[], xaxis?: object, yaxis?: object, layout?: object }} Figure */
 
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "reset+autosize" };
-const AXIS = { gridcolor: RULE, linecolor: RULE, zerolinecolor: RULE, automargin: true, ticklabelstandoff: 4 };
+const AXIS = {
+  gridcolor: RULE,
+  linecolor: RULE,
+  zerolinecolor: RULE,
+  automargin: true,
+  ticklabelstandoff: 4,
+  ticks: "",
+};
 const LAYOUT = {
   font: { family: FONT, size: 11, color: MUTED },
   margin: { l: 10, r: 14, t: 10, b: 10 },
@@ -28,7 +35,7 @@ export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&l
 export const hoverText = (...lines) => lines.map(plain).join("<br>");
 
 /** @param {string} text */
-export const axisTitle = (text) => ({ title: { text, standoff: 8 } });
+export const axisTitle = (text) => ({ title: { text, standoff: 8, font: { size: 12 } } });
 
 /**
  * Fades the points outside the selection, if any is inside.
@@ -48,6 +55,7 @@ export function chart(height, figure) {
   const element = html("div", { class: "chart", style: `height: ${height}px`, "aria-busy": "true" });
   let drawn = "";
   let timer = 0;
+  let inSight = false;
 
   async function draw() {
     const plotly = await loadPlotly();
@@ -64,14 +72,19 @@ export function chart(height, figure) {
     element.removeAttribute("aria-busy");
   }
 
-  // Drawing waits a moment, so that the quicker widgets answer a click first.
+  // A chart is slow to draw, so it waits until it is in sight, and lets the quicker widgets answer a click first.
   function drawSoon() {
+    if (!inSight) return element.removeAttribute("aria-busy");
     element.setAttribute("aria-busy", "true");
     clearTimeout(timer);
     timer = setTimeout(() => draw().catch((error) => replace(element, errorMessage(error))), 30);
   }
 
-  onResize(element, drawSoon);
+  new IntersectionObserver((changes) => {
+    inSight = changes[changes.length - 1].isIntersecting;
+    drawSoon();
+  }).observe(element);
+  onResize(element, () => inSight && drawSoon());
   follow(element, drawSoon);
   return element;
 }

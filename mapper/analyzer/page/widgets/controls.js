@@ -57,6 +57,13 @@ export const spacer = () => html("span", { class: "spacer" });
 /** @param {string} text */
 export const note = (text) => html("span", { class: "note" }, text);
 
+/**
+ * Sets what stands between backticks as code.
+ * @param {string} text
+ */
+export const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
 /** @param {string} text */
 export const message = (text) => html("p", { class: "message" }, text);
 

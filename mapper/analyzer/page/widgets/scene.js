@@ -15,7 +15,7 @@ import { fitText } from "./text.js";
  * @property {string} [badge] Text at the title's right.
  * @property {string} [key] What a click selects.
  * @property {string} [name] Makes it a result of searches, with this text.
- * @property {boolean} [titleIsName] If the title is too long, its end is kept.
+ * @property {"title" | "line"} [named] Which text is a name, whose end is kept if it is too long.
  * @property {{ color: string, share: number }[]} [meter] A thin bar along its lower edge.
  * @property {() => void} [action] What a click does besides.
  */
@@ -40,14 +40,14 @@ export function drawShape(shape) {
 }
 
 /** @param {Shape} shape */
-export function drawText({ width, height, tone, title = "", lines = [], badge, titleIsName }) {
+export function drawText({ width, height, tone, title = "", lines = [], badge, named }) {
   if (tone.includes("chip")) {
     const text = fitText(title, width - 4, "11px", "start");
     return [svg("text", { class: "centred", x: width / 2, y: height / 2 + 4 }, text)];
   }
   const room = width - 2 * PADDING;
   const badgeWidth = badge && room > 150 ? badge.length * BADGE_LETTER_WIDTH + PADDING : 0;
-  const fitted = fitText(title, room - badgeWidth, "600 12px", titleIsName ? "end" : "start");
+  const fitted = fitText(title, room - badgeWidth, "600 12px", named === "title" ? "end" : "start");
   return [
     svg("text", { class: "title", x: PADDING, y: 17 }, fitted),
     ...(badgeWidth ? [svg("text", { class: "badge", x: width - PADDING, y: 17 }, badge)] : []),
@@ -55,7 +55,7 @@ export function drawText({ width, height, tone, title = "", lines = [], badge, t
       svg(
         "text",
         { x: PADDING, y: 17 + (index + 1) * LINE_HEIGHT },
-        fitText(line, room, "11px", titleIsName || index ? "start" : "end"),
+        fitText(line, named === "title" ? room - 18 : room, "11px", named === "line" ? "end" : "start"),
       ),
     ),
   ];

@@ -11,7 +11,7 @@ import { fitText } from "./text.js";
 
 export const AXIS_HEIGHT = 38;
 const TICK_PIXELS = 84;
-const LABEL_PIXELS = 60;
+const LABEL_PIXELS = 130;
 
 /** @param {Bar} bar */
 export const isRelated = (bar) => selection.related.has(bar.key) || selection.related.has(bar.owner ?? "");

@@ -142,7 +142,7 @@ export function dataTable({ name, rows, key, owner, columns, tools = [] }) {
       const text = cellText(column, row);
       return html("td", { class: column.format && "number", title: text }, column.render ? column.render(row) : text);
     });
-    const click = () => select(key(row));
+    const click = () => key(row) && select(key(row));
     /** @param {KeyboardEvent} event */
     const keydown = (event) => event.key === "Enter" && click();
     const style = mark(key(row)) || (mark(owner?.(row)) && "related");
