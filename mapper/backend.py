@@ -1,6 +1,8 @@
 """From one quantized subgraph to its program: placement, steered by codegen and the simulator."""
 
-from collections.abc import Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mapper.codegen.generate import Code, generate
@@ -64,6 +66,19 @@ class Evaluator:
         return self._kept[plan]
 
 
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Placing makes millions of objects and almost no cycles, so looking for cycles is a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def map_subgraph(
     graph: Graph,
     target: Target,

@@ -7,7 +7,7 @@ from snapshot_format.numbers import Axis
 from snapshot_format.record import Natural, Positive, Record, Signed
 
 
-class Window(Record, frozen=True):
+class Window(Record, frozen=True, cache_hash=True):
     """A sliding window; pairs are (rows, width). The output's shape says where it stops."""
 
     size: tuple[Positive, Positive] = (1, 1)

@@ -3,7 +3,7 @@
 from snapshot_format.record import Natural, Positive, PositiveFloat, Record, Share
 
 
-class Core(Record, frozen=True):
+class Core(Record, frozen=True, cache_hash=True):
     """One compute tile. Rates are per cycle; matrix shapes are M, K, N of the full-rate step."""
 
     l1_bytes: Positive
@@ -21,7 +21,7 @@ class Core(Record, frozen=True):
     dma_channels: Positive
 
 
-class Dma(Record, frozen=True):
+class Dma(Record, frozen=True, cache_hash=True):
     """A tile's DMA. `channels` is per direction; `descriptors` is what one channel may chain."""
 
     channels: Positive

@@ -13,7 +13,6 @@ from mapper.codegen.addresses import Place
 from mapper.codegen.draft import Array, Draft, Slab
 from mapper.cost.layer import MIN_WEIGHT_STREAMS, weight_ddr_channels
 from mapper.placement.plan import Units
-from snapshot_format.numbers import ceil_div
 from snapshot_format.target import Target
 
 _DETOUR_COLUMNS = 16
@@ -28,7 +27,10 @@ class Channels:
         self._ddr_columns = [column - target.first_column for column, _ in target.ddr_channels]
         count = len(self._ddr_columns)
         spread = np.linspace(0, count - 1, weight_ddr_channels(target)).round().astype(int).tolist()
-        for_maps = list(range(ceil_div(count, units.count)))
+        # Each unit keeps to channels of its own, if those can draw all that the memories give.
+        own = count // units.count
+        is_enough = own * units.count >= min(count, len(spread))
+        for_maps = list(range(own if is_enough else count))
         self._choices = {"weights": spread, "read": for_maps, "write": for_maps}
         self._setup_bytes = target.device.overheads.ddr_read_cycles * target.device.streams.bytes_per_cycle
         self._loads_bytes = {kind: [0] * count for kind in self._choices}

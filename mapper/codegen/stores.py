@@ -107,11 +107,10 @@ class Stores:
         return arrays
 
     def _spill_bands(self, name: str, step: int) -> list[Array]:
-        """Many units spread over the memories by themselves; few spread each tensor's rows."""
-        memories = self._problem.target.ddr_memories
+        """A band of rows in each DDR memory."""
         whole = self._whole(name)
         bands = []
-        spans = cut_span(0, whole.h1, memories if self._units.count < memories else 1)
+        spans = cut_span(0, whole.h1, self._problem.target.ddr_memories)
         for memory, (top, bottom) in enumerate(span for span in spans if span[0] < span[1]):
             band = self._draft.array(
                 whole._replace(h0=top, h1=bottom), self._tensors[name].type.element_bytes, "spill", name

@@ -1,7 +1,6 @@
 """What a strategy is given: the problem, the user's settings, and the means to judge a Plan."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -78,15 +77,15 @@ class Context:
 
     def complete(self, sketch: Sketch) -> Plan:
         """A legal Plan: where the allocator finds no room, the layers there make do with less of L2."""
-        crowding: Counter[str] = Counter()
+        costs = self.costs(sketch.units)
         while True:
-            plan = fit(self.costs(sketch.units), sketch, crowding).plan()
+            plan = fit(costs, sketch).plan()
             try:
                 self.evaluate(plan)
             except CrowdedError as error:
                 for name in error.layers:
-                    crowding[name] += 1
-                    if crowding[name] > _MAX_CROWDING:
+                    costs.crowding[name] += 1
+                    if costs.crowding[name] > _MAX_CROWDING:
                         raise PlacementError({name: "its buffers do not fit in a column's L2"}) from error
             else:
                 return plan

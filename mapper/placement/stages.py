@@ -1,5 +1,6 @@
 """Dealing columns to the layers of a pipeline."""
 
+import random
 from collections.abc import Sequence
 
 from mapper.cost.layer import kernel_cycles
@@ -31,13 +32,23 @@ def least_columns(costs: Costs, name: str) -> int | None:
     return next(holding, None)
 
 
-def deal_stages(costs: Costs, names: Sequence[str], first_column: int, columns: int) -> dict[str, Spot] | None:
-    """Each spare column goes to the stage that is slowest so far."""
+def deal_stages(
+    costs: Costs, names: Sequence[str], first_column: int, columns: int, rng: random.Random | None = None
+) -> dict[str, Spot] | None:
+    """Each spare column goes to the stage that is slowest so far. With `rng`, one of the deals near that."""
     least = [least_columns(costs, name) or columns + 1 for name in names]
     if sum(least) > columns:
         return None
     specs = [costs.problem.specs[name] for name in names]
     cycles = [kernel_cycles(spec, whole_output(spec, 1), costs.rates.device) for spec in specs]
+    if rng:
+        # Late stages have less time before the end, and weights take time on narrow stages too.
+        slope, fetching, floor = rng.uniform(0, 1.5), rng.uniform(0, 1), rng.uniform(0, 0.5) * max(cycles)
+        fetches = [costs.rates.weights_cycles(layer_weight_bytes(spec, Grid())) for spec in specs]
+        cycles = [
+            (floor + each + fetching * fetch) * (1 + slope * index / len(names))
+            for index, (each, fetch) in enumerate(zip(cycles, fetches, strict=True))
+        ]
     widths = list(least)
     for _ in range(columns - sum(least)):
         widths[max(range(len(names)), key=lambda index: cycles[index] / widths[index])] += 1

@@ -66,6 +66,7 @@ class Work(NamedTuple):
     macs: int
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def kernel_work(layer: LayerSpec, output: Box, core: Core) -> Work:
     reads = footprints(layer, output)
     samples, rows, width, _ = output.extent

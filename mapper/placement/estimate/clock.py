@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from mapper.placement.estimate.costs import Costs, Quote
-from mapper.placement.estimate.price import Price
+from mapper.placement.estimate.price import Price, Stage, Weights
 
 _LOOK_BACK_CHAINS = 12
 _FETCH_FILL = 0.8
@@ -17,87 +17,133 @@ class Slot(NamedTuple):
     ddr_end: float
 
 
+class _Output(NamedTuple):
+    """A layer has made `first_share` of its output at `first_end`, and the rest evenly until `end`."""
+
+    first_end: float
+    first_share: float
+    end: float
+
+    def reaches(self, share: float) -> float:
+        if share <= self.first_share:
+            return self.first_end
+        return self.first_end + (self.end - self.first_end) * (share - self.first_share) / (1 - self.first_share)
+
+
 class _Past(NamedTuple):
-    quote: Quote
-    price: Price
-    slot: Slot
+    first_column: int
+    end_column: int
+    start: float
+    weight_bytes: int
     free_bytes: float
 
 
 class Clock:
     def __init__(self, costs: Costs, prefetch: int) -> None:
-        self._overhead = costs.overhead_cycles
+        self._overhead, self._feeders = costs.overhead_cycles, costs.problem.feeders
         self._prefetch = prefetch
         self.column_ends = [0.0] * costs.units.columns
-        self._column_starts = [0.0] * costs.units.columns
+        self._last_calls = [0.0] * costs.units.columns
         self._fetch_ends = [0.0] * costs.units.columns
         self._ping_free = [0.0] * costs.units.columns
         self._ddr_end = 0.0
         self._past: list[_Past] = []
-        self.layer_ends: dict[str, float] = {}
+        self.outputs: dict[str, _Output] = {}
 
     def peek(self, quote: Quote, price: Price) -> Slot:
-        first, end = quote.first_column, quote.end_column
-        columns_free = max(self.column_ends[first:end])
-        arrival = max(self._column_starts[first:end])
-        for ready, cycles in sorted((self.layer_ends[name], cycles) for name, cycles in quote.waits):
+        """When a chain that is not a pipeline would run."""
+        first, end, weights = quote.first_column, quote.end_column, price.weights
+        arrival = max(self._last_calls[first:end])
+        for ready, cycles in sorted([(self.outputs[name].end, cycles) for name, cycles in quote.waits]):
             arrival = max(arrival, ready) + cycles * price.lead_share
-        start = max(columns_free, arrival + price.ddr_lead_cycles)
-        if not price.weight_blocks:
+        start = max(arrival + price.ddr_lead_cycles, *self.column_ends[first:end])
+        if not weights.blocks:
             return Slot(start, start + price.cycles, 0.0, self._ddr_end)
-        weights = price.weight_cycles
-        first_block = weights / price.weight_blocks
-        allowed, early_share = self._ping_free[first], 0.0
-        if self._prefetch > 1:
-            allowed, early_share = self._far_fetch(quote, price, allowed)
-        fetch_start = max(allowed, *self._fetch_ends[first:end])
-        # Other columns' weights share DDR with these, and came first if they were wanted sooner.
-        fetch_start = max(fetch_start, min(self._ddr_end, start) + price.ddr_weight_cycles - weights)
+        fetch_start, early_share = self._fetch_start(first, end, weights, start)
+        cycles = weights.cycles
+        first_block = cycles / weights.blocks
         start = max(start, fetch_start + first_block)
-        fetched = max(min(start - fetch_start, early_share * weights), first_block)
+        fetched = max(min(start - fetch_start, early_share * cycles), first_block)
         finish = price.finish_cycles(fetched, self._overhead, self._prefetch < 2)
-        if price.weight_blocks > 2 and self._prefetch < 2:
-            fetch_end = start + finish - min(2 * price.block_cycles, finish - weights + first_block)
+        if weights.blocks > 2 and self._prefetch < 2:
+            fetch_end = start + finish - min(2 * price.block_cycles, finish - cycles + first_block)
         else:
-            fetch_end = fetch_start + weights if fetched >= weights else start + weights - fetched
-        ddr_end = max(self._ddr_end, fetch_start) + price.ddr_weight_cycles
+            fetch_end = fetch_start + cycles if fetched >= cycles else start + cycles - fetched
+        ddr_end = max(self._ddr_end, fetch_start) + weights.ddr_cycles
         return Slot(start, max(start + finish, ddr_end), fetch_end, ddr_end)
 
     def add(self, chain: tuple[str, ...], quote: Quote, price: Price, free_bytes: float) -> Slot:
+        if price.stages:
+            return self._add_pipeline(price, free_bytes)
         slot = self.peek(quote, price)
-        first, end = quote.first_column, quote.end_column
-        width = end - first
-        self.column_ends[first:end] = [slot.end] * width
-        last_call = slot.start if price.cuts.count == 1 else slot.end - price.cycles / (price.cuts.count * len(chain))
-        self._column_starts[first:end] = [last_call] * width
-        if price.weight_blocks:
-            self._fetch_ends[first:end] = [slot.fetch_end] * width
-            last_block = (
-                slot.start
-                if price.weight_blocks == 1
-                else last_call
-                if len(chain) > 1
-                else slot.end - price.block_cycles
-            )
-            self._ping_free[first:end] = [last_block] * width
-        self._ddr_end = slot.ddr_end
-        self._past.append(_Past(quote, price, slot, free_bytes))
+        calls = price.cuts.count * len(chain)
+        last_call = slot.start if calls == 1 else slot.end - price.cycles / calls
+        last_block = (
+            slot.start if price.weights.blocks == 1 else last_call if len(chain) > 1 else slot.end - price.block_cycles
+        )
+        self._occupy(quote.first_column, quote.end_column, slot, price.weights, last_call, last_block, free_bytes)
         for name in chain:
-            self.layer_ends[name] = slot.end
+            self.outputs[name] = _Output(slot.end, 1.0, slot.end)
         return slot
 
-    def _far_fetch(self, quote: Quote, price: Price, allowed: float) -> tuple[float, float]:
-        """When the weights may start to come, and what share of them has room before the chain starts."""
-        queued_bytes = price.column_weight_bytes / price.weight_blocks
+    def _add_pipeline(self, price: Price, free_bytes: float) -> Slot:
+        """Stage by stage, since each starts when its own columns are free and its first rows exist."""
+        slots: list[Slot] = []
+        for stage in price.stages:
+            earliest_end = slots[0].start + price.map_traffic_cycles if stage is price.stages[-1] else 0.0
+            slots.append(self._add_stage(stage, earliest_end, free_bytes))
+        return Slot(min(slot.start for slot in slots), *(max(slot[at] for slot in slots) for at in (1, 2, 3)))
+
+    def _add_stage(self, stage: Stage, earliest_end: float, free_bytes: float) -> Slot:
+        first, end, weights = stage.first_column, stage.end_column, stage.weights
+        sources = [self.outputs[name] for name in self._feeders[stage.name]]
+        fed = max((source.reaches(stage.first_need) for source in sources), default=0.0)
+        start = max(fed + stage.hop_cycles, *self.column_ends[first:end])
+        fetch_end, ddr_end = 0.0, self._ddr_end
+        if weights.blocks:
+            fetch_start, _ = self._fetch_start(first, end, weights, start)
+            fetch_end, ddr_end = fetch_start + weights.cycles, max(ddr_end, fetch_start) + weights.ddr_cycles
+            start = max(start, fetch_end, ddr_end)
+        first_end = start + self._overhead + stage.first_cycles
+        drained = max((source.end for source in sources), default=0.0) + stage.hop_cycles + stage.last_cycles
+        slot = Slot(start, max(first_end + stage.rest_cycles, drained, earliest_end), fetch_end, ddr_end)
+        self._occupy(first, end, slot, weights, slot.end - stage.last_cycles, start, free_bytes)
+        self.outputs[stage.name] = _Output(first_end, stage.first_share, slot.end)
+        return slot
+
+    def _occupy(
+        self, first: int, end: int, slot: Slot, weights: Weights, last_call: float, last_block: float, free_bytes: float
+    ) -> None:
+        width = end - first
+        self.column_ends[first:end] = [slot.end] * width
+        self._last_calls[first:end] = [last_call] * width
+        if weights.blocks:
+            self._fetch_ends[first:end] = [slot.fetch_end] * width
+            self._ping_free[first:end] = [last_block] * width
+        self._ddr_end = slot.ddr_end
+        self._past.append(_Past(first, end, slot.start, weights.column_bytes, free_bytes))
+
+    def _fetch_start(self, first: int, end: int, weights: Weights, wanted: float) -> tuple[float, float]:
+        """When the weights start to come, and what share of them has room before they are wanted."""
+        allowed, early_share = self._ping_free[first], 0.0
+        if self._prefetch > 1:
+            allowed, early_share = self._far_fetch(first, end, weights, allowed)
+        # Other columns' weights share DDR with these, and came first if they were wanted sooner.
+        behind_others = min(self._ddr_end, wanted) + weights.ddr_cycles - weights.cycles
+        return max(allowed, behind_others, *self._fetch_ends[first:end]), early_share
+
+    def _far_fetch(self, first: int, end: int, weights: Weights, allowed: float) -> tuple[float, float]:
+        queued_bytes = weights.column_bytes / weights.blocks
         early_share = None
         for past in reversed(self._past[-_LOOK_BACK_CHAINS:]):
-            if past.quote.first_column < quote.end_column and quote.first_column < past.quote.end_column:
+            if past.first_column < end and first < past.end_column:
                 room_bytes = _FETCH_FILL * past.free_bytes
                 if early_share is None:
-                    early_share = min(room_bytes / price.column_weight_bytes, 1.0)
-                    queued_bytes = max(queued_bytes, early_share * price.column_weight_bytes / 2)
+                    early_share = min(room_bytes / weights.column_bytes, 1.0)
+                    queued_bytes = max(queued_bytes, early_share * weights.column_bytes / 2)
                 if queued_bytes > room_bytes:
                     return allowed, early_share
-                allowed = min(allowed, past.slot.start)
-                queued_bytes += past.price.column_weight_bytes
+                if past.start < allowed:
+                    allowed = past.start
+                queued_bytes += past.weight_bytes
         return allowed, 1.0 if early_share is None else early_share

@@ -1,5 +1,6 @@
 """Prices the chains of one problem on one arrangement of units, remembering what it has worked out."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -44,6 +45,8 @@ class Costs:
         self.rates = rates_of(problem.target, units)
         self.overhead_cycles = problem.target.device.fit.layer_overhead_cycles
         self.feeds = {name: tuple(self._feeds(name)) for name in problem.layers}
+        self.crowding: Counter[str] = Counter()
+        """How often the allocator has found no room while each layer ran."""
         self.layers_quoted = 0
         self._quotes: dict[tuple[object, ...], Quote] = {}
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}
@@ -68,7 +71,9 @@ class Costs:
         """`source` is None for DDR. Where stripes deal rows over the columns, they are `scattered`."""
         demand = demand_of(self.problem.specs[name], self.units.samples, spot.split, feed.position, feed.piece)
         if source is None or feed.producer is None:
-            unit_bytes = demand.unit_bytes / (self.units.count if feed.is_constant else 1)
+            unit_bytes = demand.unit_bytes
+            if feed.producer is None:
+                unit_bytes *= 1 / self.units.count if feed.is_constant else self.rates.port_slowdown
             return Intake(demand.column_bytes, 0.0, demand.column_bytes, unit_bytes)
         whole = whole_output(self.problem.specs[feed.producer], self.units.samples)
         offset = spot.first_column - source.first_column

@@ -1,7 +1,6 @@
 """Completes a Sketch: spills what L2 cannot hold, chooses tiles and stripes, and estimates the time."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -46,7 +45,7 @@ class Fitted:
     @cached_property
     def merit_cycles(self) -> float:
         """The time, with a little for work off the critical path, so that shortening it counts as progress."""
-        return self.cycles + _SLACK_WEIGHT * sum(each.price.cycles + each.price.weight_cycles for each in self.chains)
+        return self.cycles + _SLACK_WEIGHT * sum(each.price.cycles + each.price.weights.cycles for each in self.chains)
 
     def plan(self) -> Plan:
         chains = []
@@ -64,26 +63,26 @@ class Fitted:
         return Plan(self.sketch.units, tuple(chains))
 
 
-def fit(costs: Costs, sketch: Sketch, crowding: Mapping[str, int] | None = None) -> Fitted:
-    """`crowding` counts how often the allocator has failed at a layer. A chain that cannot fit falls apart."""
+def fit(costs: Costs, sketch: Sketch) -> Fitted:
+    """A chain that cannot fit is cut in two."""
     while True:
-        walk = _Walk(costs, sketch, crowding or {})
+        walk = _Walk(costs, sketch)
         fittings = [fitting for index in range(len(sketch.chains)) if (fitting := walk.place(index))]
         if not walk.changed:
             rounds = ceil_div(costs.problem.samples, costs.units.count * costs.units.samples)
             return Fitted(sketch, tuple(fittings), rounds * max(walk.clock.column_ends))
         # A spill changes what earlier layers do, so they are priced again.
-        chains = (
-            part
-            for chain in sketch.chains
-            for part in ([(name,) for name in chain] if chain in walk.broken else [chain])
-        )
+        chains = (part for chain in sketch.chains for part in (_halves(chain) if chain in walk.broken else [chain]))
         sketch = replace(sketch, chains=tuple(chains), spots=walk.spots)
 
 
+def _halves(chain: tuple[str, ...]) -> list[tuple[str, ...]]:
+    return [chain[: len(chain) // 2], chain[len(chain) // 2 :]]
+
+
 class _Walk:
-    def __init__(self, costs: Costs, sketch: Sketch, crowding: Mapping[str, int]) -> None:
-        self._costs, self._chains, self._crowding = costs, sketch.chains, crowding
+    def __init__(self, costs: Costs, sketch: Sketch) -> None:
+        self._costs, self._chains, self._crowding = costs, sketch.chains, costs.crowding
         self._positions = {name: index for index, chain in enumerate(sketch.chains) for name in chain}
         self._chained = {name for chain in sketch.chains if len(chain) > 1 for name in chain}
         self._resident = [0] * costs.units.columns

@@ -15,6 +15,32 @@ class Intake(NamedTuple):
     ddr_unit_bytes: float = 0.0
 
 
+class Weights(NamedTuple):
+    blocks: int
+    column_bytes: int
+    ddr_cycles: float
+    """For how long they keep DDR busy."""
+    cycles: float
+    """That, or the time through one column's streams if it is longer."""
+
+
+class Stage(NamedTuple):
+    """One layer of a pipeline."""
+
+    name: str
+    first_column: int
+    end_column: int
+    first_share: float
+    """Of its output, in its first stripe."""
+    first_need: float
+    """Of its inputs, for its first stripe."""
+    hop_cycles: float
+    first_cycles: float
+    rest_cycles: float
+    last_cycles: float
+    weights: Weights
+
+
 class Price(NamedTuple):
     cuts: Grid
     """A single layer's tiles, or a chain's stripes."""
@@ -26,31 +52,26 @@ class Price(NamedTuple):
     lead_share: float
     """The share of the inputs that must arrive before the first kernel."""
     ddr_lead_cycles: float
-    weight_blocks: int
+    weights: Weights
     block_cycles: float
-    """The kernels that use one block."""
-    column_weight_bytes: int
-    column_weight_cycles: float
-    ddr_weight_cycles: float
+    """The kernels that follow the arrival of the last block of weights."""
     map_traffic_cycles: float
     """For how long its feature maps keep DDR busy."""
-
-    @property
-    def weight_cycles(self) -> float:
-        return max(self.column_weight_cycles, self.ddr_weight_cycles)
+    stages: tuple[Stage, ...] = ()
+    """Only if each layer has columns of its own."""
 
     def finish_cycles(self, fetched_cycles: float, overhead_cycles: float, ping_pong: bool) -> float:
         """The time from the start, when `fetched_cycles` of the weights came before it."""
-        if self.weight_blocks < 2:
+        blocks, _, _, cycles = self.weights
+        if blocks < 2:
             return self.cycles
-        weights = self.weight_cycles
-        streaming = max(weights - fetched_cycles, 0.0) + self.block_cycles
-        if ping_pong and self.weight_blocks > 2:  # The third block must wait for the first one's buffer.
-            streaming += max(overhead_cycles + self.block_cycles - weights / self.weight_blocks, 0.0)
+        streaming = max(cycles - fetched_cycles, 0.0) + self.block_cycles
+        if ping_pong and blocks > 2:  # The third block must wait for the first one's buffer.
+            streaming += max(overhead_cycles + self.block_cycles - cycles / blocks, 0.0)
         return max(self.cycles, streaming)
 
     def alone_cycles(self, exchange_cycles: float, overhead_cycles: float) -> float:
         """With a typical layer before it, which hides an overhead's worth of the first weights."""
-        first_block = self.weight_cycles / max(self.weight_blocks, 1)
+        first_block = self.weights.cycles / max(self.weights.blocks, 1)
         waiting = max(exchange_cycles * self.lead_share + self.ddr_lead_cycles, first_block - overhead_cycles)
         return waiting + self.finish_cycles(first_block, overhead_cycles, True)

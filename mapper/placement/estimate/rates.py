@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from mapper.cost.layer import MAP_STREAMS, weight_streams
+from mapper.placement.estimate.price import Weights
 from mapper.placement.plan import Units
 from mapper.target.dma import channel_bytes_per_cycle, memory_bytes_per_cycle
 from snapshot_format.target import Device, Target
@@ -21,6 +22,9 @@ class Rates(NamedTuple):
     memories: float
     """All its DDR memories, reads and writes together."""
 
+    port_slowdown: float
+    """An input lies in one memory, so with few samples at a time it comes slower than DDR could go."""
+
     @property
     def ddr(self) -> float:
         return min(self.channels, self.memories)
@@ -28,6 +32,10 @@ class Rates(NamedTuple):
     def weights_cycles(self, column_bytes: float) -> float:
         """Through one column's streams."""
         return column_bytes / (self.weight_streams * self.stream * _CHANNEL_DUTY)
+
+    def weights(self, blocks: int, column_bytes: int, all_bytes: float) -> Weights:
+        ddr_cycles = all_bytes / self.ddr
+        return Weights(blocks, column_bytes, ddr_cycles, max(ddr_cycles, self.weights_cycles(column_bytes)))
 
     def map_cycles(self, column_bytes: float, unit_bytes: float) -> float:
         """A feature map to or from DDR, when every unit moves its own."""
@@ -45,11 +53,8 @@ def rates_of(target: Target, units: Units) -> Rates:
     device = target.device
     stream = device.streams.bytes_per_cycle
     channels = len(target.ddr_channels) * channel_bytes_per_cycle(device) * _CHANNEL_DUTY
-    return Rates(
-        device,
-        units.count,
-        stream,
-        weight_streams(target, 1),
-        channels,
-        target.ddr_memories * memory_bytes_per_cycle(device),
-    )
+    memory = memory_bytes_per_cycle(device)
+    memories = target.ddr_memories * memory
+    in_use = min(units.count * units.samples, target.ddr_memories) * memory
+    slowdown = min(channels, memories) / min(channels, in_use)
+    return Rates(device, units.count, stream, weight_streams(target, 1), channels, memories, slowdown)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mapper.cost.layer import kernel_cycles
 from mapper.placement.cuts import largest_cell, whole_output
-from mapper.placement.estimate.price import Intake, Price
+from mapper.placement.estimate.price import Intake, Price, Stage
 from mapper.placement.estimate.rates import Rates
 from mapper.placement.estimate.shares import Cell, cell_of, layer_weight_bytes, share_of
 from mapper.placement.plan import Grid
@@ -17,7 +17,11 @@ from mapper.placement.steps import rows_reached
 from snapshot_format.numbers import ROWS, ceil_div
 
 _ROW_STRIPES = (1, 2, 3, 4, 6, 8, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320)
-_MAX_CALLS = 12_000
+_INTERFERENCE = 0.08
+"""The share of the shorter of computing and moving data that shows, however fine the stripes."""
+_FRAGMENTATION = 1.12
+_WORTH_MORE_CALLS = 0.99
+_MAX_CALLS = 4_000
 """Kernel calls in one chain; more would make the program slow to compile and to load."""
 
 
@@ -59,10 +63,17 @@ class ChainPricer:
         self._counts = [
             count for count in _ROW_STRIPES if count == 1 or (count <= most_rows and count * calls <= _MAX_CALLS)
         ]
+        self._taken = np.zeros(self._width, int)
+        for link in links:
+            self._taken[self._columns(link)] += 1
         self._memory: dict[int, tuple[int, int]] = {}
         self._prices: dict[int, Price] = {}
 
     def price(self, room_bytes: float, buffer_bytes: float) -> Price | None:
+        """The quickest stripes that fit, with no buffer over `buffer_bytes` if that can be helped."""
+        return self._best(room_bytes, buffer_bytes) or self._best(room_bytes, self._rates.device.memory_tile_bytes)
+
+    def _best(self, room_bytes: float, buffer_bytes: float) -> Price | None:
         best, best_cycles, worse = None, math.inf, 0
         for count in self._counts:
             if count not in self._memory:
@@ -73,7 +84,7 @@ class ChainPricer:
             if count not in self._prices:
                 self._prices[count] = self._price(count, working)
             price = self._prices[count]
-            if (cycles := price.cycles + price.ddr_lead_cycles) < best_cycles:
+            if (cycles := price.cycles + price.ddr_lead_cycles) < _WORTH_MORE_CALLS * best_cycles:
                 best, best_cycles, worse = price, cycles, 0
             elif (worse := worse + 1) == 2:
                 break
@@ -126,73 +137,111 @@ class ChainPricer:
             fresh = cell.output_bytes * max(first_growth - kept, 1)
             changes[index, columns] += fresh
             changes[last + 1, columns] -= fresh
-        return int(changes.cumsum(axis=0).max()), int(largest)
+        return int(_FRAGMENTATION * changes.cumsum(axis=0).max()), int(largest)
 
     def _price(self, count: int, working_bytes: int) -> Price:
-        rates, device = self._rates, self._rates.device
-        overhead = device.fit.layer_overhead_cycles
-        stripes = self._stripes(count)
-        all_stripes = count * self._sample_stripes
-        first_done, last_done = np.zeros(self._width), np.zeros(self._width)
-        load, weights = np.zeros(self._width), np.zeros(self._width)
-        first_ends: dict[str, float] = {}
-        last_ends: dict[str, float] = {}
-        read_bytes = written_bytes = weight_bytes = lead_cycles = tail_cycles = 0.0
-        for index, (link, spec, stripe) in enumerate(zip(self._links, self._specs, stripes, strict=True)):
-            columns = self._columns(link)
+        rates, overhead = self._rates, self._rates.device.fit.layer_overhead_cycles
+        stripes, all_stripes = self._stripes(count), count * self._sample_stripes
+        stages = [self._stage(index, stripe, count) for index, stripe in enumerate(stripes)]
+        busy_cycles = self._busy_cycles(stages)
+        read_bytes = written_bytes = tail_cycles = 0.0
+        column_bytes = np.zeros(self._width)
+        for link, spec, stripe, stage in zip(self._links, self._specs, stripes, stages, strict=True):
             share = share_of(spec, self._samples, link.spot.split)
-            own_stripes = stripe.turns * self._sample_stripes
-            one = kernel_cycles(spec, stripe.cell.box, device)
-            total = one * max(
-                own_stripes, (all_stripes + share.box.volume / stripe.cell.box.volume) / 2 if stripe.turns > 1 else 0
-            )
-            hop = sum(
-                self._hop_cycles(intake, link, whole, all_stripes)
-                for intake, whole in zip(link.inner, share.input_bytes, strict=True)
-            )
-            feeders = [name for name in self._problem.feeders[link.name] if name in first_ends]
-            waits = (
-                bool(index)
-                and self._names[index - 1] in feeders
-                and self._links[index - 1].spot.first_column == link.spot.first_column
-            )
-            growth = min(1 + stripe.lead_rows / stripe.rows, count) if stripe.turns > 1 else 1
-            start = max([first_done[columns].max(), *(first_ends[name] + hop for name in feeders)])
-            first_ends[link.name] = first_done[columns] = start + overhead + one * growth
-            load[columns] += total - one * growth + waits * hop * (own_stripes - 1)
-            end = max([(first_done[columns] + load[columns]).max(), *(last_ends[name] + hop + one for name in feeders)])
-            last_ends[link.name] = last_done[columns] = end
-            weights[columns] += share.weight_bytes
-            weight_bytes += layer_weight_bytes(spec, link.spot.split)
             for intake, part, whole in zip(link.outer, stripe.cell.input_bytes, share.input_bytes, strict=True):
                 read_bytes += intake.ddr_unit_bytes * max(part * all_stripes / max(whole, 1), 1)
-                lead_cycles += (
-                    (not index)
-                    * rates.map_cycles(intake.ddr_column_bytes, intake.ddr_unit_bytes)
-                    * growth
-                    / all_stripes
-                )
             made_bytes = link.writes * self._samples * math.prod(spec.shape) * spec.result.element_bytes
             written_bytes += made_bytes
             tail_cycles = rates.map_cycles(link.writes * share.output_bytes, made_bytes) / all_stripes
+            column_bytes[self._columns(link)] += stage.weights.column_bytes
+        ddr_cycles = sum(stage.weights.ddr_cycles for stage in stages)
+        weights = rates.weights(
+            sum(stage.weights.blocks for stage in stages), int(column_bytes.max()), ddr_cycles * rates.ddr
+        )
         traffic = rates.traffic_cycles(0, read_bytes, written_bytes)
-        busy = float(last_done.max())
-        outer_exchange = max(sum(intake.exchange_cycles for intake in link.outer) for link in self._links)
-        moving = max(rates.traffic_cycles(weight_bytes, read_bytes, written_bytes), outer_exchange)
+        moving = max(
+            traffic + ddr_cycles, *(sum(intake.exchange_cycles for intake in link.outer) for link in self._links)
+        )
+        is_pipeline = sum(link.spot.split.count for link in self._links) == np.count_nonzero(self._taken)
+        first_reading = sum(
+            rates.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in self._links[0].outer
+        )
         return Price(
             cuts=Grid(self._sample_stripes, count),
             channels_outer=False,
             working_bytes=working_bytes,
-            cycles=max(busy, moving + min(busy, moving) / all_stripes) + tail_cycles,
-            lead_share=1 / all_stripes,
-            ddr_lead_cycles=lead_cycles,
-            weight_blocks=len(self._links) if weight_bytes else 0,
-            block_cycles=busy * (1 - 1 / all_stripes) + overhead,
-            column_weight_bytes=int(weights.max()),
-            column_weight_cycles=rates.weights_cycles(float(weights.max())),
-            ddr_weight_cycles=weight_bytes / rates.ddr,
+            cycles=max(busy_cycles, moving)
+            + min(busy_cycles, moving) * max(1 / all_stripes, _INTERFERENCE)
+            + tail_cycles,
+            lead_share=stages[0].first_need,
+            ddr_lead_cycles=first_reading * stages[0].first_need,
+            weights=weights,
+            block_cycles=overhead + max(stage.rest_cycles for stage in stages)
+            if is_pipeline
+            else overhead + sum(stage.rest_cycles for stage in stages),
             map_traffic_cycles=traffic,
+            stages=tuple(stages) if is_pipeline else (),
         )
+
+    def _stage(self, index: int, stripe: _Stripe, count: int) -> Stage:
+        link, spec, rates = self._links[index], self._specs[index], self._rates
+        share = share_of(spec, self._samples, link.spot.split)
+        all_stripes, turns = count * self._sample_stripes, stripe.turns * self._sample_stripes
+        one = kernel_cycles(spec, stripe.cell.box, rates.device)
+        total = one * (turns if stripe.turns == 1 else (turns + share.box.volume / stripe.cell.box.volume) / 2)
+        growth = min(1 + stripe.lead_rows / stripe.rows, count) if stripe.turns > 1 else 1
+        first_share = min(growth * stripe.cell.box.volume / share.box.volume, 1.0)
+        halo = (
+            max(part / whole for part, whole in zip(stripe.cell.input_bytes, share.input_bytes, strict=True) if whole)
+            if any(share.input_bytes)
+            else 0
+        )
+        hop = sum(
+            self._hop_cycles(intake, link, whole, all_stripes)
+            for intake, whole in zip(link.inner, share.input_bytes, strict=True)
+        )
+        outside = sum(
+            each.exchange_cycles + rates.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in link.outer
+        )
+        follows = (
+            index
+            and self._names[index - 1] in self._problem.feeders[link.name]
+            and self._taken[self._columns(link)].max() > 1
+        )
+        rest = (
+            max(total - one * growth, 0) + hop * (turns - 1)
+            if follows
+            else max(total - one * growth, (hop * turns + outside) * (1 - first_share))
+        )
+        return Stage(
+            name=link.name,
+            first_column=link.spot.first_column,
+            end_column=link.spot.end_column,
+            first_share=first_share,
+            first_need=min(max(first_share, halo + (growth - 1) / all_stripes), 1.0),
+            hop_cycles=hop + outside / all_stripes,
+            first_cycles=one * growth,
+            rest_cycles=rest,
+            last_cycles=one,
+            weights=rates.weights(
+                bool(share.weight_bytes), share.weight_bytes, layer_weight_bytes(spec, link.spot.split)
+            ),
+        )
+
+    def _busy_cycles(self, stages: list[Stage]) -> float:
+        """The first stripe's way through all the layers, and then the rest on the busiest columns."""
+        overhead = self._rates.device.fit.layer_overhead_cycles
+        first_done, rest = [0.0] * self._width, [0.0] * self._width
+        ends: dict[str, tuple[float, float]] = {}
+        for link, stage in zip(self._links, stages, strict=True):
+            columns, width = self._columns(link), link.spot.split.count
+            sources = [ends[name] for name in self._problem.feeders[link.name] if name in ends]
+            start = max(*first_done[columns], *(first + stage.hop_cycles for first, _ in sources), 0.0)
+            first_end, load = start + overhead + stage.first_cycles, max(rest[columns]) + stage.rest_cycles
+            first_done[columns], rest[columns] = [first_end] * width, [load] * width
+            drained = max((last + stage.hop_cycles + stage.last_cycles for _, last in sources), default=0.0)
+            ends[link.name] = (first_end, max(first_end + load, drained))
+        return max(last for _, last in ends.values())
 
     def _hop_cycles(self, intake: Intake, link: Link, whole_bytes: int, all_stripes: int) -> float:
         """One stripe's wait for other columns."""

@@ -219,11 +219,8 @@ class LayerPricer:
             cycles=cycles,
             lead_share=lead_share,
             ddr_lead_cycles=ddr_lead + (rates.device.overheads.ddr_read_cycles if ddr_lead else 0),
-            weight_blocks=blocks,
+            weights=rates.weights(blocks, passes * share.weight_bytes, weight_bytes),
             block_cycles=compute_cycles / max(blocks, 1),
-            column_weight_bytes=passes * share.weight_bytes,
-            column_weight_cycles=rates.weights_cycles(passes * share.weight_bytes),
-            ddr_weight_cycles=weight_bytes / rates.ddr,
             map_traffic_cycles=rates.traffic_cycles(0, unit_bytes, written_bytes),
         )
 

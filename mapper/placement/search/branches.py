@@ -94,7 +94,7 @@ def _deal(state: State, branches: Sequence[_Branch], lane: Lane) -> list[tuple[_
         return None
     model = cp_model.CpModel()
     makespan = model.new_int_var(max(map(min, tables)), in_turn - 1, "")
-    across, along, areas = [], [], []
+    across, along, areas, corners = [], [], [], []
     for table in tables:
         picks = [model.new_bool_var("") for _ in widths]
         model.add_exactly_one(picks)
@@ -107,6 +107,7 @@ def _deal(state: State, branches: Sequence[_Branch], lane: Lane) -> list[tuple[_
         left, right = model.new_int_var(0, lane.width - 1, ""), model.new_int_var(1, lane.width, "")
         start, end = model.new_int_var(0, in_turn, ""), model.new_int_var(0, in_turn, "")
         model.add(makespan >= end)
+        corners.append((start, end, left, right))
         across.append(model.new_interval_var(left, width, right, ""))
         along.append(model.new_interval_var(start, cycles, end, ""))
     model.add_no_overlap_2d(across, along)
@@ -115,15 +116,12 @@ def _deal(state: State, branches: Sequence[_Branch], lane: Lane) -> list[tuple[_
     solver = solve(model, _SOLVE_WORK)
     if solver is None:
         return None
-    boxes = [
-        (solver.value(time.start_expr()), solver.value(time.end_expr()), solver.value(span.start_expr()), solver.value(span.end_expr()))
-        for time, span in zip(along, across, strict=True)
-    ]  # fmt: skip
+    boxes = [tuple(map(solver.value, each)) for each in corners]
     order = sorted(range(len(branches)), key=lambda index: boxes[index])
     return [(branches[index], _widened(boxes, index, lane)) for index in order]
 
 
-def _widened(boxes: list[tuple[int, int, int, int]], index: int, lane: Lane) -> Lane:
+def _widened(boxes: list[tuple[int, ...]], index: int, lane: Lane) -> Lane:
     """Gives a branch the idle columns to its right, and to its left if it is the leftmost."""
     start, end, left, right = boxes[index]
     beside = [box for at, box in enumerate(boxes) if at != index and box[0] < end and start < box[1]]

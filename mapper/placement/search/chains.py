@@ -21,6 +21,7 @@ from mapper.placement.stages import deal_stages, resident_weight_bytes
 _REGION_CHAINS = 24
 _LENGTHS = (2, 3, 4, 6, 9, 13)
 _PIPELINE_LENGTHS = (2, 3, 4)
+_MAX_STAGES = 10
 _WORTH_SHARE = 0.04
 """Of a run's time. If it loses less to moving data, no chain can gain enough."""
 _SOLVE_WORK = 0.02
@@ -76,6 +77,29 @@ def unchain(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
             best = good_splits(costs.problem.specs[name], costs.units.samples, lane.width, costs.rates, 2)[0]
             spots[name] = Spot(lane.first, best)
         yield state.propose(replace(state.sketch, chains=(*chains[:index], *parts, *chains[index + 1 :]), spots=spots))
+
+
+def stage_sites(state: State, _rng: random.Random) -> list[str]:
+    """Pipelines, and the single layers beside them."""
+    piped = [False, *(bool(each.price.stages) for each in state.fitted.chains), False]
+    return [chain[0] for index, chain in enumerate(state.sketch.chains) if piped[index + 1] or piped[index + 2]]
+
+
+def restage(state: State, site: str, rng: random.Random) -> Iterator[Proposal]:
+    """Cuts two neighbouring pipelines elsewhere, or deals their columns otherwise."""
+    index, chains, lane = state.positions[site], state.sketch.chains, state.lanes[site]
+    span = range(index, min(index + 2, len(chains)))
+    if state.lanes[chains[span[-1]][0]] != lane:
+        span = span[:1]
+    names, border = _names(state, span), len(chains[index])
+    borders = {at for at in (border - 2, border - 1, border + 1, border + 2, len(names)) if 0 < at <= len(names)}
+    for at in (*rng.sample(sorted(borders), min(len(borders), 2)), border):
+        parts = [part for part in (names[:at], names[at:]) if part]
+        dealt = [deal_stages(state.costs, part, *lane, rng) for part in parts if len(part) <= _MAX_STAGES]
+        if len(dealt) == len(parts) and all(dealt):
+            spots = {name: spot for each in dealt if each for name, spot in each.items()}
+            sketch = replace(state.sketch, chains=(*chains[:index], *parts, *chains[span.stop :]))
+            yield state.propose(sketch.with_spots(spots))
 
 
 def _names(state: State, span: range) -> tuple[str, ...]:
@@ -161,7 +185,7 @@ def _priced(state: State, span: range, spots: dict[str, Spot]) -> _Candidate | N
     )
     if price is None:
         return None
-    cycles = price.finish_cycles(price.weight_cycles / 2, costs.overhead_cycles, False) + price.ddr_lead_cycles
+    cycles = price.finish_cycles(price.weights.cycles / 2, costs.overhead_cycles, False) + price.ddr_lead_cycles
     saved = _cycles_now(state, span) + first.price.ddr_lead_cycles - cycles
     return _Candidate(saved, span, spots) if ticks(saved) > 0 else None
 

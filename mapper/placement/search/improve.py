@@ -17,7 +17,8 @@ _MEMORY = 0.8
 """How much of a kind's record is left after each further try."""
 _HOPE = 2e-5
 """The relative gain for a unit of work that a kind is credited with when it has shown none."""
-_FIT_WORK = 0.03
+_SITE_WORK = 0.1
+_FIT_WORK = 0.025
 _QUOTE_WORK = 0.35
 """Work is counted in rough milliseconds, from what was done, never from the clock."""
 
@@ -27,16 +28,19 @@ class Move(NamedTuple):
     sites: Callable[[State, random.Random], list[str]]
     proposals: Callable[[State, str, random.Random], Iterator[Proposal]]
     work: float
+    reach_chains: int = 0
+    """If it draws no lots: how many chains from its site it looks at. It is not repeated on the same."""
 
 
 MOVES = (
-    Move("branches", branches.fork_sites, branches.side_by_side, 20),
-    Move("splits", resplit.window_sites, resplit.splits, 45),
-    Move("chains", chains.region_sites, chains.depth_first, 10),
+    Move("branches", branches.fork_sites, branches.side_by_side, 8, 6),
+    Move("splits", resplit.window_sites, resplit.splits, 35),
+    Move("chains", chains.region_sites, chains.depth_first, 10, 24),
     Move("homes", resplit.spill_sites, resplit.homes, 12),
-    Move("order", order.waiting_sites, order.reorder, 1),
-    Move("unchain", chains.chain_sites, chains.unchain, 1),
-    Move("pipelines", chains.region_sites, chains.pipelines, 40),
+    Move("order", order.waiting_sites, order.reorder, 1, 3),
+    Move("unchain", chains.chain_sites, chains.unchain, 1, 2),
+    Move("pipelines", chains.region_sites, chains.pipelines, 20, 24),
+    Move("stages", chains.stage_sites, chains.restage, 2),
 )
 
 
@@ -61,6 +65,7 @@ class Improver:
     def __init__(self, context: Context, state: State, moves: tuple[Move, ...] = MOVES) -> None:
         self.state, self._context = state, context
         self._rng = random.Random(context.settings.seed)
+        self._seen: set[tuple[object, ...]] = set()
         self._records = [_Record(move) for move in moves]
 
     def run(self, budget_work: float, patience_sweeps: int) -> None:
@@ -83,6 +88,12 @@ class Improver:
 
     def _try(self, record: _Record, site: str) -> float:
         before, costs = self.state, self.state.costs
+        if record.move.reach_chains:
+            near = before.sketch.chains[before.positions[site] :][: record.move.reach_chains]
+            sight = (record.move.name, *((before.sketch.spots[name], chain) for chain in near for name in chain))
+            if sight in self._seen:
+                return _SITE_WORK
+            self._seen.add(sight)
         quotes, work = costs.layers_quoted, record.move.work
         for sketch, lanes in record.move.proposals(before, site, self._rng):
             work += _FIT_WORK * len(lanes)

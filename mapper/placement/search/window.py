@@ -224,7 +224,7 @@ class _WindowModel:
         for index in self._window:
             fitting = self._fittings[index]
             name = fitting.names[0]
-            if len(fitting.names) > 1 or not fitting.price.weight_blocks:
+            if len(fitting.names) > 1 or not fitting.price.weights.blocks:
                 continue
             fetch = self._value(name, [ticks(self._terms.weight_cycles(name, spot)) for spot in self._spots(name)])
             lead = ticks(

@@ -15,7 +15,8 @@ from mapper.placement.splits import fits, good_splits, rows_or_channels
 _SPLITS_KEPT = 2
 
 
-def sketch(context: Context, units: Units | None = None) -> Sketch:
+def sketch(context: Context, units: Units | None = None, *, in_turn: bool = False) -> Sketch:
+    """`in_turn` keeps every layer to the first columns, so that none runs beside another."""
     costs = context.costs(units or context.units())
     problem = context.problem
     best = {
@@ -31,7 +32,7 @@ def sketch(context: Context, units: Units | None = None) -> Sketch:
         name = fitting.names[0]
         free_bytes = fitting.room_bytes + sum(size for _, _, size in fitting.quote.kept)
         options: list[tuple[float, int, Spot, Quote, Price]] = []
-        for spot in dict.fromkeys(_spots(costs, clock, name, spots)):
+        for spot in dict.fromkeys(_spots(costs, clock, name, spots, in_turn)):
             spots[name] = spot
             quote = costs.quote(fitting.names, spots)
             room_bytes = free_bytes - sum(size for _, _, size in quote.kept)
@@ -58,15 +59,15 @@ def place(context: Context) -> Plan:
     return context.complete(sketch(context))
 
 
-def _spots(costs: Costs, clock: Clock, name: str, spots: dict[str, Spot]) -> Iterator[Spot]:
+def _spots(costs: Costs, clock: Clock, name: str, spots: dict[str, Spot], in_turn: bool) -> Iterator[Spot]:
     """On all the columns, on those of a feeder, or on a run of columns that falls idle early."""
     spec, samples, home = costs.problem.specs[name], costs.units.samples, spots[name].home
     lanes = [(0, costs.units.columns)]
     latest, column = max(clock.column_ends), 0
-    ready = max((clock.layer_ends[feeder] for feeder in costs.problem.feeders[name]), default=0.0)
+    ready = max((clock.outputs[feeder].end for feeder in costs.problem.feeders[name]), default=0.0)
     for is_idle, run in itertools.groupby(clock.column_ends, key=lambda end: max(end, ready) < latest):
         width = len(list(run))
-        if is_idle:
+        if is_idle and not in_turn:
             lanes.append((column, width))
         column += width
     for first, width in lanes:
