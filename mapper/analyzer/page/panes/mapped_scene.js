@@ -7,6 +7,7 @@ import { causeParts } from "../model/why.js";
 import { role } from "../palette.js";
 import { openedLayer } from "./mapped_opened.js";
 
+/** @import { Mapping } from "../details.js" */
 /** @import { Layer, Model } from "../model/model.js" */
 /** @import { Link, Scene, Shape } from "../widgets/scene.js" */
 /** @typedef {{ open: Set<string>, toggle: (id: string) => void }} Folding */
@@ -24,7 +25,9 @@ const MOST_L3_CHIPS = 4;
 
 /** @type {(model: Model, folding: Folding) => Scene} */
 export function mappedScene(model, folding) {
-  const { first_column: first, columns } = model.details.target;
+  const first = model.details.target.first_column;
+  const mappings = model.npuNumbers.map((number) => model.npu(number).mapping);
+  const columns = largest(mappings.map((mapping) => mapping.units * mapping.unit_columns));
   const pitch = Math.max(20, ARRAY_WIDTH / columns);
   /** @type {Grid} */
   const grid = {
@@ -40,7 +43,7 @@ export function mappedScene(model, folding) {
     const title =
       partition.kind === "cpu"
         ? `Partition ${number} runs on the CPU`
-        : `Partition ${number}: ${counted(partition.mapping.units, "unit")} of ${counted(partition.mapping.unit_columns, "column")}, ${counted(partition.mapping.unit_samples, "sample")} to a unit at a time`;
+        : `Partition ${number}: ${counted(partition.mapping.units, "unit")} of ${counted(partition.mapping.unit_columns, "column")}, ${counted(partition.mapping.unit_samples, "sample")} to a unit at a time${unused(model, partition.mapping)}`;
     const tone = `chip ${partition.kind === "cpu" ? "cpu" : "heading"}`;
     scene.shapes.push({ x: grid.left, y, width: grid.width, height: 22, tone, title, key: `partition:${number}` });
     y += 22 + ROW_GAP;
@@ -68,6 +71,12 @@ export function mappedScene(model, folding) {
       { x: grid.left + grid.width, y: 0, width: 50, height: 20, tone: "chip tick" },
     ],
   };
+}
+
+/** @type {(model: Model, mapping: Mapping) => string} */
+function unused({ details: { target } }, { units, unit_columns }) {
+  const idle = target.columns - units * unit_columns;
+  return idle ? `; it leaves ${idle} of the IP's ${target.columns} columns idle` : "";
 }
 
 /** @type {(scene: Scene, model: Model, number: number, grid: Grid, folding: Folding, top: number) => number} */

@@ -25,6 +25,7 @@ const LEVELS = [
   ["l2", "L2"],
   ["l3", "L3"],
 ];
+const FIRST_TILES = 8;
 const THINNEST_BAR = 0.16;
 const HELD_LEGEND = { label: "Held for another layer", color: HELD };
 const L2_LEGEND = [
@@ -75,10 +76,11 @@ function memoryMap({ model, setting }, rebuild) {
     inL2 && dropdown("Column or unit", setting("scope"), scopes, rebuild),
     note(inL2 ? "Within a row, time runs down." : "One unit's regions. Each kind has its own scale."),
   ];
+  const firstShare = inL2 ? Math.min(1, FIRST_TILES / space.segments.length) : 1;
   const key = legend(inL2 ? L2_LEGEND : [...ROLES, HELD_LEGEND]);
   const strip = stripView(
     model,
-    { axis: "address", segments: space.segments, rows, rowHeight: 26, labelWidth: 230 },
+    { axis: "address", segments: space.segments, rows, rowHeight: 26, labelWidth: 230, firstShare },
     tools,
     key,
   );

@@ -50,7 +50,7 @@ export function l2Space(model, mapping, choice) {
       (column - first_column) % unit_columns,
       range(device.memory_rows).map((tile) => {
         const index = position * device.memory_rows + tile;
-        const label = count > 12 ? `${column}:${tile}` : `Column ${column}, memory tile ${tile}`;
+        const label = `Column ${column}, tile ${tile}`;
         return { label, start: index / count, end: (index + 1) / count, from: 0, to: device.memory_tile_bytes };
       }),
     ]),

@@ -1,7 +1,7 @@
 // The timeline's rows. The axis holds each distinct round of each NPU partition once.
 
 import { fixed } from "../format.js";
-import { groupBy, lazy, sum } from "../lists.js";
+import { groupBy, lazy, smallest, sum } from "../lists.js";
 import { CAUSES, role } from "../palette.js";
 
 /** @import { Lane, Mapping, RoundTimeline } from "../details.js" */
@@ -11,7 +11,8 @@ import { CAUSES, role } from "../palette.js";
 
 const KINDS = ["kernel", "read", "write", "move"];
 const [COMPUTE, START_UP, STALL] = CAUSES;
-const LAYER_COLORS = ["#8f9bef", "#b9c1f6"];
+const LAYER_COLOR = "#8f9bef";
+const MOST_LAYER_ROWS = 5;
 
 /** @type {(model: Model, kinds: string[]) => Strip} */
 export function timelineStrip(model, kinds) {
@@ -32,9 +33,15 @@ export function timelineStrip(model, kinds) {
     key: laneKey(model, own[0].lane),
     bars: lazy(() => own.flatMap(({ stretch, lane }) => laneBars(model, stretch, lane))),
   }));
-  const layers = { label: "Layers", bars: lazy(() => all.flatMap((stretch) => layerBars(model, stretch))) };
+
   const segments = all.map(({ segment }) => segment);
-  return { axis: "time", segments, rows: [layers, ...rows], rowHeight: rows.length > 24 ? 15 : 20, labelWidth: 130 };
+  return {
+    axis: "time",
+    segments,
+    rows: [...layerRows(model, all), ...rows],
+    rowHeight: rows.length > 24 ? 15 : 20,
+    labelWidth: 130,
+  };
 }
 
 /** @type {(model: Model) => Stretch[]} */
@@ -120,16 +127,28 @@ function laneBars(model, stretch, { kind, spans }) {
 }
 
 /**
- * details.json times a layer in the first round only.
- * @type {(model: Model, stretch: Stretch) => Bar[]}
+ * Layers that overlap in time go on different rows. details.json times a layer in the first round only.
+ * @type {(model: Model, all: Stretch[]) => Row[]}
  */
-function layerBars(model, stretch) {
-  if (stretch.round !== stretch.mapping.timeline[0]) return [];
-  return (model.layersByPartition.get(stretch.partition) ?? []).map(({ key, name, index, mapped }) => ({
-    start: shareOfAxis(stretch, mapped.start_cycles),
-    end: shareOfAxis(stretch, mapped.end_cycles),
-    color: LAYER_COLORS[index % 2],
-    label: name,
-    key,
-  }));
+function layerRows(model, all) {
+  const bars = all
+    .filter(({ round, mapping }) => round === mapping.timeline[0])
+    .flatMap((stretch) =>
+      (model.layersByPartition.get(stretch.partition) ?? []).map(({ key, name, mapped }) => ({
+        start: shareOfAxis(stretch, mapped.start_cycles),
+        end: shareOfAxis(stretch, mapped.end_cycles),
+        color: LAYER_COLOR,
+        label: name,
+        key,
+      })),
+    );
+  /** @type {Bar[][]} */
+  const rows = [];
+  for (const bar of bars.sort((a, b) => a.start - b.start)) {
+    const ends = rows.map((row) => row[row.length - 1].end);
+    const free = ends.findIndex((end) => end <= bar.start);
+    if (free < 0 && rows.length < MOST_LAYER_ROWS) rows.push([bar]);
+    else rows[free < 0 ? ends.indexOf(smallest(ends)) : free].push(bar);
+  }
+  return rows.map((row, index) => ({ label: index ? "" : "Layers", bars: () => row }));
 }

@@ -16,7 +16,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 
 const MARGIN = 20;
 const RULER_HEIGHT = 26;
-const READABLE_SCALE = 0.7;
+const READABLE_SCALE = 0.85;
 const SMALLEST_TEXT_SCALE = 0.35;
 const LARGEST_SCALE = 3;
 

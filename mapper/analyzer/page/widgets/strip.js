@@ -37,6 +37,7 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
  * @property {Row[]} rows
  * @property {number} rowHeight
  * @property {number} labelWidth
+ * @property {number} [firstShare] How much of the axis is shown at first.
  */
 /** @typedef {{ start: number, end: number, scroll: number, left: number, width: number, height: number }} View */
 
@@ -47,7 +48,7 @@ const REACH_PIXELS = 2;
 export function stripView(model, strip, tools, legend) {
   const { rows, rowHeight } = strip;
   /** @type {View} */
-  const view = { start: 0, end: 1, scroll: 0, left: strip.labelWidth, width: 0, height: 0 };
+  const view = { start: 0, end: strip.firstShare ?? 1, scroll: 0, left: strip.labelWidth, width: 0, height: 0 };
   const canvas = html("canvas", { role: "img", "aria-label": `Rows of bars by ${strip.axis}` });
   const redraw = oncePerFrame(() => {
     view.scroll = scroller.scrollTop;

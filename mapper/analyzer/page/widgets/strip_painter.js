@@ -121,7 +121,7 @@ function paintBar({ pen, x }, bar, box) {
 function paintSegment({ pen, strip, view, x }, { label, start, end, from, to }) {
   const [left, right] = [Math.max(view.left, x(start)), Math.min(view.width, x(end))];
   pen.fillStyle = "#aab3c3";
-  if (x(start) > view.left) pen.fillRect(left - 1, 0, 1, view.height);
+  if (x(start) > view.left && x(end) - x(start) > 16) pen.fillRect(left - 1, 0, 1, view.height);
   pen.font = `600 11px ${FONT}`;
   pen.fillStyle = INK;
   pen.fillText(fitText(label, right - left - 8, "600 11px", "start"), left + 5, 11);

@@ -1,0 +1,114 @@
+"""Drives the analyzer in headless Chromium."""
+
+import contextlib
+import csv
+import io
+import shutil
+import threading
+from pathlib import Path
+
+from mapper.analyzer.dumps import find_dumps
+from mapper.analyzer.resources import Resources
+from mapper.analyzer.server import AnalyzerServer
+
+PANES = (
+    "Summary",
+    "Partitioning",
+    "Original Graph",
+    "Optimized Graph",
+    "Mapped Graph",
+    "Memory Map",
+    "Timeline",
+    "DDR",
+    "Compare",
+)
+_SETTLED = """async () => {
+    const frame = () => new Promise(requestAnimationFrame);
+    for (let calm = 0; calm < 3; await frame()) {
+        calm = document.querySelector(".pane, .error") && !document.querySelector("[aria-busy]") ? calm + 1 : 0;
+    }
+}"""
+
+
+@contextlib.contextmanager
+def serving(folder):
+    with AnalyzerServer(Resources(lambda: find_dumps(folder))) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+@contextlib.contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=["--disable-gpu", "--disable-quic"])
+        yield browser
+        browser.close()
+
+
+class Analyzer:
+    """A tab that shows the analyzer. `faults` collects its errors, warnings and dialogs."""
+
+    def __init__(self, page):
+        self.page, self.faults, self.requests = page, [], []
+        page.set_default_timeout(60_000)
+        page.on("console", lambda message: message.type in ("error", "warning") and self.faults.append(message.text))
+        page.on("pageerror", lambda error: self.faults.append(error.stack))
+        page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: self.requests.append(request.url))
+        self.properties = page.locator(".inspector")
+
+    def visit(self, url, fragment=""):
+        self.page.goto("about:blank")
+        self.page.goto(f"{url}#{fragment}")
+        self.settle()
+        return self.pane()
+
+    def settle(self):
+        self.page.wait_for_function(_SETTLED)
+
+    def pane(self, side=0):
+        return self.page.locator(".pane").nth(side)
+
+    def show(self, title, side=0):
+        self.press(self.page.locator("nav").nth(side), title)
+        return self.pane(side)
+
+    def press(self, area, label):
+        area.locator(f"button:text-is('{label}'), button[aria-label='{label}']").first.click()
+        self.settle()
+
+    def chart(self, card):
+        """Scrolls to a card, and returns its chart's traces."""
+        chart = self.page.locator(f'.card[aria-label="{card}"] .chart')
+        chart.scroll_into_view_if_needed()
+        self.settle()
+        return chart.evaluate("chart => chart.data")
+
+    def export(self, name):
+        """A table's CSV, as dictionaries."""
+        with self.page.expect_download() as download:
+            self.press(self.table(name), "Export CSV")
+        return list(csv.DictReader(io.StringIO(Path(download.value.path()).read_bytes().decode("utf-8-sig"))))
+
+    def table(self, name):
+        return self.page.locator(f".table:has(table[aria-label='{name}'])")
+
+    def selected_name(self):
+        return self.properties.locator("h2").text_content()
+
+
+def marked(area):
+    """The keys of what is marked as selected, or as a counterpart."""
+    found = area.locator("[data-key].selected, [data-key].related")
+    return set(found.evaluate_all("all => all.map(each => each.dataset.key)"))
+
+
+def facts(area):
+    return dict(zip(area.locator("dt").all_text_contents(), area.locator("dd").all_text_contents(), strict=True))
