@@ -8,6 +8,7 @@ C. Kaynak (UCI Machine Learning Repository, 1998), labels included.
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -111,7 +112,7 @@ def to_onnx(parameters: Parameters) -> onnx.ModelProto:
         inputs = [source, f"{name}.weight", f"{name}.bias"]
         return helper.make_node("Conv", inputs, [name], name, kernel_shape=[3, 3], pads=[1, 1, 1, 1])
 
-    halve = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    halve: dict[str, Any] = {"kernel_shape": [2, 2], "strides": [2, 2]}
     nodes = [
         conv("stem", "image"),
         helper.make_node("Relu", ["stem"], ["stem_relu"], "stem_relu"),

@@ -19,7 +19,7 @@ class Reference:
         model_files(model)  # Names the fault of a file that is no model, or whose side files are missing.
         self._model, self._manifest = model, manifest
         try:
-            self._session = plain_session(str(model), threads=0)
+            self._session = plain_session(model, threads=0)
         except Exception as error:  # onnxruntime's errors have no base of their own.
             raise MapperError(f"onnxruntime cannot load {model}: {error}. Give a model that it runs.") from error
         self._check_names("inputs", self._session.get_inputs(), manifest.inputs)

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from threadpoolctl import threadpool_limits
+
 from mapper.data import Executions
 from mapper.ir.network import Network
 from mapper.progress import Progress
@@ -44,4 +46,6 @@ class Builder:
         }
 
     def build(self, float_layers: Collection[str]) -> Network:
-        return map_graphs(self.network, lambda step, _: self._quantizers[step].quantize(float_layers))
+        # BLAS may sum in another order on more threads, and one last bit can change many rounded weights.
+        with threadpool_limits(1):
+            return map_graphs(self.network, lambda step, _: self._quantizers[step].quantize(float_layers))

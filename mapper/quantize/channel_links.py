@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mapper.ir.graph import FloatWeights, Graph, Layer, Stage, Tensor
 from mapper.quantize.fragile import fragile_tensors
-from mapper.quantize.structure import Groups, only_selects, operand_tensor
+from mapper.quantize.structure import Groups, only_selects, operand_tensor, stage_inputs
 from snapshot_format import operators as ops
 from snapshot_format.expression import evaluate
 from snapshot_format.layer import PREVIOUS
@@ -84,7 +84,7 @@ class _Tracer:
             result = self._pin([result], channels)
         elif layer.output in self._kept:
             result = _pinned(channels)
-        elif not result.any():
+        elif not result.any() or self._ends_in_gate(layer):
             result = self._fresh(channels)
         self._stored[layer.output] = result
 
@@ -98,6 +98,12 @@ class _Tracer:
             leaders[list(group)] = min(group)
         stored = {name: leaders[variables] for name, variables in self._stored.items()}
         return ChannelLinks(self._count, stored, {name: leaders[each] for name, each in self._computed.items()})
+
+    def _ends_in_gate(self, layer: Layer) -> bool:
+        """A product of two activations has other ranges than either, so it is worth factors of its own."""
+        stage = layer.stages[-1]
+        variable = all(self._graph.tensors[name].data is None for name in stage_inputs(layer, stage))
+        return stage.operator == ops.Elementwise("mul") and variable
 
     def _result(self, layer: Layer, stage: Stage, operands: list[Variables | None]) -> Variables:
         """An operand of None is a constant."""

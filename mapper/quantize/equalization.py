@@ -24,8 +24,8 @@ FACTORS_PER_OCTAVE = 4
 LARGEST_FACTOR = 2.0**20
 UNLIKE_RATIO = 16.0
 FREE_GAIN = 1.1
-PAID_GAIN = 1.6
-PAID_NOISE = 10**-4.5
+PAID_GAIN = 1.25
+PAID_NOISE = 1e-5
 """One more stage costs time, so it must cut the noise by PAID_GAIN, and by this share of the signal."""
 
 
@@ -103,9 +103,8 @@ def _families(links: ChannelLinks) -> tuple[Groups[str], Counter[str]]:
     stages: Counter[str] = Counter()
     for name, stored in links.stored.items():
         if name in links.computed and not np.array_equal(stored, links.computed[name]):
-            variable = int(max(stored.max(), links.computed[name].max()))
-            if variable in holders:
-                stages[holders[variable]] += 1
+            variables = (int(stored.max()), int(links.computed[name].max()))
+            stages.update(holders[each] for each in variables if each in holders)
     return families, stages
 
 

@@ -190,12 +190,12 @@ def _kernel(call: Call) -> Callable[[Arrays], Floats]:
         return lambda operands: operands[0]
     writer.graph.input.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
     writer.graph.output.append(helper.make_tensor_value_info(result, TensorProto.FLOAT, None))
-    session = plain_session(writer.model().SerializeToString())
+    session = plain_session(writer.model())
     return lambda operands: session.run(None, dict(zip(names, operands, strict=True)))[0]
 
 
 def _cpu_task(subgraph: CpuSubgraph) -> Task:
-    session = functools.cache(lambda: plain_session(subgraph.model.SerializeToString()))
+    session = functools.cache(lambda: plain_session(subgraph.model))
     inputs, outputs = [each.name for each in subgraph.inputs], [each.name for each in subgraph.outputs]
 
     def run(arrays: Arrays) -> Arrays:

@@ -22,6 +22,7 @@ from snapshot_format.layer import PREVIOUS
 from snapshot_format.numbers import BF16, NumberType
 
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
+LARGEST_WEIGHTS_BYTES = 2_100_000_000
 
 
 def export_qdq(network: Network) -> onnx.ModelProto:
@@ -40,6 +41,8 @@ def export_qdq(network: Network) -> onnx.ModelProto:
             _write_npu(writer, step)
         else:
             _write_cpu(writer, step, opset)
+    if sum(len(each.raw_data) for each in writer.graph.initializer) > LARGEST_WEIGHTS_BYTES:
+        raise MapperError("the QDQ model would pass the 2 GB that one ONNX file holds. Leave out --export-qdq.")
     writer.graph.name = network.name
     writer.graph.input.extend(_value_info(each, network) for each in network.inputs)
     writer.graph.output.extend(_value_info(each, network) for each in network.outputs)

@@ -1,6 +1,7 @@
 """Quantization from start to end."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from mapper.data import Executions
 from mapper.ir.graph import FloatWeights, IntegerWeights
@@ -10,12 +11,13 @@ from mapper.quantize.builder import Builder
 from mapper.quantize.calibration import synthetic_for
 from mapper.quantize.evaluation import Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
+from mapper.quantize.losses import rounded_away
 from mapper.quantize.mixed import MARGIN_DB, Trial, extra_cycles, search
 from mapper.quantize.scoring import Scorer
 from mapper.quantize.selection import last_layers, layers_of, named_layers, tail_layers
 from mapper.quantize.sensitivity import measure_sensitivities
 from mapper.quantize.settings import Calibration, MixedOutcome, Quantized, QuantizeSettings
-from mapper.quantize.structure import map_graphs
+from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.layer import LayerSpec
 
 SYNTHETIC_WARNING = (
@@ -48,7 +50,11 @@ def quantize(
     if settings.precision == "mixed" and builder.statistics:
         trial, outcome = _mix(builder, data, float_layers, settings, layer_cycles, progress)
         return Quantized(trial.network, calibration, outcome)
-    return Quantized(builder.build(float_layers), calibration)
+    network = builder.build(float_layers)
+    for step, graph in graphs_of(network) if calibration == "data" else ():
+        for message in islice(rounded_away(graph, builder.statistics[step]), 1):
+            progress.warn(message)
+    return Quantized(network, calibration)
 
 
 def calibration_kind(network: Network, settings: QuantizeSettings, has_data: bool) -> Calibration:

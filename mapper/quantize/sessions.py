@@ -1,11 +1,16 @@
 """onnxruntime sessions that run a model exactly as it is written."""
 
+from pathlib import Path
 from typing import Any
+
+import onnx
+
+from mapper.onnx_sessions import session_of_model
 
 FATAL_ONLY = 4
 
 
-def plain_session(model: bytes | str, threads: int = 1) -> Any:
+def plain_session(model: onnx.ModelProto | Path, threads: int = 1) -> Any:
     """0 threads is one a core. Optimisations are off: their INT8 kernels saturate on some processors."""
     import onnxruntime
 
@@ -16,4 +21,6 @@ def plain_session(model: bytes | str, threads: int = 1) -> Any:
     options.enable_mem_pattern = False
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if isinstance(model, Path):
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    return session_of_model(model, options)

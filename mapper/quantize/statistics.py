@@ -94,7 +94,8 @@ def _likely_maximum(maxima: Floats) -> Floats:
         ordered = np.sort(maxima.max(axis=1))
         sixth = len(ordered) // 6  # Two thirds lie within one deviation, whatever the outliers.
         limit = largest.max() + UNSEEN_DEVIATIONS * (ordered[-1 - sixth] - ordered[sixth]) / 2
-        return np.where(largest > 0, np.minimum(largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), limit), largest)
+        likely = np.minimum(largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), limit)
+    return np.asarray(np.where(largest > 0, likely, largest), dtype=np.float32)
 
 
 def patch_grid(graph: Graph, layer: Layer) -> PatchGrid | None:

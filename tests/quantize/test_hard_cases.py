@@ -7,6 +7,7 @@ from mapper.errors import MapperError
 from mapper.ir.graph import FloatWeights
 from mapper.quantize.constants import fixed_point
 from mapper.quantize.weights import can_overflow, quantize_weights
+from tests.data.test_arrays import Warnings
 from tests.onnx_builder import GraphBuilder, random_inputs
 from tests.quantize.helpers import conv_arithmetic, emulated, in_onnxruntime, quantized, sqnr
 
@@ -43,6 +44,17 @@ def test_the_small_part_of_a_concat_reaches_an_integer_conv(from_inputs, has_dat
     calibration = random_inputs(model, 0, executions=16) if has_data else None
     assert sqnr(emulated(model, tmp_path, data, calibration=calibration), in_onnxruntime(model, data)) > 24
     assert set(conv_arithmetic(quantized(model, calibration).network).values()) == {"integer"}
+
+
+def test_unlike_rows_before_a_conv_get_a_warning_whose_cure_works(tmp_path):
+    g = GraphBuilder()
+    both = g.op("Concat", g.op("Mul", g.input("a", (1, 4, 8, 10)), 1e4), g.input("b", (1, 4, 8, 10)), axis=2)
+    model = g.model(g.op("Tanh", g.conv(both, 8, name="reader")))
+    warnings = Warnings()
+    quantized(model, random_inputs(model, 0, executions=4), warnings)
+    assert ["almost nothing" in each for each in warnings.messages] == [True]
+    for options in ({"precision": "mixed"}, {"bf16_layer": ["reader"]}):
+        assert sqnr(*calibrated_and_exact(model, tmp_path, **options)) > 20
 
 
 @pytest.mark.parametrize("precision", ["int8", "bf16"])
