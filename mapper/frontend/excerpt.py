@@ -8,6 +8,7 @@ import onnx
 
 from mapper.frontend.model import Array, Dialect, Node, Operand
 from mapper.frontend.protos import nested_nodes
+from mapper.onnx_sessions import session_of_model
 
 _SILENT = 4
 
@@ -32,7 +33,7 @@ def excerpt(
         if operand.data is None:
             model.graph.input.append(boundary(operand))
         else:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(operand.data, operand.name))
+            model.graph.initializer.add().CopyFrom(onnx.numpy_helper.from_array(operand.data, operand.name))
     return model
 
 
@@ -58,9 +59,7 @@ def open_session(model: onnx.ModelProto) -> Any:
     options.log_severity_level = _SILENT
     options.enable_cpu_mem_arena = False
     try:
-        return onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        return session_of_model(model, options)
     except Exception as error:  # its errors share no other base
         raise RuntimeRefusalError(_cause(error)) from error
 

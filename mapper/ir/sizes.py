@@ -8,8 +8,10 @@ from snapshot_format.numbers import CHANNEL_GROUP, CHANNELS, Shape
 MAX_REDUCED_PIXELS: Final = 8192
 """Of a reduction, which can work on one group of channels at a time."""
 MAX_NORMALIZED_ELEMENTS: Final = MAX_REDUCED_PIXELS * CHANNEL_GROUP
-MAX_DENSE_INPUTS: Final = 26624
-"""Of one output of a dense layer, whose weights come a group of outputs at a time."""
+MAX_SUM_TERMS: Final = 26624
+"""Of one output of a convolution or matmul, whose weights come a group of outputs at a time."""
+MAX_FOOTPRINT_ELEMENTS: Final = 160 * 1024
+"""Of the box of input that one output's window spans, which for a dilated window is mostly gaps."""
 
 
 def normalizes_at_once(shape: Shape, axes: Collection[int]) -> bool:

@@ -11,6 +11,7 @@ from mapper.frontend.model import CODE_TYPES, Array, Node, Operand
 from mapper.ir.graph import FloatWeights, IntegerWeights, Layer, Stage, Tensor
 from mapper.ir.moves import slice_start
 from mapper.ir.names import Names
+from mapper.ir.sizes import MAX_FOOTPRINT_ELEMENTS
 from mapper.lowering.layout import Layout, lying, whole_axes, with_channels
 from mapper.lowering.strided import Strided, length
 from snapshot_format import operators as ops
@@ -144,12 +145,15 @@ class Builder:
         return self.settle(view, Layout.of_axes(view.shape, *whole_axes(view)))
 
     def reshape(self, view: Strided, shape: Sequence[int]) -> Strided:
-        result = view.reshaped(shape)
-        if result is None:
-            axes = [axis for axis, size in enumerate(view.shape) if size > 1]
-            result = self.settle(view, Layout.of_axes(view.shape, axes[:-1], (), axes[-1:])).reshaped(shape)
+        if (result := view.reshaped(shape)) is not None:
+            return result
+        old, new = ([axis for axis, size in enumerate(sizes) if size > 1] for sizes in (view.shape, shape))
+        result = self.settle(view, Layout.of_axes(view.shape, old[:-1], (), old[-1:])).reshaped(shape)
         assert result is not None
-        return result
+        if math.prod(shape) <= MAX_FOOTPRINT_ELEMENTS:
+            return result
+        # Its axes now cut across the tensor's, so a Move that also transposed it would read all of it at once.
+        return self.settle(result, Layout.of_axes(shape, new[:-2], new[-2:-1], new[-1:]))
 
     def slice(self, view: Strided, axis: int, indexes: range) -> Strided:
         result = view.sliced(axis, indexes) or self.with_whole_axes(view).sliced(axis, indexes)

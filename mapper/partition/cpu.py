@@ -1,7 +1,6 @@
 """Nodes that stay on the CPU, as a model for onnxruntime."""
 
 from collections.abc import Sequence
-from typing import Final
 
 import onnx
 
@@ -9,8 +8,6 @@ from mapper.errors import MapperError
 from mapper.frontend.excerpt import RuntimeRefusalError, boundary, excerpt, open_session
 from mapper.frontend.model import Model, Node, Operand
 from mapper.ir.network import CpuNode, CpuSubgraph, Value
-
-_MAX_CONSTANT_BYTES: Final = 2_000_000_000
 
 
 def host_value(operand: Operand) -> Value:
@@ -23,16 +20,10 @@ def cpu_subgraph(
     """`outputs` may include constants that the model returns."""
     read = {name: operand for node in nodes for name, operand in node.reads.items()}
     constants = [operand for operand in outputs if operand.is_constant]
-    if sum(each.data.nbytes for each in (*read.values(), *constants) if each.data is not None) > _MAX_CONSTANT_BYTES:
-        names = ", ".join(repr(note.name) for note in notes[:3])
-        raise MapperError(
-            f"the nodes that run on the CPU from {names} on hold more than the limit of 2 GB of constants. "
-            "Cut them out of the model, and run them apart."
-        )
     proto = excerpt(model.name, nodes, [boundary(each, with_shape=False) for each in outputs], model.dialect)
     for operand in constants:
         if operand.name not in read and operand.data is not None:
-            proto.graph.initializer.append(onnx.numpy_helper.from_array(operand.data, operand.name))
+            proto.graph.initializer.add().CopyFrom(onnx.numpy_helper.from_array(operand.data, operand.name))
     try:
         open_session(proto)
     except RuntimeRefusalError as error:

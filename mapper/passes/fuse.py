@@ -12,6 +12,7 @@ from mapper.passes.fuse_editor import Editor
 from mapper.passes.fuse_lookups import compose_lookups
 from mapper.passes.fuse_normalize import recognise_normalization
 from mapper.passes.fuse_padding import absorb_padding
+from mapper.passes.fuse_splits import split_large_sums
 from mapper.passes.fuse_stages import attach_to_producer, quantize_input
 
 _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
@@ -21,6 +22,7 @@ _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
     recognise_normalization,
     absorb_padding,
     fold_into_reader,
+    split_large_sums,
     quantize_input,
     attach_to_producer,
 )

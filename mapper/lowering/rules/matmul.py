@@ -1,6 +1,5 @@
 """Matrix products: a convolution where one side is a constant matrix, else a matmul."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from mapper.frontend.model import Array, Node, Operand
-from mapper.ir.sizes import MAX_DENSE_INPUTS
 from mapper.lowering.builder import Builder, Source, literal
 from mapper.lowering.layout import Layout, Part, lying, whole_axes
 from mapper.lowering.rule import rule
@@ -16,7 +14,7 @@ from mapper.lowering.rules.arithmetic import elementwise
 from mapper.lowering.strided import Strided
 from mapper.lowering.weights import Kernel
 from snapshot_format import operators as ops
-from snapshot_format.numbers import CHANNELS, ROWS, WIDTH, ceil_div, round_up
+from snapshot_format.numbers import CHANNELS, ROWS, WIDTH
 
 
 def dense(builder: Builder, view: Strided, axis: int, kernel: Kernel, outputs: int) -> Strided:
@@ -33,40 +31,20 @@ def dense(builder: Builder, view: Strided, axis: int, kernel: Kernel, outputs: i
     in_order = layout.parts_of(axis)
     order = [1 + in_order.index(part) for part in layout.parts if part.axis == axis]
     result = layout.without([axis]).with_leading(Part(axis, 1, outputs), CHANNELS)
-    whole = Layout.of_axes(shape, [ROWS], [WIDTH], [CHANNELS])
-    source = whole.view(builder.arrange(view, layout))
+    source = builder.arrange(view, layout)
 
-    def arrange(values: Array, block: Sequence[slice]) -> Array:
+    def arrange(values: Array) -> Array:
         matrix = kernel.arrange(values).reshape(outputs, *(part.extent for part in in_order))
-        return matrix.transpose(0, *order).reshape(outputs, *window)[:, *block]
+        return matrix.transpose(0, *order).reshape(outputs, *window)
 
-    sums = []
-    for index, (cut_axis, indexes) in enumerate(_blocks(window)):
-        block = [slice(indexes.start, indexes.stop) if each == cut_axis else slice(None) for each in range(3)]
-        piece = source if len(indexes) == window[cut_axis] else builder.settle(builder.slice(source, cut_axis, indexes))
-        part = replace(kernel, arrange=functools.partial(arrange, block=block), bias=None if index else kernel.bias)
-        weights = part.weights(builder.tensors[piece.tensor].given_type)
-        operator = ops.Conv(ops.Window((weights.values.shape[1], weights.values.shape[2])))
-        sums.append(result.view(builder.emit(operator, [piece.tensor], result.tensor_shape, weights=weights)))
-    return functools.reduce(functools.partial(elementwise, builder, "add"), sums)
+    weights = replace(kernel, arrange=arrange).weights(builder.tensors[source].given_type)
+    return result.view(builder.emit(ops.Conv(ops.Window(window[:2])), [source], result.tensor_shape, weights=weights))
 
 
 def _on_channels(view: Strided, axis: int) -> Layout:
     rows, width, channels = ([each for each in group if each != axis] for group in whole_axes(view))
     first, second, third = sorted((rows, width, channels), key=lambda group: not group)
     return Layout.of_axes(view.shape, first + third, second, [axis])
-
-
-def _blocks(window: tuple[int, int, int]) -> list[tuple[int, range]]:
-    """A very long sum is made in blocks along one axis, which are then added."""
-    inputs = math.prod(window)
-    if inputs <= MAX_DENSE_INPUTS:
-        return [(ROWS, range(window[ROWS]))]
-    axis = next((each for each in range(3) if inputs // window[each] <= MAX_DENSE_INPUTS // 8), CHANNELS)
-    most = max(MAX_DENSE_INPUTS * window[axis] // inputs, 1)
-    size = ceil_div(window[axis], ceil_div(window[axis], most))
-    size = round_up(size, 8) if axis == CHANNELS else size
-    return [(axis, range(start, min(start + size, window[axis]))) for start in range(0, window[axis], size)]
 
 
 def matmul(builder: Builder, first: Source, second: Source) -> Strided:
