@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mapper.accuracy.metrics import comparable, limited_sqnr_db
+from mapper.accuracy.metrics import LIMIT_DB, comparable, limited_sqnr_db
 from mapper.accuracy.report import LayerLoss
 from mapper.data import Execution
 from mapper.frontend import load_model
@@ -39,7 +39,7 @@ def lower_again(snapshot: Snapshot, model: Path, executions_per_run: int) -> Net
 
 
 def layer_losses(snapshot: Snapshot, network: Network, executions: Iterable[Execution]) -> list[LayerLoss]:
-    """Every layer that runs a kernel, worst first. Each NPU subgraph starts from the float model's values."""
+    """Every layer that loses anything, worst first. Each NPU subgraph starts from the float model's values."""
     layers = {(step, layer.output): layer for step, graph in graphs_of(network) for layer in graph.layers}
     subgraph_index = {step: index for index, (step, _) in enumerate(graphs_of(network))}
     schedule = Evaluator().schedule(network)
@@ -65,7 +65,7 @@ def layer_losses(snapshot: Snapshot, network: Network, executions: Iterable[Exec
         LayerLoss(layers[key].name, layers[key].nodes, limited_sqnr_db(*sums[:2]), limited_sqnr_db(*sums[2:]))
         for key, sums in energies.items()
     )
-    return sorted(losses, key=lambda each: each.sqnr_db)
+    return sorted((each for each in losses if each.sqnr_db < LIMIT_DB), key=lambda each: each.sqnr_db)
 
 
 def _trace(snapshot: Snapshot, index: int, values: Values) -> dict[str, Floats]:

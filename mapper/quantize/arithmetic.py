@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapper.ir.graph import Graph, IntegerWeights, Layer, Stage, Tensor
+from mapper.ir.graph import Graph, Layer, Stage, Tensor
 from mapper.quantize.constants import table_points
 from mapper.quantize.rounding import int16_type
 from mapper.quantize.statistics import GraphStatistics, Statistics
 from mapper.quantize.structure import needs_float, operand_tensor, selects
-from mapper.quantize.weights import ACCUMULATOR_LIMIT, LARGEST_INPUT, can_overflow
+from mapper.quantize.weights import ACCUMULATOR_LIMIT, LARGEST_INPUT
 from snapshot_format import operators as ops
 from snapshot_format.expression import evaluate
 from snapshot_format.layer import PREVIOUS
@@ -40,13 +40,11 @@ class ArithmeticPlanner:
     def can_multiply_in_integers(self, layer: Layer) -> bool:
         """For a layer that begins with a Conv or MatMul: no accumulator can overflow."""
         stage = layer.stages[0]
-        if isinstance(stage.weights, IntegerWeights):
-            return not can_overflow(stage.weights)
         if isinstance(stage.operator, ops.MatMul):
             depth = self.graph.tensors[layer.inputs[stage.operands[0]]].shape[CHANNELS]
             depth //= stage.operator.heads if stage.operator.packed[0] else 1
             return depth * LARGEST_INPUT**2 <= ACCUMULATOR_LIMIT
-        return stage.weights is not None and math.isfinite(stage.weights.bias.sum())
+        return stage.weights is not None and bool(np.isfinite(stage.weights.bias).all())
 
     def plan(
         self, layer: Layer, input_types: Sequence[NumberType | None], result: NumberType, in_float: bool

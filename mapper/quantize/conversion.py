@@ -14,7 +14,7 @@ from mapper.quantize.rounding import Floats, byte_type, decode, encode, int16_ty
 from mapper.quantize.statistics import GraphStatistics, patch_grid
 from mapper.quantize.storage import Storage, StoragePlanner
 from mapper.quantize.structure import multiplies, names_in, selects
-from mapper.quantize.weights import quantize_weights, real_weights
+from mapper.quantize.weights import quantize_weights, real_weights, within_accumulator
 from snapshot_format import operators as ops
 from snapshot_format.layer import PREVIOUS
 from snapshot_format.numbers import BF16, FLOAT32, NumberType
@@ -127,7 +127,7 @@ class GraphQuantizer:
         if not plan.integer:
             return real_weights(weights, given_scale)
         if isinstance(weights, IntegerWeights) and given_scale == operand.type.scale:
-            return weights
+            return within_accumulator(weights)
         key = (layer.name, operand.type)
         if key not in self._integer_weights:
             self._integer_weights[key] = self._rounded_weights(layer, real_weights(weights, given_scale), operand.type)

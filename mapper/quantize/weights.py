@@ -56,6 +56,20 @@ def bias_room(weights: IntegerWeights) -> Reals:
     return ACCUMULATOR_LIMIT - sums * LARGEST_INPUT
 
 
+def within_accumulator(weights: IntegerWeights) -> IntegerWeights:
+    """A model's own weights, with the scale doubled in any channel that could overflow.
+
+    onnxruntime's quantizer makes such channels: it lets a nearly dead channel's bias fill all 32 bits.
+    """
+    while (unsafe := np.abs(weights.bias.astype(np.float64)) > bias_room(weights)).any():
+        values, zero_points, bias = weights.values.copy(), weights.zero_points.copy(), weights.bias.copy()
+        halved = np.rint((values[unsafe] - zero_points[unsafe, None, None, None]) / 2)
+        values[unsafe] = np.clip(halved, -LARGEST_WEIGHT, LARGEST_WEIGHT)
+        zero_points[unsafe], bias[unsafe] = 0, np.rint(bias[unsafe] / 2)
+        weights = IntegerWeights(values, np.where(unsafe, 2, 1) * weights.scales, zero_points, bias)
+    return weights
+
+
 def can_overflow(weights: IntegerWeights) -> bool:
     return bool((np.abs(weights.bias.astype(np.float64)) > bias_room(weights)).any())
 

@@ -82,6 +82,18 @@ def test_a_channel_with_no_weights_to_speak_of_keeps_its_large_bias(tiny, tmp_pa
     assert sqnr(found, exact) > 33
 
 
+def test_a_quantized_models_bias_that_fills_32_bits_stays_in_integers(tmp_path):
+    g = GraphBuilder()
+    x = g.op("DequantizeLinear", g.op("QuantizeLinear", g.input("x", (1, 8, 6, 7)), 2.0**-5), 2.0**-5)
+    scales = np.float32([2.0**-7, 2.0**-25])
+    weights = g.op("DequantizeLinear", np.full((2, 8, 1, 1), 100, np.int8), scales, axis=0)
+    bias = g.op("DequantizeLinear", np.int32([0, 2**31 - 100]), scales * np.float32(2.0**-5), axis=0)
+    model = g.model(g.op("Conv", x, weights, bias))
+    assert set(conv_arithmetic(quantized(model, None).network).values()) == {"integer"}
+    data = random_inputs(model)
+    assert np.allclose(emulated(model, tmp_path, data), in_onnxruntime(model, data), rtol=2.0**-8)
+
+
 def test_no_input_can_overflow_the_accumulator_of_a_very_long_sum():
     weights = quantize_weights(FloatWeights(np.ones((2, 1, 1, 100_000), np.float32), np.zeros(2)), 1.0, False)
     assert not can_overflow(weights)
