@@ -13,6 +13,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 _Dims = tuple[int | str, ...]
 """An open dimension is its symbol, or UNNAMED."""
 _UNNAMED = "?"
+_ANY_CHANNELS = -1
+"""In the data's shape (N, -1, H, W): images, which take whatever layout the input has."""
+_COLOURS = (1, 3, 4)
 
 
 def fixed_inputs(values: Sequence[onnx.ValueInfoProto], given: Shapes, data: Shapes) -> tuple[Operand, ...]:
@@ -79,6 +82,8 @@ def _given_symbols(given: Shapes, declared: Mapping[str, _Dims | None]) -> dict[
 
 
 def _closed(dims: _Dims | None, symbols: Mapping[str, int], data: tuple[int, ...] | None) -> _Dims | None:
+    if data is not None and data[1:2] == (_ANY_CHANNELS,):
+        data = _image_shape(dims, data)
     if dims is None:
         return (1, *data[1:]) if data else data
     closed = [symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in dims]
@@ -92,6 +97,14 @@ def _closed(dims: _Dims | None, symbols: Mapping[str, int], data: tuple[int, ...
             "Save the data in the model's own layout."
         )
     return tuple(size if isinstance(dim, str) else dim for dim, size in zip(closed, data, strict=True))
+
+
+def _image_shape(dims: _Dims | None, data: tuple[int, ...]) -> tuple[int, ...]:
+    count, _, rows, width = data
+    first, last = (dims[1], dims[3]) if dims is not None and len(dims) == len(data) else (_UNNAMED, _UNNAMED)
+    if last in _COLOURS and first not in _COLOURS:
+        return count, rows, width, int(last)
+    return count, first if isinstance(first, int) else 3, rows, width
 
 
 def _refuse_open(closed: Mapping[str, _Dims | None]) -> None:
@@ -108,7 +121,7 @@ def _example(dims: _Dims | None) -> str:
         return "1x3x224x224"
     usual = (
         (1, 3, 224, 224)
-        if len(dims) == 4 and dims[3] not in (1, 3, 4)
+        if len(dims) == 4 and dims[3] not in _COLOURS
         else (224 if len(dims) == 4 else 128,) * len(dims)
     )
     return shape_text(tuple(size if isinstance(dim, str) else dim for dim, size in zip(dims, usual, strict=True)))

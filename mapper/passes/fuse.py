@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from mapper.ir.graph import Layer
+from mapper.ir.names import Names
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.passes.fuse_affine import fold_into_producer, fold_into_reader
 from mapper.passes.fuse_crops import hoist_above_crop
@@ -30,13 +31,14 @@ _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
 
 
 def fuse(network: Network) -> Network:
-    return replace(
-        network, steps=tuple(_fused(step) if isinstance(step, NpuSubgraph) else step for step in network.steps)
-    )
+    graphs = [subgraph.graph for subgraph in network.npu_subgraphs]
+    names = Names(name for graph in graphs for name in (*graph.tensors, *(layer.name for layer in graph.layers)))
+    steps = (_fused(step, names) if isinstance(step, NpuSubgraph) else step for step in network.steps)
+    return replace(network, steps=tuple(steps))
 
 
-def _fused(subgraph: NpuSubgraph) -> NpuSubgraph:
-    editor = Editor(subgraph.graph)
+def _fused(subgraph: NpuSubgraph, names: Names) -> NpuSubgraph:
+    editor = Editor(subgraph.graph, names)
     for rewrite in _REWRITES:
         for name in editor.in_order():
             if name in editor.layers:

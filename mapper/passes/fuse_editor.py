@@ -12,13 +12,14 @@ from snapshot_format.numbers import Shape
 class Editor:
     """Layers are filed by their result. One that loses its last reader is dropped."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, names: Names) -> None:
         self.tensors = dict(graph.tensors)
         self.layers = {layer.output: layer for layer in graph.layers}
         self.inputs = list(graph.inputs)
         self.outputs = graph.outputs
         self.uses = Counter([*graph.outputs, *(name for layer in graph.layers for name in layer.inputs)])
-        self.names = Names(graph.tensors)
+        self.names = names
+        """Of the whole network's tensors and layers."""
         self._places: dict[str, tuple[int, ...]] = {name: (index, 1) for index, name in enumerate(self.layers)}
         self.depths: dict[str, int] = {}
         """The longest path to each result, in layers as they were at the start."""

@@ -133,7 +133,7 @@ def _replace(editor: Editor, source: str, region: Sequence[Layer], match: _Match
             steps.append((operator, (name,)))
     for index, (step, constants) in enumerate(steps):
         stage = Stage(editor.names.fresh(f"{last.output}/{ops.kind_of(step)}"), step, (0, 1)[: 1 + len(constants)])
-        name = f"{last.name}/{ops.kind_of(step)}{index or ''}"
+        name = editor.names.fresh(f"{last.name}/{ops.kind_of(step)}")
         if index == len(steps) - 1:
             editor.put(Layer(last.name, (source, *constants), (replace(stage, name=last.output),), nodes))
         else:

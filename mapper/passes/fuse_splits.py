@@ -27,14 +27,10 @@ class _Parts:
     def __init__(self, editor: Editor, layer: Layer) -> None:
         self.editor, self.layer = editor, layer
         self.shape = editor.tensors[layer.output].shape
-        self._count = 0
 
     def add(self, stage: Stage, inputs: Sequence[str], shape: Shape) -> str:
-        self._count += 1
-        name = self.editor.names.fresh(f"{self.layer.output}/part{self._count}")
-        part = Layer(
-            f"{self.layer.name}/part{self._count}", tuple(inputs), (replace(stage, name=name),), self.layer.nodes
-        )
+        name, layer_name = (self.editor.names.fresh(f"{each}/part") for each in (self.layer.output, self.layer.name))
+        part = Layer(layer_name, tuple(inputs), (replace(stage, name=name),), self.layer.nodes)
         self.editor.insert(part, self.layer, shape)
         return name
 

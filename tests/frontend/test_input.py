@@ -63,6 +63,16 @@ def test_open_dimensions_are_closed(declared, shapes):
     assert load_model(small_model(declared), **shapes).inputs[0].shape == (1, 3, 6, 9)
 
 
+@pytest.mark.parametrize(
+    ("declared", "closed"),
+    [(("N", "H", "W", 3), (1, 6, 9, 3)), (("N", 1, "H", "W"), (1, 1, 6, 9)), (None, (1, 3, 6, 9))],
+)
+def test_images_take_the_layout_of_the_input(declared, closed):
+    g = GraphBuilder()
+    model = g.model(g.op("Relu", g.input("x", declared)))
+    assert load_model(model, data_shapes={"": (5, -1, 6, 9)}).inputs[0].shape == closed
+
+
 def test_a_symbol_given_for_one_input_closes_the_others():
     g = GraphBuilder()
     model = g.model(g.op("Add", g.input("a", ("N", "T")), g.input("b", ("N", "T"))))

@@ -214,6 +214,12 @@ def test_strided_slices_joined_again_are_one_rearrangement():
     assert kinds(check(g.model(g.conv(g.op("Concat", *pieces, axis=1), 8, 3)))) == ["conv", "move", "conv"]
 
 
+def test_local_response_and_unit_length():
+    g = GraphBuilder()
+    x = g.op("LRN", g.conv(image(g), 12), size=5, alpha=0.7, beta=0.6, bias=2.0)
+    assert kinds(check(g.model(g.op("LpNormalization", x, axis=1))))[-1] == "normalize+lookup"
+
+
 def test_a_concat_of_very_many_operands():
     g = GraphBuilder()
     x = image(g, 2)

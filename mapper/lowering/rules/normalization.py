@@ -1,6 +1,7 @@
 """Softmax and the normalisations."""
 
 from collections.abc import Collection
+from typing import Final
 
 import msgspec
 import numpy as np
@@ -14,10 +15,15 @@ from mapper.lowering.layout import lying, separating
 from mapper.lowering.rule import limit, one_of, rule, single_output
 from mapper.lowering.rules.activations import lookup
 from mapper.lowering.rules.arithmetic import elementwise
+from mapper.lowering.rules.matmul import dense
 from mapper.lowering.rules.reduction import reduce, separated
 from mapper.lowering.strided import Strided
+from mapper.lowering.weights import Kernel
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS
+
+_NO_EPSILON: Final = 1e-30
+"""Only enough that zeros stay zeros."""
 
 
 def _in_one_layer(
@@ -95,6 +101,23 @@ def _layer_norm(builder: Builder, node: Node) -> list[Strided]:
         statistics.append(lookup(builder, variance, apply("pow", VARIABLE + epsilon, -0.5)))
         results += [each for each, name in zip(statistics, node.proto.output[1:], strict=False) if name]
     return results
+
+
+@rule("LRN", becomes="A lookup, a convolution that sums neighbouring channels, and elementwise stages")
+def _local_response(builder: Builder, node: Node) -> Strided:
+    view, size = builder.view(node.input(0)), node.attribute("size")
+    offsets = np.arange(view.shape[1]) - np.arange(view.shape[1])[:, None]
+    band = literal(((-((size - 1) // 2) <= offsets) & (offsets <= size // 2)).astype(np.float64))
+    sums = dense(builder, lookup(builder, view, VARIABLE * VARIABLE), 1, Kernel(band, np.asarray), view.shape[1])
+    base = VARIABLE * (node.attribute("alpha", 1e-4) / size) + node.attribute("bias", 1.0)
+    return elementwise(builder, "mul", view, lookup(builder, sums, apply("pow", base, -node.attribute("beta", 0.75))))
+
+
+@rule("LpNormalization", becomes="A normalisation in BF16", limits=[one_of("p", 2)])
+def _unit_length(builder: Builder, node: Node) -> Strided:
+    view, axis = builder.view(node.input(0)), node.axis(-1)
+    normal = normalize(builder, view, [axis], _NO_EPSILON, subtract_mean=False)
+    return lookup(builder, normal, VARIABLE * view.shape[axis] ** -0.5)
 
 
 def _by_channel(values: Array | None, rank: int) -> Operand:
