@@ -61,6 +61,8 @@ class _Linker:
         self._waits: dict[int, tuple[int, ...]] = {}
         self._kernel_steps: dict[int, list[int]] = defaultdict(list)
         self._kernels: dict[int, list[int]] = defaultdict(list)
+        self._blocks: dict[int, list[int]] = defaultdict(list)
+        self._block_fetches: dict[int, list[int]] = defaultdict(list)
         self._spill_reads: dict[int, Users] = {}
 
     def instruction(self, index: int, draft: DraftTransfer | DraftKernel) -> Instruction:
@@ -96,6 +98,8 @@ class _Linker:
         if target.region and target.slab:
             self._users[target.index].transfers.add(index)
         after = draft.after + self._reuse_waits(target, None) if target.slab else draft.after
+        if target.slab and target.slab.streams:
+            self._block_fetches[target.index].append(index)
         size_bytes = math.prod(draft.source.tile)
         channels = (
             self._channel(source, target, size_bytes, inbound=False),
@@ -115,7 +119,7 @@ class _Linker:
         buffer = self._buffers[array.index]
         start, end = buffer.offset_bytes, buffer.offset_bytes + array.size_bytes
         kernels = self._fetch_gates(array) if array.role == "weights" else {}
-        transfers: set[int] = set()
+        transfers = self._fetch_order(array)
         if isinstance(buffer, L2Buffer):
             for column in array.columns:
                 for evicted in self._history.take((column, buffer.memory_tile), start, end, array.index):
@@ -130,6 +134,17 @@ class _Linker:
         waits = [last for column, last in kernels.items() if column != kernel_column]
         self._waits[array.index] = tuple(sorted((*waits, *transfers)))
         return self._waits[array.index]
+
+    def _fetch_order(self, array: Array) -> set[int]:
+        """Early blocks overtake at most one other, or narrow ones would starve a wide one that is due."""
+        assert array.slab is not None
+        if not array.slab.streams:
+            return set()
+        is_early = self._places[array.slab].first_step < array.slab.early
+        overtaken = {self._blocks[column][-2] for column in array.columns if is_early and len(self._blocks[column]) > 1}
+        for column in array.columns:
+            self._blocks[column].append(array.index)
+        return {fetch for block in overtaken for fetch in self._block_fetches[block][-1:]}
 
     def _fetch_gates(self, array: Array) -> dict[int, int]:
         """Weights come no earlier than the Plan says, even if their addresses are free before."""

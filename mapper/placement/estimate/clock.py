@@ -46,7 +46,7 @@ class Clock:
         self._last_calls = [0.0] * costs.units.columns
         self._fetch_ends = [0.0] * costs.units.columns
         self._ping_free = [0.0] * costs.units.columns
-        self._ddr_end = 0.0
+        self._ddr_end = self._maps_end = 0.0
         self._past: list[_Past] = []
         self.outputs: dict[str, _Output] = {}
 
@@ -89,9 +89,10 @@ class Clock:
     def _add_pipeline(self, price: Price, free_bytes: float) -> Slot:
         """Stage by stage, since each starts when its own columns are free and its first rows exist."""
         slots: list[Slot] = []
-        for stage in price.stages:
-            earliest_end = slots[0].start + price.map_traffic_cycles if stage is price.stages[-1] else 0.0
-            slots.append(self._add_stage(stage, earliest_end, free_bytes))
+        for stage in price.stages[:-1]:
+            slots.append(self._add_stage(stage, 0.0, free_bytes))
+        self._maps_end = max(self._maps_end, slots[0].start) + price.map_traffic_cycles
+        slots.append(self._add_stage(price.stages[-1], self._maps_end, free_bytes))
         return Slot(min(slot.start for slot in slots), *(max(slot[at] for slot in slots) for at in (1, 2, 3)))
 
     def _add_stage(self, stage: Stage, earliest_end: float, free_bytes: float) -> Slot:

@@ -1,23 +1,53 @@
 """Where the search begins: the other strategies' outlines, and other ways to deal columns to samples."""
 
-from collections.abc import Iterator
+from collections import Counter
+from dataclasses import replace
 
 from mapper.cost.layer import kernel_cycles
 from mapper.placement.context import Context
 from mapper.placement.cuts import whole_output
+from mapper.placement.estimate.fit import Fitted, fit
+from mapper.placement.finalists import DEEP_PREFETCH
 from mapper.placement.plan import Units
-from mapper.placement.sketch import Sketch
 from mapper.placement.strategies import data_parallel, greedy, pipeline, tensor_parallel
 from snapshot_format.numbers import ceil_div
 
 _MAX_SAMPLES = 32
 _CLOSE = 1.1
-_MAX_ARRANGEMENTS = 3
+_MAX_ARRANGEMENTS = {"fast": 0, "normal": 2, "max": 6}
 
 
-def baselines(context: Context) -> Iterator[tuple[str, Sketch]]:
+def rival_outlines(context: Context) -> list[Fitted]:
+    """What the other strategies would do."""
+    context.progress.step("Trying the simple strategies")
+    rivals = []
     for strategy in (data_parallel, tensor_parallel, greedy, pipeline):
-        yield strategy.__name__.rpartition(".")[2], strategy.sketch(context)
+        if not context.is_late:
+            sketch = strategy.sketch(context)
+            rivals.append(fit(context.costs(sketch.units), sketch))
+            context.note(rivals[-1].cycles, strategy.__name__.rpartition(".")[2])
+    return rivals
+
+
+def starting_points(context: Context, rivals: list[Fitted]) -> list[Fitted]:
+    """Unlike outlines with their weights fetched far ahead, the most promising first."""
+    sketches = [rival.sketch for rival in rivals]
+    if not context.is_late:
+        sketches.append(greedy.sketch(context, in_turn=True))
+    sketches += (greedy.sketch(context, units) for units in other_units(context) if not context.is_late)
+    fitted = (fit(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)) for sketch in sketches)
+    # Chains gain the most where each unit has one sample, and no outline here has them yet.
+    ranked = sorted(fitted, key=lambda each: (each.sketch.units.samples > 1, each.cycles))
+    if ranked:
+        context.note(min(each.cycles for each in ranked), "prefetch")
+    seen: Counter[tuple[Units, bool]] = Counter()
+    repeats = []
+    for each in ranked:
+        kind = (each.sketch.units, any(len(chain) > 1 for chain in each.sketch.chains))
+        repeats.append(seen[kind])
+        seen[kind] += 1
+    others = sorted(range(1, len(ranked)), key=lambda index: (repeats[index], ranked[index].cycles))
+    return ranked[:1] + [ranked[index] for index in others]
 
 
 def other_units(context: Context) -> list[Units]:
@@ -43,4 +73,4 @@ def other_units(context: Context) -> list[Units]:
         (units for units in arrangements if units != even and rough_cycles(units) <= limit), key=rough_cycles
     )
     # Among equals, one large unit can share weights the most and many small ones compile the fastest.
-    return list(dict.fromkeys((*close[:1], *close[-1:], *close[1:])))[:_MAX_ARRANGEMENTS]
+    return list(dict.fromkeys((*close[:1], *close[-1:], *close[1:])))[: _MAX_ARRANGEMENTS[context.settings.effort]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from mapper.placement.context import Context
 from mapper.placement.estimate.costs import Costs
 from mapper.placement.estimate.fit import Fitted
 from mapper.placement.sketch import Sketch
@@ -42,3 +43,9 @@ class State:
 
     def propose(self, sketch: Sketch, lanes: Mapping[str, Lane] | None = None) -> Proposal:
         return Proposal(sketch, {**self.lanes, **lanes} if lanes else self.lanes)
+
+
+def opening_state(context: Context, fitted: Fitted) -> State:
+    """Every layer may use the whole unit."""
+    units = fitted.sketch.units
+    return State(context.costs(units), fitted, dict.fromkeys(context.problem.layers, Lane(0, units.columns)))

@@ -5,20 +5,23 @@ from typing import NamedTuple
 
 from mapper.placement.context import Context
 from mapper.placement.estimate.fit import Fitted, fit
+from mapper.placement.finalists import DEEP_PREFETCH, Finalists
 from mapper.placement.plan import Plan
-from mapper.placement.search.starts import baselines, other_units
-from mapper.placement.search.state import Lane, State
-from mapper.placement.sketch import Sketch
-from mapper.placement.strategies import data_parallel, greedy
+from mapper.placement.search.starts import rival_outlines, starting_points
+from mapper.placement.search.state import State, opening_state
+from mapper.placement.strategies import data_parallel
 
-DEEP_PREFETCH = 64
-_DOUBT = 1.15
+_DOUBT = 1.12
 """An outline is simulated unless its estimate is this much slower than the best simulated Plan."""
+_SETBACK = 1.02
+"""If making room for the allocator costs more, the search resumes from there."""
+_MIN_LAYERS = 20
 
 
 class _Effort(NamedTuple):
     work_per_layer: float
     most_work: float
+    """For each start, as is the work for a layer."""
     patience_sweeps: int
     starts: int
     prefetches: tuple[int, ...]
@@ -26,75 +29,62 @@ class _Effort(NamedTuple):
 
 _EFFORTS = {
     "fast": _Effort(10, 2_000, 1, 1, (DEEP_PREFETCH,)),
-    "normal": _Effort(40, 20_000, 2, 1, (DEEP_PREFETCH,)),
-    "max": _Effort(300, 200_000, 5, 3, (DEEP_PREFETCH, 4, 2, 1)),
+    "normal": _Effort(25, 10_000, 2, 2, (DEEP_PREFETCH,)),
+    "max": _Effort(200, 100_000, 6, 5, (DEEP_PREFETCH, 4, 2, 1)),
 }
 
 
 def place(context: Context) -> Plan:
-    finalists = Finalists(context, context.complete(data_parallel.sketch(context)))
-    rivals: list[Fitted] = []
+    finalists = Finalists(context, data_parallel.sketch(context))
+    effort = _EFFORTS[context.settings.effort]
     try:
-        starts = _starts(context, rivals)
-        effort = _EFFORTS[context.settings.effort]
-        for start in starts[: effort.starts]:
-            found = _improve(context, start, effort)
-            for prefetch in effort.prefetches:
-                finalists.add(replace(found, prefetch=prefetch))
+        rivals = rival_outlines(context)
+        found: list[State] = []
+        for start in starting_points(context, rivals)[: effort.starts]:
+            if not found or (not context.is_late and _may_win(start, found)):
+                found.append(_improve(context, opening_state(context, start), effort, 1))
+        for index, state in enumerate(sorted(found, key=lambda each: each.fitted.cycles)):
+            if index == 0 or _is_worth_simulating(context, state.fitted, finalists):
+                _enter(context, finalists, state, effort)
         for rival in sorted(rivals, key=lambda each: each.cycles):
-            if rival.cycles < _DOUBT * finalists.cycles and not context.is_late:
+            if _is_worth_simulating(context, rival, finalists):
                 finalists.add(rival.sketch)
     except KeyboardInterrupt:
         context.interrupted = True
     return finalists.best
 
 
-class Finalists:
-    """The best Plan that the simulator has seen."""
-
-    def __init__(self, context: Context, first: Plan) -> None:
-        self._context, self.best = context, first
-
-    @property
-    def cycles(self) -> float:
-        return self._context.evaluate(self.best)
-
-    def add(self, sketch: Sketch) -> None:
-        self._context.progress.step("Simulating the finalists")
-        self.best = min(self.best, self._context.complete(sketch), key=self._context.evaluate)
+def _may_win(start: Fitted, found: list[State]) -> bool:
+    """A unit of several samples makes a far larger program, so it must promise a gain from the outset."""
+    best = min(state.fitted.cycles for state in found)
+    return start.cycles < (1 if start.sketch.units.samples > 1 else 1.6) * best
 
 
-def _starts(context: Context, rivals: list[Fitted]) -> list[Fitted]:
-    """The best outline for each arrangement of units, most promising first. Fills `rivals` on the way."""
-    context.progress.step("Trying the simple strategies")
-    outlines = []
-    for name, sketch in baselines(context) if not context.is_late else ():
-        rivals.append(fit(context.costs(sketch.units), sketch))
-        context.note(rivals[-1].cycles, name)
-        outlines.append(sketch)
-        if context.is_late:
-            break
-    outlines = outlines[:3]
-    fitted = [fit(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)) for sketch in outlines]
-    ranked = sorted(fitted, key=lambda each: each.cycles * (1 + 0.03 * (each.sketch.units.samples > 1)))
-    if ranked:
-        context.note(ranked[0].cycles, "prefetch")
-    return [
-        each
-        for index, each in enumerate(ranked)
-        if all(each.sketch.units != other.sketch.units for other in ranked[:index])
-    ]
+def _is_worth_simulating(context: Context, outline: Fitted, finalists: Finalists) -> bool:
+    return outline.cycles < _DOUBT * finalists.cycles and not context.is_late
 
 
-def _improve(context: Context, start: Fitted, effort: _Effort) -> Sketch:
+def _enter(context: Context, finalists: Finalists, state: State, effort: _Effort) -> None:
+    finalists.add(state.sketch)
+    # The allocator may have found it too crowded, which the estimate now knows.
+    refitted = fit(state.costs, state.sketch)
+    if refitted.cycles > _SETBACK * state.fitted.cycles and not context.is_late:
+        state = _improve(context, replace(state, fitted=refitted), effort, 0.3)
+        finalists.add(state.sketch)
+    for prefetch in effort.prefetches:
+        if not context.is_late:
+            finalists.add(replace(state.sketch, prefetch=prefetch))
+
+
+def _improve(context: Context, state: State, effort: _Effort, share: float) -> State:
     if context.is_late:
-        return start.sketch
+        return state
     from mapper.placement.search.improve import Improver  # OR-Tools takes a second to import.
 
-    units, layers = start.sketch.units, context.problem.layers
-    improver = Improver(context, State(context.costs(units), start, dict.fromkeys(layers, Lane(0, units.columns))))
+    work = min(effort.work_per_layer * max(len(context.problem.layers), _MIN_LAYERS), effort.most_work)
+    improver = Improver(context, state)
     try:
-        improver.run(min(effort.work_per_layer * max(len(layers), 20), effort.most_work), effort.patience_sweeps)
+        improver.run(share * work, effort.patience_sweeps)
     except KeyboardInterrupt:
         context.interrupted = True
-    return improver.state.sketch
+    return improver.state
