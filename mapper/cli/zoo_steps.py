@@ -89,8 +89,12 @@ def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> tuple[Result,
         except KeyboardInterrupt:
             progress.warn(f"interrupted after {done} of {len(jobs)} jobs. The same command resumes.")
             raise
+    orders = [each.order for each in outcomes if each.order]
+    shaped = {name for order in orders for name in order.options.input_shape}
+    for name in sorted({name for job in jobs for name in job.entry.common_shapes} - shaped):
+        progress.warn(f"no model in this run has an input {name!r}, so its shape was not used. Check its spelling.")
     if settings.prune_cache:
-        cache.keep_only({each.key for each in outcomes if each.key})
+        cache.keep_only({order.key for order in orders})
     return tuple(each.result for each in outcomes)
 
 

@@ -57,7 +57,7 @@ def answer_table(answer: Answer) -> Table:
 
 
 def demand_text(samples_per_s: float | None, latency_ms: float | None) -> str:
-    parts = [f"{samples_per_s:,.10g} samples/s"] if samples_per_s else []
+    parts = [f"{samples_per_s:,.8g} samples/s"] if samples_per_s else []
     return " and ".join(parts + ([f"{latency_ms:.10g} ms"] if latency_ms else []))
 
 

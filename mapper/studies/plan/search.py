@@ -5,6 +5,7 @@ chooses is placed, or simulated jointly if it has been. Once no flattered divisi
 one is the best. Choosing on likely times first finds a good division early, and the bounds then rule out more.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
@@ -15,6 +16,7 @@ from mapper.studies.plan.candidates import Candidate, Division
 from mapper.studies.plan.choose import choose
 from mapper.studies.plan.demands import Goal
 from mapper.studies.plan.tenant import Tenant
+from snapshot_format.target import Target
 
 TOLERANCE: Final = 1e-4
 """A division must beat another's score by this share to count as better."""
@@ -30,7 +32,7 @@ class Budget(NamedTuple):
 class Trial:
     division: Division
     latencies_ms: tuple[float, ...]
-    """From batch to batch, in a joint simulation that keeps every IP busy."""
+    """From batch to batch: the worse of a joint simulation that keeps every IP busy, and the other IPs resting."""
 
     def scores(self, goals: Sequence[Goal]) -> list[float]:
         parts = zip(goals, self.division, self.latencies_ms, strict=True)
@@ -97,9 +99,14 @@ class Search:
 
     def _simulate(self, division: Division) -> None:
         parts = list(zip(self._tenants, division, strict=True))
-        if len(parts) == 1:
-            latencies_ms = tuple(tenant.least_ms(candidate) for tenant, candidate in parts)
-        else:
+        turns_ms: dict[Target, float] = defaultdict(float)
+        for tenant, candidate in parts:
+            turns_ms[candidate.target] += tenant.least_ms(candidate)
+        latencies_ms = tuple(turns_ms[candidate.target] for candidate in division)
+        if len(parts) > 1:
             self._progress.step("Simulating the models together")
-            latencies_ms = shared_latencies_ms([tenant.workload(candidate) for tenant, candidate in parts])
+            busy_ms = shared_latencies_ms([tenant.workload(candidate) for tenant, candidate in parts])
+            # A neighbour's traffic can happen to put a model's transfers in a better order. That gain goes when the
+            # neighbour rests, so it is not counted on.
+            latencies_ms = tuple(map(max, latencies_ms, busy_ms))
         self._trials[division] = Trial(division, latencies_ms)

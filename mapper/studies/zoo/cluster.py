@@ -18,6 +18,7 @@ from snapshot_format.atomic import write_file
 CONNECT_TIMEOUT_S: Final = 20
 NO_WORKERS_TIMEOUT_S: Final = 120
 _POLL_S: Final = 0.5
+_COUNT_WORKERS_EVERY_S: Final = 10
 
 
 class Parcel:
@@ -67,14 +68,17 @@ class Cluster:
         return outcome
 
     def _wait(self, future: Any, stop: threading.Event) -> bytes | str:
-        last_worker_s = time.monotonic()
+        last_worker_s = last_count_s = time.monotonic()
         while not stop.is_set():
             with contextlib.suppress(TimeoutError):
                 outcome: bytes | str = future.result(timeout=_POLL_S)
                 return outcome
+            if time.monotonic() - last_count_s < _COUNT_WORKERS_EVERY_S:
+                continue
+            last_count_s = time.monotonic()
             if self._client.nthreads():
-                last_worker_s = time.monotonic()
-            elif time.monotonic() - last_worker_s > NO_WORKERS_TIMEOUT_S:
+                last_worker_s = last_count_s
+            elif last_count_s - last_worker_s > NO_WORKERS_TIMEOUT_S:
                 raise MapperError(f"the cluster had no worker for {NO_WORKERS_TIMEOUT_S} s. Start one, and run again.")
         raise MapperError("the zoo was stopped. Run it again.")
 

@@ -25,7 +25,7 @@ class Executor(Protocol):
 
 class Outcome(NamedTuple):
     result: Result
-    key: str | None
+    order: Order | None
     """None if its files could not be read."""
     was_cached: bool = False
 
@@ -44,15 +44,14 @@ def run_jobs(
     stop = threading.Event()
 
     def outcome_of(job: Job, inputs: Future[Inputs]) -> Outcome:
-        key = None
+        order = None
         try:
             order = order_for(job, inputs.result(), with_pages)
-            key = order.key
             return _fulfil(order, executor, cache, site, stop)
         except MapperError as error:
             if not stop.is_set():
                 site.publish(job.name, {}, None)
-            return Outcome(_failure(job, str(error)), key)
+            return Outcome(_failure(job, str(error)), order)
 
     # Reading a model to find its side files takes twice its size in memory, so models are read one at a time.
     readers, runners = ThreadPoolExecutor(1), ThreadPoolExecutor(at_once or executor.slots)
@@ -78,7 +77,7 @@ def _fulfil(order: Order, executor: Executor, cache: Cache, site: Site, stop: th
             raise MapperError("the job's result arrived damaged. Run the zoo again.")
         cache.put(order.key, packed)
     site.publish(order.job, bundle.snapshot, bundle.page)
-    return Outcome(bundle.result, order.key, cached is not None)
+    return Outcome(bundle.result, order, cached is not None)
 
 
 def _failure(job: Job, error: str) -> Failed:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import sys
 import threading
 from dataclasses import replace
@@ -84,14 +85,15 @@ def _page(snapshot: Snapshot, scratch: Path, progress: Progress) -> bytes | None
     return page.read_bytes()
 
 
-def _end_with_the_parent() -> None:
+def _end_with_the_parent(folder: Path) -> None:
     # The parent holds this pipe open and writes nothing, so reading ends when it does, however it dies.
     os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
 
 def main(folder: Path) -> None:
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    threading.Thread(target=_end_with_the_parent, args=(folder,), daemon=True).start()
     order = pickle.loads((folder / ORDER_FILE).read_bytes())
     try:
         write_file(folder / BUNDLE_FILE, pack(build(order, folder)))
