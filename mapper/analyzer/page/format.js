@@ -34,7 +34,9 @@ export const address = (offset) => `0x${offset.toString(16).padStart(5, "0")}`;
 
 /** @param {number} microseconds */
 export function duration(microseconds) {
-  return Math.abs(microseconds) >= 1000 ? `${significant(microseconds / 1000)} ms` : `${fixed(microseconds, 1)} µs`;
+  return Math.abs(microseconds) >= 1000
+    ? `${significant(microseconds / 1000)} ms`
+    : `${fixed(microseconds, microseconds > 0 && microseconds < 1 ? 2 : 1)} µs`;
 }
 
 /** @param {number} count */

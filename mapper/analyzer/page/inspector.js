@@ -14,11 +14,11 @@ import { button, clippedName, factList, legend, note, selectable, stackedBar, wi
 
 const FIRST_ITEMS = 8;
 const COUNTERPART_HEADINGS = {
+  layer: "Mapped layers",
   node: "ONNX nodes",
   lowered: "Primitives",
   optimized: "Optimized layers",
   view: "Views",
-  layer: "Mapped layers",
 };
 
 /** @param {Model} model */

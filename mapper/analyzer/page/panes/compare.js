@@ -1,5 +1,5 @@
 import { html } from "../dom.js";
-import { bytes, duration, fixed, significant, tail } from "../format.js";
+import { bytes, counted, duration, fixed, significant, tail } from "../format.js";
 import { sum } from "../lists.js";
 import { changes } from "../model/comparison.js";
 import { totalBytes } from "../model/model.js";
@@ -180,19 +180,24 @@ function searchCard(models) {
     x: steps.map((step) => step.work),
     y: steps.map((step) => model.microseconds(step.cycles) / 1000),
     hovertext: steps.map((step) =>
-      hoverText(step.move, `${model.time(step.cycles)} after ${fixed(step.work)} units of work`),
+      hoverText(step.move, `an estimated ${model.time(step.cycles)} after ${counted(step.work, "move")}`),
     ),
     hoverinfo: "text",
     line: { shape: "hv", color: index ? MUTED : ACCENT, width: 2 },
     marker: { size: 5 },
   }));
+  const shapes = searches.map(({ model, index }) => {
+    const [y, color] = [model.details.summary.latency_ms, index ? MUTED : ACCENT];
+    const line = { color, width: 1, dash: "dash" };
+    return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, opacity: 1, line };
+  });
   const plot = () => ({
     traces,
-    xaxis: axisTitle("Work done"),
-    yaxis: axisTitle("Simulated ms"),
-    layout: { showlegend: true },
+    xaxis: axisTitle("Moves tried"),
+    yaxis: { ...axisTitle("ms"), rangemode: "tozero" },
+    layout: { showlegend: true, shapes },
   });
-  return card(title, "the best latency found so far", chart(HEIGHT, plot));
+  return card(title, "its best estimate so far; dashed, the simulated result", chart(HEIGHT, plot));
 }
 
 /**

@@ -3,6 +3,7 @@ import { bytes, capitalized, counted, fixed, percent, words } from "../format.js
 import { sum } from "../lists.js";
 import { channelName } from "../model/phrases.js";
 import { CHANNEL_STATES } from "../palette.js";
+import { follow, selection } from "../selection.js";
 import { card, chosen, figure, message, note, switcher, toolbar } from "../widgets/controls.js";
 import { dataTable, nameColumn } from "../widgets/table.js";
 import { correlationMap, statesByChannel, statesByOperator, throughputByLayer } from "./ddr_charts.js";
@@ -32,12 +33,14 @@ const FAULTS = {
 
 /** @type {Pane} */
 export function ddrPane({ model, setting, rebuild }) {
-  const direction = chosen(setting("direction"), DIRECTIONS) === "read" ? "read" : "write";
   const all = model.details.profile.channels.map((channel, index) => ({ ...channel, index, key: `channel:${index}` }));
+  const selected = all.find(({ key }) => key === selection.key);
+  if (selected && !setting("direction").get()) setting("direction").set(selected.direction, { newStep: false });
+  const direction = chosen(setting("direction"), DIRECTIONS) === "read" ? "read" : "write";
   const channels = all.filter((channel) => channel.direction === direction);
   const uses = usesOf(model, all).filter((use) => use.channel.direction === direction);
   const pairs = model.details.profile.correlations.filter((pair) => all[pair.first].direction === direction);
-  return html(
+  const element = html(
     "div",
     { class: "sheet" },
     toolbar(switcher("Direction", setting("direction"), DIRECTIONS, rebuild), note(FAULTS[direction])),
@@ -71,6 +74,13 @@ export function ddrPane({ model, setting, rebuild }) {
     card("Statistics", "simulated throughput over the layers that use each channel", statistics(model, channels)),
     card("By layer and channel", "", useTable(model, uses)),
   );
+  follow(element, () => {
+    const wanted = all.find(({ key }) => key === selection.key)?.direction ?? direction;
+    if (wanted === direction) return;
+    setting("direction").set(wanted, { newStep: false });
+    rebuild();
+  });
+  return element;
 }
 
 /** @type {(model: Model, channels: Channel[]) => Use[]} */

@@ -48,6 +48,7 @@ export function statesByChannel(model, channels) {
       ...axisTitle("Column:channel"),
       tickvals: [...channels.keys()],
       ticktext: channels.map(shortName),
+      showgrid: false,
       zeroline: false,
     },
     yaxis: axisTitle("Simulated µs"),
@@ -73,6 +74,7 @@ export function statesByOperator(model, uses) {
       yaxis: {
         tickvals: [...stacks.keys()],
         ticktext: stacks.map(({ name }) => plain(tail(name, 32))),
+        showgrid: false,
         range: [Math.max(stacks.length, 5) - 0.5, -0.5],
         zeroline: false,
       },

@@ -1,4 +1,4 @@
-import { html, replace } from "../dom.js";
+import { html, onResize, replace } from "../dom.js";
 import { CAUSES, ROLES } from "../palette.js";
 import { button, chosen, legend, split, switcher } from "../widgets/controls.js";
 import { GraphView } from "../widgets/graph.js";
@@ -33,11 +33,16 @@ export function mappedPane({ model, setting }) {
 
   function reopen() {
     openSetting.set([...open].join("_"));
-    graph.show(mappedScene(model, { open, toggle }), true);
+    graph.show(mappedScene(model, { open, toggle }, width), true);
   }
 
   const graph = new GraphView(model, [button("Close all layers", closeAll)], legend([...ROLES, ...CAUSES]));
-  graph.show(mappedScene(model, { open, toggle }));
+  let width = 0;
+  onResize(graph.element, () => {
+    if (width === graph.element.clientWidth) return;
+    width = graph.element.clientWidth;
+    graph.show(mappedScene(model, { open, toggle }, width));
+  });
 
   const lower = html("div", { class: "filled" });
   function showTable() {

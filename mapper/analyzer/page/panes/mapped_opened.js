@@ -3,6 +3,7 @@
 import { bytes, counted, ranges } from "../format.js";
 import { groupBy, largest, range, smallest, sum } from "../lists.js";
 import { boxOf, tilingOf } from "../model/phrases.js";
+import { L3_WIDTH } from "./mapped_l3.js";
 
 /** @import { Layer, Model } from "../model/model.js" */
 /** @import { Scene, Shape } from "../widgets/scene.js" */
@@ -42,7 +43,7 @@ export function openedLayer(scene, model, layer, { grid, folding, id, top }) {
     };
   });
   scene.shapes.push(...units);
-  addWeightStream(scene, layer, grid, units);
+  addWeightStream(scene, layer, units);
   y += UNIT_HEIGHT + PADDING;
   for (const unit of range(mapping.units).filter((each) => folding.open.has(`${id}.${each}`))) {
     y = addColumns(scene, model, layer, { grid, unit, top: y });
@@ -51,17 +52,17 @@ export function openedLayer(scene, model, layer, { grid, folding, id, top }) {
   return y;
 }
 
-/** @type {(scene: Scene, layer: Layer, grid: Grid, units: Shape[]) => void} */
-function addWeightStream(scene, { partition, index, mapped }, grid, units) {
+/** @type {(scene: Scene, layer: Layer, units: Shape[]) => void} */
+function addWeightStream(scene, { partition, index, mapped }, units) {
   const port = mapped.ports.findIndex(({ route, role }) => route === "ddr_to_l2" && role === "weights");
   if (port < 0) return;
   const key = `port:${partition}:${index}:${port}`;
   const { shared, size_bytes } = mapped.ports[port];
   const y = units[0].y - 19;
   const title = shared ? `One stream for ${units.length} units` : `Weight stream, ${bytes(size_bytes)}`;
-  scene.shapes.push({ x: 0, y: y - 10, width: grid.l3Right, height: 20, tone: "chip weights", title, key });
+  scene.shapes.push({ x: 0, y: y - 10, width: L3_WIDTH, height: 20, tone: "chip weights", title, key });
   for (const unit of units) {
-    const path = `M${grid.l3Right} ${y}H${unit.x + unit.width / 2}V${unit.y}`;
+    const path = `M${L3_WIDTH} ${y}H${unit.x + unit.width / 2}V${unit.y}`;
     scene.links.push({ path, top: y, bottom: unit.y, tone: "weights stream", keys: [key] });
   }
 }

@@ -1,40 +1,37 @@
 // The Mapped Graph. Time runs down; L3 is at the left, and the array's columns run across.
 
-import { bytes, counted } from "../format.js";
-import { distinct, largest, range, runs } from "../lists.js";
+import { counted } from "../format.js";
+import { clamp, distinct, largest, range, runs } from "../lists.js";
 import { parallelism, splitOf } from "../model/phrases.js";
 import { causeParts } from "../model/why.js";
-import { role } from "../palette.js";
+
+import { addL3, L3_WIDTH } from "./mapped_l3.js";
 import { openedLayer } from "./mapped_opened.js";
 
 /** @import { Mapping } from "../details.js" */
 /** @import { Layer, Model } from "../model/model.js" */
 /** @import { Link, Scene, Shape } from "../widgets/scene.js" */
 /** @typedef {{ open: Set<string>, toggle: (id: string) => void }} Folding */
-/** @typedef {{ x: (column: number) => number, left: number, width: number, l3Right: number }} Grid */
+/** @typedef {{ x: (column: number) => number, left: number, width: number }} Grid */
 
-const L3_WIDTH = 168;
 const ARRAY_LEFT = L3_WIDTH + 44;
-const ARRAY_WIDTH = 760;
+const SKIPS_WIDTH = 50;
+const MARGINS = 40;
 const LAYER_HEIGHT = 46;
-const CHIP_HEIGHT = 20;
-const CHIP_PITCH = 23;
 const ROW_GAP = 18;
 const OPENER_SIZE = 17;
-const MOST_L3_CHIPS = 4;
 
-/** @type {(model: Model, folding: Folding) => Scene} */
-export function mappedScene(model, folding) {
+/** @type {(model: Model, folding: Folding, paneWidth: number) => Scene} */
+export function mappedScene(model, folding, paneWidth) {
   const first = model.details.target.first_column;
   const mappings = model.npuNumbers.map((number) => model.npu(number).mapping);
   const columns = largest(mappings.map((mapping) => mapping.units * mapping.unit_columns));
-  const pitch = Math.max(20, ARRAY_WIDTH / columns);
+  const pitch = Math.max(20, clamp(paneWidth - ARRAY_LEFT - SKIPS_WIDTH - MARGINS, 460, 1100) / columns);
   /** @type {Grid} */
   const grid = {
     x: (column) => ARRAY_LEFT + (column - first) * pitch,
     left: ARRAY_LEFT,
     width: columns * pitch,
-    l3Right: L3_WIDTH,
   };
   /** @type {Scene} */
   const scene = { shapes: [], links: [] };
@@ -68,7 +65,7 @@ export function mappedScene(model, folding) {
     ruler: [
       { x: 0, y: 0, width: L3_WIDTH, height: 20, tone: "chip tick", title: "L3 (DDR), for one unit" },
       ...ruler,
-      { x: grid.left + grid.width, y: 0, width: 50, height: 20, tone: "chip tick" },
+      { x: grid.left + grid.width, y: 0, width: SKIPS_WIDTH, height: 20, tone: "chip tick" },
     ],
   };
 }
@@ -85,8 +82,9 @@ function addPartition(scene, model, number, grid, folding, top) {
   const placed = new Map();
   let y = top;
   for (const [row, layers] of sideBySide(model.layersByPartition.get(number) ?? []).entries()) {
-    let chipY = y;
-    for (const layer of layers) {
+    const ordered = layers.toSorted((a, b) => a.mapped.columns[0] - b.mapped.columns[0]);
+    let l3Top = y;
+    for (const layer of ordered) {
       const boxes = layerBoxes(model, layer, grid, y);
       const isOpen = folding.open.has(idOf(layer));
       const action = () => folding.toggle(idOf(layer));
@@ -98,9 +96,9 @@ function addPartition(scene, model, number, grid, folding, top) {
       };
       placed.set(layer, { boxes, row });
       scene.shapes.push(...boxes, { ...at, tone: "chip opener", title: isOpen ? "−" : "+", key: layer.key, action });
-      chipY = addL3(scene, layer, boxes[0], chipY);
+      l3Top = addL3(scene, layer, boxes[0], { top: l3Top, leftmost: layer === ordered[0] });
     }
-    y = Math.max(y + LAYER_HEIGHT, chipY - (CHIP_PITCH - CHIP_HEIGHT));
+    y = Math.max(y + LAYER_HEIGHT, l3Top);
     for (const layer of layers.filter((each) => folding.open.has(idOf(each)))) {
       y = openedLayer(scene, model, layer, { grid, folding, id: idOf(layer), top: y + 6 });
     }
@@ -110,8 +108,10 @@ function addPartition(scene, model, number, grid, folding, top) {
     const [from, to] = [placed.get(producer), placed.get(consumer)];
     if (!from || !to) continue;
     const direct = to.row === from.row + 1 && !folding.open.has(idOf(producer));
+    const neighbour = to.row === from.row ? stepAcross : direct && stepDown;
+    const route = neighbour ? neighbour(from.boxes[0], to.boxes[0]) : skip(grid, from.boxes, to.boxes);
     scene.links.push({
-      ...(direct ? stepDown(from.boxes[0], to.boxes[0]) : skip(grid, from.boxes, to.boxes)),
+      ...route,
       keys: [producer.key, consumer.key],
     });
   }
@@ -158,54 +158,11 @@ function layerBoxes(model, layer, grid, y) {
       title: name,
       named: "title",
       name: index === 0 ? `${name} ${mapped.kernel}` : undefined,
-      badge: model.time(profile.latency_cycles),
+      badge: profile.latency_cycles ? model.time(profile.latency_cycles) : "overlapped",
       lines: [[mapped.kernel, chain, parallelism(layer), cut !== "whole" && cut].filter(Boolean).join(" · ")],
       meter: causeParts(layer).map(({ color, value }) => ({ color, share: value / slowest })),
     }),
   );
-}
-
-/** @type {(scene: Scene, layer: Layer, box: Shape, top: number) => number} */
-function addL3(scene, layer, box, top) {
-  const ports = [...layer.mapped.ports.entries()].filter(([, port]) => port.route.includes("ddr"));
-  const shown = ports.slice(0, ports.length > MOST_L3_CHIPS ? MOST_L3_CHIPS - 1 : MOST_L3_CHIPS);
-  let y = ports.length === 1 ? Math.max(top, box.y + (LAYER_HEIGHT - CHIP_HEIGHT) / 2) : top;
-  for (const [index, port] of shown) {
-    const reads = port.route === "ddr_to_l2";
-    const label = port.role === "spill" ? `Spill ${reads ? "read" : "written"}` : role(port.role).label;
-    const title = `${label} ${bytes(port.size_bytes)}${port.shared ? ", shared" : ""}`;
-    const key = `port:${layer.partition}:${layer.index}:${index}`;
-    const name = `${label} ${layer.mapping.tensors[port.tensor]}`;
-    scene.shapes.push({
-      x: 0,
-      y,
-      width: L3_WIDTH,
-      height: CHIP_HEIGHT,
-      tone: `chip ${port.role}`,
-      title,
-      key,
-      name: port.role === "weights" ? undefined : name,
-    });
-    const [chipY, boxY] = [y + CHIP_HEIGHT / 2, Math.min(y + CHIP_HEIGHT / 2, box.y + box.height - 5)];
-    const points = [
-      `${L3_WIDTH} ${chipY}`,
-      `${L3_WIDTH + 12} ${chipY}`,
-      `${ARRAY_LEFT - 14} ${boxY}`,
-      `${box.x} ${boxY}`,
-    ];
-    scene.links.push({
-      path: `M${(reads ? points : points.reverse()).join("L")}`,
-      top: box.y,
-      bottom: chipY,
-      tone: port.role,
-      keys: [key],
-    });
-    y += CHIP_PITCH;
-  }
-  if (shown.length === ports.length) return y;
-  const title = `and ${ports.length - shown.length} more`;
-  scene.shapes.push({ x: 0, y, width: L3_WIDTH, height: CHIP_HEIGHT, tone: "chip folded", title, key: layer.key });
-  return y + CHIP_PITCH;
 }
 
 /**
@@ -230,6 +187,12 @@ function stepDown(from, to) {
   const [fromX, toX] = [from, to].map((box) => (left < right ? (left + right) / 2 : box.x + box.width / 2));
   const [top, bottom] = [from.y + from.height, to.y];
   return { path: `M${fromX} ${top}V${bottom - 13}H${toX}V${bottom}`, top, bottom, tone: "" };
+}
+
+/** @type {(from: Shape, to: Shape) => Omit<Link, "keys">} */
+function stepAcross(from, to) {
+  const [fromX, toX] = from.x < to.x ? [from.x + from.width - 9, to.x + 9] : [from.x + 9, to.x + to.width - 9];
+  return { path: `M${fromX} ${from.y}v-11H${toX}V${to.y}`, top: from.y - 11, bottom: to.y, tone: "" };
 }
 
 /**

@@ -59,6 +59,8 @@ export function chart(height, figure) {
 
   async function draw() {
     const plotly = await loadPlotly();
+    // Charts that waited for plotly together would otherwise all be drawn before the page could answer.
+    await new Promise((resume) => setTimeout(resume));
     if (!element.isConnected) return;
     const { traces, xaxis, yaxis, layout } = figure();
     const width = element.clientWidth;

@@ -1,5 +1,6 @@
 // The pointer, the wheel and the keys, for anything that pans and zooms.
 
+import { html } from "../dom.js";
 import { button } from "./controls.js";
 import { hideTooltip } from "./tooltip.js";
 
@@ -45,12 +46,15 @@ export function listen(element, gestures) {
   element.addEventListener("keydown", (event) => onKey(event, gestures));
 }
 
-/** @type {(gestures: Gestures, fit: () => void) => HTMLElement[]} */
-export const zoomButtons = ({ zoom }, fit) => [
-  button("−", () => zoom(1 / ZOOM_STEP), "Zoom out"),
-  button("+", () => zoom(ZOOM_STEP), "Zoom in"),
-  button("Fit", fit),
-];
+/** @type {(gestures: Gestures, fit: () => void) => HTMLElement} */
+export const zoomButtons = ({ zoom }, fit) =>
+  html(
+    "span",
+    { class: "switcher" },
+    button("−", () => zoom(1 / ZOOM_STEP), "Zoom out"),
+    button("+", () => zoom(ZOOM_STEP), "Zoom in"),
+    button("Fit", fit),
+  );
 
 /** @type {(event: MouseEvent, element: Element) => { x: number, y: number }} */
 export function pointIn(event, element) {

@@ -116,7 +116,6 @@ export class GraphView {
           0,
         ) + MARGIN,
     };
-    this.#rulerBand.setAttribute("height", `${ruler ? RULER_HEIGHT : 0}`);
     this.#match();
     if (!keepView && this.#size.width) this.#home();
     this.#redraw();
@@ -244,9 +243,11 @@ export class GraphView {
     }
     this.#content.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     this.#content.classList.toggle("distant", scale < SMALLEST_TEXT_SCALE);
+    const bandHeight = ruler.length ? RULER_HEIGHT * Math.max(1, scale) : 0;
+    this.#rulerBand.setAttribute("height", `${bandHeight}`);
     this.#ruler.setAttribute(
       "transform",
-      `translate(${x} ${(RULER_HEIGHT - 20 * Math.min(scale, 1)) / 2}) scale(${scale} ${Math.min(scale, 1)})`,
+      `translate(${x} ${(bandHeight - (ruler[0]?.height ?? 0) * scale) / 2}) scale(${scale})`,
     );
     const ticks = ruler.map((shape) => this.#shapeElement(shape));
     if (this.#ruler.firstChild !== ticks[0]) replace(this.#ruler, ticks);

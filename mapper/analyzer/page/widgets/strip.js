@@ -153,7 +153,7 @@ export function stripView(model, strip, tools, legend) {
     toolbar(
       tools,
       spacer(),
-      strip.axis === "time" && button("Zoom to selection", zoomToSelection),
+      strip.axis === "time" && button("To selection", zoomToSelection, "Zoom to selection"),
       zoomButtons(gestures, () => showRange(0, 1)),
     ),
     scroller,
