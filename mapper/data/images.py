@@ -14,6 +14,8 @@ from mapper.errors import MapperError
 from mapper.progress import Progress
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+ANY_CHANNELS = -1
+"""In a shape: these are images, which take whatever layout and channels the input has."""
 NAMES_SHOWN = 3
 
 
@@ -53,10 +55,10 @@ class _Frame:
 
 
 def folder_shape(folder: Path, settings: ImageSettings) -> tuple[int, ...] | None:
-    """The images as one NCHW array, if the settings or the images themselves give them one size."""
+    """(count, ANY_CHANNELS, height, width), if the settings or the images themselves give them one size."""
     images = _find_images(folder, Progress())
     sizes = {settings.size} if settings.size else set(images.values())
-    return (len(images), 3, *sizes.pop()) if len(sizes) == 1 else None
+    return (len(images), ANY_CHANNELS, *sizes.pop()) if len(sizes) == 1 else None
 
 
 def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettings, progress: Progress) -> Executions:

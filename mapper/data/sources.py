@@ -43,7 +43,7 @@ def open_data(
 
 
 def data_shapes(source: DataSource, images: ImageSettings = PLAIN_IMAGES) -> Mapping[str, tuple[int, ...]]:
-    """The arrays' shapes, without loading them. A lone array, or a folder as NCHW, has the key ""."""
+    """The arrays' shapes, without loading them. A lone array, or a folder of images, has the key ""."""
     if folder := _folder_of(source):
         shape = folder_shape(folder, images)
         return {"": shape} if shape else {}

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from mapper.data import Executions, synthetic_data
 from mapper.errors import MapperError
+from mapper.ir.graph import Graph
 from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph
 from mapper.progress import Progress
 from mapper.quantize.evaluation import CpuStepError, Evaluator
-from mapper.quantize.statistics import GraphStatistics, gather_statistics
+from mapper.quantize.statistics import GraphStatistics, Statistics, gather_statistics, stand_in
 from mapper.quantize.structure import graphs_of, multiplies, stage_inputs
 
 SYNTHETIC_VALUES = 1 << 14
@@ -28,6 +29,24 @@ def calibrate(network: Network, data: Executions, progress: Progress) -> dict[in
 
 
 def calibrate_synthetic(network: Network, progress: Progress) -> dict[int, GraphStatistics]:
+    statistics = _gather_synthetic(network, progress)
+    return {step: _without_blow_ups(graph, statistics[step]) for step, graph in graphs_of(network)}
+
+
+def _without_blow_ups(graph: Graph, statistics: GraphStatistics) -> GraphStatistics:
+    """Random data can drive a network to NaN or infinity. That must not turn its Convs to BF16, and change its time."""
+    replaced: dict[str, Statistics] = {}
+    for layer in graph.layers:
+        first = layer.stages[0]
+        if multiplies(first) or any(name in replaced for name in layer.inputs):
+            operands = stage_inputs(layer, first) if multiplies(first) else []
+            for name in (*operands, *(stage.name for stage in layer.stages)):
+                if name in statistics and not statistics[name].is_finite:
+                    replaced[name] = stand_in(len(statistics[name].powers))
+    return {**statistics, **replaced}
+
+
+def _gather_synthetic(network: Network, progress: Progress) -> dict[int, GraphStatistics]:
     try:
         return _gather(network, synthetic_for(network), progress)
     except CpuStepError:

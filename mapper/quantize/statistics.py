@@ -29,6 +29,7 @@ FEWEST_PATCHES = 64
 PATCH_VALUES_PER_CONV = 1 << 20
 PATCH_VALUES_IN_ALL = 1 << 26
 UNSEEN_DEVIATIONS = 1.0
+STAND_IN_MAGNITUDE = 8.0
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -85,6 +86,12 @@ class Statistics:
 
 
 GraphStatistics = Mapping[str, Statistics]
+
+
+def stand_in(channels: int) -> Statistics:
+    """Those of ordinary values, for a result of which nothing is known."""
+    values = np.linspace(-STAND_IN_MAGNITUDE, STAND_IN_MAGNITUDE, 64, dtype=np.float32)
+    return _summarise(np.tile(values, (1, channels, 1, 1)), _spread(len(values), 0, 1), {})
 
 
 def _likely_maximum(maxima: Floats) -> Floats:

@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import mapper
+import snapshot_format
 from mapper.data import ImageSettings, data_shapes, open_data
 from mapper.errors import MapperError
 from mapper.ir.network import Value
 from tests.data.test_arrays import Warnings
+from tests.onnx_builder import GraphBuilder
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)
 NCHW = Value("x", (1, 3, 6, 8), "float32")
@@ -41,7 +44,18 @@ def test_images_of_any_size_and_mode_are_made_to_fit(tmp_path):
     assert data.names == ("a.png", "b.PNG", "class/c.png")
     assert np.allclose([each for (each,) in data], np.full((3, *NCHW.shape), 0.2))
     assert data_shapes(tmp_path) == {}
-    assert data_shapes(tmp_path, ImageSettings(size=(6, 8))) == {"": (3, 3, 6, 8)}
+    assert data_shapes(tmp_path, ImageSettings(size=(6, 8))) == {"": (3, -1, 6, 8)}
+
+
+@pytest.mark.parametrize(
+    ("declared", "compiled"), [(("n", "h", "w", 3), (1, 6, 8, 3)), (("n", 1, "h", "w"), (1, 1, 6, 8))]
+)
+def test_a_folder_closes_open_sizes_in_the_models_own_layout(folder, tmp_path_factory, declared, compiled):
+    g = GraphBuilder()
+    output = tmp_path_factory.mktemp("compiled") / "snapshot"
+    model = g.model(g.op("Tanh", g.input("x", declared)))
+    assert mapper.compile(model, output=output, calibration=folder, effort="fast")["calibration"] == "data"
+    assert snapshot_format.load(output).manifest.inputs[0].shape == compiled
 
 
 def test_a_photo_is_turned_as_its_exif_says(tmp_path):

@@ -118,6 +118,14 @@ def test_synthetic_data_copes_with_nan_and_with_operators_that_refuse_it(tmp_pat
     assert sqnr(emulated(model, tmp_path, data), in_onnxruntime(model, data)) > 20
 
 
+def test_a_network_that_random_data_blows_up_still_runs_in_integers():
+    g = GraphBuilder()
+    x = g.input("x", (1, 4, 4, 4))
+    for _ in range(6):
+        x = g.op("MaxPool", g.op("Conv", x, g.weights(4, 4, 1, 1, scale=1e9)), kernel_shape=[2, 2], pads=[0, 0, 1, 1])
+    assert set(conv_arithmetic(quantized(g.model(x), None).network).values()) == {"integer"}
+
+
 def test_data_that_makes_a_convs_input_infinite_is_refused():
     g = GraphBuilder()
     model = g.model(g.conv(g.input("x", (1, 1, 2, 2)), 4))

@@ -96,6 +96,19 @@ def test_names_and_rules_choose_the_bf16_layers(calibration, settings, expected)
         assert set(result.mixed.bf16_layers) == expected | {"tail"}
 
 
+def test_amds_variables_choose_the_layers_and_bf16_costs_time(cli, monkeypatch):
+    def compiled(precision):
+        monkeypatch.setenv("VAISW_FE_PRECISION", precision)
+        arguments = ("--calibration", DIGITS_CALIBRATION, "--strategy", "data_parallel", "--json")
+        return cli("compile", DIGITS, *arguments).json
+
+    monkeypatch.setenv("VAISW_FE_MIXEDSELECTION", "BEFORE_LAST_CONV")
+    int8, mixed, bf16 = map(compiled, ("INT8", "MIXED", "BF16"))
+    assert mixed["mixed"]["bf16_layers"] == ["classify"]
+    assert int8["l3_bytes"]["weights"] < mixed["l3_bytes"]["weights"] < bf16["l3_bytes"]["weights"]
+    assert int8["latency_ms"] <= mixed["latency_ms"] < bf16["latency_ms"]
+
+
 def test_an_unknown_layer_name_gets_the_nearest():
     with pytest.raises(MapperError, match="Did you mean 'second'"):
         quantized(chain(), None, bf16_layers=("secnod",))
