@@ -1,9 +1,10 @@
 """Runs ONNX's own node tests through mapper.compile and mapper.Runner, against onnxruntime.
 
-    python scripts/node_tests.py [--precision int8] [--only PATTERN] [--verbose]
+    python scripts/node_tests.py [--precision int8] [--strategy NAME] [--only PATTERN] [--verbose]
 
 Weights and shape arguments are fed as constants, as real models have them. It exits with 1 if a case gives a
-wrong answer or a traceback.
+wrong answer or a traceback. "rounded" counts the cases that use the NPU and match only once their inputs are
+rounded to BF16, such as a Softmax of 10000 and 10001.
 """
 
 import argparse
@@ -32,8 +33,8 @@ IP: Final = "VE2802_NPU_IP_O16_A080_M3"
 TOLERANCES: Final = {"bf16": 0.03, "int8": 0.08}
 """The largest error on the NPU, as a share of the largest expected value."""
 Array = NDArray[Any]
-Verdict = Literal["npu", "cpu", "refused", "wrong", "traceback"]
-VERDICTS: Final[tuple[Verdict, ...]] = ("npu", "cpu", "refused", "wrong", "traceback")
+Verdict = Literal["npu", "cpu", "rounded", "refused", "wrong", "traceback"]
+VERDICTS: Final[tuple[Verdict, ...]] = ("npu", "cpu", "rounded", "refused", "wrong", "traceback")
 _WEIGHTS_FROM: Final = {
     "Gemm": 1,
     "PRelu": 1,
@@ -118,7 +119,7 @@ def _close(actual: Any, expected: Any, tolerance: float) -> bool:
     return bool(np.isclose(got, wanted, rtol=0, atol=bound, equal_nan=True).all())
 
 
-def run_case(case: Case, precision: str = "bf16") -> tuple[Verdict, str]:
+def run_case(case: Case, precision: str = "bf16", strategy: str = "tensor_parallel") -> tuple[Verdict, str]:
     """The verdict, and the reason for any but "npu"."""
     try:
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
@@ -126,7 +127,7 @@ def run_case(case: Case, precision: str = "bf16") -> tuple[Verdict, str]:
             snapshot = Path(folder) / "snapshot"
             calibration = {"calibration": case.feeds} if precision == "int8" and case.feeds else {}
             summary = mapper.compile(
-                case.model, ip=IP, output=snapshot, precision=precision, effort="fast", **calibration
+                case.model, ip=IP, output=snapshot, precision=precision, strategy=strategy, **calibration
             )
             outputs = mapper.Runner(snapshot, own_device=True)(list(case.feeds.values()))
     except mapper.MapperError as error:
@@ -134,15 +135,23 @@ def run_case(case: Case, precision: str = "bf16") -> tuple[Verdict, str]:
     except Exception:
         return "traceback", traceback.format_exc(limit=-3)
     on_npu = summary["npu_subgraphs"] > 0
-    references = [case.expected, *([_on_rounded_inputs(case)] if on_npu else [])]
     tolerance = TOLERANCES[precision] if on_npu else 1e-5
-    for index, actual in enumerate(outputs):
-        right_type = actual.dtype == case.expected[index].dtype or actual.dtype.kind in "OU"
-        if not right_type or not any(_close(actual, reference[index], tolerance) for reference in references):
-            return "wrong", f"output {index} is {actual.ravel()[:6]}, not {case.expected[index].ravel()[:6]}"
+    fault = _difference(outputs, case.expected, tolerance)
+    if fault and (not on_npu or _difference(outputs, _on_rounded_inputs(case), tolerance)):
+        return "wrong", fault
+    if fault:
+        return "rounded", fault
     if on_npu and not summary["cpu_nodes"]:
         return "npu", ""
     return "cpu", next((node["reason"] for node in summary["cpu_nodes"]), "it folds to a constant")
+
+
+def _difference(outputs: list[Array], expected: list[Array], tolerance: float) -> str | None:
+    for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        right_type = actual.dtype == wanted.dtype or actual.dtype.kind in "OU"
+        if not right_type or not _close(actual, wanted, tolerance):
+            return f"output {index} starts {actual.ravel()[:6]}; onnxruntime's starts {wanted.ravel()[:6]}"
+    return None
 
 
 def _on_rounded_inputs(case: Case) -> list[Array]:
@@ -157,6 +166,7 @@ def _on_rounded_inputs(case: Case) -> list[Array]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--precision", choices=sorted(TOLERANCES), default="bf16")
+    parser.add_argument("--strategy", default="tensor_parallel", help="the default is the quickest")
     parser.add_argument("--only", default="", metavar="PATTERN", help="a regular expression for the cases' names")
     parser.add_argument("--verbose", action="store_true", help="also say why cases were refused or ran on the CPU")
     arguments = parser.parse_args()
@@ -164,10 +174,10 @@ def main() -> int:
     of_the_npu: Counter[Verdict] = Counter()
     for case in cases():
         if re.search(arguments.only, case.name):
-            verdict, reason = run_case(case, arguments.precision)
+            verdict, reason = run_case(case, arguments.precision, arguments.strategy)
             everything[verdict] += 1
             of_the_npu[verdict] += _tests_the_npu(case.model) and case.is_float
-            if verdict in ("wrong", "traceback") or (arguments.verbose and reason):
+            if verdict in ("rounded", "wrong", "traceback") or (arguments.verbose and reason):
                 print(f"{case.name}: {verdict}: {reason}", flush=True)
     for title, counts in (("All cases", everything), ("Float cases of the NPU's operators", of_the_npu)):
         listed = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS)

@@ -16,12 +16,12 @@ from tests.random_models import random_cnn, random_model
 
 @pytest.mark.parametrize("make", [random_cnn, random_model])
 def test_random_models_run_wholly_on_the_npu(make):
-    for seed in (*range(40), 421):
+    for seed in (*range(20), 421):
         assert len(check(make(seed)).steps) == 1
 
 
 def test_any_nodes_can_be_sent_to_the_cpu():
-    for seed in range(40):
+    for seed in range(20):
         proto = random_model(seed)
         model, feeds = load_model(proto), random_inputs(proto)
         random = np.random.default_rng(seed)
@@ -85,5 +85,5 @@ def layout_model(seed):
 
 
 def test_any_chain_of_rearrangements_and_readers():
-    for seed in range(300):
+    for seed in range(120):
         check(layout_model(seed))

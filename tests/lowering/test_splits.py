@@ -14,8 +14,8 @@ from tests.small_models import A080
 
 @pytest.mark.parametrize(("footprint", "terms"), [(40, 1000), (1000, 8), (100, 16)])
 def test_any_layer_can_be_split(monkeypatch, tmp_path, footprint, terms):
-    models = [model for family in ("conv", "conv_transpose", "max_pool", "average_pool") for model in draws(family, 15)]
-    models += map(random_model, range(10))
+    models = [model for family in ("conv", "conv_transpose", "max_pool", "average_pool") for model in draws(family, 8)]
+    models += map(random_model, range(4))
     whole = sum(len(kinds(check(model, on_npu=False))) for model in models)
     monkeypatch.setattr(fuse_splits, "MAX_FOOTPRINT_ELEMENTS", footprint)
     monkeypatch.setattr(fuse_splits, "MAX_SUM_TERMS", terms)

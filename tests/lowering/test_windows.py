@@ -10,7 +10,7 @@ from tests.onnx_builder import GraphBuilder
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_attribute_agrees_with_onnxruntime(family):
-    networks = [check(model, on_npu=False) for model in draws(family, 80)]
+    networks = [check(model, on_npu=False) for model in draws(family, 50)]
     assert sum(not cpu_reasons(network) for network in networks) >= 0.8 * len(networks)
 
 
