@@ -134,6 +134,15 @@ def test_a_stopped_run_leaves_no_process_and_resumes(odd_strategies, tmp_path, s
         assert "[1/2] cached" in again.stderr and "[2/2] compiled" in again.stderr
 
 
+def test_a_model_too_large_to_read_fails_only_its_own_job(cli, monkeypatch):
+    def exhausted(path):
+        raise MemoryError
+
+    monkeypatch.setattr("mapper.studies.zoo.orders.model_files", exhausted)
+    saved(conv_model(), Path("zoo/m.onnx"))
+    assert "MemoryError" in cli("zoo", "zoo", "-o", "out", "--json", status=1).json["results"][0]["error"]
+
+
 def test_it_overwrites_nobody_elses_files(cli):
     saved(conv_model(), Path("zoo/m.onnx"))
     Path("index.html").write_text("mine")

@@ -48,10 +48,11 @@ def run_jobs(
         try:
             order = order_for(job, inputs.result(), with_pages)
             return _fulfil(order, executor, cache, site, stop)
-        except MapperError as error:
+        except Exception as error:  # Reading one model, whatever it raises, must not end the other jobs.
             if not stop.is_set():
                 site.publish(job.name, {}, None)
-            return Outcome(_failure(job, str(error)), order)
+            cause = f"the job could not start: {error!r}. `mapper compile` on this model shows why."
+            return Outcome(_failure(job, str(error) if isinstance(error, MapperError) else cause), order)
 
     # Reading a model to find its side files takes twice its size in memory, so models are read one at a time.
     readers, runners = ThreadPoolExecutor(1), ThreadPoolExecutor(at_once or executor.slots)
