@@ -56,7 +56,7 @@ export function ranges(sorted) {
 }
 
 /** @param {string} name Such as `load_balancing`. */
-export const words = (name) => name.replaceAll("_", " ");
+export const words = (name) => name.replaceAll("_", " ").replace(/\b(cpu|ddr)\b/g, (short) => short.toUpperCase());
 
 /** @param {string} text */
 export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);

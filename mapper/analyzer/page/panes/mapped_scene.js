@@ -18,6 +18,8 @@ const ARRAY_LEFT = L3_WIDTH + 44;
 const SKIPS_WIDTH = 50;
 const MARGINS = 40;
 const LAYER_HEIGHT = 46;
+/** A layer whose boxes are narrower has its text in an outline across the whole array. */
+const NARROWEST_LABEL = 170;
 const ROW_GAP = 18;
 const OPENER_SIZE = 17;
 
@@ -85,7 +87,11 @@ function addPartition(scene, model, number, grid, folding, top) {
     const ordered = layers.toSorted((a, b) => a.mapped.columns[0] - b.mapped.columns[0]);
     let l3Top = y;
     for (const layer of ordered) {
-      const boxes = layerBoxes(model, layer, grid, y);
+      const own = layerBoxes(model, layer, grid, y);
+      const tooNarrow = layers.length === 1 && own[0].width < NARROWEST_LABEL;
+      if (tooNarrow)
+        scene.shapes.push(...own.map(({ x, width, height, tone }) => ({ x, y, width, height, tone: `${tone} under` })));
+      const boxes = tooNarrow ? [{ ...own[0], x: grid.left + 1, width: grid.width - 2, tone: "envelope" }] : own;
       const isOpen = folding.open.has(idOf(layer));
       const action = () => folding.toggle(idOf(layer));
       const at = {

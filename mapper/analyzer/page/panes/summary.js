@@ -84,7 +84,7 @@ function figures(summary) {
     figure(
       "GMACs on the NPU",
       significant(macs_npu / 1e9),
-      macs_total ? `${percent(macs_npu / macs_total)} of a sample's` : "the model has none",
+      macs_total ? `a sample, ${percent(macs_npu / macs_total)} of all` : "the model has none",
     ),
   ];
 }
