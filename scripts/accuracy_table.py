@@ -69,7 +69,8 @@ def quantize_with_onnxruntime(subject: Subject, manifest: Manifest, folder: Path
     model = onnx.load(subject.model)
     if max(each.version for each in model.opset_import if not each.domain) < PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
-    quantization.quant_pre_process(model, folded, skip_symbolic_shape=True)
+    onnx.save(model, folded)
+    quantization.quant_pre_process(folded, folded, skip_symbolic_shape=True)
     quantization.quantize_static(folded, quantized, CalibrationReader(subject.calibration, manifest), per_channel=True)
     return quantized
 

@@ -103,8 +103,8 @@ def _families(links: ChannelLinks) -> tuple[Groups[str], Counter[str]]:
     stages: Counter[str] = Counter()
     for name, stored in links.stored.items():
         if name in links.computed and not np.array_equal(stored, links.computed[name]):
-            variables = (int(stored.max()), int(links.computed[name].max()))
-            stages.update(holders[each] for each in variables if each in holders)
+            both_sides = (int(stored.max()), int(links.computed[name].max()))
+            stages.update(holders[each] for each in both_sides if each in holders)
     return families, stages
 
 
