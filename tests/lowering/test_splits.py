@@ -19,7 +19,7 @@ def test_any_layer_can_be_split(monkeypatch, tmp_path, footprint, terms):
     whole = sum(len(kinds(check(model, on_npu=False))) for model in models)
     monkeypatch.setattr(fuse_splits, "MAX_FOOTPRINT_ELEMENTS", footprint)
     monkeypatch.setattr(fuse_splits, "MAX_SUM_TERMS", terms)
-    assert sum(len(kinds(check(model, on_npu=False))) for model in models) > 1.5 * whole
+    assert sum(len(kinds(check(model, on_npu=False))) for model in models) > whole + 10
     check(quantized_model(tmp_path, *STYLES[1]), tolerance=0.02)
 
 
