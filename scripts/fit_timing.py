@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 import mapper.target
 from mapper import compiler
@@ -116,34 +116,37 @@ def break_tie(bench: Bench, candidates: Sequence[Candidate], rows: Sequence[Boar
     return min(near, key=lambda each: each.mean_square_error)
 
 
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|")
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
 def report(bench: Bench, rows: Sequence[BoardTiming], candidates: Sequence[Candidate], chosen: Fit) -> None:
     breakers = [row for row in rows if row.use == "tie-breaker"]
-    print(
-        "| Kernel efficiency | Layer overhead, cycles | DDR efficiency | Worst row | Tie-breakers |\n|---|---|---|---|---|"
-    )
+    print_header(*Fit.__struct_fields__, "Worst row", "Tie-breakers")
     for each in candidates:
-        fit, misses = each.fit, ", ".join(f"{bench.error(row, each.fit):+.1%}" for row in breakers)
-        print(
-            f"| {fit.kernel_efficiency} | {fit.layer_overhead_cycles} | {fit.ddr_efficiency} | {each.worst_error:.1%} | {misses} |"
-        )
-    print(
-        f"\nChosen: {chosen}\n\n| Model | IP | Batch | Strategy | Board, ms | Simulated, ms | Error |\n|---|---|---|---|---|---|---|"
-    )
+        misses = ", ".join(f"{bench.error(row, each.fit):+.1%}" for row in breakers)
+        print_row(*astuple(each.fit), f"{each.worst_error:.1%}", misses)
+    print(f"\nChosen: {chosen}")
+    print_header("Model", "IP", "Batch", "Strategy", "Board, ms", "Simulated, ms", "Error")
     for row in rows:
         ms = bench.exact_ms(row, chosen)
-        print(
-            f"| {row.model} | {row.ip} | {row.batch} | {row.strategy} | {row.ms:.2f} | {ms:.2f} | {ms / row.ms - 1:+.1%} |"
-        )
+        print_row(row.model, row.ip, row.batch, row.strategy, f"{row.ms:.2f}", f"{ms:.2f}", f"{ms / row.ms - 1:+.1%}")
 
 
 def report_ranges(bench: Bench, rows: Sequence[BoardTiming], candidates: Sequence[Candidate], chosen: Fit) -> None:
     """The search's result under the fits with the least and the most overhead."""
     by_overhead = sorted((each.fit for each in candidates), key=lambda fit: fit.layer_overhead_cycles)
     fits = (by_overhead[0], chosen, by_overhead[-1])
-    print("\nlocal_search, ms, under:", *fits, sep="\n  ")
+    print_header("Model", "Batch", *(f"local_search under {astuple(fit)}, ms" for fit in fits))
     for row in rows:
         searched = replace(row, strategy="local_search")
-        print(f"| {row.model} | {row.batch} |", " | ".join(f"{bench.exact_ms(searched, fit):.2f}" for fit in fits), "|")
+        print_row(row.model, row.batch, *(f"{bench.exact_ms(searched, fit):.2f}" for fit in fits))
 
 
 def main() -> int:

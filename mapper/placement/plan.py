@@ -79,3 +79,12 @@ class Plan(Record, frozen=True, cache_hash=True):
     @property
     def layers(self) -> Iterator[LayerPlan]:
         return (layer for chain in self.chains for layer in chain.layers)
+
+    @property
+    def kernel_calls(self) -> int:
+        """Of one unit, at most."""
+        return sum(
+            layer.split.count * layer.tiles.count * chain.stripes.count
+            for chain in self.chains
+            for layer in chain.layers
+        )

@@ -39,7 +39,6 @@ def _faults(problem: Problem, plan: Plan) -> Iterator[str]:
             yield f"layer {name!r} stands {count} times. Keep one."
     yield from (f"layer {name!r} is missing. Add it to a chain." for name in problem.layers if name not in counts)
     done: set[str] = set()
-    calls = 0
     for chain in plan.chains:
         yield from _chain_faults(problem, units, chain)
         for layer in chain.layers:
@@ -48,8 +47,7 @@ def _faults(problem: Problem, plan: Plan) -> Iterator[str]:
                     yield f"layer {layer.layer!r} comes before {feeder!r}, whose output it reads. Swap them."
             yield from _layer_faults(problem, units, layer)
             done.add(layer.layer)
-            calls += layer.split.count * layer.tiles.count * chain.stripes.count
-    if calls > MAX_KERNEL_CALLS:
+    if (calls := plan.kernel_calls) > MAX_KERNEL_CALLS:
         yield f"it makes {calls:,} kernel calls, and the limit is {MAX_KERNEL_CALLS:,}. Use fewer tiles or stripes."
 
 

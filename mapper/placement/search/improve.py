@@ -13,6 +13,7 @@ from mapper.placement.search import branches, chains, order, resplit
 from mapper.placement.search.state import Proposal, State
 
 _MIN_GAIN = 1e-4
+_TRAIL_STATES = 24
 _MEMORY = 0.8
 """How much of a kind's record is left after each further try."""
 _HOPE = 2e-5
@@ -62,11 +63,13 @@ class _Record:
 class Improver:
     """`state` is always the best so far, so the search can be stopped at any moment."""
 
-    def __init__(self, context: Context, state: State, moves: tuple[Move, ...] = MOVES) -> None:
+    def __init__(self, context: Context, state: State) -> None:
         self.state, self._context = state, context
+        self.trail: deque[State] = deque(maxlen=_TRAIL_STATES)
+        """The last states that it has left behind."""
         self._rng = random.Random(context.settings.seed)
         self._seen: set[tuple[object, ...]] = set()
-        self._records = [_Record(move) for move in moves]
+        self._records = [_Record(move) for move in MOVES]
 
     def run(self, budget_work: float, patience_sweeps: int) -> None:
         """Ends when the work is spent, or each kind has swept the graph that often in a row for nothing."""
@@ -106,6 +109,8 @@ class Improver:
                 if record.move.name != "branches":
                     break
         work += _QUOTE_WORK * (costs.layers_quoted - quotes)
+        if self.state is not before:
+            self.trail.append(before)
         gain = 1 - self.state.fitted.merit_cycles / before.fitted.merit_cycles
         record.gain = gain + (_MEMORY * record.gain if record.work > 1 else 0)
         record.work = _MEMORY * record.work + work

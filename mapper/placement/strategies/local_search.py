@@ -5,16 +5,19 @@ from typing import NamedTuple
 
 from mapper.placement.context import Context
 from mapper.placement.estimate.fit import Fitted, fit
-from mapper.placement.finalists import DEEP_PREFETCH, Finalists
+from mapper.placement.finalists import Finalists
 from mapper.placement.plan import Plan
 from mapper.placement.search.starts import rival_outlines, starting_points
 from mapper.placement.search.state import State, opening_state
+from mapper.placement.sketch import sketch_of
 from mapper.placement.strategies import data_parallel
 
 _DOUBT = 1.12
 """An outline is simulated unless its estimate is this much slower than the best simulated Plan."""
 _SETBACK = 1.02
 """If making room for the allocator costs more, the search resumes from there."""
+_REACH = 1.6
+"""The search seldom gains more than this, so a start that is further behind is left."""
 _MIN_LAYERS = 20
 
 
@@ -24,67 +27,88 @@ class _Effort(NamedTuple):
     """For each start, as is the work for a layer."""
     patience_sweeps: int
     starts: int
-    prefetches: tuple[int, ...]
+    spare_calls: int
+    """Kernel calls to spend on simulating runners-up; small programs get many."""
 
 
 _EFFORTS = {
-    "fast": _Effort(10, 2_000, 1, 1, (DEEP_PREFETCH,)),
-    "normal": _Effort(25, 10_000, 2, 2, (DEEP_PREFETCH,)),
-    "max": _Effort(200, 100_000, 6, 5, (DEEP_PREFETCH, 4, 2, 1)),
+    "fast": _Effort(10, 2_000, 1, 1, 0),
+    "normal": _Effort(25, 10_000, 2, 2, 1_200),
+    "max": _Effort(200, 100_000, 6, 5, 60_000),
 }
+_PREFETCHES = (4, 1)
 
 
 def place(context: Context) -> Plan:
-    finalists = Finalists(context, data_parallel.sketch(context))
-    effort = _EFFORTS[context.settings.effort]
+    search = _Search(context)
     try:
+        search.run()
+    except KeyboardInterrupt:
+        context.interrupted = True
+    return search.finalists.best
+
+
+class _Search:
+    def __init__(self, context: Context) -> None:
+        self._context, self._effort = context, _EFFORTS[context.settings.effort]
+        self._found: list[State] = []
+        self._runners_up: list[Fitted] = []
+        self.finalists = Finalists(context, data_parallel.sketch(context))
+
+    def run(self) -> None:
+        context = self._context
         rivals = rival_outlines(context)
-        found: list[State] = []
-        for start in starting_points(context, rivals)[: effort.starts]:
-            if not found or (not context.is_late and _may_win(start, found)):
-                found.append(_improve(context, opening_state(context, start), effort, 1))
-        for index, state in enumerate(sorted(found, key=lambda each: each.fitted.cycles)):
-            if index == 0 or _is_worth_simulating(context, state.fitted, finalists):
-                _enter(context, finalists, state, effort)
+        is_small = len(context.problem.layers) < _MIN_LAYERS
+        for start in starting_points(context, rivals)[: self._effort.starts * (2 if is_small else 1)]:
+            if not self._found or (not context.is_late and self._may_win(start)):
+                self._found.append(self._improve(opening_state(context, start), 1))
+        for index, state in enumerate(sorted(self._found, key=lambda each: each.fitted.cycles)):
+            if index == 0 or self._is_worth_simulating(state.fitted):
+                self._enter(state)
         for rival in sorted(rivals, key=lambda each: each.cycles):
-            if _is_worth_simulating(context, rival, finalists):
-                finalists.add(rival.sketch)
-    except KeyboardInterrupt:
-        context.interrupted = True
-    return finalists.best
+            if self._is_worth_simulating(rival):
+                self.finalists.add(rival.sketch)
+        self._simulate_runners_up()
 
+    def _may_win(self, start: Fitted) -> bool:
+        """A unit of several samples makes a far larger program, so it must promise a gain from the outset."""
+        best = min(state.fitted.cycles for state in self._found)
+        return start.cycles < (1 if start.sketch.units.samples > 1 else _REACH) * best
 
-def _may_win(start: Fitted, found: list[State]) -> bool:
-    """A unit of several samples makes a far larger program, so it must promise a gain from the outset."""
-    best = min(state.fitted.cycles for state in found)
-    return start.cycles < (1 if start.sketch.units.samples > 1 else 1.6) * best
+    def _is_worth_simulating(self, outline: Fitted) -> bool:
+        return outline.cycles < _DOUBT * self.finalists.cycles and not self._context.is_late
 
+    def _enter(self, state: State) -> None:
+        self.finalists.add(state.sketch)
+        # The allocator may have found it too crowded, which the estimate now knows.
+        refitted = fit(state.costs, state.sketch)
+        if refitted.cycles > _SETBACK * state.fitted.cycles and not self._context.is_late:
+            self.finalists.add(self._improve(replace(state, fitted=refitted), 0.3).sketch)
 
-def _is_worth_simulating(context: Context, outline: Fitted, finalists: Finalists) -> bool:
-    return outline.cycles < _DOUBT * finalists.cycles and not context.is_late
+    def _simulate_runners_up(self) -> None:
+        """The estimate can misjudge a move, and fetching far ahead can get in the way."""
+        best = sketch_of(self.finalists.best)
+        outlines = [fit(self._context.costs(best.units), replace(best, prefetch=blocks)) for blocks in _PREFETCHES]
+        ranked = sorted(self._runners_up, key=lambda each: each.cycles)
+        calls_left = self._effort.spare_calls
+        for outline in (*outlines, *ranked[::3], *ranked[1::3], *ranked[2::3]):
+            calls_left -= outline.plan().kernel_calls
+            if calls_left < 0:
+                return
+            if self._is_worth_simulating(outline):
+                self.finalists.add(outline.sketch)
 
+    def _improve(self, state: State, share: float) -> State:
+        context, effort = self._context, self._effort
+        if context.is_late:
+            return state
+        from mapper.placement.search.improve import Improver  # OR-Tools takes a second to import.
 
-def _enter(context: Context, finalists: Finalists, state: State, effort: _Effort) -> None:
-    finalists.add(state.sketch)
-    # The allocator may have found it too crowded, which the estimate now knows.
-    refitted = fit(state.costs, state.sketch)
-    if refitted.cycles > _SETBACK * state.fitted.cycles and not context.is_late:
-        state = _improve(context, replace(state, fitted=refitted), effort, 0.3)
-        finalists.add(state.sketch)
-    for prefetch in effort.prefetches:
-        if not context.is_late:
-            finalists.add(replace(state.sketch, prefetch=prefetch))
-
-
-def _improve(context: Context, state: State, effort: _Effort, share: float) -> State:
-    if context.is_late:
-        return state
-    from mapper.placement.search.improve import Improver  # OR-Tools takes a second to import.
-
-    work = min(effort.work_per_layer * max(len(context.problem.layers), _MIN_LAYERS), effort.most_work)
-    improver = Improver(context, state)
-    try:
-        improver.run(share * work, effort.patience_sweeps)
-    except KeyboardInterrupt:
-        context.interrupted = True
-    return improver.state
+        work = min(effort.work_per_layer * max(len(context.problem.layers), _MIN_LAYERS), effort.most_work)
+        improver = Improver(context, state)
+        try:
+            improver.run(share * work, effort.patience_sweeps)
+        except KeyboardInterrupt:
+            context.interrupted = True
+        self._runners_up += (each.fitted for each in improver.trail)
+        return improver.state

@@ -1,0 +1,227 @@
+#!/usr/bin/env python3
+"""Compares the strategies over a folder of models: benchmark_placement.py MODELS [NAME ...]
+
+Each model is placed on three cases by every strategy. The search's Plan is checked, and its
+emulated outputs are held against data_parallel's. NAME.calibration.npz, if it is there, only
+gives the input shapes. With --freedoms the search is also run without each of its freedoms.
+"""
+
+import argparse
+import contextlib
+import gc
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from mapper import compiler
+from mapper.backend import Evaluator
+from mapper.ir.graph import Graph
+from mapper.machine.arithmetic import encode
+from mapper.machine.checker import check
+from mapper.machine.emulator import emulate
+from mapper.options import Options
+from mapper.passes.views import resolve_views
+from mapper.placement import Context, Plan, SearchSettings, splits
+from mapper.placement.bound import lower_bound_cycles
+from mapper.placement.estimate.fit import fit
+from mapper.placement.problem import Problem
+from mapper.placement.registry import load_strategy
+from mapper.placement.search import improve, starts
+from mapper.placement.sketch import sketch_of
+from mapper.placement.strategies import local_search
+from mapper.progress import Progress
+from mapper.target import resolve_target
+from snapshot_format.numbers import padded_channels
+
+A304, A080 = "VE2802_NPU_IP_O00_A304_M3", "VE2802_NPU_IP_O16_A080_M3"
+CASES = {"A304 x1": (A304, False), "A304 native": (A304, True), "A080 x1": (A080, False)}
+RIVALS = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
+SEARCH, BOUND, START = "local_search", "bound", "start"
+FREEDOMS = ("mixed splits", "prefetch", "branches", "chains", "pipelines", "homes and order")
+MOVES_OF = {
+    "branches": {"branches"},
+    "chains": {"chains"},
+    "pipelines": {"pipelines", "stages"},
+    "homes and order": {"homes", "order"},
+}
+
+
+@dataclass
+class Row:
+    model: str
+    case: str
+    ms: dict[str, float] = field(default_factory=dict)
+    estimate_errors: list[float] = field(default_factory=list)
+    search_s: float = 0.0
+    is_exact: bool = True
+
+    def add(self, key: str, ms: float) -> None:
+        self.ms[key] = self.ms.get(key, 0.0) + ms
+
+
+def load_graphs(path: Path) -> list[Graph]:
+    data = path.with_suffix(".calibration.npz")
+    model = compiler.load(path, Options(calibration=data if data.exists() else None), Progress())
+    network = compiler.prepare(model, Options(), resolve_target(A304), Progress()).quantized.network
+    return [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
+
+
+def measure(path: Path, *, freedoms: bool) -> list[Row]:
+    graphs, rows = load_graphs(path), []
+    for case, (ip, is_native) in CASES.items():
+        target, row = resolve_target(ip), Row(path.stem, case)
+        for graph in graphs:
+            problem = Problem(graph, target, target.native_batch if is_native else 1)
+            gc.disable()  # As a compile does.
+            (measure_freedoms if freedoms else measure_strategies)(problem, row)
+            gc.enable()
+        print(row, file=sys.stderr, flush=True)
+        rows.append(row)
+    return rows
+
+
+def measure_strategies(problem: Problem, row: Row) -> None:
+    evaluate = Evaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
+    milliseconds = problem.target.milliseconds
+    started_s = time.process_time()
+    plans = {SEARCH: place(SEARCH, problem, evaluate)}
+    row.search_s += time.process_time() - started_s
+    found = outputs(problem, evaluate, plans[SEARCH])
+    plans |= {name: place(name, problem, evaluate) for name in RIVALS}
+    row.is_exact &= found == outputs(problem, evaluate, plans["data_parallel"])
+    for name, plan in plans.items():
+        row.add(name, milliseconds(evaluate(plan)))
+        estimate = fit(context_of(problem, evaluate).costs(plan.units), sketch_of(plan)).cycles
+        row.estimate_errors.append(abs(estimate / evaluate(plan) - 1))
+    with mock.patch.object(improve.Improver, "run"):
+        row.add(START, milliseconds(evaluate(place(SEARCH, problem, evaluate))))
+    row.add(BOUND, milliseconds(lower_bound_cycles(problem)))
+
+
+def measure_freedoms(problem: Problem, row: Row) -> None:
+    evaluate = Evaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
+    for freedom in (SEARCH, *FREEDOMS):
+        with without(freedom):
+            row.add(freedom, problem.target.milliseconds(evaluate(place(SEARCH, problem, evaluate))))
+
+
+@contextlib.contextmanager
+def without(freedom: str) -> Iterator[None]:
+    all_splits, greedy_sketch = splits.all_splits, starts.greedy.sketch
+    moves = tuple(move for move in improve.MOVES if move.name not in MOVES_OF.get(freedom, ()))
+    with contextlib.ExitStack() as stack:
+
+        def patch(owner: object, name: str, value: object) -> None:
+            stack.enter_context(mock.patch.object(owner, name, value))
+
+        patch(improve, "MOVES", moves)
+        if freedom == "mixed splits":
+            patch(
+                splits,
+                "all_splits",
+                lambda *arguments: (
+                    grid for grid in all_splits(*arguments) if grid.count // grid.samples in (grid.rows, grid.channels)
+                ),
+            )
+        elif freedom == "prefetch":
+            patch(starts, "DEEP_PREFETCH", 1)
+            patch(local_search, "_PREFETCHES", ())
+        elif freedom == "branches":
+            patch(starts.greedy, "sketch", lambda *arguments, **_: greedy_sketch(*arguments, in_turn=True))
+        elif freedom == "pipelines":
+            patch(starts.pipeline, "sketch", starts.data_parallel.sketch)
+        splits.good_splits.cache_clear()
+        yield
+    splits.good_splits.cache_clear()
+
+
+def context_of(problem: Problem, evaluate: Evaluator) -> Context:
+    return Context(problem, SearchSettings(), evaluate, Progress())
+
+
+def place(strategy: str, problem: Problem, evaluate: Evaluator) -> Plan:
+    return load_strategy(strategy)(context_of(problem, evaluate))
+
+
+def outputs(problem: Problem, evaluate: Evaluator, plan: Plan) -> list[list[bytes]]:
+    """Of the batch's first sample."""
+    code, _ = evaluate.build(plan)
+    if faults := check(code.program, problem.target):
+        raise SystemExit(f"the checker refuses a Plan: {faults[0]}")
+    generator, tensors = np.random.default_rng(0), [problem.graph.tensors[name] for name in problem.graph.inputs]
+    inputs = [
+        encode(generator.standard_normal((*each.shape[:2], padded_channels(each.shape[2]))), each.type).tobytes()
+        for each in tensors
+    ]
+    return emulate(code.program, code.weights.pack(problem.graph), problem.target, [inputs])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for cells in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|")
+    print()
+
+
+def by_case(rows: Sequence[Row], ratio: Callable[[dict[str, float]], float]) -> list[str]:
+    groups = [[row for row in rows if row.case == case] for case in CASES]
+    return [f"{statistics.geometric_mean(ratio(row.ms) for row in group):.2f}x" for group in (*groups, rows)]
+
+
+def report_strategies(rows: Sequence[Row]) -> None:
+    keys = (*RIVALS, SEARCH, BOUND)
+    table(
+        ("Model", "Case", *keys, "Search, CPU s"),
+        ((row.model, row.case, *(row.ms[key] for key in keys), f"{row.search_s:.0f}") for row in rows),
+    )
+    ratios: dict[str, Callable[[dict[str, float]], float]] = {
+        "Gain over the better of `data_parallel` and `tensor_parallel`": lambda ms: (
+            min(ms["data_parallel"], ms["tensor_parallel"]) / ms[SEARCH]
+        ),
+        "Gain over `greedy`": lambda ms: ms["greedy"] / ms[SEARCH],
+        "Gain over `pipeline`": lambda ms: ms["pipeline"] / ms[SEARCH],
+        "Gain of the CP-SAT moves over the starting Plan": lambda ms: ms[START] / ms[SEARCH],
+        "Distance to the lower bound": lambda ms: ms[SEARCH] / ms[BOUND],
+    }
+    table(("Geometric mean", *CASES, "All"), ((name, *by_case(rows, ratio)) for name, ratio in ratios.items()))
+    slower = [f"{row.model} {row.case}" for row in rows if row.ms[SEARCH] > min(row.ms[name] for name in RIVALS)]
+    print("Cases in which the search is slower than another strategy:", ", ".join(slower) or "none")
+    print(
+        "Cases whose outputs differ from data_parallel's:",
+        ", ".join(row.model for row in rows if not row.is_exact) or "none",
+    )
+    print(
+        f"Median error of the estimate: {statistics.median(each for row in rows for each in row.estimate_errors):.1%}"
+    )
+
+
+def report_freedoms(rows: Sequence[Row]) -> None:
+    table(
+        ("Slowdown without", *CASES, "All"),
+        ((name, *by_case(rows, partial(lambda key, ms: ms[key] / ms[SEARCH], name))) for name in FREEDOMS),
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--freedoms", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    paths = [arguments.models / f"{name}.onnx" for name in arguments.names] or sorted(arguments.models.glob("*.onnx"))
+    with ProcessPoolExecutor(arguments.jobs, max_tasks_per_child=1) as pool:
+        rows = [row for rows in pool.map(partial(measure, freedoms=arguments.freedoms), paths) for row in rows]
+    (report_freedoms if arguments.freedoms else report_strategies)(rows)
+    return 0 if all(row.is_exact for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

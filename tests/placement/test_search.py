@@ -1,0 +1,131 @@
+"""The search: never worse than the others, near the yardstick, repeatable, and stoppable."""
+
+import statistics
+
+import pytest
+
+from mapper.errors import MapperError
+from mapper.placement import Grid, Units
+from mapper.placement.estimate.fit import fit
+from mapper.placement.registry import load_strategy
+from mapper.placement.search import improve
+from mapper.placement.sketch import sketch_of
+from mapper.target import resolve_target
+from mapper.target.dma import memory_bytes_per_cycle
+from mapper.target.kernel_cycles import peak_macs_per_cycle
+from mapper.target.kernel_work import layer_macs
+from tests.placement.networks import deep_and_large, dense, forked, residual
+from tests.placement.support import context_of, mapped, outputs_of
+from tests.small_models import A080, A304
+from tests.targets import tiny_target
+
+RIVALS = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
+CASES = [(forked, A080, 1), (residual, A080, 5), (residual, A304, 1), (dense, A080, 3), (deep_and_large, A080, 5)]
+
+
+def cycles_of(context, strategy):
+    return context.evaluate(load_strategy(strategy)(context))
+
+
+@pytest.mark.parametrize(("network", "ip", "samples"), CASES)
+def test_the_search_is_never_slower_and_nothing_beats_the_hardware(network, ip, samples):
+    target = resolve_target(ip)
+    context = context_of(network(), target, samples)
+    found = mapped(network(), target, samples)
+    assert found.timeline.cycles <= min(cycles_of(context, name) for name in RIVALS)
+    assert found.data_parallel_cycles == cycles_of(context, "data_parallel")
+    macs = samples * sum(map(layer_macs, context.problem.specs.values()))
+    read_rate = min(4 * len(target.ddr_channels), target.ddr_memories * memory_bytes_per_cycle(target.device))
+    floors = (macs / (target.columns * peak_macs_per_cycle(target.device)), 0.99 * len(found.weights()) / read_rate)
+    assert found.timeline.cycles >= found.lower_bound_cycles >= max(floors)
+
+
+def test_the_estimate_follows_the_simulator():
+    errors = []
+    for network, ip, samples in CASES:
+        context = context_of(network(), resolve_target(ip), samples)
+        for name in RIVALS:
+            plan = load_strategy(name)(context)
+            errors.append(abs(fit(context.costs(plan.units), sketch_of(plan)).cycles / context.evaluate(plan) - 1))
+    assert statistics.median(errors) < 0.1
+
+
+@pytest.mark.parametrize(("network", "samples"), [(forked, 1), (residual, 1), (dense, 2)])
+def test_the_search_comes_within_two_percent_of_exact(network, samples):
+    context = context_of(network(), resolve_target(A080), samples, effort="fast")
+    assert mapped(network(), resolve_target(A080), samples).timeline.cycles <= 1.02 * cycles_of(context, "exact")
+
+
+def test_exact_refuses_a_large_graph():
+    with pytest.raises(MapperError, match=r"at most 10 layers.*local_search"):
+        mapped(residual(blocks=4), resolve_target(A080), strategy="exact")
+
+
+def test_branches_run_side_by_side():
+    kernels = mapped(forked(), resolve_target(A080)).timeline.rounds[0].kernels
+    at_once = max(len({each.layer for each in kernels if each.start <= run.start < each.end}) for run in kernels)
+    assert at_once >= 3
+
+
+def test_chains_keep_large_maps_out_of_ddr():
+    target = resolve_target(A080)
+    plain, found = (mapped(deep_and_large(), target, 5, strategy=name) for name in ("data_parallel", "local_search"))
+
+    def written_bytes(subgraph):
+        return sum(each.size_bytes for each in subgraph.timeline.rounds[0].transfers if each.direction == "write")
+
+    assert written_bytes(found) < written_bytes(plain) / 4
+    assert found.timeline.cycles < plain.timeline.cycles / 1.5
+
+
+def test_the_baselines_keep_to_their_rules():
+    target = resolve_target(A304)
+    amd = mapped(residual(), target, 25, strategy="data_parallel")
+    assert (amd.plan.units, amd.program.rounds) == (Units(19, 2), 2)
+    spread = mapped(residual(), target, 3, strategy="tensor_parallel").plan
+    assert spread.units == Units(3, 12)
+    assert {layer.split for layer in spread.layers} == {Grid(rows=12)}
+    assert {layer.split for layer in mapped(dense(), target, 3, strategy="tensor_parallel").plan.layers} == {
+        Grid(channels=12)
+    }
+    for plan in (amd.plan, spread, mapped(residual(), target, strategy="greedy").plan):
+        assert {(len(chain.layers), chain.layers[0].prefetch) for chain in plan.chains} == {(1, 1)}
+
+
+@pytest.mark.parametrize("strategy", [*RIVALS, "local_search"])
+@pytest.mark.parametrize(("ip", "unit_columns"), [(A080, 2), ("ve2-xc2ve3858", 4)])
+def test_pins_hold_for_every_strategy(strategy, ip, unit_columns):
+    units = mapped(dense(), resolve_target(ip), 4, strategy=strategy, dp_size=2, tp_size=2, effort="fast").plan.units
+    assert (units.count, units.columns) == (2, 2 * unit_columns)
+
+
+@pytest.mark.parametrize(
+    ("pins", "cure"), [({"dp_size": 3, "tp_size": 2}, "needs 12 columns"), ({"dp_size": 5}, "--batch 5")]
+)
+def test_pins_that_cannot_hold(pins, cure):
+    with pytest.raises(MapperError, match=cure):
+        mapped(dense(), resolve_target(A080), 4, **pins)
+
+
+def test_the_search_repeats_and_records_its_progress():
+    first, second = (mapped(forked(), resolve_target(A080), seed=3) for _ in range(2))
+    assert (first.program, first.history) == (second.program, second.history)
+    assert first.history[0].move == "data_parallel"
+    assert [point.cycles for point in first.history] == sorted({point.cycles for point in first.history}, reverse=True)
+
+
+def test_no_time_at_all_still_gives_a_legal_plan():
+    target = tiny_target(tile_bytes=1 << 16)
+    hurried = mapped(forked(), target, time_limit_s=0)
+    assert hurried.timeline.cycles == hurried.data_parallel_cycles
+    assert outputs_of(hurried, target) == outputs_of(mapped(forked(), target, strategy="greedy"), target)
+
+
+def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(improve, "fit", interrupt)
+    stopped = mapped(forked(), resolve_target(A080))
+    assert stopped.interrupted
+    assert stopped.timeline.cycles < stopped.data_parallel_cycles
