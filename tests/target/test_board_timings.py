@@ -16,7 +16,8 @@ def test_the_projects_own_rows():
 
 
 def test_as_a_spreadsheet_saves_it(tmp_path):
-    text = f"\ufeffMy board\r\nUse;Model;IP;Batch;Strategy;Latency (ms)\r\n\r\nFIT;net.onnx;{A304};19;Data-Parallel;2,56\r\n"
+    header = "\ufeffMy board\r\nUse;Model;IP;Batch;Strategy;Latency (ms)"
+    text = f"{header}\r\n\r\nFIT;net.onnx;{A304};19;Data-Parallel;2,56\r\n"
     assert read(tmp_path, text) == [BoardTiming("net", A304, 19, "data_parallel", 2.56, "fit")]
 
 
