@@ -45,7 +45,7 @@ def digits(folder):
     return read_details(folder / "digits/details.json")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server(folder):
     with serving(folder) as running:
         yield running
