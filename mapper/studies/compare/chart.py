@@ -100,7 +100,7 @@ def _draw_searches(page: Element, results: Sequence[Result], colours: Mapping[st
     """Each search's estimate as it falls, over the bound and the best that needs no search. Returns where it ends."""
     left, right = _MARGIN + _NAMES_WIDTH, _WIDTH - _MARGIN - 260
     element(page, "text", "The search's progress", x=left, y=top, font_weight=600)
-    hint = "its estimate of the best Plan so far, in ms, by moves tried; the ring is that Plan's simulated latency"
+    hint = "its estimate of the best Plan so far, in ms, by moves tried; the ring is the result's simulated latency"
     element(page, "text", hint, x=left, y=top + 14, font_size=11, fill=_FAINT)
     searches = [result for result in results if result.search]
     levels = [("lower bound", results[0].lower_bound_ms, _INK)]
