@@ -74,9 +74,8 @@ def time_peer(model: Path, python: str, scratch: Path) -> None:
     ours = compile_model(model, scratch)
     print(f"mapper: {ours}", flush=True)
     theirs = run([python, "-c", _STREAM, options.optimized_model_filepath, str(scratch / "stream")], scratch)
-    print(
-        f"Stream: {theirs}\nmapper is {theirs.wall_s / ours.wall_s:.0f}x faster, {theirs.cpu_s / ours.cpu_s:.0f}x by CPU"
-    )
+    print(f"Stream: {theirs}")
+    print(f"mapper is {theirs.wall_s / ours.wall_s:.0f}x faster, {theirs.cpu_s / ours.cpu_s:.0f}x by CPU time")
 
 
 def residual_network(blocks: int, side: int, path: Path) -> Path:

@@ -86,8 +86,7 @@ def round_jobs(program: Program, target: Target, fabric: Fabric, round_index: in
             last_kernels[instruction.column] = index
         else:
             jobs = maker.transfers(index, instruction)
-        for earlier in after:
-            _link(copies[earlier], jobs)
+        _link([copies[earlier] for earlier in after], jobs)
         copies.append(jobs)
     ordered = [job for jobs in copies for job in jobs]
     for priority, job in enumerate(ordered):
@@ -95,16 +94,16 @@ def round_jobs(program: Program, target: Target, fabric: Fabric, round_index: in
     return ordered
 
 
-def _link(leaders: list[Job], followers: list[Job]) -> None:
-    if len(leaders) == len(followers):
-        for leader, follower in zip(leaders, followers, strict=True):
-            leader.followers.append(follower)
-            follower.waits += 1
-        return
-    for leader in leaders:  # A broadcast on one side, each unit's own copy on the other.
-        leader.followers.extend(followers)
-    for follower in followers:
-        follower.waits += len(leaders)
+def _link(awaited: list[list[Job]], jobs: list[Job]) -> None:
+    """Each unit's job follows that unit's copies. A broadcast has one copy, and follows them all."""
+    for unit, job in enumerate(jobs):
+        if len(jobs) == 1:
+            leaders = [leader for copies in awaited for leader in copies]
+        else:
+            leaders = [copies[unit] if len(copies) > 1 else copies[0] for copies in awaited]
+        job.waits = len(leaders)
+        for leader in leaders:
+            leader.followers.append(job)
 
 
 class _JobMaker:
