@@ -7,6 +7,7 @@ every `fit` row within the tolerance, it takes those nearest the `tie-breaker` r
 
 import argparse
 import functools
+import gc
 import itertools
 import statistics
 import sys
@@ -32,11 +33,11 @@ from snapshot_format.target import Fit, Target
 
 DATA = Path(mapper.target.__file__).parent / "data"
 KERNEL_EFFICIENCIES = [percent / 100 for percent in range(40, 101, 5)]
-DDR_EFFICIENCIES = [0.5, 0.6, 0.7, 0.8, 0.9]
-OVERHEADS_CYCLES = range(0, 24_001, 250)
-PROBED_OVERHEADS_CYCLES = (0, 8_000, 24_000)
+DDR_EFFICIENCIES = [0.6, 0.7, 0.8, 0.9]
+OVERHEADS_CYCLES = range(0, 16_001, 250)
+PROBED_OVERHEADS_CYCLES = (0, 8_000, 16_000)
 """Time is close to linear in the overhead, so these are simulated and the rest interpolated."""
-NEAR_TIE = 0.01
+FINALISTS = 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Bench:
         self._models = models
         self._graphs = functools.cache(self._load)
         self._programs = functools.cache(self.place)
-        self._probes = functools.cache(self._probe)
+        self.probe_ms = functools.cache(self._probe)
 
     def place(self, row: BoardTiming, fit: Fit | None = None) -> list[Program]:
         target, settings = target_with(row, fit), SearchSettings(strategy=row.strategy)
@@ -77,10 +78,11 @@ class Bench:
         low, high = next(
             pair for pair in itertools.pairwise(PROBED_OVERHEADS_CYCLES) if fit.layer_overhead_cycles <= pair[1]
         )
-        at_low, at_high = (self._probes(row, replace(fit, layer_overhead_cycles=each)) for each in (low, high))
+        at_low, at_high = (self.probe_ms(row, replace(fit, layer_overhead_cycles=each)) for each in (low, high))
         return (at_low + (at_high - at_low) * (fit.layer_overhead_cycles - low) / (high - low)) / row.ms - 1
 
     def _probe(self, row: BoardTiming, fit: Fit) -> float:
+        """With the Plan that the present constants give."""
         return milliseconds(self._programs(row), target_with(row, fit))
 
     def _load(self, name: str, ip: str) -> list[Graph]:
@@ -111,9 +113,11 @@ def best_fits(bench: Bench, rows: Sequence[BoardTiming], tolerance: float) -> li
 
 
 def break_tie(bench: Bench, candidates: Sequence[Candidate], rows: Sequence[BoardTiming]) -> Candidate:
-    misses = {each: max((abs(bench.error(row, each.fit)) for row in rows), default=0.0) for each in candidates}
-    near = [each for each in candidates if misses[each] <= min(misses.values()) + NEAR_TIE]
-    return min(near, key=lambda each: each.mean_square_error)
+    """The nearest few are placed anew under their own constants, which moves a time by a percent or two."""
+    if not rows:
+        return min(candidates, key=lambda each: each.mean_square_error)
+    near = sorted(candidates, key=lambda each: max(abs(bench.probe_ms(row, each.fit) / row.ms - 1) for row in rows))
+    return min(near[:FINALISTS], key=lambda each: max(abs(bench.exact_ms(row, each.fit) / row.ms - 1) for row in rows))
 
 
 def print_row(*cells: object) -> None:
@@ -130,7 +134,7 @@ def report(bench: Bench, rows: Sequence[BoardTiming], candidates: Sequence[Candi
     breakers = [row for row in rows if row.use == "tie-breaker"]
     print_header(*Fit.__struct_fields__, "Worst row", "Tie-breakers")
     for each in candidates:
-        misses = ", ".join(f"{bench.error(row, each.fit):+.1%}" for row in breakers)
+        misses = ", ".join(f"{bench.probe_ms(row, each.fit) / row.ms - 1:+.1%}" for row in breakers)
         print_row(*astuple(each.fit), f"{each.worst_error:.1%}", misses)
     print(f"\nChosen: {chosen}")
     print_header("Model", "IP", "Batch", "Strategy", "Board, ms", "Simulated, ms", "Error")
@@ -153,10 +157,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", type=Path)
     parser.add_argument("--timings", type=Path, default=DATA / "board_timings.csv")
-    parser.add_argument("--tolerance", type=float, default=0.08, help="the largest error of a fit row (default 0.08)")
+    parser.add_argument("--tolerance", type=float, default=0.1, help="the largest error of a fit row (default 0.1)")
     parser.add_argument("--ranges", action="store_true", help="also search under the extreme fits")
     parser.add_argument("--write", action="store_true", help=f"write the constants to {DATA.name}/fit.toml")
     arguments = parser.parse_args()
+    gc.disable()  # The simulator makes millions of objects and no cycles.
     rows, bench = read_board_timings(arguments.timings), Bench(arguments.models)
     candidates = best_fits(bench, [row for row in rows if row.use == "fit"], arguments.tolerance)
     if not candidates:
