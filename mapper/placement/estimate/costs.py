@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from mapper.ir.graph import Piece
 from mapper.placement.cuts import whole_output
+from mapper.placement.estimate.links import Link
 from mapper.placement.estimate.price import Intake
 from mapper.placement.estimate.rates import rates_of
 from mapper.placement.estimate.shares import demand_of, exchange, share_of
-from mapper.placement.estimate.stripes import ChainPricer, Link
+from mapper.placement.estimate.stripes import ChainPricer
 from mapper.placement.estimate.tiles import LayerPricer
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
@@ -114,7 +115,7 @@ class Costs:
             min(link.spot.first_column for link in links),
             max(link.spot.end_column for link in links),
             tuple(waits.items()),
-            tuple((link.name, link.spot, self.kept_bytes(link.name, link.spot.split)) for link in links if link.stays),
+            tuple((link.name, link.spot, link.share.output_bytes) for link in links if link.stays),
         )
 
     def _link(
@@ -141,7 +142,9 @@ class Costs:
                 waits[feed.producer] = waits.get(feed.producer, 0.0) + intake.exchange_cycles
         leaves = any(reader not in chain for reader in self.problem.readers[name])
         writes = (name in self.problem.output_layers) + (leaves and spot.home == "l3")
-        return Link(name, spot, tuple(map(_rounded, outer)), tuple(inner), leaves and spot.home == "l2", writes)
+        spec, stays = self.problem.specs[name], leaves and spot.home == "l2"
+        share = share_of(spec, self.units.samples, spot.split)
+        return Link(name, spec, spot, share, tuple(map(_rounded, outer)), tuple(inner), stays, writes)
 
 
 def _add(first: Intake, second: Intake) -> Intake:

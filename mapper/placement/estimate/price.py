@@ -14,6 +14,10 @@ class Intake(NamedTuple):
     ddr_column_bytes: int = 0
     ddr_unit_bytes: float = 0.0
 
+    def is_halo(self, needed_bytes: int) -> bool:
+        """Whether the column has most of what it needs."""
+        return self.staged_bytes < needed_bytes / 2
+
 
 class Weights(NamedTuple):
     blocks: int
