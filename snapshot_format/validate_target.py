@@ -44,6 +44,11 @@ def device_fault(device: Device) -> str | None:
             return f"{key} is {value}, and must be from {least} to {most}"
     if device.memory_tile_bytes % WORD_BYTES:
         return f"memory_tile_bytes is {device.memory_tile_bytes}, and must be a multiple of {WORD_BYTES}"
+    for key, dma in (("memory_dma", device.memory_dma), ("interface_dma", device.interface_dma)):
+        if dma.descriptors * dma.max_length_words * WORD_BYTES < device.memory_tile_bytes:
+            return (
+                f"{key}.descriptors times {key}.max_length_words must cover memory_tile_bytes, at {WORD_BYTES} a word"
+            )
     if device.columns * device.memory_rows * device.memory_tile_bytes > MAX_L2_BYTES:
         return f"columns x memory_rows x memory_tile_bytes must be at most {MAX_L2_BYTES}"
     if device.core.stack_bytes >= device.core.l1_bytes:

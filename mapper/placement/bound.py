@@ -2,7 +2,10 @@
 
 import itertools
 import math
+from collections import defaultdict
+from typing import NamedTuple
 
+from mapper.ir.graph import Layer
 from mapper.placement.problem import Problem, read_from
 from mapper.target.dma import channel_bytes_per_cycle, memory_bytes_per_cycle
 from mapper.target.kernel_cycles import peak_macs_per_cycle
@@ -12,14 +15,13 @@ from snapshot_format.constants import block_size_bytes
 from snapshot_format.footprint import footprints
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS
-from snapshot_format.operators import Concat, Move, Resize
+from snapshot_format.operators import Concat, MatMul, Move, Resize
 from snapshot_format.target import Device
 
 
 def lower_bound_cycles(problem: Problem) -> float:
     """The largest of three limits: the cores, DDR, and the longest path of layers."""
-    depths = _depths(problem)
-    return max(_cores_cycles(problem), _ddr_cycles(problem), max(depths.values()) * _start_cycles(problem))
+    return max(_cores_cycles(problem), _ddr_cycles(problem), _longest_path(problem) * _start_cycles(problem))
 
 
 def _start_cycles(problem: Problem) -> int:
@@ -56,27 +58,44 @@ def _ddr_cycles(problem: Problem) -> float:
     return max(max(weight_bytes, output_bytes) / channels, (weight_bytes + output_bytes) / memories, one_output)
 
 
-def _depths(problem: Problem) -> dict[str, int]:
-    """For each layer's output, how many layer starts lie one after another before any of it exists."""
+class _Depth(NamedTuple):
+    """How many layer starts lie one after another before any of a tensor exists, and before a whole pixel does."""
+
+    element: int = 0
+    pixel: int = 0
+
+
+def _longest_path(problem: Problem) -> int:
     graph = problem.graph
-    depths: dict[str, int] = {}
+    depths: dict[str, _Depth] = defaultdict(_Depth)
     for layer in graph.layers:
         spec = problem.specs[layer.name]
-        corners = itertools.product((0,), *((0, size - 1) for size in spec.shape))
-        reads = [footprints(spec, box_at(corner, (1, 1, 1, 1))) for corner in corners]
-        # Footprints move steadily with the output, so what all its corners read, every kernel reads.
-        is_steady = not isinstance(spec.operator, Move | Resize)
-        sure = [0]
-        for name, needs in zip(layer.inputs, zip(*reads, strict=True), strict=True):
-            pieces = graph.pieces(name)
-            if all(needs):
-                sure.append(min(depths.get(piece.tensor, 0) for piece in pieces))
-            sure += (
-                depths.get(piece.tensor, 0)
-                for piece in pieces
-                if is_steady and all(need and read_from(piece, need) for need in needs)
-            )
+        element = _sure_depth(problem, layer, depths, 1)
         if isinstance(spec.operator, Concat):
-            sure.append(min(depths.get(name, 0) for name in graph.sources(layer)))
-        depths[layer.output] = 1 + max(sure)
-    return depths
+            element = max(element, min(depths[name].element for name in graph.sources(layer)))
+        # A pixel's last channels may come from a later call, which pays no overhead.
+        depths[layer.output] = _Depth(
+            element + 1, max(element + 1, _sure_depth(problem, layer, depths, spec.shape[CHANNELS]))
+        )
+    return max(depth.pixel for depth in depths.values())
+
+
+def _sure_depth(problem: Problem, layer: Layer, depths: dict[str, _Depth], channels: int) -> int:
+    """What `channels` neighbouring outputs are sure to wait for, wherever they lie."""
+    spec, graph = problem.specs[layer.name], problem.graph
+    rows, width, all_channels = spec.shape
+    corners = itertools.product((0,), (0, rows - 1), (0, width - 1), (0, all_channels - channels))
+    reads = [footprints(spec, box_at(corner, (1, 1, 1, channels))) for corner in corners]
+    # Other footprints move steadily with the output, so what all the corners read, every output reads.
+    is_steady = not isinstance(spec.operator, Move | Resize | MatMul)
+    sure = 0
+    for name, needs in zip(layer.inputs, zip(*reads, strict=True), strict=True):
+        if all(needs):
+            sure = max(sure, min(depths[piece.tensor].element for piece in graph.pieces(name)))
+        for piece in graph.pieces(name) if is_steady else ():
+            boxes = [box for need in needs if need and (box := read_from(piece, need))]
+            if len(boxes) == len(needs):
+                source = graph.tensors[piece.tensor].shape[CHANNELS]
+                reads_pixels = all(box.c0 == 0 and box.c1 >= source for box in boxes)
+                sure = max(sure, depths[piece.tensor].pixel if reads_pixels else depths[piece.tensor].element)
+    return sure

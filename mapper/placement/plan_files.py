@@ -49,8 +49,10 @@ def read_plans(path: Path) -> tuple[Plan, ...]:
             f"{path} is not valid JSON: {error}. Correct it, or save it again with --save-plan."
         ) from None
     version = document.get("plan_format") if isinstance(document, dict) else None
-    if not isinstance(version, int):
+    if version is None:
         raise MapperError(f'{path} is not a Plan: it has no "plan_format". Start from a file that --save-plan wrote.')
+    if type(version) is not int or version < 1:
+        raise MapperError(f'{path}: "plan_format" is {json.dumps(version)}. Write the whole number {PLAN_FORMAT}.')
     if version > PLAN_FORMAT:
         raise MapperError(
             f"{path} has Plan format {version}, and this mapper reads up to {PLAN_FORMAT}. Upgrade mapper."

@@ -47,6 +47,7 @@ def edited(change):
     ("change", "message"),
     [
         (lambda file, plan, layer: file.update(plan_format=2), "Upgrade mapper"),
+        (lambda file, plan, layer: file.update(plan_format="1"), "Write the whole number 1"),
         (lambda file, plan, layer: file.pop("plan_format"), "is not a Plan"),
         (lambda file, plan, layer: plan["units"].update(columns=9), "exceed the 10"),
         (lambda file, plan, layer: plan["units"].update(samples=3), "do not divide a batch of 4"),

@@ -51,7 +51,7 @@ class Costs:
         self.layers_quoted = 0
         self._quotes: dict[tuple[object, ...], Quote] = {}
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._pricers: dict[tuple[LayerSpec, Grid, tuple[Intake, ...], bool, int], LayerPricer] = {}
+        self._pricers: dict[tuple[LayerSpec, Grid, tuple[Intake, ...], bool, float], LayerPricer] = {}
 
     def quote(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str] = ()) -> Quote:
         """`chained` holds the layers that are in chains of several."""
@@ -64,6 +64,10 @@ class Costs:
             self.layers_quoted += len(chain)
             self._quotes[key] = self._quote(chain, spots, chained)
         return self._quotes[key]
+
+    def output_writes(self, name: str) -> float:
+        """What writing a graph's output costs, counted in spills of the same size."""
+        return self.rates.port_slowdown if name in self.problem.output_layers else 0.0
 
     def kept_bytes(self, name: str, split: Grid) -> int:
         return share_of(self.problem.specs[name], self.units.samples, split).output_bytes
@@ -82,7 +86,7 @@ class Costs:
         return Intake(*exchange(demand, whole, source.split, None if apart else offset, self.rates.device))
 
     def layer_pricer(
-        self, name: str, split: Grid, intakes: tuple[Intake, ...], stays: bool, writes: int
+        self, name: str, split: Grid, intakes: tuple[Intake, ...], stays: bool, writes: float
     ) -> LayerPricer:
         key = (self.problem.specs[name], split, intakes, stays, writes)
         if key not in self._pricers:
@@ -141,7 +145,7 @@ class Costs:
             if feed.producer:
                 waits[feed.producer] = waits.get(feed.producer, 0.0) + intake.exchange_cycles
         leaves = any(reader not in chain for reader in self.problem.readers[name])
-        writes = (name in self.problem.output_layers) + (leaves and spot.home == "l3")
+        writes = self.output_writes(name) + (leaves and spot.home == "l3")
         spec, stays = self.problem.specs[name], leaves and spot.home == "l2"
         share = share_of(spec, self.units.samples, spot.split)
         return Link(name, spec, spot, share, tuple(map(_rounded, outer)), tuple(inner), stays, writes)

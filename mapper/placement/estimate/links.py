@@ -30,8 +30,8 @@ class Link(NamedTuple):
     inner: tuple[Intake, ...]
     stays: bool
     """Its output waits in L2 for later chains."""
-    writes: int
-    """How many times its output goes to DDR."""
+    writes: float
+    """What it writes to DDR, counted in spills of its output."""
 
     @property
     def columns(self) -> slice:

@@ -23,7 +23,7 @@ class Rates(NamedTuple):
     """All its DDR memories, reads and writes together."""
 
     port_slowdown: float
-    """An input lies in one memory, so with few samples at a time it comes slower than DDR could go."""
+    """An input or output lies in one memory, so with few samples at a time it moves slower than DDR could go."""
 
     @property
     def ddr(self) -> float:

@@ -98,7 +98,7 @@ class ChainPricer:
         )
         return self._rates.traffic_cycles(0, read_bytes, sum(map(self._written_bytes, self._links)))
 
-    def _written_bytes(self, link: Link) -> int:
+    def _written_bytes(self, link: Link) -> float:
         return link.writes * self._samples * math.prod(link.spec.shape) * link.spec.result.element_bytes
 
     def _reading_cycles(self, link: Link) -> float:

@@ -17,7 +17,7 @@ _TILE_RAMP_CYCLES = 150
 
 
 class LayerPricer:
-    """`stays` keeps the output in L2; `writes` is how many times it goes to DDR."""
+    """`stays` keeps the output in L2; `writes` is what goes to DDR, counted in spills of it."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class LayerPricer:
         split: Grid,
         intakes: tuple[Intake, ...],
         stays: bool,
-        writes: int,
+        writes: float,
         rates: Rates,
     ) -> None:
         self._rates, self._device = rates, rates.device
