@@ -26,7 +26,7 @@ class Channels:
         self._l2_channels = target.device.memory_dma.channels
         self._ddr_columns = [column - target.first_column for column, _ in target.ddr_channels]
         count = len(self._ddr_columns)
-        spread = np.linspace(0, count - 1, weight_ddr_channels(target)).round().astype(int).tolist()
+        spread: list[int] = np.linspace(0, count - 1, weight_ddr_channels(target)).round().astype(int).tolist()
         # Each unit keeps to channels of its own, if those can draw all that the memories give.
         own = count // units.count
         is_enough = own * units.count >= min(count, len(spread))
@@ -45,8 +45,7 @@ class Channels:
                 place = places[slab]
                 has_time = place.first_step < slab.early and slab.size_bytes < _SMALL_BYTES
                 self._streams[slab] = min(slab.streams, MIN_WEIGHT_STREAMS) if has_time else slab.streams
-                columns = slice(min(slab.filled_bytes), max(slab.filled_bytes) + 1)
-                held = self._held[place.first_step : slab.first, place.memory_tile, columns]
+                held = self._held[place.first_step : slab.first, place.memory_tile, slab.columns]
                 np.maximum(held, self._streams[slab], out=held)
 
     def begin_step(self) -> None:

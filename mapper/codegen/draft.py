@@ -32,6 +32,10 @@ class Slab:
     size_bytes: int = 0
     filled_bytes: dict[int, int] = field(default_factory=dict)
 
+    @property
+    def columns(self) -> slice:
+        return slice(min(self.filled_bytes), max(self.filled_bytes) + 1)
+
     def reserve(self, columns: tuple[int, ...], size_bytes: int) -> int:
         offset = max(self.filled_bytes.get(column, 0) for column in columns)
         end = offset + round_up(size_bytes, ALIGNMENT_BYTES)

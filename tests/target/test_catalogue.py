@@ -111,6 +111,7 @@ def test_a_device_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("memory_gb_s", "memory_gbs", "unknown key 'ddr.memory_gbs'. Did you mean memory_gb_s"),
         ("VE2302", "VE2303", "Did you mean VE2302"),
         ("12.8", "-1", "ddr.memory_gb_s"),
+        ("12.8", "12.8\n[memory_dma]\nmax_length_words = 255", "must cover memory_tile_bytes"),
         ("12.8", "12.8;", "line 7"),
         ("= 12\n", "= 8\n", "ddr.columns"),
         ("= 12\n", "= 1000000\n", "columns is 1000000"),

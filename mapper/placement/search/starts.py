@@ -34,6 +34,8 @@ def starting_points(context: Context, rivals: list[Fitted]) -> list[Fitted]:
     sketches = [rival.sketch for rival in rivals]
     if not context.is_late:
         sketches.append(greedy.sketch(context, in_turn=True))
+    if not context.is_late and context.problem.samples > 1:
+        sketches.append(pipeline.sketch(context, context.units()))
     sketches += (greedy.sketch(context, units) for units in other_units(context) if not context.is_late)
     fitted = (fit(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)) for sketch in sketches)
     # Chains gain the most where each unit has one sample, and no outline here has them yet.

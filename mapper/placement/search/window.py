@@ -12,14 +12,17 @@ from ortools.sat.python import cp_model
 
 from mapper.placement.estimate.fit import USABLE_SHARE
 from mapper.placement.search.solver import BLOCKS_PER_L2, solve, ticks
-from mapper.placement.search.state import State
+from mapper.placement.search.state import Lane, State
 from mapper.placement.search.terms import Terms
 from mapper.placement.sketch import Spot
 
 _Sum = cp_model.LinearExpr
-_STREAM_WEIGHT = 8
-_SLACK_WEIGHT = 32
-"""The makespan counts this many times as much as the weight stream, and as all the layers' times."""
+_MAKESPAN_WEIGHT, _STREAM_WEIGHT = 32, 4
+"""In the objective, against 1 for the sum of all the layers' times."""
+_CHAINS_BEFORE = 8
+_TILING_SHARE = 0.1
+"""Of L2: a layer can tile itself into this much without great loss."""
+_FETCH_FILL = 0.7
 
 
 class _Choice(NamedTuple):
@@ -46,6 +49,7 @@ class _WindowModel:
     def __init__(self, state: State, window: range, offers: Mapping[str, Sequence[Spot]]) -> None:
         self._state, self._window, self._terms = state, window, Terms(state.costs)
         self._fittings = state.fitted.chains
+        self._before = self._fittings[max(window.start - _CHAINS_BEFORE, 0) : window.start]
         self._problem = state.costs.problem
         self._origin = min(self._fittings[index].slot.start for index in window)
         self._horizon = ticks(8 * (max(self._fittings[index].slot.end for index in window) - self._origin)) + (1 << 16)
@@ -64,7 +68,7 @@ class _WindowModel:
         self._add_memory()
         stream = self._add_weights()
         busy = _Sum.sum([term for terms in self._busy.values() for term in terms])
-        self.model.minimize(_SLACK_WEIGHT * self._makespan + _SLACK_WEIGHT // _STREAM_WEIGHT * stream + busy)
+        self.model.minimize(_MAKESPAN_WEIGHT * self._makespan + _STREAM_WEIGHT * stream + busy)
 
     def _time(self) -> cp_model.IntVar:
         return self.model.new_int_var(-self._horizon, self._horizon, "")
@@ -90,19 +94,15 @@ class _WindowModel:
         return self._value(names[0], [ticks(self._terms.own_cycles(names[0], spot)) for spot in self._spots(names[0])])
 
     def _add_feeds(self, index: int) -> None:
-        positions, fittings = self._state.positions, self._fittings
+        positions, fittings, overhead = self._state.positions, self._fittings, self._state.costs.overhead_cycles
         for name in fittings[index].names:
             for feeder in self._problem.feeders[name]:
                 at = positions[feeder]
                 if at == index:
                     continue
                 wait, streaming = self._pair_terms(feeder, name)
-                ready = (
-                    self._ends[at]
-                    if at in self._window
-                    else ticks(max(fittings[at].slot.end - self._origin, -self._state.costs.overhead_cycles))
-                )
-                self.model.add(self._starts[index] >= ready + wait)
+                ended = ticks(max(fittings[at].slot.end - self._origin, -overhead))
+                self.model.add(self._starts[index] >= self._ends.get(at, ended) + wait)
                 if len(fittings[index].names) == 1:
                     self._busy[index].append(streaming)
             for reader in self._problem.readers[name] if name in self.choices else ():
@@ -110,10 +110,8 @@ class _WindowModel:
                     wait, streaming = self._pair_terms(name, reader)
                     self._busy[index].append(streaming)
                     idle = fittings[positions[reader]].slot.start - fittings[self._window.stop].slot.start
-                    self.model.add(
-                        self._makespan
-                        >= self._ends[index] + wait - ticks(min(max(idle, 0), self._state.costs.overhead_cycles))
-                    )
+                    hidden = ticks(min(max(idle, 0), overhead))
+                    self.model.add(self._makespan >= self._ends[index] + wait - hidden)
 
     def _pair_terms(self, feeder: str, name: str) -> tuple[_Sum | int, _Sum | int]:
         """The reader's wait for the re-layout, and what streaming the feeder's output adds to its time."""
@@ -146,22 +144,9 @@ class _WindowModel:
         ranges = {index: self._ranges(index) for index in self._window}
         before: dict[int, set[int]] = {index: set() for index in self._window}
         for later in self._window:
-            free = max(
-                (
-                    each.slot.end
-                    for each in self._fittings[max(self._window.start - 8, 0) : self._window.start]
-                    if any(
-                        low < each.quote.end_column and each.quote.first_column < high for low, high in ranges[later]
-                    )
-                ),
-                default=self._origin,
-            )
-            self.model.add(self._starts[later] >= ticks(free - self._origin))
-            feeders = {
-                self._state.positions[each]
-                for name in self._fittings[later].names
-                for each in self._problem.feeders[name]
-            }
+            self.model.add(self._starts[later] >= self._columns_free(ranges[later]))
+            names, positions = self._fittings[later].names, self._state.positions
+            feeders = {positions[feeder] for name in names for feeder in self._problem.feeders[name]}
             for earlier in reversed(range(self._window.start, later)):
                 if earlier in before[later]:
                     continue
@@ -171,6 +156,15 @@ class _WindowModel:
                     before[later] |= before[earlier] | {earlier}
                 elif any(itertools.chain(*meets)):
                     self._order_if_sharing(earlier, later, meets)
+
+    def _columns_free(self, ranges: list[tuple[int, int]]) -> int:
+        """When the chains before the window have left these columns."""
+        ends = (
+            each.slot.end
+            for each in self._before
+            if any(first < each.quote.end_column and each.quote.first_column < end for first, end in ranges)
+        )
+        return ticks(max(ends, default=self._origin) - self._origin)
 
     def _order_if_sharing(self, earlier: int, later: int, meets: list[list[bool]]) -> None:
         def literals(index: int) -> Sequence[cp_model.IntVar]:
@@ -186,7 +180,7 @@ class _WindowModel:
 
     def _add_memory(self) -> None:
         costs, positions = self._state.costs, self._state.positions
-        block_bytes = self._problem.l2_bytes / BLOCKS_PER_L2
+        block_bytes, tiling_bytes = self._problem.l2_bytes / BLOCKS_PER_L2, _TILING_SHARE * self._problem.l2_bytes
 
         def kept_bytes(name: str, spot: Spot) -> int:
             return costs.kept_bytes(name, spot.split) if spot.home == "l2" else 0
@@ -205,11 +199,8 @@ class _WindowModel:
             ]
             room_bytes = fitting.room_bytes + sum(kept_bytes(name, self._state.sketch.spots[name]) for name in live)
             room_bytes = min(room_bytes, USABLE_SHARE * self._problem.l2_bytes)
-            room_bytes -= (
-                fitting.price.working_bytes
-                if len(fitting.names) > 1
-                else min(fitting.price.working_bytes, self._problem.l2_bytes / 10)
-            )
+            working_bytes = fitting.price.working_bytes
+            room_bytes -= working_bytes if len(fitting.names) > 1 else min(working_bytes, tiling_bytes)
             sizes = {name: [int(kept_bytes(name, spot) / block_bytes) for spot in self._spots(name)] for name in live}
             if sum(map(max, sizes.values())) * block_bytes > room_bytes:
                 held = _Sum.sum([self.choices[name].total(values) for name, values in sizes.items()])
@@ -217,9 +208,8 @@ class _WindowModel:
 
     def _add_weights(self) -> _Sum:
         """The stream runs ahead of each layer by as much as the free L2 holds."""
-        earlier = self._fittings[: self._window.start][-4:]
-        first_free = ticks(max((each.slot.fetch_end for each in earlier), default=self._origin) - self._origin)
-        stream_ends: dict[object, _Sum | int] = {}
+        first_free = ticks(max((each.slot.fetch_end for each in self._before), default=self._origin) - self._origin)
+        stream_ends: dict[Lane, _Sum | int] = {}
         fetches = []
         for index in self._window:
             fitting = self._fittings[index]
@@ -227,10 +217,8 @@ class _WindowModel:
             if len(fitting.names) > 1 or not fitting.price.weights.blocks:
                 continue
             fetch = self._value(name, [ticks(self._terms.weight_cycles(name, spot)) for spot in self._spots(name)])
-            lead = ticks(
-                self._state.costs.rates.weights_cycles(0.7 * max(fitting.room_bytes, 0))
-                * self._terms.ddr_slowdown(name, self._state.sketch.spots[name])
-            )
+            filling = self._state.costs.rates.weights_cycles(_FETCH_FILL * max(fitting.room_bytes, 0))
+            lead = ticks(filling * self._terms.ddr_slowdown(name, self._state.sketch.spots[name]))
             lane = self._state.lanes[name]
             done = self._time()
             self.model.add(done >= stream_ends.get(lane, max(first_free, -self._horizon)) + fetch)

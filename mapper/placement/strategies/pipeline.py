@@ -10,8 +10,8 @@ _MAX_STAGES = 6
 _MAX_SAMPLES = 32
 
 
-def sketch(context: Context) -> Sketch:
-    costs = context.costs(_units(context))
+def sketch(context: Context, units: Units | None = None) -> Sketch:
+    costs = context.costs(units or _units(context))
     columns = costs.units.columns
     most_stages = min(_MAX_STAGES, max(columns // 3, 2))
     segments: list[list[str]] = [[]]
