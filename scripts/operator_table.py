@@ -10,7 +10,7 @@ from mapper.frontend.qlinear import quantized_kinds
 from mapper.lowering.rule import RULES
 from mapper.lowering.support import COMMON_LIMITS
 from mapper.partition.exactness import INFINITY, INTEGER_ARITHMETIC
-from mapper.partition.grouping import ISLAND
+from mapper.partition.grouping import ISLAND, OPAQUE
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 
@@ -21,7 +21,7 @@ def page() -> str:
         f"| {', '.join(rule.kinds)} | {rule.becomes} | {'; '.join(limit.requirement for limit in rule.limits)} |"
         for rule in rules
     )
-    common = (*(limit.requirement for limit in COMMON_LIMITS), INTEGER_ARITHMETIC, INFINITY, ISLAND)
+    common = (*(limit.requirement for limit in COMMON_LIMITS), INTEGER_ARITHMETIC, INFINITY, ISLAND, OPAQUE)
     lines = [
         "# Operators",
         "",
@@ -50,6 +50,8 @@ def page() -> str:
         "| Where that masks a tensor with a constant | Mul and Add, if the mask follows from the inputs alone |",
         "| If with a condition that folds | The branch that is taken |",
         "| SequenceAt of SplitToSequence or SequenceConstruct | Slice, Gather or nothing |",
+        "| Concat and Split with empty parts | The same without them |",
+        "| Pow of a positive constant base | Mul and Exp |",
         "| CastLike | Cast |",
     ]
     return "\n".join(lines) + "\n"

@@ -63,6 +63,7 @@ class Cut:
         values = self.node.constant(position)
         if values is None or spot.axis < 0 or values.shape[spot.axis] == 1:
             return
+        _require(values.size > 0)
         apart = values.reshape(*values.shape[: spot.axis], -1, self.batch, spot.inner, *values.shape[spot.axis + 1 :])
         first = apart.take([0], spot.axis + 1)
         _require(bool((apart == first).all()))

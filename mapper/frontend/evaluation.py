@@ -24,6 +24,8 @@ def evaluate(node: Node, dialect: Dialect) -> tuple[Operand, ...] | None:
                 node.output.name, np.array(shape if node.kind == "Shape" else node.input(0).size, np.int64)
             ),
         )
+    if node.outputs and all(each.known_shape and not each.size and each.is_float for each in node.outputs):
+        return tuple(Operand.constant(each.name, np.zeros(each.shape, each.dtype)) for each in node.outputs)
     if node.variables or any(inner.op_type in _RANDOM + _MAY_NOT_END for inner in nested_nodes([node.proto])):
         return None
     if (quick := _without_runtime(node)) is not None:

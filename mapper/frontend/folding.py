@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
 import onnx
@@ -17,6 +18,11 @@ from mapper.frontend.rewrites import rewrite
 from mapper.frontend.scope import Scope
 from mapper.ir.names import Names
 
+_WITH_EXTRAS: Final = frozenset((
+    "Dropout", "MaxPool", "LayerNormalization", "SimplifiedLayerNormalization", "SkipLayerNormalization",
+))  # fmt: skip
+"""Their first output is the same whether or not the others are asked for."""
+
 
 def fold(
     name: str,
@@ -30,7 +36,8 @@ def fold(
     made = [value for proto in nested_nodes(protos) for value in proto.output]
     scope = Scope(dialect, operands, Names([*operands, *made]))
     folder = _Folder(scope)
-    folder.run(_needed(in_order(protos), [value.name for value in outputs]))
+    names = [value.name for value in outputs]
+    folder.run(_without_unread_extras(_needed(in_order(protos), names), names))
     results = tuple(_result(scope, value) for value in outputs)
     live = _needed_nodes(folder.nodes, results)
     kept = {node.name for node in live}
@@ -139,6 +146,18 @@ def _needed(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[on
             wanted.update(read_names(proto))
             kept.append(proto)
     return kept[::-1]
+
+
+def _without_unread_extras(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """Exporters name optional outputs that nothing reads, such as Dropout's mask."""
+    read = {*outputs, *(name for proto in protos for name in read_names(proto))}
+    kept = []
+    for proto in protos:
+        if proto.op_type in _WITH_EXTRAS and proto.output[1:] and read.isdisjoint(filter(None, proto.output[1:])):
+            proto = copy_of(proto)
+            del proto.output[1:]
+        kept.append(proto)
+    return kept
 
 
 def _needed_nodes(nodes: Sequence[Node], outputs: Sequence[Operand]) -> list[Node]:

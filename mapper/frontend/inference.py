@@ -13,10 +13,10 @@ import onnx
 from mapper.errors import MapperError
 from mapper.frontend.excerpt import RuntimeRefusalError, node_model, run_node
 from mapper.frontend.limits import check_tensor_size, shape_text
-from mapper.frontend.model import Dialect, Node, Operand
+from mapper.frontend.loops import loop_shapes
+from mapper.frontend.model import NOT_A_TENSOR, SHAPE_ARGUMENT_ELEMENTS, Dialect, Node, Operand
 from mapper.frontend.protos import subgraphs
 
-_SHAPE_ARGUMENT_ELEMENTS: Final = 1024
 _SHAPED_BY_DATA: Final = frozenset((
     "NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop", "Scan", "Range", "OneHot", "StringNormalizer",
     "StringSplit", "ImageDecoder", "Tokenizer", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch",
@@ -39,6 +39,8 @@ def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
     except _ONNX_ERRORS as error:
         types, complaint = {}, " ".join(str(error).split())
     outputs = tuple(Operand.of_type(name, types.get(name, onnx.TypeProto())) for name in names)
+    if node.kind == "Loop":
+        outputs = _with_loop_shapes(node, dialect, outputs)
     _check_sizes(outputs)
     unsure = any(output.known_shape is None for output in outputs) or _runtime_may_differ(node)
     if unsure and _shape_follows_from_shapes(node):
@@ -50,6 +52,17 @@ def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
         raise _invalid(node, complaint)
     _check_fit(node, outputs)
     return outputs
+
+
+def _with_loop_shapes(node: Node, dialect: Dialect, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
+    try:
+        shapes = loop_shapes(node, dialect)
+    except (*_ONNX_ERRORS, LookupError, AttributeError):  # if it is malformed, onnxruntime says how
+        return outputs
+    return tuple(
+        each.with_shape(shapes[each.name]) if each.name in shapes and each.dtype != NOT_A_TENSOR else each
+        for each in outputs
+    )
 
 
 def _check_steps(node: Node) -> None:
@@ -77,7 +90,7 @@ def _inferred_types(node: Node, dialect: Dialect) -> dict[str, onnx.TypeProto]:
     arguments = {
         name: onnx.numpy_helper.from_array(operand.data, name)
         for name, operand in node.reads.items()
-        if operand.data is not None and operand.data.size <= _SHAPE_ARGUMENT_ELEMENTS and operand.data.ndim <= 1
+        if operand.data is not None and operand.data.size <= SHAPE_ARGUMENT_ELEMENTS and operand.data.ndim <= 1
     }
     types = {name: operand.type for name, operand in node.reads.items()}
     opsets = [onnx.helper.make_opsetid(node.proto.domain, node.opset)]

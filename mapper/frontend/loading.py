@@ -1,15 +1,15 @@
 """The frontend's steps, in order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
 import onnx
-import onnx.inliner
 
 from mapper.errors import MapperError
 from mapper.frontend.batch import cut_batch
 from mapper.frontend.folding import fold
+from mapper.frontend.functions import inlined
 from mapper.frontend.input_shapes import Shapes, fixed_inputs
 from mapper.frontend.limits import MAX_NESTING, MAX_NODES
 from mapper.frontend.model import Dialect, Model, Operand
@@ -48,33 +48,12 @@ def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, d
     arrays = {tensor.name: tensor_values(tensor, path) for tensor in model.graph.initializer}
     arrays |= {tensor.values.name: sparse_values(tensor) for tensor in model.graph.sparse_initializer}
     if skeleton.functions:
-        skeleton = _inlined(skeleton, arrays)
+        skeleton = inlined(skeleton, arrays)
     for node in nested_nodes(skeleton.graph.node):
         if node.domain == "ai.onnx":
             node.domain = ""
     name = path.stem if path else model.graph.name or "model"
     return name, skeleton, {key: Operand.constant(key, array) for key, array in arrays.items()}
-
-
-def _inlined(skeleton: onnx.ModelProto, constants: Iterable[str]) -> onnx.ModelProto:
-    # The inliner must see the initializers' names, so as not to reuse one.
-    skeleton.graph.initializer.extend(
-        onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT) for name in constants
-    )
-    versions = {each.domain: each.version for each in skeleton.opset_import}
-    for function in skeleton.functions:
-        for opset in function.opset_import:
-            if opset.domain not in versions:
-                versions[opset.domain] = opset.version
-                skeleton.opset_import.append(opset)
-            # ONNX requires a function's operators to mean the same in the model's opset.
-            opset.version = versions[opset.domain]
-    try:
-        return onnx.inliner.inline_local_functions(skeleton)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-        raise MapperError(
-            f"the model's local functions cannot be inlined ({error}). Export it without them."
-        ) from error
 
 
 def _dialect(model: onnx.ModelProto) -> Dialect:

@@ -13,6 +13,8 @@ Array = NDArray[Any]
 FLOAT_TYPES: Final = ("float32", "float16", "float64")
 CODE_TYPES: Final = ("int8", "uint8")
 NOT_A_TENSOR: Final = "other"
+SHAPE_ARGUMENT_ELEMENTS: Final = 1024
+"""A larger constant is taken to be data, whose values no shape depends on."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,10 +19,12 @@ _FORMS: Final[dict[str, tuple[str, tuple[int, ...], int]]] = {
     "com.microsoft.QLinearSoftmax": ("Softmax", (0,), 3),
     "com.microsoft.QLinearAveragePool": ("AveragePool", (0,), 3),
     "com.microsoft.QLinearGlobalAveragePool": ("GlobalAveragePool", (0,), 3),
+    "com.microsoft.QLinearWhere": ("Where", (1, 4), 7),
     "com.microsoft.QLinearConcat": ("Concat", (), 0),
 }
 """The float operator, where each operand's (codes, scale, zero point) start, and where the result's scale is."""
 _BIAS_POSITIONS: Final = {"Conv": 8, "Gemm": 6}
+_NEARLY_HALF: Final = 0.499
 _KEEP_CODES: Final = frozenset((
     "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Slice", "Split", "Gather", "MaxPool",
     "DepthToSpace", "SpaceToDepth", "Resize", "Concat", "Pad", "Clip",
@@ -45,16 +47,21 @@ def rewrite(node: Node, scope: Scope) -> Protos | None:
 def _as_float(node: Node, scope: Scope) -> Protos | None:
     op_type, starts, result = _FORMS[node.kind]
     starts = starts or tuple(range(2, len(node.proto.input), 3))
-    opset = scope.dialect.opsets[""]
     attributes = dict(node.attributes)
-    if attributes.pop("channels_last", 0) or opset < 10 or (attributes.pop("opset", opset) < 13) != (opset < 13):
+    if attributes.pop("channels_last", 0) or scope.dialect.opsets[""] < 10:
         return None
+    if op_type in ("Softmax", "AveragePool") and node.input(0).known_shape is None:
+        return None
+    if op_type == "AveragePool" and attributes.get("ceil_mode") and attributes.get("count_include_pad"):
+        attributes |= _overhang_as_padding(node)
     if any(node.optional(start) is None or not _is_plain(node, start) for start in starts):
         return None
     names = [*node.proto.input, "", "", ""]
     new = Replacement(node, scope)
     by_channel = 0 if op_type == "Conv" or attributes.get("transB") else -1
     operands = [_dequantize(new, node, start, by_channel) for start in starts]
+    if op_type == "Where":
+        operands.insert(0, names[0])
     if op_type in _BIAS_POSITIONS and names[_BIAS_POSITIONS[op_type]]:
         bias = node.constant(_BIAS_POSITIONS[op_type])
         if bias is None:
@@ -65,9 +72,40 @@ def _as_float(node: Node, scope: Scope) -> Protos | None:
         operands.append(new.constant((bias * unit).astype(np.float32)))
     if not names[result]:
         return new.finish(op_type, operands, **attributes)
-    real = new.add(op_type, operands, main=True, **attributes)
+    if op_type == "Softmax":
+        real = _softmax(new, node, operands[0], scope.dialect.opsets[""])
+    else:
+        real = new.add(op_type, operands, main=True, **attributes)
     zero_point = names[result + 1] or new.constant(np.zeros((), node.input(starts[0]).dtype))
     return new.finish("QuantizeLinear", [real, names[result], zero_point], main=False)
+
+
+def _overhang_as_padding(node: Node) -> dict[str, Any]:
+    """Unlike AveragePool, QLinearAveragePool also counts the part of a window that ceil_mode puts past the padding."""
+    image, kernel = node.input(0).shape[2:], node.attribute("kernel_shape")
+    if node.attribute("auto_pad", "NOTSET").startswith("SAME"):
+        return {}
+    pads = list(node.attribute("pads") or [0] * 2 * len(image))
+    for axis, stride in enumerate(node.attribute("strides") or [1] * len(image)):
+        padded = pads[axis] + image[axis] + pads[len(image) + axis]
+        overhang = (kernel[axis] - padded) % stride
+        if padded + overhang - kernel[axis] < pads[axis] + image[axis]:
+            pads[len(image) + axis] += overhang
+    return {"auto_pad": "NOTSET", "ceil_mode": 0, "pads": pads}
+
+
+def _softmax(new: Replacement, node: Node, source: str, opset: int) -> str:
+    """QLinearSoftmax names the opset whose meaning it has, which need not be the model's. Its default axis is -1."""
+    shape, axis = node.input(0).shape, node.axis(-1)
+    last = len(shape) - 1
+    if axis == last or (node.attribute("opset", opset) < 13) == (opset < 13):
+        return new.add("Softmax", [source], main=True, axis=axis)
+    if opset >= 13:
+        shares = new.add("Softmax", [new.add("Flatten", [source], axis=axis)], main=True, axis=1)
+        return new.add("Reshape", [shares, new.constant(np.array(shape, np.int64))])
+    swap = [{axis: last, last: axis}.get(each, each) for each in range(len(shape))]
+    shares = new.add("Softmax", [new.add("Transpose", [source], perm=swap)], main=True, axis=last)
+    return new.add("Transpose", [shares], perm=swap)
 
 
 def _is_plain(node: Node, start: int) -> bool:
@@ -102,13 +140,12 @@ def _between_quantizers(node: Node, scope: Scope) -> Protos | None:
     positions = range(len(node.proto.input)) if node.kind == "Concat" else (0,)
     sources = [scope.producers.get(node.proto.input[position]) for position in positions]
     first = sources[0]
-    if first is None or _parameters(first) is None or any(_parameters(each) != _parameters(first) for each in sources):
+    shared = _parameters(first)
+    if first is None or shared is None or any(_parameters(each) != shared for each in sources):
         return None
-    if node.attribute("mode", "nearest") in ("linear", "cubic") or (
-        node.kind == "MaxPool" and len(node.proto.output) > 1
-    ):
+    if node.attribute("mode") == "cubic" or (node.kind == "MaxPool" and len(node.proto.output) > 1):
         return None
-    if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
+    if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize" or node.attribute("antialias"):
         return None
     new = Replacement(node, scope)
     parameters = list(first.proto.input[1:])
@@ -123,15 +160,25 @@ def _between_quantizers(node: Node, scope: Scope) -> Protos | None:
     reals = [scope.names.fresh(f"{name}/real") for name in node.proto.output]
     new.protos.append(onnx.helper.make_node(node.op_type, inputs, reals, node.name))
     new.protos[-1].attribute.extend(node.proto.attribute)
+    if node.attribute("mode") == "linear":
+        reals = [_cut_toward_code_zero(new, reals[0], *shared[:2])]
     for real, name in zip(reals, node.proto.output, strict=True):
         new.add("QuantizeLinear", [real, *parameters], output=name)
     return new.protos
 
 
-def _parameters(node: Node | None) -> tuple[Any, ...] | None:
-    if node is None or node.kind != "QuantizeLinear" or len(node.inputs) != 3:
+def _cut_toward_code_zero(new: Replacement, real: str, scale: float, zero_point: int) -> str:
+    """onnxruntime drops the fraction of an interpolated code. Moved by nearly half a step, it rounds to the same."""
+    offset, bound = (np.array(steps * scale, np.float32) for steps in (zero_point, _NEARLY_HALF))
+    from_code_zero = new.add("Add", [real, new.constant(offset)])
+    limited = new.add("Max", [new.add("Min", [from_code_zero, new.constant(bound)]), new.constant(-bound)])
+    return new.add("Sub", [real, limited])
+
+
+def _parameters(node: Node | None) -> tuple[float, int, str] | None:
+    if node is None or node.kind != "QuantizeLinear" or not all(each.is_constant for each in node.inputs[1:]):
         return None
-    scale, zero_point = node.constant(1), node.constant(2)
-    if scale is None or zero_point is None or scale.size != 1 or scale.dtype != np.float32:
+    scale, zero_point = np.asarray(node.constant(1)), node.constant(2)
+    if scale.size != 1 or scale.dtype != np.float32 or (zero_point is None and node.output.dtype != "uint8"):
         return None
-    return scale.item(), zero_point.item()
+    return scale.item(), 0 if zero_point is None else zero_point.item(), node.output.dtype

@@ -16,8 +16,8 @@ from mapper.frontend.scope import Protos, Replacement, Scope
 
 def rewrite(node: Node, scope: Scope) -> Protos | None:
     try:
-        if node.kind in _REWRITES:
-            return _REWRITES[node.kind](node, scope)
+        if node.kind in _REWRITES and (protos := _REWRITES[node.kind](node, scope)) is not None:
+            return protos
         return qlinear.rewrite(node, scope) or fused_operators.rewrite(node, scope)
     except (LookupError, TypeError, ValueError, ZeroDivisionError):
         # The node has not been checked yet. If it is malformed, inference or onnxruntime says how.
@@ -86,10 +86,49 @@ def _sequence_element(node: Node, scope: Scope) -> Protos | None:
     return new.finish("Slice", [whole.name, *bounds])
 
 
+def _concat_without_empties(node: Node, scope: Scope) -> Protos | None:
+    """An empty cache, or a roll by nothing."""
+    filled = [each.name for each in node.inputs if each.known_shape is None or each.shape[node.attribute("axis")]]
+    if len(filled) in (0, len(node.inputs)):
+        return None
+    return Replacement(node, scope).finish("Concat", filled, **node.attributes)
+
+
+def _split_without_empties(node: Node, scope: Scope) -> Protos | None:
+    sizes = node.argument("split", 1)
+    if not sizes or all(sizes) or not any(sizes) or (shape := node.input(0).known_shape) is None:
+        return None
+    new, axis = Replacement(node, scope), node.axis(0)
+    if sum(sizes) != shape[axis]:
+        return None
+    parts = list(zip(node.proto.output, sizes, strict=True))
+    empty = np.zeros((*shape[:axis], 0, *shape[axis + 1 :]), node.input(0).dtype)
+    for name in (name for name, size in parts if not size):
+        new.add("Identity", [new.constant(empty)], output=name)
+    names, kept = zip(*(part for part in parts if part[1]), strict=True)
+    if "split" in node.attributes:
+        return [*new.protos, onnx.helper.make_node("Split", node.proto.input, names, node.name, axis=axis, split=kept)]
+    inputs = [node.input(0).name, new.constant(np.array(kept, np.int64))]
+    return [*new.protos, onnx.helper.make_node("Split", inputs, names, node.name, axis=axis)]
+
+
+def _constant_base(node: Node, scope: Scope) -> Protos | None:
+    base, exponent = node.constant(0), node.input(1)
+    if base is None or exponent.is_constant or not exponent.is_float or exponent.dtype != base.dtype.name:
+        return None
+    if not (np.isfinite(base) & (base > 0)).all():
+        return None
+    new = Replacement(node, scope)
+    return new.finish("Exp", [new.add("Mul", [exponent.name, new.constant(np.log(base))])])
+
+
 _REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
     "If": _take_branch,
     "Where": where_as_arithmetic,
     "Range": _scalar_range,
     "CastLike": _cast_like,
     "SequenceAt": _sequence_element,
+    "Concat": _concat_without_empties,
+    "Split": _split_without_empties,
+    "Pow": _constant_base,
 }

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from mapper.frontend.model import Model, Node
+import numpy as np
+
+from mapper.frontend.model import NOT_A_TENSOR, Model, Node, Operand
 from mapper.lowering.rule import RULES
 from mapper.partition.macs import node_macs
 
@@ -13,6 +15,7 @@ ISLAND: Final = (
     "an island beside CPU nodes with no Conv or MatMul must repay its transfers, "
     f"by computing {_WORK_TO_REPAY} elements for each one that it moves"
 )
+OPAQUE: Final = "no sequence, optional, or bfloat16, 8-bit float or 4-bit tensor may pass between two CPU subgraphs"
 
 
 def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[list[list[Node]], dict[str, str]]:
@@ -20,10 +23,10 @@ def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[list[list[Nod
     reasons = dict(reasons)
     while True:
         groups = _alternate(model.nodes, reasons)
-        islands = _poor_islands(model, groups, reasons)
-        if not islands:
+        moved = _amid_opaque_values(groups, reasons) or _poor_islands(model, groups, reasons)
+        if not moved:
             return groups, reasons
-        reasons |= islands
+        reasons |= moved
 
 
 def _alternate(nodes: Sequence[Node], reasons: Mapping[str, str]) -> list[list[Node]]:
@@ -34,14 +37,45 @@ def _alternate(nodes: Sequence[Node], reasons: Mapping[str, str]) -> list[list[N
 
 def _turns(nodes: Sequence[Node], reasons: Mapping[str, str], cpu_starts: bool) -> list[list[Node]]:
     made_in: dict[str, int] = {}
-    turns: dict[int, list[Node]] = defaultdict(list)
+    turn_of: dict[str, int] = {}
     for node in nodes:
         turn = max((made_in.get(name, 0) for name in node.reads), default=0)
         if (turn % 2 == 0) != ((node.name in reasons) == cpu_starts):
             turn += 1
-        turns[turn].append(node)
+        turn_of[node.name] = turn
         made_in.update((output.name, turn) for output in node.outputs)
+    _delay_opaque_values(nodes, turn_of)
+    turns: dict[int, list[Node]] = defaultdict(list)
+    for node in nodes:
+        turns[turn_of[node.name]].append(node)
     return [turns[turn] for turn in sorted(turns)]
+
+
+def _is_opaque(operand: Operand) -> bool:
+    """A sequence, an optional, or a tensor of a type that onnxruntime cannot hand out as a numpy array."""
+    return operand.dtype == NOT_A_TENSOR or np.dtype(operand.dtype).isbuiltin != 1
+
+
+def _delay_opaque_values(nodes: Sequence[Node], turn_of: dict[str, int]) -> None:
+    """They cannot leave their subgraph, so they are made in that of their first reader."""
+    first_read: dict[str, int] = {}
+    for node in reversed(nodes):
+        if all(_is_opaque(output) for output in node.outputs):
+            readers = [first_read[output.name] for output in node.outputs if output.name in first_read]
+            turn_of[node.name] = min(readers, default=turn_of[node.name])
+        turn = turn_of[node.name]
+        first_read.update((name, min(turn, first_read.get(name, turn))) for name in node.reads)
+
+
+def _amid_opaque_values(groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
+    made_in = {each.name: index for index, group in enumerate(groups) for node in group for each in node.outputs}
+    for index, group in enumerate(groups):
+        for value in (each for node in group for each in node.variables if _is_opaque(each)):
+            between = (node for each in groups[made_in.get(value.name, index) : index] for node in each)
+            reason = f"{OPAQUE}: {value.name!r} would"
+            if found := {node.name: reason for node in between if node.name not in reasons}:
+                return found
+    return {}
 
 
 def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:

@@ -150,3 +150,28 @@ def test_the_operators_of_onnxruntimes_optimiser(mask_shape):
     feeds = random_inputs(model) | ({"mask": np.array(masks[mask_shape], np.int32)} if mask_shape else {})
     network = check(model, feeds=feeds, on_npu=False)
     assert len(network.npu_subgraphs) == 1 and network.macs_npu == network.macs_total
+
+
+@pytest.mark.parametrize("opset", [7, 13])
+def test_optional_outputs_that_nothing_reads_cost_nothing(opset):
+    g = GraphBuilder(opset=opset)
+    x = g.op("Dropout", g.conv(g.input("x", (1, 3, 6, 9)), 4), outputs=2)[0]
+    if opset > 7:
+        x = g.op("MaxPool", x, kernel_shape=[2, 3], outputs=2)[0]
+    check(g.model(g.conv(x, 2)))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("opset", [11, 13])
+def test_empty_parts_of_a_concat_or_split_are_dropped(batch, opset):
+    g = GraphBuilder(opset=opset)
+    x = g.conv(g.input("x", (batch, 3, 6, 9)), 4)
+    sizes = ([], {"split": [1, 0, 3]}) if opset < 13 else ([[1, 0, 3]], {})
+    first, nothing, rest = g.op("Split", x, *sizes[0], axis=1, outputs=3, **sizes[1])
+    parts = (rest, g.op("Relu", g.op("Slice", x, [0], [0], [1])), nothing, g.weights(batch, 0, 6, 9), first)
+    assert check(g.model(g.op("Concat", *parts, axis=1))).samples_per_execution == 1
+
+
+def test_a_power_of_a_constant():
+    g = GraphBuilder()
+    check(g.model(g.op("Pow", [0.5, 2.0, 10.0], g.input("x", (1, 5, 3)))))
