@@ -61,12 +61,17 @@ class Ddr:
 
     def view(self, address: int, size_bytes: int) -> Bytes:
         """The writable bytes at `address`, which must lie within one allocation."""
+        base, array = self.allocation_at(address, size_bytes)
+        return array[address - base : address - base + size_bytes]
+
+    def allocation_at(self, address: int, size_bytes: int = 1) -> tuple[int, Bytes]:
+        """The address and the bytes of the allocation that holds these."""
         with self._lock:
             if position := bisect.bisect_right(self._addresses, address):
                 base = self._addresses[position - 1]
                 array = self._arrays[base]
                 if 0 <= size_bytes <= array.size - (address - base):
-                    return array[address - base : address - base + size_bytes]
+                    return base, array
         raise MapperError(f"the {size_bytes} bytes at {address:#x} do not lie within an allocated DDR buffer")
 
     def address_of(self, array: NDArray[Any]) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 from mapper.data.executions import shape_text
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
-from mapper.machine.ddr import Ddr
+from mapper.runtime.buffers import Buffers, is_plain_bytes
 from mapper.runtime.endpoints import Endpoint, Form
 
 
@@ -41,7 +41,7 @@ class FeedReader:
     forms: Sequence[Form]
     executions: int
     """The most that a batch holds, and the number that a lone address stands for."""
-    ddr: Ddr
+    buffers: Buffers
 
     def read(self, given: object) -> list[Feed | None]:
         """None stands for an output that has no buffer."""
@@ -61,9 +61,16 @@ class FeedReader:
         one_by_one = isinstance(given, list | tuple) and all(
             isinstance(each, np.ndarray) or self._is_address(each, endpoint) for each in given
         )
+        entries, executions = (given, 1) if one_by_one else ([given], self.executions)
+        addresses = [int(each) for each in entries if self._is_address(each, endpoint)]
+        held = form
+        if form == "native":
+            self.buffers.check_native(addresses, endpoint, where)
+        elif addresses:
+            held = self.buffers.form_at(addresses, len(addresses) * executions, endpoint, where)
         parts = [
-            self._part(each, endpoint, form, 1 if one_by_one else self.executions, where)
-            for each in (given if one_by_one else [given])
+            self._part(each, endpoint, held if self._is_address(each, endpoint) else form, executions, where)
+            for each in entries
         ]
         arrays = tuple(array for part in parts for array in part.arrays)
         if not 1 <= len(arrays) <= self.executions:
@@ -77,23 +84,20 @@ class FeedReader:
 
     def _part(self, given: Any, endpoint: Endpoint, form: Form, executions: int, where: str) -> Feed:
         if self._is_address(given, endpoint):
-            form = "native" if form == "native" else "quantized"
             dtype, shape = endpoint.dtype(form), endpoint.batch_shape(form, executions) or ()
-            array = self.ddr.view(int(given), math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+            array = self.buffers.ddr.view(int(given), math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
         elif self.role == "output" and not (isinstance(given, np.ndarray) and given.flags.writeable):
             raise MapperError(f"the buffer for {where} cannot be written. Give a writable array, or None.")
         else:
-            array, form = self._typed(self._array(given, where), endpoint, form, executions, where)
+            array = self._array(given, where)
+            typed, form = self._typed(array, endpoint, form, executions, where)
+            array = self._shaped(typed, endpoint, form) if typed is array and not is_plain_bytes(array) else typed
         return Feed(form, _split(array, endpoint.shape(form) or (), where, form), array)
 
     def _typed(self, array: Array, endpoint: Endpoint, form: Form, executions: int, where: str) -> tuple[Array, Form]:
         """The array in its form's type. An array of the NPU's type is taken to be quantized."""
         wanted = endpoint.dtype(form)
-        if (
-            array.dtype == np.uint8
-            and array.ndim == 1
-            and (read := self._from_bytes(array, endpoint, form, executions))
-        ):
+        if is_plain_bytes(array) and (read := self._from_bytes(array, endpoint, form, executions)):
             return read
         may_be_codes = form == "model" and endpoint.port and (endpoint.port.holds_codes or array.dtype != wanted)
         if may_be_codes and array.dtype == endpoint.dtype("quantized"):
@@ -105,6 +109,13 @@ class FeedReader:
         quantized = f", or as {endpoint.dtype('quantized')} if quantized" if endpoint.port and form == "model" else ""
         raise MapperError(f"{where} has the type {array.dtype}. Give it as {wanted}{quantized}.")
 
+    def _shaped(self, array: Array, endpoint: Endpoint, form: Form) -> Array:
+        """A DDR buffer that was given a type but no shape gets its tensor's."""
+        values = math.prod(endpoint.shape(form) or ())
+        if array.ndim != 1 or not values or array.size % values or self.buffers.ddr.address_of(array) is None:
+            return array
+        return array.reshape(endpoint.batch_shape(form, array.size // values) or ())
+
     def _from_bytes(self, data: Array, endpoint: Endpoint, form: Form, executions: int) -> tuple[Array, Form] | None:
         """What the plain bytes that malloc_buffer gives must stand for, if their size shows it."""
         if form == "native" and endpoint.port and data.flags.c_contiguous:
@@ -113,7 +124,7 @@ class FeedReader:
             if count == executions or data.size == count * endpoint.port.size_bytes:
                 whole = data[: count * endpoint.port.size_bytes]
                 return whole.view(endpoint.dtype(form)).reshape(count, *endpoint.port.native_shape), form
-        elif self.ddr.address_of(data) is not None:
+        elif self.buffers.ddr.address_of(data) is not None:
             shape = endpoint.batch_shape(form, executions) or ()
             forms: tuple[Form, ...] = (
                 ("quantized",) if endpoint.port and endpoint.port.holds_codes else ("model", "quantized")

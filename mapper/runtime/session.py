@@ -2,12 +2,12 @@
 
 import functools
 import itertools
-import operator
+import numbers
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ import numpy as np
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
 from mapper.runtime.board import Board, Seat, Workload
+from mapper.runtime.buffers import Buffers
 from mapper.runtime.endpoints import Endpoint, interface_of
 from mapper.runtime.feeds import Feed, FeedReader
 from mapper.runtime.history import History
@@ -33,13 +34,12 @@ class _Resources:
     board: Board
     seat: Seat
     graph: HostGraph
-    buffers: set[int] = field(default_factory=set)
+    buffers: Buffers
     on_release: Callable[[], None] | None = None
 
     def release(self) -> None:
         self.graph.close()
-        while self.buffers:
-            self.seat.ddr.free(self.buffers.pop())
+        self.buffers.free_all()
         self.board.leave(self.seat)
         if self.on_release:
             self.on_release()
@@ -54,10 +54,12 @@ class Session(Tensors):
         self._board = board or Board()
         self._seat = self._board.join(Workload(manifest.network, manifest.target, snapshot.programs))
         try:
-            self._resources = _Resources(self._board, self._seat, HostGraph(snapshot, self.interface, self._seat))
+            graph = HostGraph(snapshot, self.interface, self._seat)
         except BaseException:
             self._board.leave(self._seat)
             raise
+        self._buffers = Buffers(self._seat.ddr)
+        self._resources = _Resources(self._board, self._seat, graph, self._buffers)
         self._release = weakref.finalize(self, self._resources.release)
         self._history = History(self._seat.workload)
         self._summary = functools.partial(run_summary, manifest, self.interface, self._history)
@@ -89,39 +91,34 @@ class Session(Tensors):
         return job
 
     def wait(self, job: int, timeout: float | None = None) -> list[Any]:
-        """A job's outputs, once. After `timeout` seconds it raises TimeoutError, and the job goes on."""
+        """A job's outputs, once. After `timeout` seconds it raises TimeoutError, and the job goes on.
+
+        A negative timeout is none, as in VART.
+        """
         future = self._jobs.get(job)
         if future is None:
             raise MapperError(f"there is no job {job!r}. Wait once for each number that execute_async returned.")
-        future.exception(timeout)
+        future.exception(None if timeout is None or timeout < 0 else timeout)
         self._jobs.pop(job, None)
         return future.result()
 
     def malloc_buffer(self, ddr: int, size: int) -> Array:
         """`size` zero bytes in one of the IP's DDR memories, as an array of uint8."""
         memories = self.manifest.target.ddr_memories
+        if not (isinstance(ddr, numbers.Integral) and isinstance(size, numbers.Integral)):
+            raise MapperError(f"malloc_buffer got {ddr!r} and {size!r}. Give a memory's number and a size in bytes.")
         if not 0 <= ddr < memories:
             raise MapperError(f"{self.ip} has no DDR memory {ddr}. Choose one from 0 to {memories - 1}.")
         self._check_open()
-        address = self._seat.ddr.allocate(operator.index(ddr), operator.index(size))
-        self._resources.buffers.add(address)
-        return self._seat.ddr.view(address, size)
+        return self._buffers.allocate(int(ddr), int(size))
 
     def free_buffer(self, buffer: Array | int) -> None:
         """Takes the array that `malloc_buffer` returned, or its address. Closing frees what is left."""
-        address = self.get_physical_addr(buffer) if isinstance(buffer, np.ndarray) else buffer
-        try:
-            self._resources.buffers.remove(address)
-        except KeyError:
-            raise MapperError(f"no buffer of this runner starts at {address:#x}. Free each buffer once.") from None
-        self._seat.ddr.free(address)
+        self._buffers.free(buffer)
 
     def get_physical_addr(self, buffer: Array) -> int:
         """The address of a buffer from `malloc_buffer`, or of a contiguous part of one."""
-        address = self._seat.ddr.address_of(buffer) if isinstance(buffer, np.ndarray) else None
-        if address is None:
-            raise MapperError("this is no contiguous part of a live DDR buffer. Get one from malloc_buffer.")
-        return address
+        return self._buffers.address_of(buffer)
 
     @property
     def latency_ms(self) -> float:
@@ -160,25 +157,26 @@ class Session(Tensors):
 
     def _request(self, inputs: object, outputs: object) -> Request:
         self._check_open()
-        interface, ddr, output_forms = self.interface, self._seat.ddr, self._output_forms
-        reader = FeedReader("input", interface.inputs, self._input_forms, self.manifest.executions, ddr)
+        interface, output_forms = self.interface, self._output_forms
+        reader = FeedReader("input", interface.inputs, self._input_forms, self.manifest.executions, self._buffers)
         feeds = _by_name(self.input_names, reader.read(inputs))
         counts = {name: len(feed.arrays) for name, feed in feeds.items()}
         if len(set(counts.values())) > 1:
             raise MapperError(f"the inputs hold unequal numbers of executions: {counts}. Give each the same number.")
         executions = max(counts.values(), default=self.manifest.executions)
         forms = dict(zip(self.output_names, output_forms, strict=True))
-        if outputs is None:
-            return Request(executions, feeds, forms, {})
-        reader = FeedReader("output", interface.outputs, output_forms, self.manifest.executions, ddr)
-        buffers = _by_name(self.output_names, reader.read(outputs))
+        reader = FeedReader("output", interface.outputs, output_forms, self.manifest.executions, self._buffers)
+        buffers = {} if outputs is None else _by_name(self.output_names, reader.read(outputs))
         for name, feed in buffers.items():
             if len(feed.arrays) < executions:
                 raise MapperError(
                     f"the buffer for output {name!r} is too short. Give room for {executions} executions."
                 )
         request = Request(executions, feeds, forms | {name: feed.form for name, feed in buffers.items()}, buffers)
-        refuse_overlap(request)
+        if buffers:
+            refuse_overlap(request)
+        self._warn_of_unread_zero_points("input", interface.inputs, {name: feed.form for name, feed in feeds.items()})
+        self._warn_of_unread_zero_points("output", interface.outputs, request.forms)
         return request
 
     def _detached(self, feed: Feed) -> Feed:

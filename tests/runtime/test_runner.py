@@ -2,6 +2,7 @@ import re
 import runpy
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -195,6 +196,61 @@ def test_any_other_buffer_is_copied(conv):
         codes = np.zeros(expected.shape, runner.output_native_types[0])
         runner([runner.get_physical_addr(in_ddr(runner, quantized(runner, X)))], [codes])
         np.testing.assert_array_equal(unquantized(runner, codes), expected)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_an_address_holds_floats_or_codes_as_its_view_or_its_size_shows(conv, plain):
+    def address(array):
+        return runner.get_physical_addr(array.view(np.uint8).ravel() if plain else array)
+
+    with Runner(conv) as runner:
+        (expected,) = runner([X])
+        for given in (X, quantized(runner, X)):
+            result = in_ddr(runner, np.zeros_like(expected))
+            start = address(in_ddr(runner, given))
+            runner([start], [address(result)])
+            np.testing.assert_array_equal(result, expected)
+            counted_on = [start + index * given[0].nbytes for index in range(3)]
+            apart = [address(in_ddr(runner, each[None])) for each in given]
+            np.testing.assert_array_equal([runner([counted_on])[0], runner([apart])[0]], [expected, expected])
+
+
+def test_an_address_that_could_hold_either_is_refused(conv):
+    with Runner(conv) as runner:
+        native = in_ddr(runner, as_nhwc4(quantized(runner, X)))
+        spacious = runner.malloc_buffer(0, 1 << 16)
+        for buffer in (native, native.view(np.uint8).ravel(), spacious, in_ddr(runner, X.astype(np.float64))):
+            with pytest.raises(MapperError, match="does not show what its buffer holds"):
+                runner([runner.get_physical_addr(buffer)])
+        floats = spacious[: X.nbytes].view(np.float32)
+        floats[:] = X.ravel()
+        np.testing.assert_array_equal(runner([runner.get_physical_addr(floats)]), runner([X]))
+        np.testing.assert_array_equal(runner([floats]), runner([X]))
+        runner.set_input_native()
+        with pytest.raises(MapperError, match="its address is of float32"):
+            runner([runner.get_physical_addr(floats)])
+
+
+def test_codes_made_without_their_zero_point_get_one_warning(tmp_path):
+    snapshot = compiled(conv_model(), tmp_path / "snapshot", calibration={"x": X + 1})
+    with Runner(snapshot) as runner, pytest.warns(UserWarning, match="input_zero_points") as caught:
+        codes = np.rint(X[:1] * runner.input_coeffs[0]).astype(runner.input_native_types[0])
+        runner([codes])
+        runner([codes])
+    assert len(caught) == 1
+    with Runner(snapshot) as runner, warnings.catch_warnings(action="error"):
+        runner([quantized(runner, X[:1])])
+
+
+def test_vart_habits_work_or_are_refused(conv):
+    with Runner(conv) as runner:
+        np.testing.assert_array_equal(runner.wait(runner.execute_async([X]), -1), runner([X]))
+        with pytest.raises(MapperError, match="for every input"):
+            runner.set_input_native("x")
+        with pytest.raises(MapperError, match="size in bytes"):
+            runner.malloc_buffer(0, (3, 8))
+        with pytest.raises(MapperError, match="malloc_buffer"):
+            runner.free_buffer(None)
 
 
 def test_misused_buffers_are_refused(conv):
