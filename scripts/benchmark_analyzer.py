@@ -4,7 +4,6 @@ Each step has its wall time, and the CPU time of the server and all the browser'
 """
 
 import argparse
-import shutil
 import tempfile
 import threading
 import time
@@ -13,7 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from playwright.sync_api import Browser, Page, sync_playwright
+from headless import chromium
+from playwright.sync_api import Browser, Page
 
 import mapper
 from mapper.analyzer.dumps import find_dumps
@@ -78,8 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="ONNX models, or details.json files already compiled")
     arguments = parser.parse_args()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+    with chromium() as browser:
         for model in arguments.models:
             with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
                 details = model
@@ -88,7 +87,6 @@ def main() -> None:
                     details = Path(folder) / "snapshot" / "details.json"
                 print(f"{model.name}: {details.stat().st_size / 2**20:.1f} MB of details")
                 measure(browser, details)
-        browser.close()
 
 
 if __name__ == "__main__":

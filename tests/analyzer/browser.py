@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import io
-import shutil
 import threading
 from pathlib import Path
 
@@ -36,20 +35,6 @@ def serving(folder):
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.shutdown()
-
-
-def find_chromium():
-    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-
-
-@contextlib.contextmanager
-def chromium():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium(), args=["--disable-gpu", "--disable-quic"])
-        yield browser
-        browser.close()
 
 
 class Analyzer:

@@ -5,8 +5,9 @@ import os
 import pytest
 
 import mapper
+from scripts.headless import chromium, find_chromium
 from snapshot_format.details import read_details
-from tests.analyzer.browser import Analyzer, chromium, find_chromium, serving
+from tests.analyzer.browser import Analyzer, serving
 from tests.analyzer.models import awkward_model, cpu_model, spilling_model
 from tests.small_models import A080, DIGITS, DIGITS_CALIBRATION, compiled
 
