@@ -15,6 +15,10 @@ __version__ = "0.1.0"
 _HOMES = {"compile": "mapper.api", "Runner": "mapper.runtime"}
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
     # Imported when first used, so that `import mapper` and `mapper --help` are quick.
     if name not in _HOMES:

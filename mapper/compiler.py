@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from mapper import destinations, stage_settings
@@ -143,9 +144,12 @@ def calibration_data(network: Network, options: Options, progress: Progress) -> 
     if options.calibration is None:
         return None
     images = options.images()
-    return open_data(
+    data = open_data(
         options.calibration, network.inputs, images=images, limit=options.calibration_count, progress=progress
     )
+    if network.inputs and not any(np.count_nonzero(array) for execution in data for array in execution):
+        progress.warn("the calibration data is all zeros, so the accuracy does not hold. Give real inputs.")
+    return data
 
 
 def _check_early(model: Model, options: Options, target: Target, progress: Progress) -> None:

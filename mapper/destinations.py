@@ -8,7 +8,7 @@ from pathlib import Path
 from mapper.errors import MapperError
 from mapper.options import Options
 from snapshot_format.target import Target
-from snapshot_format.writing import check_destination
+from snapshot_format.writing import check_destination, is_snapshot_file
 
 _MOST_NAME_BYTES = 150
 
@@ -36,6 +36,8 @@ def check_output(path: Path, flag: str, others: Iterable[Path], *, is_folder: bo
     real = _real(path)
     if not is_folder and real in map(_real, others):
         raise MapperError(f"{flag} {path} would overwrite a file that this command uses. Choose another name.")
+    if is_snapshot_file(real):
+        raise MapperError(f"{flag} {path} would overwrite a part of a snapshot. Choose another name.")
     nearest = next(each for each in (real, *real.parents) if os.path.lexists(each))
     if nearest == real and real.is_dir() != is_folder:
         raise MapperError(f"{flag} {path} is a {'file' if is_folder else 'folder'}. Choose another name.")

@@ -126,6 +126,10 @@ def _path(value: object) -> Path:
 def _data(value: object) -> Data:
     if hasattr(value, "__array__"):
         return {"": value}  # The key of a model's only input.
+    if isinstance(value, list | tuple):
+        from mapper.data import join_listed
+
+        return join_listed(value)
     return value if isinstance(value, Mapping) else _path(value)
 
 

@@ -35,6 +35,11 @@ def check_destination(path: Path) -> None:
         raise _cannot_write(path, error) from None
 
 
+def is_snapshot_file(path: Path) -> bool:
+    """Whether writing to `path` would damage a snapshot."""
+    return bool(_OWN_NAME.fullmatch(path.name)) and path.is_file() and _was_a_snapshot(path.parent, [])
+
+
 def _check_replaceable(path: Path, folder: Path) -> None:
     if not folder.exists():
         return

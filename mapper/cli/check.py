@@ -5,16 +5,29 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mapper.cli.console import ConsoleProgress, print_fields, print_json, print_text
-from mapper.cli.flags import IMAGE_FLAGS, JsonFlag, ModelArgument, takes_options
+from mapper.cli.flags import (
+    IMAGE_FLAGS,
+    MODEL_FLAGS,
+    QUANTIZE_FLAGS,
+    SEARCH_FLAGS,
+    JsonFlag,
+    ModelArgument,
+    takes_options,
+)
 from mapper.options import Options
 
 if TYPE_CHECKING:
     from mapper.ir.network import Network
 
 
-@takes_options("ip", "batch", "input_shape", "precision", "calibration", "strategy", *IMAGE_FLAGS)
+@takes_options(
+    "ip", "batch", *MODEL_FLAGS, *QUANTIZE_FLAGS, *IMAGE_FLAGS, "strategy", *SEARCH_FLAGS, "dp_size", "tp_size"
+)
 def check(model: ModelArgument, options: Options, as_json: JsonFlag = False) -> None:
-    """Say what would run where, and why, without placing."""
+    """Say what would run where, and why, without placing.
+
+    It takes the flags of compile, so that one list serves both. Those of the search change nothing here.
+    """
     from mapper.cli.summary import heading, print_cpu_nodes, where_it_runs
     from mapper.compiler import check_model
 

@@ -13,6 +13,7 @@ from mapper.cli.flags import (
     MODEL_FLAGS,
     QUANTIZE_FLAGS,
     SEARCH_FLAGS,
+    STANDARD_OUTPUT,
     JsonFlag,
     ModelArgument,
     resolve_options,
@@ -26,7 +27,6 @@ from mapper.target import resolve_target
 if TYPE_CHECKING:
     from mapper.studies.compare.results import Comparison
 
-_STANDARD_OUTPUT: Final = Path("-")
 _CHART_SUFFIXES: Final = (".svg", ".html")
 
 
@@ -60,7 +60,7 @@ def compare(
         comparison = run_comparison(model, options, targets, batches, strategies, progress)
     if as_json:
         print_json(comparison)
-    elif _STANDARD_OUTPUT not in files.values():
+    elif STANDARD_OUTPUT not in files.values():
         _print_comparison(comparison)
     _write_files(files, comparison)
     if comparison.refused:
@@ -74,11 +74,11 @@ def _check_files(files: Mapping[str, Path], model: Path, options: Options, as_js
 
     if "--chart" in files and files["--chart"].suffix.lower() not in _CHART_SUFFIXES:
         raise MapperError(f"--chart {files['--chart']} names no format that is drawn. End it with .svg or .html.")
-    if as_json + list(files.values()).count(_STANDARD_OUTPUT) > 1:
+    if as_json + list(files.values()).count(STANDARD_OUTPUT) > 1:
         raise MapperError("only one of --json, --csv - and --markdown - can be printed. Give the others a file.")
     used = [path for path in (model, options.calibration) if isinstance(path, Path)]
     for flag, path in files.items():
-        if path != _STANDARD_OUTPUT:
+        if path != STANDARD_OUTPUT:
             check_output(path, flag, used)
             used.append(path)
     if options.dump:
@@ -105,7 +105,7 @@ def _write_files(files: Mapping[str, Path], comparison: "Comparison") -> None:
     for flag, path in files.items():
         draw = chart_svg if path.suffix.lower() == ".svg" else chart_html
         text = {"--csv": comparison_csv, "--markdown": comparison_markdown, "--chart": draw}[flag](comparison)
-        if path == _STANDARD_OUTPUT:
+        if path == STANDARD_OUTPUT:
             sys.stdout.write(text)
         else:
             write_file(path, text.encode())

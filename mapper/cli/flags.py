@@ -27,6 +27,8 @@ QUANTIZE_FLAGS: Final = (
 )
 SEARCH_FLAGS: Final = ("effort", "seed", "time_limit", "direct_nhwc")
 
+STANDARD_OUTPUT: Final = Path("-")
+
 _DEFAULT_DUMP: Final = "analyzer_dump"
 
 

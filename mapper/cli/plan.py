@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from mapper.studies.plan.results import Answer
 
 
-@takes_options("strategy", *SEARCH_FLAGS, "calibration_count", "power_of_two_scales", "min_sqnr", *IMAGE_FLAGS, "dump")
+@takes_options(
+    *("strategy", *SEARCH_FLAGS, "calibration_count", "power_of_two_scales"),
+    *("min_sqnr", "mixed_selection", "mixed_ratio", *IMAGE_FLAGS, "dump"),
+)
 def plan(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)],
     device: Annotated[str | None, typer.Option(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,

@@ -1,6 +1,7 @@
 """`mapper profile`."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mapper.cli.console import ConsoleProgress, print_json
-from mapper.cli.flags import JsonFlag, resolve_options
+from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, resolve_options
 from mapper.errors import MapperError
 from mapper.user_files import choose
 
@@ -49,7 +50,7 @@ def profile(
         list[str] | None,
         _option("--interface-tile", "SET:N", "Only channel N: detailed_ddr_read_bandwidth:0, or write, or 1."),
     ] = None,
-    csv: Annotated[Path | None, _option("--csv", "FILE", "Also write the table as CSV. Default table: ddr.")] = None,
+    csv: Annotated[Path | None, _option("--csv", "FILE", "Also write the table as CSV; - prints it instead.")] = None,
     trace: Annotated[Path | None, _option("--trace", "FILE.json", "Also write a trace that Perfetto opens.")] = None,
     measured: Annotated[Path | None, _option("--measured", "FILE.csv", "Analyse a board's samples instead.")] = None,
     warmup: Annotated[
@@ -66,7 +67,10 @@ def profile(
     from mapper.report.profile.views import table_csv
     from snapshot_format.atomic import write_file
 
-    _check_destinations([csv, trace], snapshot, measured)
+    prints_csv = csv == STANDARD_OUTPUT
+    if prints_csv and as_json:
+        raise MapperError("only one of --json and --csv - can be printed. Give --csv a file.")
+    _check_destinations({"--csv": None if prints_csv else csv, "--trace": trace}, snapshot, measured)
     views = parse_metrics(metrics or ())
     details = _read(snapshot) if snapshot else None
     if details and ip:
@@ -82,10 +86,13 @@ def profile(
     else:
         report = _simulated(details, views, interface_tile or ())
     chosen = choose(table, report.tables, "table") if table else "columns" if views else "ddr"
-    if csv:
+    if csv and not prints_csv:
         write_file(csv, table_csv(report.rows(chosen)).encode())
     if trace and details:
         write_file(trace, trace_json(details))
+    if prints_csv:
+        sys.stdout.write(table_csv(report.rows(chosen)))
+        return
     if as_json:
         print_json(report.document())
         return
@@ -109,11 +116,16 @@ def _target(ip: str | None) -> "Target":
     return resolve_target(resolve_options({"ip": ip}).ip)
 
 
-def _check_destinations(destinations: Sequence[Path | None], snapshot: Path | None, measured: Path | None) -> None:
+def _check_destinations(destinations: Mapping[str, Path | None], snapshot: Path | None, measured: Path | None) -> None:
+    from mapper.destinations import check_output
+
     taken = [path.resolve() for path in (snapshot, measured) if path]
-    for path in filter(None, destinations):
+    for flag, path in destinations.items():
+        if path is None:
+            continue
         if clash := next((each for each in taken if path.resolve().is_relative_to(each)), None):
             raise MapperError(f"writing {path} would change {clash}, which this command uses. Choose another place.")
+        check_output(path, flag, ())
         taken.append(path.resolve())
 
 

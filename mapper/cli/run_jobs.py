@@ -16,6 +16,7 @@ from mapper import environment
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_fields, print_json, print_text
 from mapper.cli.summary import cpu_caveat
 from mapper.data import Execution, ImageSettings, open_data, synthetic_data
+from mapper.data.images import warn_of_order
 from mapper.destinations import check_output
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
@@ -75,12 +76,17 @@ class _Job:
         self.samples = len(self._data) * manifest.samples_per_execution
         self.inferences = math.ceil(len(self._data) / manifest.executions) * settings.repeat
         self.results: list[Execution] = []
+        self._names = self._data.names if len(self._data.names) == self.samples else ()
+        if files.outputs:
+            warn_of_order(self._data.names, "--outputs", progress)
         self._labels = labels.read_labels(files.labels, self._classes()) if files.labels else ()
         self._truths: list[int] = []
         if files.gold:
             if files.inputs is None:
                 raise MapperError("--gold needs the samples that it describes. Give them with --inputs.")
-            self._truths = labels.read_gold(files.gold, self.samples, self._classes(), self._labels, self._data.names)
+            self._truths = labels.read_gold(
+                files.gold, self.samples, self._classes(), self._labels, self._names, progress
+            )
 
     def run(self) -> Iterator[bool]:
         """Yields after each batch."""
@@ -104,7 +110,7 @@ class _Job:
         if self._labels and not self._truths:
             scores = self._scores()[:_SAMPLES_SHOWN]
             for index, best in enumerate(labels.top_classes(scores)):
-                sample = self._data.names[index] if self._data.names else f"sample {index}"
+                sample = self._names[index] if self._names else f"sample {index}"
                 yield f"{sample}: " + "; ".join(f"{self._labels[each]} ({scores[index, each]:.3g})" for each in best)
             if self.samples > _SAMPLES_SHOWN:
                 yield f"... and {self.samples - _SAMPLES_SHOWN} more, which --outputs saves."

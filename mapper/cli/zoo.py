@@ -13,7 +13,8 @@ from mapper.errors import MapperError
 from mapper.options import Options
 
 _SINGLE_FLAGS: Final = (
-    *("input_shape", "calibration", "calibration_count", "power_of_two_scales", "min_sqnr"),
+    *("input_shape", "calibration", "calibration_count", "power_of_two_scales"),
+    *("bf16_layer", "min_sqnr", "mixed_selection", "mixed_ratio", "dp_size", "tp_size"),
     *IMAGE_FLAGS,
     *SEARCH_FLAGS,
 )

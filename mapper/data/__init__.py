@@ -2,7 +2,7 @@
 
 from mapper.data.executions import Execution, Executions, InputSpec
 from mapper.data.images import ImageSettings
-from mapper.data.sources import DataSource, data_shapes, open_data
+from mapper.data.sources import DataSource, data_shapes, join_listed, open_data
 from mapper.data.synthetic import synthetic_data
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "ImageSettings",
     "InputSpec",
     "data_shapes",
+    "join_listed",
     "open_data",
     "synthetic_data",
 ]

@@ -31,7 +31,7 @@ class Executions:
     count: int
     read: Callable[[], Iterator[Execution]]
     names: tuple[str, ...] = ()
-    """For a folder of images: the path within it of each execution's first image."""
+    """For a folder of images: the path within it of each image."""
 
     def __len__(self) -> int:
         return self.count

@@ -1,8 +1,10 @@
 """A folder of images as a model's input."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -81,8 +83,23 @@ def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettin
             pixels = np.stack([_read_pixels(path, frame) for path in paths[first : first + frame.count]])
             yield (_as_input(pixels, spec, frame, settings),)
 
-    firsts = paths[: count * frame.count : frame.count]
-    return Executions(count, read, tuple(path.relative_to(folder).as_posix() for path in firsts))
+    used = paths[: count * frame.count]
+    return Executions(count, read, tuple(path.relative_to(folder).as_posix() for path in used))
+
+
+def warn_of_order(names: Sequence[str], what: str, progress: Progress) -> None:
+    """For images that pair with something by position: people count 2.png before 10.png, and sorting does not."""
+
+    def padded(name: str) -> list[str]:
+        return re.sub(r"\d+", lambda number: number[0].zfill(20), name).split("/")
+
+    for first, second in pairwise(names):
+        if padded(first) > padded(second):
+            progress.warn(
+                f"{what} follows the images' names letter by letter, so {first} comes before {second}. "
+                "If that is not your order, pad their numbers with zeros."
+            )
+            return
 
 
 def _frame_of(spec: InputSpec) -> _Frame:

@@ -50,10 +50,23 @@ def data_shapes(source: DataSource, images: ImageSettings = PLAIN_IMAGES) -> Map
     return {name: array.shape for name, array in _arrays_of(source)[1].items()}
 
 
+def join_listed(executions: Sequence[Any]) -> Mapping[str, ArrayLike]:
+    """Joins a list of arrays, or of mappings of them by input name, on axis 0."""
+    named = [each if isinstance(each, Mapping) else {"": each} for each in executions]
+    if not named or any(each.keys() != named[0].keys() for each in named):
+        raise MapperError("the list is empty, or its entries have different keys. Give each the model's input names.")
+    try:
+        return {name: np.concatenate([np.atleast_1d(each[name]) for each in named], casting="no") for name in named[0]}
+    except (TypeError, ValueError):
+        raise MapperError(
+            "the listed arrays differ in shape or type. For several inputs, give dicts by name."
+        ) from None
+
+
 def _limited(executions: Executions, limit: int | None) -> Executions:
     if limit is None or limit >= len(executions):
         return executions
-    return replace(executions, count=limit, names=executions.names[:limit])
+    return replace(executions, count=limit, names=executions.names[: len(executions.names) // len(executions) * limit])
 
 
 def _folder_of(source: DataSource) -> Path | None:
@@ -62,7 +75,10 @@ def _folder_of(source: DataSource) -> Path | None:
 
 def _arrays_of(source: DataSource) -> tuple[str, dict[str, StoredArray]]:
     if isinstance(source, Mapping):
-        return "the data", {name: in_memory(np.asarray(values)) for name, values in source.items()}
+        try:
+            return "the data", {name: in_memory(np.asarray(values)) for name, values in source.items()}
+        except ValueError:
+            raise MapperError("the data holds lists of unequal lengths. Give a numpy array for each input.") from None
     if not isinstance(source, str | os.PathLike):
         raise MapperError(f"the data is a {type(source).__name__}. Give a path, or a dict of arrays by input name.")
     path = Path(source)

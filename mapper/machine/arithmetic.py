@@ -18,7 +18,7 @@ _STORAGE: Final[dict[str, np.dtype[Any]]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "float32": np.dtype("<f4"),
 }
-_BF16_MAX = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
+_BF16_MAX = float.fromhex("0x1.FEp127")
 
 
 def storage_dtype(number_type: NumberType) -> np.dtype[Any]:

@@ -93,7 +93,7 @@ def _mix(
 
     def attempt(float_layers: frozenset[str]) -> Trial:
         built = builder.build(float_layers)
-        progress.step(f"Measuring accuracy with {len(float_layers)} layers in BF16")
+        progress.step(f"Measuring accuracy with {len(float_layers)} of the layers in BF16")
         return Trial(float_layers, built, scorer.sqnr_db(built))
 
     int8 = attempt(frozenset())
@@ -113,6 +113,6 @@ def _mix(
     if not outcome.reached:
         progress.warn(
             f"mixed precision cannot reach {settings.min_sqnr_db:g} dB, even with every layer in BF16. "
-            f"It stops at {chosen.sqnr_db:.1f} dB, with {len(names)} layers in BF16. Lower --min-sqnr to accept that."
+            f"It stops at {chosen.sqnr_db:.1f} dB, with {len(names)} of them in BF16. Lower --min-sqnr to accept that."
         )
     return chosen, outcome

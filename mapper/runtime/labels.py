@@ -9,8 +9,11 @@ from typing import Final
 
 import numpy as np
 
+from mapper.data.images import warn_of_order
+from mapper.data.sources import SILENT
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
+from mapper.progress import Progress
 from mapper.runtime.label_lines import bare, is_header, read_lines
 from mapper.user_files import suggestion
 
@@ -45,7 +48,9 @@ def read_labels(path: Path, classes: int) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def read_gold(path: Path, samples: int, classes: int, labels: Sequence[str], files: Sequence[str]) -> list[int]:
+def read_gold(
+    path: Path, samples: int, classes: int, labels: Sequence[str], files: Sequence[str], progress: Progress = SILENT
+) -> list[int]:
     """Each sample's true class. A line is a class, by number or name, with or without a file's name before it.
 
     `files` names the samples where they are images; lines that name files are then matched by name.
@@ -63,7 +68,10 @@ def read_gold(path: Path, samples: int, classes: int, labels: Sequence[str], fil
     keys = [key for key, _ in entries]
     if files and keys and all(keys):
         return _by_file(path, keys, truths, files)
+    warn_of_order(files, f"{path}, which names no images,", progress)
     if all(key.isdecimal() for key in keys):
+        if len({int(key) for key in keys}) < len(keys):
+            raise MapperError(f"{path} gives a sample's number twice. Write the number first, then the class.")
         truths = [truth for _, truth in sorted(zip(keys, truths, strict=True), key=lambda entry: int(entry[0]))]
     if len(truths) != samples:
         raise MapperError(f"{path} gives {len(truths)} classes, for {samples} samples. Give one line for each sample.")

@@ -33,11 +33,11 @@ class DeviceEntry:
 
 
 def load_device(name_or_path: str | Path) -> DeviceEntry:
-    """A built-in device by its name, or the one that a TOML file describes."""
+    """A built-in device by its name, or the one that a TOML file describes. AMD also writes `ve2-NAME`."""
     if isinstance(name_or_path, Path) or name_or_path.lower().endswith(".toml"):
         return _read_device(Path(name_or_path), {})
     refuse_other_architecture(name_or_path)
-    return _built_in(choose(name_or_path, DEVICE_NAMES, "device"))
+    return _built_in(choose(re.sub(r"(?i)^ve2-", "", name_or_path), DEVICE_NAMES, "device"))
 
 
 def refuse_other_architecture(name: str) -> None:

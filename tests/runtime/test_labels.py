@@ -89,3 +89,8 @@ def test_a_label_too_many_and_a_name_for_two_classes_are_refused(saved):
 def test_top_1_and_top_5():
     scores = np.tile(np.arange(8.0), (4, 1))
     assert accuracy(scores, [7, 6, 3, 2]) == (0.25, 0.75)
+
+
+def test_gold_that_numbers_a_sample_twice_is_refused(saved):
+    with pytest.raises(MapperError, match="number twice"):
+        read_gold(saved("1 0\n0 1\n1 2\n"), 3, 3, (), ())

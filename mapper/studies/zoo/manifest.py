@@ -36,6 +36,8 @@ def read_manifest(path: Path, base: Recipe) -> list[Entry]:
     common_shapes = defaults.options.input_shape
     defaults = replace(defaults, options=replace(defaults.options, input_shape={}))
     models = top.get("models")
+    if isinstance(models, list) and models:
+        raise MapperError(f"{path} has its models in a list. Write [models.NAME] in place of each [[models]].")
     if not isinstance(models, dict) or not models:
         raise MapperError(
             f'{path} lists no models. Give each a table: [models.NAME], with path = "NAME.onnx" under it.'
