@@ -96,6 +96,8 @@ def map_subgraph(
     evaluate = Evaluator(problem, output_formats)
     context = Context(problem, settings, evaluate, progress)
     amd_rule = load_strategy("data_parallel")(Context(problem, SearchSettings(), evaluate, progress))
+    if plan is not None and (settings.dp_size or settings.tp_size):
+        progress.warn("--dp-size and --tp-size have no effect with --plan. Edit the Plan's units instead.")
     if plan is None:
         plan = load_strategy(settings.strategy)(context)
         if not isinstance(plan, Plan):

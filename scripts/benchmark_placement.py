@@ -36,7 +36,7 @@ from mapper.placement.problem import Problem
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
 from mapper.placement.sketch import sketch_of
-from mapper.placement.strategies import local_search
+from mapper.placement.strategies import data_parallel, greedy, local_search, pipeline
 from mapper.progress import Progress
 from mapper.target import resolve_target
 from snapshot_format.numbers import padded_channels
@@ -115,7 +115,7 @@ def measure_freedoms(problem: Problem, row: Row) -> None:
 
 @contextlib.contextmanager
 def without(freedom: str) -> Iterator[None]:
-    all_splits, greedy_sketch = splits.all_splits, starts.greedy.sketch
+    all_splits, greedy_sketch = splits.all_splits, greedy.sketch
     moves = tuple(move for move in improve.MOVES if move.name not in MOVES_OF.get(freedom, ()))
     with contextlib.ExitStack() as stack:
 
@@ -135,9 +135,9 @@ def without(freedom: str) -> Iterator[None]:
             patch(starts, "DEEP_PREFETCH", 1)
             patch(local_search, "_PREFETCHES", ())
         elif freedom == "branches":
-            patch(starts.greedy, "sketch", lambda *arguments, **_: greedy_sketch(*arguments, in_turn=True))
+            patch(greedy, "sketch", lambda *arguments, **_: greedy_sketch(*arguments, in_turn=True))
         elif freedom == "pipelines":
-            patch(starts.pipeline, "sketch", starts.data_parallel.sketch)
+            patch(pipeline, "sketch", lambda context, *_: data_parallel.sketch(context))
         splits.good_splits.cache_clear()
         yield
     splits.good_splits.cache_clear()

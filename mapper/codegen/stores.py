@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mapper.codegen.draft import Array, Draft, DraftTransfer, RegionKey, Slab
 from mapper.codegen.fragments import Fragment, Fragments
@@ -43,7 +44,9 @@ class Stores:
         if name not in self._in_ddr:
             array = self._weights.constant(self._tensors[name])
             self._in_ddr[name] = Fragments()
-            self._in_ddr[name].add(Fragment(array.box, array, None))
+            for sample in range(self._units.samples):  # Every sample reads the one copy.
+                alias = replace(array, box=array.box._replace(n0=sample, n1=sample + 1))
+                self._in_ddr[name].add(Fragment(alias.box, alias, None))
         return self._in_ddr[name]
 
     def keep(self, name: str, fragment: Fragment) -> None:

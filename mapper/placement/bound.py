@@ -15,7 +15,7 @@ from snapshot_format.constants import block_size_bytes
 from snapshot_format.footprint import footprints
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS
-from snapshot_format.operators import Concat, MatMul, Move, Resize
+from snapshot_format.operators import Concat, Conv, MatMul, Move, Resize
 from snapshot_format.target import Device
 
 
@@ -38,12 +38,14 @@ def _cores_cycles(problem: Problem) -> float:
 
 def _column_cycles(layer: LayerSpec, device: Device) -> float:
     """One sample on one column, with no waste: multiplying and storing, or sending the output down to L2."""
-    integer = layer.stages[0].arithmetic == "integer"
+    core, integer = device.core, layer.stages[0].arithmetic == "integer"
     output_bytes = math.prod(layer.shape) * layer.result.element_bytes
-    storing = output_bytes / (device.core.store_bytes * device.compute_rows)
-    computing = (
-        layer_macs(layer) / peak_macs_per_cycle(device, integer=integer) + storing
-    ) / device.fit.kernel_efficiency
+    storing = output_bytes / (core.store_bytes * device.compute_rows)
+    macs_per_cycle = peak_macs_per_cycle(device, integer=integer)
+    if isinstance(layer.operator, Conv) and layer.operator.groups > 1:
+        depthwise = max(math.prod(core.depthwise_shape), core.int8_lanes, core.bf16_lanes)
+        macs_per_cycle = max(macs_per_cycle, depthwise * device.compute_rows)
+    computing = (layer_macs(layer) / macs_per_cycle + storing) / device.fit.kernel_efficiency
     return max(computing, output_bytes / (device.streams.down * device.streams.bytes_per_cycle))
 
 

@@ -1,6 +1,7 @@
 """What a strategy is given: the problem, the user's settings, and the means to judge a Plan."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -56,6 +57,10 @@ class Context:
     def is_late(self) -> bool:
         return self.interrupted or (self._deadline_s is not None and time.monotonic() >= self._deadline_s)
 
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._deadline_s is None else max(self._deadline_s - time.monotonic(), 0.0)
+
     def note(self, cycles: float, move: str) -> None:
         """Counts one move, and adds it to the history if its estimate is the best so far."""
         self._moves += 1
@@ -75,18 +80,20 @@ class Context:
         count = settings.dp_size or min(self.problem.samples, target.columns // min(columns or 1, target.columns))
         return Units(count, min(columns or target.columns, target.columns // count))
 
-    def complete(self, sketch: Sketch) -> Plan:
-        """A legal Plan: where the allocator finds no room, the layers there make do with less of L2."""
-        costs = self.costs(sketch.units)
+    def complete(self, sketch: Sketch, crowding: Counter[str] | None = None) -> Plan:
+        """A legal Plan: where the allocator finds no room, the layers there make do with less of L2.
+
+        `crowding` counts those failures by layer, and may start from what an earlier call found.
+        """
+        crowding = Counter() if crowding is None else crowding
         while True:
-            plan = fit(costs, sketch).plan()
+            plan = fit(self.costs(sketch.units), sketch, crowding).plan()
             try:
                 self.evaluate(plan)
             except CrowdedError as error:
-                for name in error.layers:
-                    costs.crowding[name] += 1
-                    if costs.crowding[name] > _MAX_CROWDING:
-                        raise PlacementError({name: "its buffers do not fit in a column's L2"}) from error
+                crowding.update(error.layers)
+                if hopeless := [name for name in error.layers if crowding[name] > _MAX_CROWDING]:
+                    raise PlacementError({hopeless[0]: "its buffers do not fit in a column's L2"}) from error
             else:
                 return plan
 
@@ -98,9 +105,10 @@ class Context:
         target, dp_size, tp_size = self.problem.target, self.settings.dp_size, self.settings.tp_size
         needed = (dp_size or 1) * (tp_size * self._amd_columns if tp_size else 1)
         if needed > target.columns:
+            pins = " with ".join(f"--{flag}-size {size}" for flag, size in (("dp", dp_size), ("tp", tp_size)) if size)
             raise MapperError(
-                f"--dp-size {dp_size or 1} with --tp-size {tp_size or 1} needs {needed} columns, in units of "
-                f"{self._amd_columns}, but {target.ip} has {target.columns}. Lower one of them, or choose a larger IP."
+                f"{pins} needs {needed} columns at least, but {target.ip} has {target.columns}. "
+                "Lower it, or choose a larger IP."
             )
         if dp_size and dp_size > self.problem.samples:
             raise MapperError(

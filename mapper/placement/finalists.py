@@ -1,5 +1,9 @@
 """The simulator has the last word among a strategy's outlines."""
 
+import contextlib
+from collections import Counter
+
+from mapper.errors import MapperError
 from mapper.placement.context import Context
 from mapper.placement.sketch import Sketch
 
@@ -18,6 +22,8 @@ class Finalists:
     def cycles(self) -> float:
         return self._context.evaluate(self.best)
 
-    def add(self, sketch: Sketch) -> None:
+    def add(self, sketch: Sketch, crowding: Counter[str] | None = None) -> None:
+        """An outline that cannot be made legal just drops out."""
         self._context.progress.step("Simulating the finalists")
-        self.best = min(self.best, self._context.complete(sketch), key=self._context.evaluate)
+        with contextlib.suppress(MapperError):
+            self.best = min(self.best, self._context.complete(sketch, crowding), key=self._context.evaluate)

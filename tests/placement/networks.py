@@ -42,3 +42,11 @@ def deep_and_large():
     text = f"""large (float[1,4,320,256] x) => (float[1,4,320,256] y) {{
         a = {SAME}(x, w) r = Relu(a) b = Conv(r, v) s = Relu(b) y = {SAME}(s, u) }}"""
     return quantized_graph(from_text(text, w=(32, 4, 3, 3), v=(32, 32, 1, 1), u=(4, 32, 3, 3)))
+
+
+@functools.cache
+def with_class_token():
+    """A constant row stands before the computed ones."""
+    text = """tokens (float[1,6,16] x) => (float[1,7,8] y) {
+        a = MatMul(x, w) c = Concat<axis=1>(token, a) y = MatMul(c, v) }"""
+    return quantized_graph(from_text(text, w=(16, 16), token=(1, 1, 16), v=(16, 8)), "bf16")

@@ -7,6 +7,7 @@ import numpy as np
 
 from mapper import compiler
 from mapper.backend import Evaluator, map_subgraph
+from mapper.errors import PlacementError
 from mapper.machine.arithmetic import encode
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
@@ -14,12 +15,14 @@ from mapper.options import Options
 from mapper.passes.views import resolve_views
 from mapper.placement import Chain, Context, Grid, LayerPlan, Plan, SearchSettings, Sketch, Spot, Units
 from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.placeable import require_placeable
 from mapper.placement.problem import Problem
 from mapper.progress import Progress
 from mapper.target import resolve_target
 from snapshot_format.numbers import padded_channels
 from tests.random_models import random_cnn, random_model
 from tests.small_models import A080
+from tests.targets import tiny_target
 
 
 def quantized_graph(model, precision="int8"):
@@ -41,6 +44,18 @@ def formats_of(graph):
 def context_of(graph, target, samples=1, **settings):
     problem = Problem(resolve_views(graph), target, samples)
     return Context(problem, SearchSettings(**settings), Evaluator(problem, formats_of(graph)), Progress())
+
+
+def cramped(graph, columns=5):
+    """The target with the smallest L2 on which every layer can be placed."""
+    for tile_bytes in (1 << power for power in range(10, 20)):
+        target = tiny_target(columns=columns, tile_bytes=tile_bytes)
+        try:
+            require_placeable(context_of(graph, target).problem)
+        except PlacementError:
+            continue
+        return target
+    raise AssertionError("no target is large enough")
 
 
 def mapped(graph, target, samples=1, plan=None, formats=None, **settings):

@@ -4,12 +4,13 @@ import functools
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from mapper.errors import PlacementError
-from mapper.placement.placeable import require_placeable
+from mapper.placement import Units
 from mapper.target import resolve_target
 from snapshot_format.program import DdrBuffer, Kernel
-from tests.placement.support import context_of, mapped, outputs_of, random_graph, random_plan, random_sketch
+from tests.placement.networks import with_class_token
+from tests.placement.support import context_of, cramped, mapped, outputs_of, random_graph, random_plan, random_sketch
 from tests.small_models import A080, A304
 from tests.targets import tiny_target
 
@@ -26,18 +27,6 @@ def expected(seed, precision="int8"):
     return outputs
 
 
-def cramped(graph, columns=5):
-    """The target with the smallest L2 on which every layer can be placed."""
-    for tile_bytes in (1 << power for power in range(10, 20)):
-        target = tiny_target(columns=columns, tile_bytes=tile_bytes)
-        try:
-            require_placeable(context_of(graph, target).problem)
-        except PlacementError:
-            continue
-        return target
-    raise AssertionError("no target is large enough")
-
-
 @pytest.mark.parametrize("seed", range(30))
 def test_random_plans(seed):
     precision = "bf16" if seed % 5 == 4 else "int8"
@@ -47,6 +36,19 @@ def test_random_plans(seed):
         subgraph = mapped(graph, ROOMY, samples, plan)
         assert outputs_of(subgraph, ROOMY) == expected(seed, precision)[:samples]
         assert subgraph.timeline.cycles >= subgraph.lower_bound_cycles
+
+
+@pytest.mark.parametrize("variant", range(4))
+def test_a_constant_in_a_view_serves_every_sample(variant):
+    graph = with_class_token()
+    plain = mapped(graph, ROOMY, 3, strategy="data_parallel")
+    assert any(
+        plain.graph.tensors[piece.tensor].data is not None
+        for view in plain.graph.views.values()
+        for piece in view.pieces
+    )
+    plan = replace(random_plan(context_of(graph, ROOMY, 1).problem, variant), units=Units(1, 6, 3))
+    assert outputs_of(mapped(graph, ROOMY, 3, plan), ROOMY) == outputs_of(plain, ROOMY)
 
 
 def test_random_plans_in_an_l2_that_forces_tiles_and_spills():

@@ -15,7 +15,7 @@ from mapper.target.dma import memory_bytes_per_cycle
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
 from tests.placement.networks import deep_and_large, dense, forked, residual
-from tests.placement.support import context_of, mapped, outputs_of
+from tests.placement.support import context_of, cramped, mapped, outputs_of, random_graph
 from tests.small_models import A080, A304
 from tests.targets import tiny_target
 
@@ -38,6 +38,13 @@ def test_the_search_is_never_slower_and_nothing_beats_the_hardware(network, ip, 
     read_rate = min(4 * len(target.ddr_channels), target.ddr_memories * memory_bytes_per_cycle(target.device))
     floors = (macs / (target.columns * peak_macs_per_cycle(target.device)), 0.99 * len(found.weights()) / read_rate)
     assert found.timeline.cycles >= found.lower_bound_cycles >= max(floors)
+
+
+def test_a_crowded_finalist_takes_no_room_from_the_rivals():
+    graph = random_graph(0, "bf16")
+    target = cramped(graph, 2)
+    rivals = (mapped(graph, target, 12, strategy=name).timeline.cycles for name in RIVALS)
+    assert mapped(graph, target, 12).timeline.cycles <= min(rivals)
 
 
 def test_the_estimate_follows_the_simulator():

@@ -1,6 +1,5 @@
 """Prices the chains of one problem on one arrangement of units, remembering what it has worked out."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -46,8 +45,6 @@ class Costs:
         self.rates = rates_of(problem.target, units)
         self.overhead_cycles = problem.target.device.fit.layer_overhead_cycles
         self.feeds = {name: tuple(self._feeds(name)) for name in problem.layers}
-        self.crowding: Counter[str] = Counter()
-        """How often the allocator has found no room while each layer ran."""
         self.layers_quoted = 0
         self._quotes: dict[tuple[object, ...], Quote] = {}
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}

@@ -1,6 +1,7 @@
 """Completes a Sketch: spills what L2 cannot hold, chooses tiles and stripes, and estimates the time."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -63,10 +64,10 @@ class Fitted:
         return Plan(self.sketch.units, tuple(chains))
 
 
-def fit(costs: Costs, sketch: Sketch) -> Fitted:
-    """A chain that cannot fit is cut in two."""
+def fit(costs: Costs, sketch: Sketch, crowding: Mapping[str, int] | None = None) -> Fitted:
+    """`crowding` counts the allocator's failures at each layer. A chain that cannot fit is cut in two."""
     while True:
-        walk = _Walk(costs, sketch)
+        walk = _Walk(costs, sketch, crowding or {})
         fittings = [fitting for index in range(len(sketch.chains)) if (fitting := walk.place(index))]
         if not walk.changed:
             rounds = ceil_div(costs.problem.samples, costs.units.count * costs.units.samples)
@@ -81,8 +82,8 @@ def _halves(chain: tuple[str, ...]) -> list[tuple[str, ...]]:
 
 
 class _Walk:
-    def __init__(self, costs: Costs, sketch: Sketch) -> None:
-        self._costs, self._chains, self._crowding = costs, sketch.chains, costs.crowding
+    def __init__(self, costs: Costs, sketch: Sketch, crowding: Mapping[str, int]) -> None:
+        self._costs, self._chains, self._crowding = costs, sketch.chains, crowding
         self._positions = {name: index for index, chain in enumerate(sketch.chains) for name in chain}
         self._chained = {name for chain in sketch.chains if len(chain) > 1 for name in chain}
         self._resident = [0] * costs.units.columns

@@ -101,11 +101,11 @@ class Improver:
         for sketch, lanes in record.move.proposals(before, site, self._rng):
             work += _FIT_WORK * len(lanes)
             try:
-                fitted = fit(costs, sketch)
+                fitted = fit(costs, sketch, before.crowding)
             except PlacementError:
                 continue
             if fitted.merit_cycles < (1 - _MIN_GAIN) * self.state.fitted.merit_cycles:
-                self.state = State(costs, fitted, lanes)
+                self.state = State(costs, fitted, lanes, before.crowding)
                 if record.move.name != "branches":
                     break
         work += _QUOTE_WORK * (costs.layers_quoted - quotes)

@@ -11,12 +11,14 @@ def ticks(cycles: float) -> int:
     return round(cycles / CYCLES_PER_TICK)
 
 
-def solve(model: cp_model.CpModel, work: float) -> cp_model.CpSolver | None:
+def solve(model: cp_model.CpModel, work: float, time_limit_s: float | None = None) -> cp_model.CpSolver | None:
     """`work` is in CP-SAT's deterministic seconds. Returns the solver if it found a solution."""
     solver = cp_model.CpSolver()
     parameters = solver.parameters
     parameters.num_workers = 1
     parameters.max_deterministic_time = work
+    if time_limit_s is not None:
+        parameters.max_time_in_seconds = time_limit_s
     parameters.catch_sigint_signal = False
     # The models are small and already tight, so simplifying them takes longer than solving them.
     parameters.cp_model_presolve = False

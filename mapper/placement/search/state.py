@@ -31,6 +31,7 @@ class State:
     costs: Costs
     fitted: Fitted
     lanes: Mapping[str, Lane]
+    crowding: Mapping[str, int] | None = None
 
     @property
     def sketch(self) -> Sketch:

@@ -33,10 +33,12 @@ class _Choice(NamedTuple):
         return _Sum.weighted_sum(self.picks, values)
 
 
-def choose_spots(state: State, window: range, offers: Mapping[str, Sequence[Spot]], work: float) -> dict[str, Spot]:
+def choose_spots(
+    state: State, window: range, offers: Mapping[str, Sequence[Spot]], work: float, time_limit_s: float | None = None
+) -> dict[str, Spot]:
     """Only layers that are alone in their chain can have offers. The result is empty if CP-SAT finds nothing."""
     model = _WindowModel(state, window, offers)
-    solver = solve(model.model, work)
+    solver = solve(model.model, work, time_limit_s)
     if solver is None:
         return {}
     return {

@@ -4,6 +4,7 @@ One model holds every layer's columns, split and home. A second then picks the b
 Both are solved for each arrangement of units, and the simulator judges the results.
 """
 
+import itertools
 import random
 from dataclasses import replace
 
@@ -21,7 +22,7 @@ from mapper.placement.strategies import data_parallel, greedy
 MAX_LAYERS = 10
 _WIDTHS = 6
 _SPLITS_KEPT = 3
-_SOLVE_WORK = {"fast": 0.5, "normal": 5.0, "max": 60.0}
+_SOLVE_WORK = {"fast": 0.5, "normal": 5.0, "max": 20.0}
 
 
 def place(context: Context) -> Plan:
@@ -47,15 +48,17 @@ def _solve(context: Context, units: Units, finalists: Finalists) -> None:
     start = replace(greedy.sketch(context, units, in_turn=True), prefetch=DEEP_PREFETCH)
     state = opening_state(context, fit(costs, start))
     offers = {name: _offers(state, name) for name in context.problem.layers}
-    spots = window.choose_spots(state, range(len(offers)), offers, _SOLVE_WORK[context.settings.effort])
+    work = _SOLVE_WORK[context.settings.effort]
+    spots = window.choose_spots(state, range(len(offers)), offers, work, context.seconds_left)
     state = replace(state, fitted=fit(costs, state.sketch.with_spots(spots)))
     context.note(state.fitted.cycles, "exact")
     site, rng = state.sketch.chains[0][0], random.Random(0)
     chained = [
         proposal.sketch for move in (chains.depth_first, chains.pipelines) for proposal in move(state, site, rng)
     ]
-    for sketch in (state.sketch, *chained):
-        for prefetch in (DEEP_PREFETCH, 1):
+    finalists.add(state.sketch)
+    for sketch, prefetch in itertools.product((state.sketch, *chained), (DEEP_PREFETCH, 1)):
+        if not context.is_late:
             finalists.add(replace(sketch, prefetch=prefetch))
 
 

@@ -1,5 +1,6 @@
 """The default: large-neighbourhood search on CP-SAT, from the best of the other strategies."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ _DOUBT = 1.12
 """An outline is simulated unless its estimate is this much slower than the best simulated Plan."""
 _SETBACK = 1.02
 """If making room for the allocator costs more, the search resumes from there."""
+_RESUMED_SHARE = 0.3
 _REACH = 1.6
 """The search seldom gains more than this, so a start that is further behind is left."""
 _MIN_LAYERS = 20
@@ -79,11 +81,13 @@ class _Search:
         return outline.cycles < _DOUBT * self.finalists.cycles and not self._context.is_late
 
     def _enter(self, state: State) -> None:
-        self.finalists.add(state.sketch)
-        # The allocator may have found it too crowded, which the estimate now knows.
-        refitted = fit(state.costs, state.sketch)
-        if refitted.cycles > _SETBACK * state.fitted.cycles and not self._context.is_late:
-            self.finalists.add(self._improve(replace(state, fitted=refitted), 0.3).sketch)
+        crowding: Counter[str] = Counter()
+        self.finalists.add(state.sketch, crowding)
+        if crowding and not self._context.is_late:
+            refitted = fit(state.costs, state.sketch, crowding)
+            if refitted.cycles > _SETBACK * state.fitted.cycles:
+                resumed = self._improve(replace(state, fitted=refitted, crowding=crowding), _RESUMED_SHARE)
+                self.finalists.add(resumed.sketch, crowding)
 
     def _simulate_runners_up(self) -> None:
         """The estimate can misjudge a move, and fetching far ahead can get in the way."""
