@@ -21,14 +21,24 @@ def default_folder(target: Target, network: str) -> Path:
 
 def check(folder: Path, source: object, options: Options) -> None:
     check_destination(folder)
-    read = [path for path in (source, options.calibration) if isinstance(path, Path)]
     extras = {"--save-plan": options.save_plan, "--export-qdq": options.export_qdq, "--dump": options.dump}
+    read = files_at_risk(source, options, extras.values())
     for flag, path in extras.items():
         if path is not None:
             if _real(path).is_relative_to(_real(folder)):
                 raise MapperError(f"{flag} {path} is inside the snapshot, which holds nothing else. Put it beside it.")
             check_output(path, flag, read, is_folder=flag == "--dump")
             read.append(path)
+
+
+def files_at_risk(source: object, options: Options, outputs: Iterable[Path | None]) -> list[Path]:
+    """What a compile reads. Finding the model's side files is slow, so it is done only if an output exists."""
+    read = [path for path in (source, options.calibration) if isinstance(path, Path)]
+    if isinstance(source, Path) and any(path and path.is_file() for path in outputs):
+        from mapper.frontend import model_files
+
+        read += model_files(source)
+    return read
 
 
 def check_output(path: Path, flag: str, others: Iterable[Path], *, is_folder: bool = False) -> None:

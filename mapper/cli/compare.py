@@ -70,13 +70,13 @@ def compare(
 
 
 def _check_files(files: Mapping[str, Path], model: Path, options: Options, as_json: bool) -> None:
-    from mapper.destinations import check_output
+    from mapper.destinations import check_output, files_at_risk
 
     if "--chart" in files and files["--chart"].suffix.lower() not in _CHART_SUFFIXES:
         raise MapperError(f"--chart {files['--chart']} names no format that is drawn. End it with .svg or .html.")
     if as_json + list(files.values()).count(STANDARD_OUTPUT) > 1:
         raise MapperError("only one of --json, --csv - and --markdown - can be printed. Give the others a file.")
-    used = [path for path in (model, options.calibration) if isinstance(path, Path)]
+    used = files_at_risk(model, options, files.values())
     for flag, path in files.items():
         if path != STANDARD_OUTPUT:
             check_output(path, flag, used)

@@ -12,6 +12,7 @@ from mapper import environment
 from mapper.cli.console import ConsoleProgress
 from mapper.environment import Setting
 from mapper.options import Options
+from mapper.progress import Progress
 from mapper.target import DEFAULT_IP
 from mapper.user_files import choose
 
@@ -81,7 +82,7 @@ def takes_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
         @functools.wraps(command)
         def with_options(**arguments: Any) -> None:
             flags = {name: arguments.pop(name) for name in names}
-            command(options=resolve_options(flags), **arguments)
+            command(options=resolve_options(flags, ConsoleProgress()), **arguments)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         own = [each.replace(kind=keyword) for each in inspect.signature(command).parameters.values()]
@@ -95,9 +96,12 @@ def takes_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
     return decorate
 
 
-def resolve_options(flags: Mapping[str, object]) -> Options:
-    """Options from flags by field name. Where one is None, its variable is read."""
-    settings = environment.read_settings(ConsoleProgress())
+def resolve_options(flags: Mapping[str, object], progress: Progress | None = None) -> Options:
+    """Options from flags by field name. Where one is None, its variable is read.
+
+    A command passes `progress` once, so that each warning about vaisw.ini is given once.
+    """
+    settings = environment.read_settings(progress or Progress())
     values: dict[str, object] = {}
     origins: dict[str, str] = {}
     for name, value in flags.items():

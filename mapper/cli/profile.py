@@ -113,7 +113,7 @@ def _read(path: Path) -> "Details":
 def _target(ip: str | None) -> "Target":
     from mapper.target import resolve_target
 
-    return resolve_target(resolve_options({"ip": ip}).ip)
+    return resolve_target(resolve_options({"ip": ip}, ConsoleProgress()).ip)
 
 
 def _check_destinations(destinations: Mapping[str, Path | None], snapshot: Path | None, measured: Path | None) -> None:

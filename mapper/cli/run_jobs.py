@@ -23,6 +23,7 @@ from mapper.machine.arithmetic import Array
 from mapper.progress import Progress
 from mapper.runtime import Board, Session, labels
 from mapper.runtime.batches import Exchange, run_batches
+from mapper.runtime.image_scaling import warn_of_other_scaling
 from mapper.runtime.output_file import joined_outputs, npz_bytes
 from mapper.runtime.runner import wants_summary
 from snapshot_format.atomic import write_file
@@ -77,6 +78,8 @@ class _Job:
         self.inferences = math.ceil(len(self._data) / manifest.executions) * settings.repeat
         self.results: list[Execution] = []
         self._names = self._data.names if len(self._data.names) == self.samples else ()
+        if self._data.names:
+            warn_of_other_scaling(session, settings.images, progress)
         if files.outputs:
             warn_of_order(self._data.names, "--outputs", progress)
         self._labels = labels.read_labels(files.labels, self._classes()) if files.labels else ()

@@ -37,6 +37,8 @@ def open_data(
     if folder := _folder_of(source):
         return _limited(open_folder(folder, inputs, images, progress), limit)
     label, arrays = _arrays_of(source)
+    if replace(images, size=None) != PLAIN_IMAGES:
+        progress.warn(f"{label} holds arrays, which are taken as they are. The image flags are for folders of images.")
     executions = _limited(_join(label, _match_names(label, arrays, inputs, progress), inputs), limit)
     _refuse_nan(label, executions, inputs)
     return executions

@@ -4,11 +4,12 @@ import csv
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 from mapper import MapperError
-from tests.small_models import DIGITS, compiled, contents, conv_model, from_text, random_inputs
+from tests.small_models import DIGITS, DIGITS_CALIBRATION, compiled, contents, conv_model, from_text, random_inputs
 
 QUICK = ("--strategy", "data_parallel")
 
@@ -27,6 +28,30 @@ def test_no_command_overwrites_a_part_of_a_snapshot(cli, digits_snapshot, tmp_pa
         shutil.copytree(digits_snapshot, name)
     assert "a part of a snapshot" in cli(*command, "snap/details.json", status=2).err
     assert contents(tmp_path / "snap") == contents(digits_snapshot)
+
+
+@pytest.mark.parametrize("command", [("compile", "--export-qdq"), ("compile", "--save-plan"), ("compare", "--csv")])
+def test_no_command_overwrites_the_models_weights(cli, tmp_path, command):
+    onnx.save(onnx.load(DIGITS), "model.onnx", save_as_external_data=True, location="weights.bin")
+    weights = (tmp_path / "weights.bin").read_bytes()
+    assert "would overwrite" in cli(command[0], "model.onnx", command[1], "weights.bin", status=2).err
+    assert (tmp_path / "weights.bin").read_bytes() == weights
+
+
+@pytest.mark.parametrize("scales", [(), ("--power-of-two-scales",)])
+def test_run_warns_of_images_scaled_otherwise_than_in_calibration(cli, tmp_path, scales):
+    (tmp_path / "images").mkdir()
+    Image.fromarray(np.linspace(0, 255, 64).astype(np.uint8).reshape(8, 8)).save("images/ramp.png")
+    scaling = ("--image-mean", 0.45, "--image-std", 0.22)
+    for calibrated_with, run_with, warns in (((), (), False), (scaling, scaling, False), (scaling, (), True)):
+        cli("compile", DIGITS, "-o", "snap", "--calibration", "images", *QUICK, *scales, *calibrated_with)
+        assert ("--image-mean" in cli("run", "snap", "--inputs", "images", *run_with).err) == warns
+    assert "taken as they are" in cli("run", "snap", "--inputs", DIGITS_CALIBRATION, *scaling).err
+
+
+def test_a_foreign_key_of_the_ini_file_gets_one_warning(cli, tmp_path):
+    (tmp_path / "vaisw.ini").write_text("[board]\nfan = on\n")
+    assert cli("compare", DIGITS, *QUICK).err.count("[board] fan") == 1
 
 
 def test_profile_prints_its_csv_for_a_dash(cli, digits_snapshot, tmp_path):

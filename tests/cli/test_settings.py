@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from mapper import MapperError
+from mapper.cli.console import ConsoleProgress
 from mapper.cli.flags import ALL_FLAGS, resolve_options
 from mapper.options import Options
 
@@ -15,7 +16,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def resolved(**flags):
-    return resolve_options(dict.fromkeys(ALL_FLAGS) | flags)
+    return resolve_options(dict.fromkeys(ALL_FLAGS) | flags, ConsoleProgress())
 
 
 def test_every_option_has_a_flag():
