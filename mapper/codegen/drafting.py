@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mapper.codegen.draft import Draft, DraftKernel, Slab
 from mapper.codegen.fragments import Fragment
@@ -23,6 +24,15 @@ from snapshot_format.numbers import ceil_div
 from snapshot_format.program import Access, L1Tiling, Part
 
 _Blocks = dict[int, tuple[Access, list[int]]]
+"""By column: its block of constants, and the transfers that its next kernel must still wait for."""
+
+
+class _Fetched(NamedTuple):
+    """The constants that a layer's columns hold."""
+
+    slab: Slab
+    channels: dict[int, tuple[int, int]]
+    blocks: _Blocks
 
 
 def draft_program(problem: Problem, plan: Plan, formats: Sequence[NativeFormat]) -> tuple[Draft, WeightsLayout]:
@@ -45,7 +55,7 @@ class _Drafter:
         self._last_steps: dict[int, int] = {}
         self._made_on: dict[int, Slab] = {}
         self._supplies: dict[tuple[str, int], dict[int, Supply]] = {}
-        self._blocks: dict[str, tuple[Slab, dict[int, tuple[int, int]], _Blocks]] = {}
+        self._blocks: dict[str, _Fetched] = {}
         self._fetches: list[tuple[Slab, int, int]] = []
         self._open_outputs: dict[tuple[str, Box], Fragment] = {}
 
@@ -105,10 +115,10 @@ class _Drafter:
         if not block_size_bytes(spec, 1):
             return {}
         by_channel = weights_per_channel(spec) > 0
-        wanted = {call.column: call.output[6:] if by_channel else (0, 0) for call in step.calls}
-        if now.layer not in self._blocks or not wanted.items() <= self._blocks[now.layer][1].items():
+        wanted = {call.column: (call.output.c0, call.output.c1) if by_channel else (0, 0) for call in step.calls}
+        if now.layer not in self._blocks or not wanted.items() <= self._blocks[now.layer].channels.items():
             slab, blocks = self._operands.constants(now, {call.column: call.output for call in step.calls})
-            self._blocks[now.layer] = (slab, wanted, blocks)
+            self._blocks[now.layer] = _Fetched(slab, wanted, blocks)
             self._fetches.append((slab, step.calls[0].column, step.layer.prefetch))
         slab, _, blocks = self._blocks[now.layer]
         slab.last = now.step

@@ -7,6 +7,7 @@ from snapshot_format.boxes import Box
 from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.target import Device
 
+_CHANNEL_AXIS = 3
 MIN_PIECE_BYTES = 4096
 """Below this, a second channel saves less than its set-up costs."""
 
@@ -43,6 +44,8 @@ def walkable(device: Device, box: Box, *arrays: Array) -> list[Box]:
 
 
 def cut_outermost(box: Box, parts: int) -> list[Box]:
-    low = next((low for low in (0, 2, 4) if box[low + 1] - box[low] > 1), 6)
-    spans = cut_span(box[low], box[low + 1], parts, WORD_BYTES if low == 6 else 1)
-    return [Box._make((*box[:low], *span, *box[low + 2 :])) for span in spans if span[0] < span[1]]
+    """Along the first of samples, rows and width that can be cut, or else between words."""
+    axis = next((axis for axis, size in enumerate(box.extent[:-1]) if size > 1), _CHANNEL_AXIS)
+    first, step = box.origin[axis], WORD_BYTES if axis == _CHANNEL_AXIS else 1
+    spans = cut_span(first, first + box.extent[axis], parts, step)
+    return [Box._make((*box[: 2 * axis], *span, *box[2 * axis + 2 :])) for span in spans if span[0] < span[1]]

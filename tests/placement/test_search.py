@@ -8,7 +8,7 @@ from mapper.errors import MapperError
 from mapper.placement import Grid, Units
 from mapper.placement.estimate.fit import fit
 from mapper.placement.registry import load_strategy
-from mapper.placement.search import improve
+from mapper.placement.search import improve, starts
 from mapper.placement.sketch import sketch_of
 from mapper.target import resolve_target
 from mapper.target.dma import memory_bytes_per_cycle
@@ -128,11 +128,12 @@ def test_no_time_at_all_still_gives_a_legal_plan():
     assert outputs_of(hurried, target) == outputs_of(mapped(forked(), target, strategy="greedy"), target)
 
 
-def test_ctrl_c_keeps_the_best_so_far(monkeypatch):
+@pytest.mark.parametrize(("module", "function"), [(improve, "fit"), (starts, "other_units")])
+def test_ctrl_c_keeps_the_best_so_far(monkeypatch, module, function):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(improve, "fit", interrupt)
+    monkeypatch.setattr(module, function, interrupt)
     stopped = mapped(forked(), resolve_target(A080))
     assert stopped.interrupted
     assert stopped.timeline.cycles < stopped.data_parallel_cycles

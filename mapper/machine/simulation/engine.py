@@ -6,13 +6,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from mapper.machine.simulation.fabric import Fabric
+from mapper.machine.simulation.fabric import COUNTER_BITS, Fabric
 from mapper.machine.simulation.jobs import Job, KernelJob, TransferJob
 from mapper.target.dma import bytes_per_cycle, memory_bytes_per_cycle
 from snapshot_format.target import Device
 
 _END, _SET_UP, _MEMORY = range(3)
 _NO_COUNTER = -1
+"""A counter of the fabric is known by the position of its lowest bit."""
 _EPSILON_BYTES = 1e-3
 
 _Waiting = tuple[int, int, TransferJob]
@@ -118,7 +119,7 @@ class Engine:
                 else:
                     self._schedule(self._now + job.setup_cycles, _SET_UP, job)
                 return _NO_COUNTER
-        counter = full.bit_length() - 8
+        counter = full.bit_length() - COUNTER_BITS
         if not self._waiting[counter]:
             self._awaited |= 1 << counter
         heapq.heappush(self._waiting[counter], (job.priority, job.queue, job))

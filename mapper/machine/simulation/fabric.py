@@ -7,7 +7,8 @@ test a broadcast to the whole array.
 
 from snapshot_format.target import Device
 
-_TOP_BIT = 0x80
+COUNTER_BITS = 8
+_TOP_BIT = 1 << COUNTER_BITS - 1
 _INTERFACE_EAST, _INTERFACE_WEST, _COMPUTE_EAST, _COMPUTE_WEST = range(4)
 _LOWER_UP, _LOWER_DOWN, _UPPER_UP, _UPPER_DOWN = range(4, 8)
 """The links below the memory tiles, and those above them that kernels use."""
@@ -27,7 +28,7 @@ class Fabric:
         capacities += [streams.up, streams.down] * 2 + [device.memory_dma.channels] * (2 * rows)
         capacities += [1] * (2 * (rows + 1) * self._channels)
         self._floors = bytes(_TOP_BIT - 1 - min(capacity, _TOP_BIT - 1) for capacity in capacities)
-        self.column_bits = 8 * len(capacities)
+        self.column_bits = COUNTER_BITS * len(capacities)
         self.idle = int.from_bytes(self._floors * device.columns, "little")
         self.overflow = int.from_bytes(bytes([_TOP_BIT]) * (len(capacities) * device.columns), "little")
         self._claims: dict[tuple[int, End, tuple[int, ...], End], tuple[int, ...]] = {}
@@ -46,8 +47,8 @@ class Fabric:
 
     def kernel_counters(self, used: int, column: int) -> int:
         """The counters of a column that bear on its kernel's speed."""
-        return (used >> (column * self.column_bits + 8 * _UPPER_UP)) & (
-            (1 << 8 * (self._first_channel - _UPPER_UP)) - 1
+        return (used >> (column * self.column_bits + COUNTER_BITS * _UPPER_UP)) & (
+            (1 << COUNTER_BITS * (self._first_channel - _UPPER_UP)) - 1
         )
 
     def kernel_streams(self, counters: int, input_tiles: tuple[int, ...], output_tile: int) -> tuple[int, int]:
@@ -65,8 +66,8 @@ class Fabric:
     def _channel(self, end: End, inbound: int) -> int:
         tile, channel = end
         row = self._device.memory_rows if tile is None else tile
-        claim = 1 << 8 * (self._first_channel + (2 * row + inbound) * self._channels + channel)
-        return claim if tile is None else claim + (1 << 8 * (_FIRST_TILE_COUNTER + 2 * tile + inbound))
+        claim = 1 << COUNTER_BITS * (self._first_channel + (2 * row + inbound) * self._channels + channel)
+        return claim if tile is None else claim + (1 << COUNTER_BITS * (_FIRST_TILE_COUNTER + 2 * tile + inbound))
 
     def _links(self, source: int, from_ddr: bool, targets: tuple[int, ...], to_ddr: bool) -> tuple[int, ...]:
         key = (source, from_ddr, targets, to_ddr)
@@ -78,15 +79,19 @@ class Fabric:
         here = self._spread((source,))
         others = self._spread(tuple(column for column in targets if column != source))
         if not others:
-            return (here << 8 * _LOWER_UP if from_ddr else here << 8 * _LOWER_DOWN if to_ddr else 0,)
+            return (
+                here << COUNTER_BITS * _LOWER_UP if from_ddr else here << COUNTER_BITS * _LOWER_DOWN if to_ddr else 0,
+            )
         east = self._spread(tuple(range(source, max(targets))))
         west = self._spread(tuple(range(min(targets), source)))
-        below = (east << 8 * _INTERFACE_EAST) + (west << 8 * _INTERFACE_WEST)
-        above = (east << 8 * _COMPUTE_EAST) + (west << 8 * _COMPUTE_WEST)
-        above += (here << 8 * _UPPER_UP) + (others << 8 * _UPPER_DOWN)
+        below = (east << COUNTER_BITS * _INTERFACE_EAST) + (west << COUNTER_BITS * _INTERFACE_WEST)
+        above = (east << COUNTER_BITS * _COMPUTE_EAST) + (west << COUNTER_BITS * _COMPUTE_WEST)
+        above += (here << COUNTER_BITS * _UPPER_UP) + (others << COUNTER_BITS * _UPPER_DOWN)
         if from_ddr:
-            return below + (self._spread(targets) << 8 * _LOWER_UP), above + (here << 8 * _LOWER_UP)
-        below += here << 8 * _LOWER_DOWN
+            return below + (self._spread(targets) << COUNTER_BITS * _LOWER_UP), above + (
+                here << COUNTER_BITS * _LOWER_UP
+            )
+        below += here << COUNTER_BITS * _LOWER_DOWN
         if to_ddr:
-            return below, above + (others << 8 * _LOWER_DOWN)
-        return below + (others << 8 * _LOWER_UP), above
+            return below, above + (others << COUNTER_BITS * _LOWER_DOWN)
+        return below + (others << COUNTER_BITS * _LOWER_UP), above

@@ -184,6 +184,7 @@ class _Walk:
         missing_bytes = max((roomy.working_bytes / 4 if roomy else 0) - room_bytes, 1)
 
         def merit(candidate: tuple[str, Spot, int]) -> float:
+            """Room gained for the bytes moved, with a liking for tensors that are large or not needed soon."""
             name, _, size_bytes = candidate
             uses = [self._positions[reader] for reader in costs.problem.readers[name]]
             idle_chains = min((use - index for use in uses if use >= index), default=0)

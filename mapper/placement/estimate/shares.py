@@ -108,7 +108,11 @@ def exchange(demand: Demand, whole: Box, split: Grid, offset: int | None, device
         own = cells[index + offset] if offset is not None and 0 <= index + offset < len(cells) else None
         local = own and overlap(own, box)
         missing = box.volume
-        in_place = local and local[6:] == box[6:] and (local == box or demand.sharers <= MAX_IN_PLACE_SHARERS)
+        in_place = (
+            local
+            and (local.c0, local.c1) == (box.c0, box.c1)
+            and (local == box or demand.sharers <= MAX_IN_PLACE_SHARERS)
+        )
         if in_place and local:
             missing -= local.volume
         if missing:

@@ -1,6 +1,7 @@
 """Where the search begins: the other strategies' outlines, and other ways to deal columns to samples."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from mapper.cost.layer import kernel_cycles
@@ -17,16 +18,15 @@ _CLOSE = 1.1
 _MAX_ARRANGEMENTS = {"fast": 0, "normal": 2, "max": 6}
 
 
-def rival_outlines(context: Context) -> list[Fitted]:
+def rival_outlines(context: Context) -> Iterator[Fitted]:
     """What the other strategies would do."""
     context.progress.step("Trying the simple strategies")
-    rivals = []
     for strategy in (data_parallel, tensor_parallel, greedy, pipeline):
         if not context.is_late:
             sketch = strategy.sketch(context)
-            rivals.append(fit(context.costs(sketch.units), sketch))
-            context.note(rivals[-1].cycles, strategy.__name__.rpartition(".")[2])
-    return rivals
+            rival = fit(context.costs(sketch.units), sketch)
+            context.note(rival.cycles, strategy.__name__.rpartition(".")[2])
+            yield rival
 
 
 def starting_points(context: Context, rivals: list[Fitted]) -> list[Fitted]:

@@ -47,19 +47,21 @@ def place(context: Context) -> Plan:
         search.run()
     except KeyboardInterrupt:
         context.interrupted = True
+        search.enter_best_outline()
     return search.finalists.best
 
 
 class _Search:
     def __init__(self, context: Context) -> None:
         self._context, self._effort = context, _EFFORTS[context.settings.effort]
+        self._rivals: list[Fitted] = []
         self._found: list[State] = []
         self._runners_up: list[Fitted] = []
         self.finalists = Finalists(context, data_parallel.sketch(context))
 
     def run(self) -> None:
-        context = self._context
-        rivals = rival_outlines(context)
+        context, rivals = self._context, self._rivals
+        rivals.extend(rival_outlines(context))
         is_small = len(context.problem.layers) < _MIN_LAYERS
         for start in starting_points(context, rivals)[: self._effort.starts * (2 if is_small else 1)]:
             if not self._found or (not context.is_late and self._may_win(start)):
@@ -71,6 +73,11 @@ class _Search:
             if self._is_worth_simulating(rival):
                 self.finalists.add(rival.sketch)
         self._simulate_runners_up()
+
+    def enter_best_outline(self) -> None:
+        """For a search that was cut short outside its moves."""
+        if outlines := [*self._rivals, *(state.fitted for state in self._found)]:
+            self.finalists.add(min(outlines, key=lambda each: each.cycles).sketch)
 
     def _may_win(self, start: Fitted) -> bool:
         """A unit of several samples makes a far larger program, so it must promise a gain from the outset."""
