@@ -3,7 +3,8 @@
 
 Each model is placed on three cases by every strategy. The search's Plan is checked, and its
 emulated outputs are held against data_parallel's. NAME.calibration.npz, if it is there, only
-gives the input shapes. With --freedoms the search is also run without each of its freedoms.
+gives the input shapes. --freedoms instead runs the search without each of its freedoms in turn,
+and --exact holds it against `exact` on eight layers from the middle of each model.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -45,6 +46,7 @@ A304, A080 = "VE2802_NPU_IP_O00_A304_M3", "VE2802_NPU_IP_O16_A080_M3"
 CASES = {"A304 x1": (A304, False), "A304 native": (A304, True), "A080 x1": (A080, False)}
 RIVALS = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
 SEARCH, BOUND, START = "local_search", "bound", "start"
+EXACT_LAYERS = 8
 FREEDOMS = ("mixed splits", "prefetch", "branches", "chains", "pipelines", "homes and order")
 MOVES_OF = {
     "branches": {"branches"},
@@ -74,14 +76,14 @@ def load_graphs(path: Path) -> list[Graph]:
     return [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
 
 
-def measure(path: Path, *, freedoms: bool) -> list[Row]:
+def measure(how: Callable[[Problem, Row], None], path: Path) -> list[Row]:
     graphs, rows = load_graphs(path), []
     for case, (ip, is_native) in CASES.items():
         target, row = resolve_target(ip), Row(path.stem, case)
         for graph in graphs:
             problem = Problem(graph, target, target.native_batch if is_native else 1)
             gc.disable()  # As a compile does.
-            (measure_freedoms if freedoms else measure_strategies)(problem, row)
+            how(problem, row)
             gc.enable()
         print(row, file=sys.stderr, flush=True)
         rows.append(row)
@@ -111,6 +113,19 @@ def measure_freedoms(problem: Problem, row: Row) -> None:
     for freedom in (SEARCH, *FREEDOMS):
         with without(freedom):
             row.add(freedom, problem.target.milliseconds(evaluate(place(SEARCH, problem, evaluate))))
+
+
+def measure_exact(whole: Problem, row: Row) -> None:
+    graph = whole.graph
+    layers = graph.layers[max(len(graph.layers) - EXACT_LAYERS, 0) // 2 :][:EXACT_LAYERS]
+    made = [layer.output for layer in layers]
+    read = dict.fromkeys(name for layer in layers for name in graph.sources(layer))
+    inputs = tuple(name for name in read if name not in made and graph.tensors[name].data is None)
+    outputs = tuple(name for name in made if name not in read)
+    problem = replace(whole, graph=replace(graph, layers=layers, inputs=inputs, outputs=outputs))
+    evaluate = Evaluator(problem, ["NHWC8"] * len(outputs))
+    for name in (SEARCH, "exact"):
+        row.add(name, problem.target.milliseconds(evaluate(place(name, problem, evaluate))))
 
 
 @contextlib.contextmanager
@@ -209,17 +224,31 @@ def report_freedoms(rows: Sequence[Row]) -> None:
     )
 
 
+def report_exact(rows: Sequence[Row]) -> None:
+    table(
+        ("Geometric mean", *CASES, "All"),
+        [("The search's time over `exact`'s", *by_case(rows, lambda ms: ms[SEARCH] / ms["exact"]))],
+    )
+    ratios = sorted(row.ms[SEARCH] / row.ms["exact"] for row in rows)
+    print(
+        f"Within 2% in {sum(ratio <= 1.02 for ratio in ratios)} of {len(rows)}; from {ratios[0]:.3f} to {ratios[-1]:.3f}"
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", type=Path)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--freedoms", action="store_true")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--freedoms", dest="mode", action="store_const", const=(measure_freedoms, report_freedoms))
+    mode.add_argument("--exact", dest="mode", action="store_const", const=(measure_exact, report_exact))
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     paths = [arguments.models / f"{name}.onnx" for name in arguments.names] or sorted(arguments.models.glob("*.onnx"))
+    how, report = arguments.mode or (measure_strategies, report_strategies)
     with ProcessPoolExecutor(arguments.jobs, max_tasks_per_child=1) as pool:
-        rows = [row for rows in pool.map(partial(measure, freedoms=arguments.freedoms), paths) for row in rows]
-    (report_freedoms if arguments.freedoms else report_strategies)(rows)
+        rows = [row for rows in pool.map(partial(measure, how), paths) for row in rows]
+    report(rows)
     return 0 if all(row.is_exact for row in rows) else 1
 
 
