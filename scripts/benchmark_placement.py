@@ -230,9 +230,8 @@ def report_exact(rows: Sequence[Row]) -> None:
         [("The search's time over `exact`'s", *by_case(rows, lambda ms: ms[SEARCH] / ms["exact"]))],
     )
     ratios = sorted(row.ms[SEARCH] / row.ms["exact"] for row in rows)
-    print(
-        f"Within 2% in {sum(ratio <= 1.02 for ratio in ratios)} of {len(rows)}; from {ratios[0]:.3f} to {ratios[-1]:.3f}"
-    )
+    close = sum(ratio <= 1.02 for ratio in ratios)
+    print(f"Within 2% in {close} of {len(rows)} cases; from {ratios[0]:.3f} to {ratios[-1]:.3f}")
 
 
 def main() -> int:
@@ -243,7 +242,7 @@ def main() -> int:
     mode.add_argument("--freedoms", dest="mode", action="store_const", const=(measure_freedoms, report_freedoms))
     mode.add_argument("--exact", dest="mode", action="store_const", const=(measure_exact, report_exact))
     parser.add_argument("--jobs", type=int, default=1)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     paths = [arguments.models / f"{name}.onnx" for name in arguments.names] or sorted(arguments.models.glob("*.onnx"))
     how, report = arguments.mode or (measure_strategies, report_strategies)
     with ProcessPoolExecutor(arguments.jobs, max_tasks_per_child=1) as pool:
