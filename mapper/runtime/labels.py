@@ -136,7 +136,9 @@ def _folded(text: str) -> str:
 def _key_and_class(text: str, names: _Names) -> tuple[str, str]:
     if not names.knows(text):
         pairs = [(bare(found[1]), bare(found[2])) for pattern in _KEYED if (found := pattern.fullmatch(text))]
-        return next((pair for pair in pairs if names.knows(pair[1])), ("", text))
+        # Only a tab or an image's name shows for certain where an unknown class begins.
+        unknown = pairs[0] if any(pattern.fullmatch(text) for pattern in _KEYED[:2]) else ("", text)
+        return next((pair for pair in pairs if names.knows(pair[1])), unknown)
     return "", text
 
 

@@ -94,3 +94,8 @@ def test_top_1_and_top_5():
 def test_gold_that_numbers_a_sample_twice_is_refused(saved):
     with pytest.raises(MapperError, match="number twice"):
         read_gold(saved("1 0\n0 1\n1 2\n"), 3, 3, (), ())
+
+
+def test_a_misspelt_class_after_a_files_name_gets_a_suggestion(saved):
+    with pytest.raises(MapperError, match="line 2: 'goldfsh' is no class. Did you mean goldfish"):
+        read_gold(saved("file,label\na.png,goldfsh\n"), 1, 3, NAMES, FILES[:1])
