@@ -54,6 +54,7 @@ def place(context: Context) -> Plan:
 class _Search:
     def __init__(self, context: Context) -> None:
         self._context, self._effort = context, _EFFORTS[context.settings.effort]
+        self._is_small = len(context.problem.layers) < _MIN_LAYERS
         self._rivals: list[Fitted] = []
         self._found: list[State] = []
         self._runners_up: list[Fitted] = []
@@ -62,8 +63,7 @@ class _Search:
     def run(self) -> None:
         context, rivals = self._context, self._rivals
         rivals.extend(rival_outlines(context))
-        is_small = len(context.problem.layers) < _MIN_LAYERS
-        for start in starting_points(context, rivals)[: self._effort.starts * (2 if is_small else 1)]:
+        for start in starting_points(context, rivals)[: self._effort.starts * (2 if self._is_small else 1)]:
             if not self._found or (not context.is_late and self._may_win(start)):
                 self._found.append(self._improve(opening_state(context, start), 1))
         for index, state in enumerate(sorted(self._found, key=lambda each: each.fitted.cycles)):
@@ -82,7 +82,7 @@ class _Search:
     def _may_win(self, start: Fitted) -> bool:
         """A unit of several samples makes a far larger program, so it must promise a gain from the outset."""
         best = min(state.fitted.cycles for state in self._found)
-        return start.cycles < (1 if start.sketch.units.samples > 1 else _REACH) * best
+        return start.cycles < (1 if start.sketch.units.samples > 1 and not self._is_small else _REACH) * best
 
     def _is_worth_simulating(self, outline: Fitted) -> bool:
         return outline.cycles < _DOUBT * self.finalists.cycles and not self._context.is_late
