@@ -137,6 +137,14 @@ def _fused_conv(node: Node, scope: Scope) -> Protos | None:
     return new.finish(activation, [result], main=False, **dict(zip(("alpha", "beta"), numbers, strict=False)))
 
 
+def _fused_gemm(node: Node, scope: Scope) -> Protos | None:
+    own = {key: value for key, value in node.attributes.items() if not key.startswith("activation")}
+    numbers = {key.removeprefix("activation_"): node.attribute(key) for key in node.attributes.keys() - own.keys()}
+    activation = numbers.pop("activation", "Identity")
+    new = Replacement(node, scope)
+    return new.finish(activation, [new.add("Gemm", node.proto.input, main=True, **own)], main=False, **numbers)
+
+
 def _dynamically_quantized(node: Node, scope: Scope) -> Protos | None:
     """`Cast(MatMulInteger(DynamicQuantizeLinear(x), codes)) * (x's scale * scale)` stands for a float product.
 
@@ -180,6 +188,7 @@ _EXPANSIONS: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
     "com.microsoft.BiasGelu": _biased_gelu,
     "com.microsoft.FastGelu": _biased_gelu,
     "com.microsoft.FusedConv": _fused_conv,
+    "com.microsoft.FusedGemm": _fused_gemm,
     "com.microsoft.FusedMatMul": _fused_matmul,
     "com.microsoft.SkipLayerNormalization": _skip_layer_norm,
 }

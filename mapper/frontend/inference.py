@@ -5,6 +5,7 @@ ONNX's inference gives most. onnxruntime is asked where that has no answer, or i
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -23,6 +24,7 @@ _SHAPED_BY_DATA: Final = frozenset((
     "RemovePadding", "DynamicTimeWarping",
 ))  # fmt: skip
 _SHAPED_BY_FIRST_INPUT: Final = ("Resize", "Upsample")
+_POOLS: Final = ("MaxPool", "AveragePool", "LpPool")
 _INTEGERS_ARE_DATA: Final = frozenset((
     "Attention", "MultiHeadAttention", "EmbedLayerNormalization", "QAttention", "RotaryEmbedding",
     "GatherBlockQuantized", "GreaterOrEqual", "LessOrEqual",
@@ -45,7 +47,7 @@ def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
     unsure = any(output.known_shape is None for output in outputs) or _runtime_may_differ(node)
     if unsure and _shape_follows_from_shapes(node):
         try:
-            outputs = _probed(node, dialect, outputs)
+            outputs = (_probed_pool if node.kind in _POOLS else _probed)(node, dialect, outputs)
         except RuntimeRefusalError as error:
             raise _invalid(node, complaint or f"onnxruntime says: {error}") from error
     elif complaint and not any(subgraphs(node.proto)):
@@ -111,12 +113,23 @@ def _without_guesses(node: Node, kind: onnx.TypeProto) -> onnx.TypeProto:
 
 
 def _runtime_may_differ(node: Node) -> bool:
-    if node.op_type in ("MaxPool", "AveragePool", "LpPool", "ConvTranspose"):
+    if node.op_type in (*_POOLS, "ConvTranspose"):
         automatic = node.attribute("auto_pad", "NOTSET") != "NOTSET"
         return automatic or bool(node.attribute("ceil_mode") or node.attribute("output_shape"))
     if node.op_type == "Slice":
         return any(step < 0 for step in node.argument("steps", 4) or ())
-    return node.op_type in _SHAPED_BY_FIRST_INPUT
+    return node.op_type in _SHAPED_BY_FIRST_INPUT and not _resizes_exactly(node)
+
+
+def _resizes_exactly(node: Node) -> bool:
+    """Whole scales and plain sizes leave nothing to round, which spares running it on a large image."""
+    if node.attribute("keep_aspect_ratio_policy", "stretch") != "stretch" or node.attribute("axes"):
+        return False
+    if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return False
+    scales, sizes = node.argument("scales", 1 if node.opset < 11 else 2), node.argument("sizes", 3)
+    numbers = scales or sizes or []
+    return bool(scales) != bool(sizes) and all(each >= 1 and each % 1 == 0 for each in numbers)
 
 
 def _shape_follows_from_shapes(node: Node) -> bool:
@@ -137,6 +150,14 @@ def _probed(node: Node, dialect: Dialect, inferred: Sequence[Operand]) -> tuple[
         element = guess.type.tensor_type.elem_type or onnx.helper.np_dtype_to_tensor_dtype(result.dtype)
         outputs.append(Operand.of_type(guess.name, onnx.helper.make_tensor_type_proto(element, result.shape)))
     return tuple(outputs)
+
+
+def _probed_pool(node: Node, dialect: Dialect, inferred: Sequence[Operand]) -> tuple[Operand, ...]:
+    """One plane shows the shape of all."""
+    if len(node.inputs) != 1 or (image := node.inputs[0]).rank < 3 or not image.size:
+        return _probed(node, dialect, inferred)
+    plane = replace(node, reads={image.name: image.with_shape((1, 1, *image.shape[2:]))})
+    return tuple(each.with_shape((*image.shape[:2], *each.shape[2:])) for each in _probed(plane, dialect, inferred))
 
 
 def _check_fit(node: Node, outputs: Sequence[Operand]) -> None:

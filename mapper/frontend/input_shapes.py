@@ -65,7 +65,7 @@ def _given_symbols(given: Shapes, declared: Mapping[str, _Dims | None]) -> dict[
             known = ", ".join(map(repr, declared))
             raise MapperError(f"--input-shape names {name!r}, which is not an input. The model's inputs are {known}.")
         dims = declared[name]
-        if any(size < 1 for size in shape):
+        if shape != dims and any(size < 1 for size in shape):
             raise MapperError(f"--input-shape gives {name!r} the shape {shape_text(shape)}. Use sizes of at least 1.")
         if dims is None:
             continue

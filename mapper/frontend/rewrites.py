@@ -9,12 +9,14 @@ import onnx
 from mapper.frontend import fused_operators, qlinear
 from mapper.frontend.masks import where_as_arithmetic
 from mapper.frontend.model import Node, Operand
-from mapper.frontend.protos import defined_names, in_order, rename_values
+from mapper.frontend.protos import copy_of, defined_names, in_order, rename_values
 from mapper.frontend.reading import tensor_values
 from mapper.frontend.scope import Protos, Replacement, Scope
 
 
 def rewrite(node: Node, scope: Scope) -> Protos | None:
+    if (plain := _without_blanks(node)) is not None:
+        return plain
     try:
         if node.kind in _REWRITES and (protos := _REWRITES[node.kind](node, scope)) is not None:
             return protos
@@ -22,6 +24,20 @@ def rewrite(node: Node, scope: Scope) -> Protos | None:
     except (LookupError, TypeError, ValueError, ZeroDivisionError):
         # The node has not been checked yet. If it is malformed, inference or onnxruntime says how.
         return None
+
+
+def _without_blanks(node: Node) -> Protos | None:
+    """onnxruntime reads an empty auto_pad, or empty axes of a Squeeze or Resize, as the default. ONNX does not."""
+    key = "axes" if node.kind in ("Squeeze", "Resize") else "auto_pad"
+    no_axes = node.kind == "Squeeze" and (axes := node.constant(1)) is not None and not axes.size
+    if node.attribute(key) not in ("", []) and not no_axes:
+        return None
+    proto = copy_of(node.proto)
+    del proto.attribute[:]
+    proto.attribute.extend(each for each in node.proto.attribute if each.name != key)
+    if no_axes:
+        del proto.input[1:]
+    return [proto]
 
 
 def _take_branch(node: Node, scope: Scope) -> Protos | None:

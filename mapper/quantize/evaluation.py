@@ -191,7 +191,17 @@ def _kernel(call: Call) -> Callable[[Arrays], Floats]:
     writer.graph.input.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
     writer.graph.output.append(helper.make_tensor_value_info(result, TensorProto.FLOAT, None))
     session = plain_session(writer.model())
-    return lambda operands: session.run(None, dict(zip(names, operands, strict=True)))[0]
+
+    def run(operands: Arrays) -> Floats:
+        try:
+            values: Floats = session.run(None, dict(zip(names, operands, strict=True)))[0]
+        except Exception as error:  # onnxruntime's errors have no base of their own.
+            if "bad_alloc" in str(error) or "Failed to allocate" in str(error):
+                raise MemoryError from error
+            raise
+        return values
+
+    return run
 
 
 def _cpu_task(subgraph: CpuSubgraph) -> Task:

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from mapper.frontend import load_model, model_files, read_model
+from mapper.frontend import inference, load_model, model_files, read_model
 from tests.lowering.harness import check, kinds, lower, run_network
 from tests.onnx_builder import GraphBuilder, random_inputs, run_onnxruntime
 
@@ -175,3 +175,51 @@ def test_empty_parts_of_a_concat_or_split_are_dropped(batch, opset):
 def test_a_power_of_a_constant():
     g = GraphBuilder()
     check(g.model(g.op("Pow", [0.5, 2.0, 10.0], g.input("x", (1, 5, 3)))))
+
+
+@pytest.mark.parametrize("op_type", ["Conv", "MaxPool", "AveragePool"])
+def test_a_blank_auto_pad_keeps_the_pads(op_type):
+    g = GraphBuilder()
+    weights = [g.weights(2, 3, 3, 3)] if op_type == "Conv" else []
+    window = {"kernel_shape": [3, 3], "pads": [1, 2, 0, 1], "auto_pad": ""}
+    check(g.model(g.op(op_type, g.input("x", (1, 3, 6, 9)), *weights, **window)))
+
+
+def test_an_input_that_is_fixed_as_empty():
+    g = GraphBuilder()
+    joined = g.op("Concat", g.input("past", (1, 0, 3)), g.dense(g.input("x", (1, 2, 3)), 3), axis=1)
+    feeds = {"past": g.weights(1, 0, 3), "x": g.weights(1, 2, 3)}
+    check(g.model(g.dense(joined, 2)), feeds=feeds, input_shapes={"past": (1, 0, 3)})
+
+
+def test_a_gemm_that_onnxruntime_has_fused():
+    g = GraphBuilder()
+    fused = {"activation": "LeakyRelu", "activation_alpha": 0.2, "alpha": 0.5, "transB": 1, "domain": "com.microsoft"}
+    check(g.model(g.op("FusedGemm", g.input("x", (1, 6)), g.weights(9, 6), g.weights(9), **fused)))
+
+
+@pytest.mark.parametrize("op_type", ["MaxPool", "Resize"])
+def test_the_shape_of_a_huge_result_is_found_without_computing_it(monkeypatch, op_type):
+    def small_only(node, dialect, feeds):
+        assert all(array.size <= 1000 * 1001 for array in feeds.values())
+        return run_node(node, dialect, feeds)
+
+    run_node = inference.run_node
+    monkeypatch.setattr(inference, "run_node", small_only)
+    g = GraphBuilder()
+    x = g.input("x", (1, 16, 1000, 1001))
+    if op_type == "MaxPool":
+        y, shape = g.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1), (1, 16, 500, 501)
+    else:
+        y, shape = g.op("Resize", x, "", [1.0, 1.0, 2.0, 3.0]), (1, 16, 2000, 3003)
+    assert load_model(g.model(y)).outputs[0].shape == shape
+
+
+def test_empty_axes_mean_all():
+    g = GraphBuilder(opset=18)
+    resized = g.op("Resize", g.input("x", (1, 3, 1, 4)), "", [1.0, 1.0, 1.0, 1.5])
+    g.nodes[-1].attribute.append(helper.make_attribute("axes", [], attr_type=onnx.AttributeProto.INTS))
+    squeezed = g.op("Squeeze", resized, np.zeros(0, np.int64))
+    model = g.model(squeezed)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    check(model)

@@ -70,3 +70,11 @@ def test_a_window_over_several_images_of_one_execution():
 def test_a_very_large_map_is_reduced_in_two_steps(op_type, shape):
     g = GraphBuilder()
     assert kinds(check(g.model(g.op(op_type, g.input("x", shape))))).count("reduce") == 2
+
+
+@pytest.mark.parametrize("attributes", [{}, {"count_include_pad": 0}, {"count_include_pad": 1}], ids=str)
+@pytest.mark.parametrize("opset", [11, 19])
+def test_ceil_mode_lets_a_window_be_larger_than_the_map(attributes, opset):
+    g = GraphBuilder(opset=opset)
+    window = {"kernel_shape": [4, 7], "strides": [3, 4], "pads": [0, 1, 0, 0], "ceil_mode": 1} | attributes
+    check(g.model(g.op("AveragePool" if attributes else "MaxPool", g.input("x", (1, 3, 2, 5)), **window)))

@@ -30,7 +30,8 @@ def _windows_touch(node: Node) -> str | None:
     window = geometry.window
     for axis, size in enumerate(pair(node.input(0).shape[2:], 1)):
         reach = (window.size[axis] - 1) * window.dilation[axis] + 1
-        if reach > window.pad_before[axis] + size + geometry.pad_after[axis]:
+        overhang = window.stride[axis] - 1 if node.attribute("ceil_mode") else 0
+        if reach > window.pad_before[axis] + size + geometry.pad_after[axis] + overhang:
             return f"it spans {reach} along axis {axis + 2}"
         starts = np.arange(geometry.output[axis]) * window.stride[axis] - window.pad_before[axis]
         skipped = np.maximum(-(starts // window.dilation[axis]), 0)
