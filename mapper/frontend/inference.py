@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 
 from mapper.errors import MapperError
+from mapper.frontend.control_flow import fixed_shapes
 from mapper.frontend.excerpt import RuntimeRefusalError, node_model, run_node
 from mapper.frontend.limits import check_tensor_size, shape_text
-from mapper.frontend.loops import loop_shapes
 from mapper.frontend.model import NOT_A_TENSOR, SHAPE_ARGUMENT_ELEMENTS, Dialect, Node, Operand
 from mapper.frontend.protos import subgraphs
 
@@ -24,6 +24,7 @@ _SHAPED_BY_DATA: Final = frozenset((
     "RemovePadding", "DynamicTimeWarping",
 ))  # fmt: skip
 _SHAPED_BY_FIRST_INPUT: Final = ("Resize", "Upsample")
+_CONTROL_FLOW: Final = ("If", "Loop")
 _POOLS: Final = ("MaxPool", "AveragePool", "LpPool")
 _INTEGERS_ARE_DATA: Final = frozenset((
     "Attention", "MultiHeadAttention", "EmbedLayerNormalization", "QAttention", "RotaryEmbedding",
@@ -41,8 +42,8 @@ def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
     except _ONNX_ERRORS as error:
         types, complaint = {}, " ".join(str(error).split())
     outputs = tuple(Operand.of_type(name, types.get(name, onnx.TypeProto())) for name in names)
-    if node.kind == "Loop":
-        outputs = _with_loop_shapes(node, dialect, outputs)
+    if node.kind in _CONTROL_FLOW:
+        outputs = _with_fixed_shapes(node, dialect, outputs)
     _check_sizes(outputs)
     unsure = any(output.known_shape is None for output in outputs) or _runtime_may_differ(node)
     if unsure and _shape_follows_from_shapes(node):
@@ -56,9 +57,9 @@ def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
     return outputs
 
 
-def _with_loop_shapes(node: Node, dialect: Dialect, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
+def _with_fixed_shapes(node: Node, dialect: Dialect, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
     try:
-        shapes = loop_shapes(node, dialect)
+        shapes = fixed_shapes(node, dialect)
     except (*_ONNX_ERRORS, LookupError, AttributeError):  # if it is malformed, onnxruntime says how
         return outputs
     return tuple(
@@ -102,10 +103,10 @@ def _inferred_types(node: Node, dialect: Dialect) -> dict[str, onnx.TypeProto]:
 
 
 def _without_guesses(node: Node, kind: onnx.TypeProto) -> onnx.TypeProto:
-    """A loop's body declares the shapes of its first turn, which later ones need not keep."""
+    """A subgraph declares the shapes of one run, which others need not keep."""
     copy = onnx.TypeProto()
     copy.CopyFrom(kind)
-    if node.op_type == "Loop" and copy.HasField("tensor_type"):
+    if node.kind in _CONTROL_FLOW and copy.HasField("tensor_type"):
         copy.tensor_type.ClearField("shape")
     for dim in copy.tensor_type.shape.dim:
         dim.ClearField("dim_param")

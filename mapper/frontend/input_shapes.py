@@ -13,6 +13,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 _Dims = tuple[int | str, ...]
 """An open dimension is its symbol, or UNNAMED."""
 _UNNAMED = "?"
+_PLACEHOLDERS = ("", "none", "null", "-1", "unk", "unknown", "dynamic")
 _ANY_CHANNELS = -1
 """In the data's shape (N, -1, H, W): images, which take whatever layout the input has."""
 _COLOURS = (1, 3, 4)
@@ -46,10 +47,15 @@ def _declared(value: onnx.ValueInfoProto) -> _Dims | None:
         raise MapperError(f"input {value.name!r} is not a tensor of a known type. Export the model with tensor inputs.")
     if not tensor.HasField("shape"):
         return None
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or _UNNAMED
-        for dim in tensor.shape.dim
-    )
+    dims = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param for dim in tensor.shape.dim
+    ]
+    return tuple(_UNNAMED if isinstance(dim, str) and _is_placeholder(dim, dims) else dim for dim in dims)
+
+
+def _is_placeholder(symbol: str, dims: Sequence[int | str]) -> bool:
+    """Some exporters give all open dimensions one name, which then does not say that they are equal."""
+    return symbol.lower() in _PLACEHOLDERS or (symbol == dims[0] and dims.count(symbol) > 1)
 
 
 def _by_name(shapes: Shapes, declared: Mapping[str, _Dims | None]) -> Shapes:

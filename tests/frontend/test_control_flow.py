@@ -1,4 +1,4 @@
-"""Functions, loops and sequences."""
+"""Functions, branches, loops and sequences."""
 
 import numpy as np
 import onnx.parser
@@ -47,6 +47,26 @@ def test_what_follows_a_loop_is_on_the_npu_if_its_shape_cannot_change(turn, on_c
             [each] z = MatMul (all, w)
         }}""")
     assert set(cpu_reasons(check(model, on_npu=False))) == on_cpu
+
+
+@pytest.mark.parametrize(
+    ("taken", "other", "on_npu"),
+    [
+        ("a = Concat <axis = 0> (x, x)", "b = Concat <axis = 0> (x, x)", True),
+        ("a = Expand (x, shape)", "b = Neg (w)", True),
+        ("a = Concat <axis = 0> (x, x)", "b = Neg (x)", False),
+        ("n = NonZero (x) a = Cast <to = 1> (n)", "m = NonZero (x) b = Cast <to = 1> (m)", False),
+    ],
+)
+def test_the_shapes_that_an_ifs_branches_declare_are_not_believed(taken, other, on_npu):
+    model = parsed(f"""
+        g (float[1, 2] x, bool c) => (float[?, 2] y) <int64[2] shape = {{2, 2}}, {WEIGHTS}> {{
+            r = If (c) <then_branch = t () => (float[1, 2] a) {{ {taken} }},
+                else_branch = e () => (float[1, 2] b) {{ {other} }}>
+            [after] y = MatMul (r, w)
+        }}""")
+    network = check(model, on_npu=False, feeds=random_inputs(model) | {"c": np.array(True)})
+    assert ("after" not in cpu_reasons(network)) == on_npu
 
 
 OPAQUE = {

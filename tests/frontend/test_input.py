@@ -54,7 +54,9 @@ def test_declared_shapes_that_are_wrong_are_ignored():
     np.testing.assert_allclose(run_network(lower(model), feeds)[0], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("declared", [("N", 3, "H", "W"), (-1, 3, -1, -1), (None, 3, None, None), None])
+@pytest.mark.parametrize(
+    "declared", [("N", 3, "H", "W"), *((each, 3, each, each) for each in (-1, None, "None", "n")), None]
+)
 @pytest.mark.parametrize(
     "shapes",
     [{"input_shapes": {"x": (1, 3, 6, 9)}}, {"data_shapes": {"x": (20, 3, 6, 9)}}, {"data_shapes": {"": (2, 3, 6, 9)}}],
@@ -77,6 +79,12 @@ def test_a_symbol_given_for_one_input_closes_the_others():
     g = GraphBuilder()
     model = g.model(g.op("Add", g.input("a", ("N", "T")), g.input("b", ("N", "T"))))
     assert [each.shape for each in load_model(model, input_shapes={"a": (1, 9)}).inputs] == [(1, 9), (1, 9)]
+
+
+def test_a_placeholder_is_no_symbol():
+    g = GraphBuilder()
+    model = g.model(g.op("Add", g.input("a", (1, "None")), g.input("b", ("None", 1))))
+    assert [each.shape for each in load_model(model, input_shapes={"a": (1, 9)}).inputs] == [(1, 9), (1, 1)]
 
 
 def test_shape_arithmetic_folds_away():

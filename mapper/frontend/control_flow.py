@@ -1,5 +1,9 @@
-"""The shapes that a Loop makes, where they can be shown not to depend on the data."""
+"""The shapes that an If or a Loop makes, where they can be shown not to depend on the data.
 
+Their subgraphs declare the shapes that the exporter happened to see, so those are not believed.
+"""
+
+from collections.abc import Sequence
 from typing import Final
 
 import onnx
@@ -8,30 +12,40 @@ from mapper.frontend.excerpt import boundary
 from mapper.frontend.model import SHAPE_ARGUMENT_ELEMENTS, Dialect, Node, Operand
 from mapper.frontend.protos import nested_nodes, subgraphs
 
+_Shapes = list[tuple[int, ...] | None]
 _FIRST_CARRIED: Final = 2
 """The count and the condition come before, among the inputs of both the Loop and its body."""
 
 
-def loop_shapes(node: Node, dialect: Dialect) -> dict[str, tuple[int, ...]]:
-    """If one turn leaves every carried value's shape as it was, all turns do. Declared shapes are not believed."""
-    body = node.attribute("body")
-    carried = [node.reads[name] for name in node.proto.input[_FIRST_CARRIED:]]
-    if any(each.known_shape is None for each in carried) or len(body.input) != _FIRST_CARRIED + len(carried):
-        return {}
-    if any(proto.op_type in ("Loop", "Scan") for proto in nested_nodes(body.node)):
-        return {}
-    after = _after_one_turn(node, body, carried, dialect)
-    shapes = after[: len(carried)]
-    if shapes != [each.shape for each in carried]:
-        return {}
-    if turns := _turns(node, body):
-        shapes += [None if shape is None else (turns, *shape) for shape in after[len(carried) :]]
+def fixed_shapes(node: Node, dialect: Dialect) -> dict[str, tuple[int, ...]]:
+    """Of those outputs that have one."""
+    shapes = _if_shapes(node, dialect) if node.kind == "If" else _loop_shapes(node, dialect)
     return {name: shape for name, shape in zip(node.proto.output, shapes, strict=False) if shape is not None}
 
 
-def _after_one_turn(
-    node: Node, body: onnx.GraphProto, carried: list[Operand], dialect: Dialect
-) -> list[tuple[int, ...] | None]:
+def _if_shapes(node: Node, dialect: Dialect) -> _Shapes:
+    taken, other = (_result_shapes(node, node.attribute(key), (), dialect) for key in ("then_branch", "else_branch"))
+    return [first if first == second else None for first, second in zip(taken, other, strict=False)]
+
+
+def _loop_shapes(node: Node, dialect: Dialect) -> _Shapes:
+    """If one turn leaves every carried value's shape as it was, all turns do."""
+    body = node.attribute("body")
+    carried = [node.reads[name] for name in node.proto.input[_FIRST_CARRIED:]]
+    if any(each.known_shape is None for each in carried) or len(body.input) != _FIRST_CARRIED + len(carried):
+        return []
+    after = _result_shapes(node, body, carried, dialect)[1:]
+    shapes = after[: len(carried)]
+    if shapes != [each.shape for each in carried]:
+        return []
+    if turns := _turns(node, body):
+        shapes += [None if shape is None else (turns, *shape) for shape in after[len(carried) :]]
+    return shapes
+
+
+def _result_shapes(node: Node, body: onnx.GraphProto, carried: Sequence[Operand], dialect: Dialect) -> _Shapes:
+    if any(proto.op_type in ("Loop", "Scan") for proto in nested_nodes(body.node)):
+        return []
     opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in dialect.opsets.items()]
     model = onnx.ModelProto(ir_version=dialect.ir_version, opset_import=opsets, graph=body)
     graph = model.graph
@@ -48,7 +62,7 @@ def _after_one_turn(
         else:
             graph.input.append(boundary(operand))
     inputs = {value.name: value for value in graph.input}
-    results = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output[1:]
+    results = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
     return [Operand.of_type(value.name, inputs.get(value.name, value).type).known_shape for value in results]
 
 
