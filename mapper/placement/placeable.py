@@ -2,16 +2,20 @@
 
 import functools
 import math
+from collections.abc import Iterator
 
 from mapper.cost.layer import kernel_cycles
 from mapper.errors import PlacementError
 from mapper.placement.cuts import finest_grid, largest_cell, whole_output
-from mapper.placement.estimate.shares import cell_of
+from mapper.placement.estimate.shares import Cell, cell_of
+from mapper.placement.plan import Grid
 from mapper.placement.problem import Problem
 from snapshot_format.layer import LayerSpec
+from snapshot_format.numbers import CHANNEL_GROUP
 from snapshot_format.target import Device
 
 _PACKABLE_SHARE = 0.75
+_PROBED_GROUPS = 64
 
 
 def require_placeable(problem: Problem) -> None:
@@ -20,10 +24,18 @@ def require_placeable(problem: Problem) -> None:
         raise PlacementError(reasons)
 
 
+def _smallest_cells(layer: LayerSpec) -> Iterator[Cell]:
+    """One pixel's groups of channels: one that straddles two heads or two groups reads more than the first."""
+    whole = whole_output(layer, 1)
+    finest = finest_grid(whole)
+    pixel = largest_cell(whole, Grid(rows=finest.rows, width=finest.width))
+    for first in range(0, whole.c1, CHANNEL_GROUP)[:_PROBED_GROUPS]:
+        yield cell_of(layer, pixel._replace(c0=first, c1=min(first + CHANNEL_GROUP, whole.c1)))
+
+
 @functools.lru_cache(maxsize=1 << 12)
 def _obstacle(layer: LayerSpec, device: Device) -> str | None:
-    whole = whole_output(layer, 1)
-    cell = cell_of(layer, largest_cell(whole, finest_grid(whole)))
+    cell = max(_smallest_cells(layer), key=lambda each: sum(each.input_bytes))
     sizes = (*cell.input_bytes, cell.weight_bytes, cell.output_bytes)
     if max(sizes) > device.memory_tile_bytes:
         return (

@@ -33,7 +33,8 @@ def test_a_single_memory_starves_the_reads_and_is_named():
     profile, findings = npu_findings(place(dense_layers(2, 2048), resolve_target("VE2802_NPU_IP_O00_A304_M1")))
     assert "more DDR memories than this one's 1" in findings[0].advice
     reads = [channel for channel in profile.channels if channel.direction == "read"]
-    assert sum(each.starvation_cycles for each in reads) > 2 * sum(each.running_cycles for each in reads)
+    # The weights' channels could draw 1.3 times what the memory gives, and wait for the rest.
+    assert sum(each.starvation_cycles for each in reads) > 0.3 * sum(each.running_cycles for each in reads)
 
 
 def test_wide_convolutions_are_limited_by_the_cores():
