@@ -1,63 +1,20 @@
 """A time that no Plan can beat under the simulator."""
 
 import itertools
-import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from mapper.cost.floor import least_column_cycles
 from mapper.ir.graph import Layer
 from mapper.placement.problem import Problem, read_from
 from mapper.target.dma import channel_bytes_per_cycle, memory_bytes_per_cycle
-from mapper.target.kernel_cycles import peak_macs_per_cycle
-from mapper.target.kernel_work import layer_macs
 from snapshot_format.boxes import box_at
 from snapshot_format.constants import block_size_bytes
 from snapshot_format.footprint import footprints
-from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS
-from snapshot_format.operators import Concat, Conv, MatMul, Move, Resize
-from snapshot_format.target import Device
-
-
-def lower_bound_cycles(problem: Problem) -> float:
-    """The largest of three limits: the cores, DDR, and the longest path of layers."""
-    return max(_cores_cycles(problem), _ddr_cycles(problem), _longest_path(problem) * _start_cycles(problem))
-
-
-def _start_cycles(problem: Problem) -> int:
-    device = problem.target.device
-    return device.fit.layer_overhead_cycles + device.overheads.kernel_call_cycles
-
-
-def _cores_cycles(problem: Problem) -> float:
-    """All the work, shared without loss; each layer starts on one column at least."""
-    specs, target = problem.specs.values(), problem.target
-    work = problem.samples * sum(_column_cycles(spec, target.device) for spec in specs)
-    return (work + len(specs) * _start_cycles(problem)) / target.columns
-
-
-def _column_cycles(layer: LayerSpec, device: Device) -> float:
-    """One sample on one column, with no waste: multiplying and storing, or sending the output down to L2."""
-    core, integer = device.core, layer.stages[0].arithmetic == "integer"
-    output_bytes = math.prod(layer.shape) * layer.result.element_bytes
-    storing = output_bytes / (core.store_bytes * device.compute_rows)
-    macs_per_cycle = peak_macs_per_cycle(device, integer=integer)
-    if isinstance(layer.operator, Conv) and layer.operator.groups > 1:
-        depthwise = max(math.prod(core.depthwise_shape), core.int8_lanes, core.bf16_lanes)
-        macs_per_cycle = max(macs_per_cycle, depthwise * device.compute_rows)
-    computing = (layer_macs(layer) / macs_per_cycle + storing) / device.fit.kernel_efficiency
-    return max(computing, output_bytes / (device.streams.down * device.streams.bytes_per_cycle))
-
-
-def _ddr_cycles(problem: Problem) -> float:
-    """Every weight is read and every output written once at least, and an output lies in one memory."""
-    target, tensors = problem.target, problem.graph.tensors
-    weight_bytes = sum(block_size_bytes(spec, spec.shape[CHANNELS]) for spec in problem.specs.values())
-    output_bytes = problem.samples * sum(tensors[name].size_bytes for name in problem.graph.outputs)
-    channels = len(target.ddr_channels) * channel_bytes_per_cycle(target.device)
-    memories = target.ddr_memories * memory_bytes_per_cycle(target.device)
-    one_output = max(tensors[name].size_bytes for name in problem.graph.outputs) / memory_bytes_per_cycle(target.device)
-    return max(max(weight_bytes, output_bytes) / channels, (weight_bytes + output_bytes) / memories, one_output)
+from snapshot_format.operators import Concat, MatMul, Move, Resize
+from snapshot_format.target import Target
 
 
 class _Depth(NamedTuple):
@@ -67,7 +24,55 @@ class _Depth(NamedTuple):
     pixel: int = 0
 
 
-def _longest_path(problem: Problem) -> int:
+def lower_bound_cycles(problem: Problem) -> float:
+    """The largest of three limits: the work left at each depth, DDR, and the longest path of layers."""
+    depths = _depths(problem)
+    longest_path = max(depth.pixel for depth in depths.values()) * _start_cycles(problem)
+    return max(_late_work_cycles(problem, depths), _ddr_cycles(problem), longest_path)
+
+
+def _start_cycles(problem: Problem) -> int:
+    device = problem.target.device
+    return device.fit.layer_overhead_cycles + device.overheads.kernel_call_cycles
+
+
+def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
+    """A layer cannot start before its depth allows, and then all the deeper ones are still to be done.
+
+    Their work is shared without loss, each starts on one column at least, and of their weights
+    no more than all of L2 can have come before.
+    """
+    target, start_cycles = problem.target, _start_cycles(problem)
+    reading_rate = min(_ddr_rates(target))
+    work, weight_bytes, bound = 0.0, -target.columns * problem.l2_bytes, 0.0
+    for layer in sorted(problem.graph.layers, key=lambda layer: -depths[layer.output].element):
+        spec = problem.specs[layer.name]
+        work += start_cycles + least_column_cycles(spec, problem.samples, target.device)
+        weight_bytes += block_size_bytes(spec, spec.shape[CHANNELS])
+        release = (depths[layer.output].element - 1) * start_cycles
+        bound = max(bound, release + max(work / target.columns, weight_bytes / reading_rate))
+    return bound
+
+
+def _ddr_rates(target: Target) -> tuple[float, float]:
+    """Bytes a cycle through all the channels of one direction, and through all the memories."""
+    device = target.device
+    return len(target.ddr_channels) * channel_bytes_per_cycle(device), target.ddr_memories * memory_bytes_per_cycle(
+        device
+    )
+
+
+def _ddr_cycles(problem: Problem) -> float:
+    """Every weight is read and every output written once at least, and an output lies in one memory."""
+    target, tensors = problem.target, problem.graph.tensors
+    weight_bytes = sum(block_size_bytes(spec, spec.shape[CHANNELS]) for spec in problem.specs.values())
+    output_bytes = problem.samples * sum(tensors[name].size_bytes for name in problem.graph.outputs)
+    channels, memories = _ddr_rates(target)
+    one_output = max(tensors[name].size_bytes for name in problem.graph.outputs) / memory_bytes_per_cycle(target.device)
+    return max(max(weight_bytes, output_bytes) / channels, (weight_bytes + output_bytes) / memories, one_output)
+
+
+def _depths(problem: Problem) -> dict[str, _Depth]:
     graph = problem.graph
     depths: dict[str, _Depth] = defaultdict(_Depth)
     for layer in graph.layers:
@@ -79,7 +84,7 @@ def _longest_path(problem: Problem) -> int:
         depths[layer.output] = _Depth(
             element + 1, max(element + 1, _sure_depth(problem, layer, depths, spec.shape[CHANNELS]))
         )
-    return max(depth.pixel for depth in depths.values())
+    return depths
 
 
 def _sure_depth(problem: Problem, layer: Layer, depths: dict[str, _Depth], channels: int) -> int:
