@@ -1,6 +1,7 @@
 """Turns a draft and its addresses into a program: buffers, channels, and the waits that reuse needs."""
 
 import bisect
+import itertools
 import math
 from collections import defaultdict
 
@@ -61,7 +62,7 @@ class _Linker:
         self._waits: dict[int, tuple[int, ...]] = {}
         self._kernel_steps: dict[int, list[int]] = defaultdict(list)
         self._kernels: dict[int, list[int]] = defaultdict(list)
-        self._blocks: dict[int, list[int]] = defaultdict(list)
+        self._blocks: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._block_fetches: dict[int, list[int]] = defaultdict(list)
         self._spill_reads: dict[int, Users] = {}
 
@@ -140,10 +141,15 @@ class _Linker:
         assert array.slab is not None
         if not array.slab.streams:
             return set()
-        is_early = self._places[array.slab].first_step < array.slab.early
-        overtaken = {self._blocks[column][-2] for column in array.columns if is_early and len(self._blocks[column]) > 1}
+        first_step = self._places[array.slab].first_step
+        overtaken: set[int] = set()
         for column in array.columns:
-            self._blocks[column].append(array.index)
+            blocks = self._blocks[column]
+            if first_step < array.slab.early:
+                # A block that has no room yet must not hold up those that have.
+                ahead = (block for step, block in reversed(blocks) if step <= first_step)
+                overtaken.update(itertools.islice(ahead, 1, 2))
+            blocks.append((first_step, array.index))
         return {fetch for block in overtaken for fetch in self._block_fetches[block][-1:]}
 
     def _fetch_gates(self, array: Array) -> dict[int, int]:
