@@ -12,6 +12,7 @@ _SWAMPS: Final = -1e30
 """Adding a number below this to any feature map gives that number, in float32."""
 _MAX_MASK_NODES: Final = 64
 _HEAVY: Final = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Softmax")
+_BOUNDED: Final = (*_HEAVY[:-1], "LayerNormalization", "RMSNormalization", "BatchNormalization", "DequantizeLinear")
 _MAY_NOT_BE_FINITE: Final = ("Log", "Sqrt", "Reciprocal", "Pow", "Exp", "Div", "Softmax", "LogSoftmax")
 
 
@@ -45,25 +46,38 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
 
 def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
     """PyTorch turns the NaN of a wholly masked row into zeros. The mask alone shows which rows those are."""
-    test, softmax = (scope.producers.get(node.proto.input[position]) for position in (0, 2))
-    if test is None or softmax is None or (test.kind, softmax.kind) != ("IsNaN", "Softmax") or softmax.opset < 13:
+    tested = _maker(node.input(0), scope)
+    softmax = _maker(node.input(2), scope)
+    if tested is None or softmax is None or (tested.kind, softmax.kind) != ("IsNaN", "Softmax") or softmax.opset < 13:
         return None
-    total = scope.producers.get(softmax.input(0).name)
-    if total is None or total.kind != "Add" or test.input(0) is not softmax.output or node.input(1).rank:
-        return None
-    scores, mask = total.inputs
     if (
-        softmax.axis(-1) != softmax.output.rank - 1
-        or not mask.rank
-        or not _is_light(mask, scope)
-        or not _is_finite(scores, scope)
+        _maker(tested.input(0), scope) is not softmax
+        or node.input(1).size > 1
+        or node.input(1).rank > softmax.output.rank
     ):
         return None
     new = Replacement(node, scope)
+    if _is_finite(softmax.input(0), scope, with_masks=True):
+        return new.finish("Identity", [node.input(2).name])
+    total = _maker(softmax.input(0), scope)
+    if total is None or total.kind != "Add" or softmax.axis(-1) != softmax.output.rank - 1:
+        return None
+    scores, mask = total.inputs if _is_light(total.input(1), scope) else total.inputs[::-1]
+    if not mask.rank or not _is_light(mask, scope) or _is_light(scores, scope) or not _is_finite(scores, scope):
+        return None
     nothing, lowest = np.array(-np.inf, mask.dtype), np.array(np.finfo(mask.dtype).min, mask.dtype)
     finite = new.add("Where", [new.add("Greater", [mask.name, new.constant(nothing)]), mask.name, new.constant(lowest)])
     shares = new.add("Softmax", [new.add("Add", [scores.name, finite])], axis=-1)
-    return new.finish("Mul", [shares, rows_above(new, mask.name, nothing, node.opset)])
+    guarded = new.add("Mul", [shares, rows_above(new, mask.name, nothing, node.opset)])
+    return new.finish("Cast", [guarded], main=False, to=node.input(2).type.tensor_type.elem_type)
+
+
+def _maker(operand: Operand, scope: Scope) -> Node | None:
+    """The node before any changes of float type, which a conversion to float16 scatters about."""
+    producer = scope.producers.get(operand.name)
+    while producer is not None and producer.kind == "Cast" and producer.input(0).is_float and producer.output.is_float:
+        producer = scope.producers.get(producer.input(0).name)
+    return producer
 
 
 def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:
@@ -89,24 +103,37 @@ def _is_light(operand: Operand, scope: Scope) -> bool:
     return True
 
 
-def _is_finite(operand: Operand, scope: Scope) -> bool:
-    """A Where may be there to hide an infinity or a NaN, which arithmetic would spread."""
-    for _ in range(_MAX_MASK_NODES):
-        producer = scope.producers.get(operand.name)
-        if producer is None or producer.kind in _HEAVY[:-1]:
-            return True
-        divides_by_constant = producer.kind == "Div" and producer.input(1).is_constant
-        heavy = [each for each in producer.variables if not _is_light(each, scope)]
-        if producer.kind in _MAY_NOT_BE_FINITE and not divides_by_constant:
+def _is_finite(operand: Operand, scope: Scope, *, with_masks: bool = False) -> bool:
+    """A Where may be there to hide an infinity or a NaN, which arithmetic would spread.
+
+    What joins it from constants and inputs is taken on trust, unless `with_masks` says to doubt that too.
+    """
+    pending, seen = [operand], set()
+    while pending:
+        value = pending.pop()
+        if _is_light(value, scope):
+            if with_masks and (value.data is None or (value.is_float and _is_huge(value.data))):
+                return False
+            continue
+        producer = scope.producers[value.name]
+        if producer.name in seen or producer.kind in _BOUNDED:
+            continue
+        seen.add(producer.name)
+        if len(seen) > _MAX_MASK_NODES or not _keeps_finite(producer):
             return False
-        if len(heavy) != 1:
-            return all(_made_by_heavy(each, scope) for each in heavy)
-        operand = heavy[0]
-    return False
+        pending += producer.inputs
+    return True
 
 
-def _made_by_heavy(operand: Operand, scope: Scope) -> bool:
-    return scope.producers[operand.name].kind in _HEAVY[:-1]
+def _is_huge(values: Array) -> bool:
+    """Adding a feature map to it could overflow."""
+    return not (np.abs(values) < np.finfo(values.dtype).max / 4).all()
+
+
+def _keeps_finite(node: Node) -> bool:
+    if node.kind in ("Div", "Pow") and (second := node.constant(1)) is not None:
+        return bool((second != 0).all() if node.kind == "Div" else np.isin(second, (1, 2, 3)).all())
+    return node.kind not in _MAY_NOT_BE_FINITE
 
 
 def _unexpanded(condition: Operand, kept: Operand, scope: Scope) -> Operand:

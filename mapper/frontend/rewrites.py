@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 import onnx
 
-from mapper.frontend import fused_operators, qlinear
+from mapper.frontend import fused_operators, indexing, qlinear
 from mapper.frontend.masks import where_as_arithmetic
 from mapper.frontend.model import Node, Operand
 from mapper.frontend.protos import copy_of, defined_names, in_order, rename_values
@@ -147,4 +147,7 @@ _REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
     "Concat": _concat_without_empties,
     "Split": _split_without_empties,
     "Pow": _constant_base,
+    "GatherND": indexing.gather_nd,
+    "GatherElements": indexing.gather_elements,
+    "ScatterND": indexing.scatter_nd,
 }

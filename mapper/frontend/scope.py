@@ -46,6 +46,9 @@ class Replacement:
         self.protos.append(onnx.helper.make_node(op_type, inputs, [output], name, **attributes))
         return output
 
+    def reshape(self, name: str, shape: Sequence[int]) -> str:
+        return self.add("Reshape", [name, self.constant(np.array(shape, np.int64))])
+
     def finish(
         self, op_type: str, inputs: Sequence[str], *, main: bool = True, **attributes: Any
     ) -> list[onnx.NodeProto]:

@@ -169,14 +169,31 @@ def test_masks_do_not_cut_attention_apart(style, fill):
     assert len(check(model, feeds=feeds, on_npu=False).npu_subgraphs) == 1
 
 
-def test_pytorchs_guard_against_wholly_masked_rows_stays_on_the_npu():
+@pytest.mark.parametrize("zero", [0.0, [0.0]])
+@pytest.mark.parametrize("mask", ["none", "constant", "input", "first", "float input"])
+def test_pytorchs_guard_against_wholly_masked_rows_stays_on_the_npu(mask, zero):
+    g = GraphBuilder()
+    x, is_open = g.input("x", (1, 5, 8)), np.tril(np.ones((1, 5, 5), bool), -1)
+    scores, feeds = g.op("MatMul", x, g.op("Transpose", x, perm=[0, 2, 1])), {}
+    if mask == "float input":
+        feeds = {"mask": np.where(is_open, 0, -np.inf).astype(np.float32)}
+        scores = g.op("Add", scores, g.input("mask", (1, 5, 5)))
+    elif mask != "none":
+        feeds = {} if mask == "constant" else {"mask": is_open}
+        added = g.op("Where", g.input("mask", (1, 5, 5), bool) if feeds else is_open, 0.0, -math.inf)
+        scores = g.op("Add", added, scores) if mask == "first" else g.op("Add", scores, added)
+    shares = g.op("Softmax", scores)
+    model = g.model(g.op("MatMul", g.op("Where", g.op("IsNaN", shares), zero, shares), x))
+    assert len(check(model, feeds=random_inputs(model) | feeds, on_npu=False).npu_subgraphs) == 1
+
+
+def test_a_mask_over_a_sum_of_several_products_stays_on_the_npu():
     g = GraphBuilder()
     x = g.input("x", (1, 5, 8))
-    scores = g.op("MatMul", x, g.op("Transpose", x, perm=[0, 2, 1]))
-    shares = g.op("Softmax", g.op("Add", scores, g.op("Where", g.input("mask", (1, 5, 5), bool), 0.0, -math.inf)))
-    model = g.model(g.op("MatMul", g.op("Where", g.op("IsNaN", shares), 0.0, shares), x))
-    feeds = random_inputs(model) | {"mask": np.tril(np.ones((1, 5, 5), bool), -1)}
-    assert len(check(model, feeds=feeds, on_npu=False).npu_subgraphs) == 1
+    terms = [g.op("Div", g.dense(x, 5), 3.0) for _ in range(3)]
+    scores = g.op("Add", g.op("Add", *terms[:2]), terms[2])
+    model = g.model(g.op("MatMul", g.op("Softmax", g.op("Where", g.input("mask", (1, 1, 5), bool), -1e4, scores)), x))
+    assert len(check(model, on_npu=False).npu_subgraphs) == 1
 
 
 def test_a_where_that_hides_nan_stays_a_where():
