@@ -4,6 +4,7 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 from mapper.codegen.addresses import Place
 from mapper.codegen.channels import Channels
@@ -62,6 +63,7 @@ class _Linker:
         self._waits: dict[int, tuple[int, ...]] = {}
         self._kernel_steps: dict[int, list[int]] = defaultdict(list)
         self._kernels: dict[int, list[int]] = defaultdict(list)
+        self._steps: dict[int, int] = {}
         self._blocks: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._block_fetches: dict[int, list[int]] = defaultdict(list)
         self._spill_reads: dict[int, Users] = {}
@@ -86,6 +88,7 @@ class _Linker:
                 users.kernels[column] = index
         self._kernel_steps[column].append(draft.step)
         self._kernels[column].append(index)
+        self._steps[index] = draft.step
         self._channels.begin_step()
         return Kernel(draft.layer, after, column, draft.inputs, draft.constants, draft.output, draft.tiling)
 
@@ -119,8 +122,8 @@ class _Linker:
             return self._waits[array.index]
         buffer = self._buffers[array.index]
         start, end = buffer.offset_bytes, buffer.offset_bytes + array.size_bytes
-        kernels = self._fetch_gates(array) if array.role == "weights" else {}
-        transfers = self._fetch_order(array)
+        kernels: dict[int, int] = {}
+        transfers: set[int] = set()
         if isinstance(buffer, L2Buffer):
             for column in array.columns:
                 for evicted in self._history.take((column, buffer.memory_tile), start, end, array.index):
@@ -132,16 +135,30 @@ class _Linker:
                 users = self._users[evicted]
                 kernels |= {column: max(kernels.get(column, 0), last) for column, last in users.kernels.items()}
                 transfers |= users.transfers
+        if array.role == "weights":
+            first_step = self._first_fetch_step(array, kernels.values())
+            transfers |= self._fetch_order(array, first_step)
+            for column, gate in self._fetch_gates(array, first_step).items():
+                kernels[column] = max(kernels.get(column, 0), gate)
         waits = [last for column, last in kernels.items() if column != kernel_column]
         self._waits[array.index] = tuple(sorted((*waits, *transfers)))
         return self._waits[array.index]
 
-    def _fetch_order(self, array: Array) -> set[int]:
+    def _first_fetch_step(self, array: Array, last_users: Iterable[int]) -> int:
+        """A block that may come far ahead does so as soon as its addresses are free, granted or not."""
+        slab = array.slab
+        assert slab is not None
+        granted = self._places[slab].first_step
+        if slab.earliest >= slab.early:
+            return granted
+        free = max((self._steps[kernel] + 1 for kernel in last_users), default=0)
+        return min(granted, max(free, slab.earliest))
+
+    def _fetch_order(self, array: Array, first_step: int) -> set[int]:
         """Early blocks overtake at most one other, or narrow ones would starve a wide one that is due."""
         assert array.slab is not None
         if not array.slab.streams:
             return set()
-        first_step = self._places[array.slab].first_step
         overtaken: set[int] = set()
         for column in array.columns:
             blocks = self._blocks[column]
@@ -152,9 +169,7 @@ class _Linker:
             blocks.append((first_step, array.index))
         return {fetch for block in overtaken for fetch in self._block_fetches[block][-1:]}
 
-    def _fetch_gates(self, array: Array) -> dict[int, int]:
+    def _fetch_gates(self, array: Array, first_step: int) -> dict[int, int]:
         """Weights come no earlier than the Plan says, even if their addresses are free before."""
-        assert array.slab is not None
-        first_step = self._places[array.slab].first_step
         counts = {column: bisect.bisect_left(self._kernel_steps[column], first_step) for column in array.columns}
         return {column: self._kernels[column][count - 1] for column, count in counts.items() if count}
