@@ -20,6 +20,7 @@ from mapper.ir.names import Names
 
 _WITH_EXTRAS: Final = frozenset((
     "Dropout", "MaxPool", "LayerNormalization", "SimplifiedLayerNormalization", "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
 ))  # fmt: skip
 """Their first output is the same whether or not the others are asked for."""
 
@@ -156,6 +157,9 @@ def _without_unread_extras(protos: Sequence[onnx.NodeProto], outputs: Iterable[s
         if proto.op_type in _WITH_EXTRAS and proto.output[1:] and read.isdisjoint(filter(None, proto.output[1:])):
             proto = copy_of(proto)
             del proto.output[1:]
+        elif proto.op_type.startswith("Skip") and proto.op_type in _WITH_EXTRAS and len(proto.output) == 4:
+            proto = copy_of(proto)
+            proto.output[1:3] = [name if name in read else "" for name in proto.output[1:3]]
         kept.append(proto)
     return kept
 

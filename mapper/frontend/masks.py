@@ -27,7 +27,7 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
     if kept is second and not fill.data.any() and (guarded := _guarded_softmax(node, scope)) is not None:
         return guarded
     swamps = kept.dtype == "float32" and float(fill.data.max()) < _SWAMPS
-    if not _is_light(condition, scope) or _is_light(kept, scope) or not _is_finite(kept, scope):
+    if not is_light(condition, scope) or is_light(kept, scope) or not _is_finite(kept, scope):
         return None
     new = Replacement(node, scope)
     mask = _unexpanded(condition, kept, scope)
@@ -62,8 +62,8 @@ def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
     total = _maker(softmax.input(0), scope)
     if total is None or total.kind != "Add" or softmax.axis(-1) != softmax.output.rank - 1:
         return None
-    scores, mask = total.inputs if _is_light(total.input(1), scope) else total.inputs[::-1]
-    if not mask.rank or not _is_light(mask, scope) or _is_light(scores, scope) or not _is_finite(scores, scope):
+    scores, mask = total.inputs if is_light(total.input(1), scope) else total.inputs[::-1]
+    if not mask.rank or not is_light(mask, scope) or is_light(scores, scope) or not _is_finite(scores, scope):
         return None
     nothing, lowest = np.array(-np.inf, mask.dtype), np.array(np.finfo(mask.dtype).min, mask.dtype)
     finite = new.add("Where", [new.add("Greater", [mask.name, new.constant(nothing)]), mask.name, new.constant(lowest)])
@@ -90,7 +90,7 @@ def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:
     return new.add("Cast", [counts], to=onnx.helper.np_dtype_to_tensor_dtype(bound.dtype))
 
 
-def _is_light(operand: Operand, scope: Scope) -> bool:
+def is_light(operand: Operand, scope: Scope) -> bool:
     """It follows from the model's inputs by a few nodes, none of them heavy."""
     pending, seen = [operand.name], set()
     while pending:
@@ -111,7 +111,7 @@ def _is_finite(operand: Operand, scope: Scope, *, with_masks: bool = False) -> b
     pending, seen = [operand], set()
     while pending:
         value = pending.pop()
-        if _is_light(value, scope):
+        if is_light(value, scope):
             if with_masks and (value.data is None or (value.is_float and _is_huge(value.data))):
                 return False
             continue

@@ -6,9 +6,10 @@ from typing import Final
 import numpy as np
 import onnx
 
-from mapper.frontend import fused_operators, indexing, qlinear
-from mapper.frontend.masks import where_as_arithmetic
+from mapper.frontend import conversions, fused_operators, indexing, qlinear
+from mapper.frontend.masks import is_light, where_as_arithmetic
 from mapper.frontend.model import Node, Operand
+from mapper.frontend.piecewise import where_as_pieces
 from mapper.frontend.protos import copy_of, defined_names, in_order, rename_values
 from mapper.frontend.reading import tensor_values
 from mapper.frontend.scope import Protos, Replacement, Scope
@@ -138,9 +139,22 @@ def _constant_base(node: Node, scope: Scope) -> Protos | None:
     return new.finish("Exp", [new.add("Mul", [exponent.name, new.constant(np.log(base))])])
 
 
+def _triangle(node: Node, scope: Scope) -> Protos | None:
+    source, offset = node.input(0), node.constant(1) if node.optional(1) else np.zeros((), int)
+    if offset is None or not source.is_float or source.known_shape is None or is_light(source, scope):
+        return None
+    new, everything = Replacement(node, scope), np.ones(source.shape[-2:], bool)
+    kept = (np.triu if node.attribute("upper", 1) else np.tril)(everything, offset.item())
+    return new.finish("Where", [new.constant(kept), source.name, new.constant(np.zeros((), source.dtype))])
+
+
 _REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
     "If": _take_branch,
-    "Where": where_as_arithmetic,
+    "Where": lambda node, scope: where_as_arithmetic(node, scope) or where_as_pieces(node, scope),
+    "Trilu": _triangle,
+    "Cast": conversions.cast,
+    "DequantizeLinear": conversions.through_16_bits,
+    "com.microsoft.DequantizeLinear": conversions.through_16_bits,
     "Range": _scalar_range,
     "CastLike": _cast_like,
     "SequenceAt": _sequence_element,

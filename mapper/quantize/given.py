@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from mapper.ir.graph import Graph
+from mapper.ir.graph import Graph, IntegerWeights
 from mapper.ir.network import Network
 from mapper.quantize.structure import graphs_of, multiplies, only_selects, stage_inputs
 from snapshot_format.numbers import NumberType
+
+_PLAIN_BYTES = frozenset((NumberType("uint8", 1.0, 0), NumberType("int8", 1.0, 0)))
 
 
 def with_implied_types(graph: Graph) -> Graph:
@@ -34,11 +36,15 @@ def given_types(graph: Graph) -> Mapping[str, NumberType]:
 
 
 def is_prequantized(network: Network) -> bool:
-    """The model rounds some of its own activations."""
-    return any(
-        given_types(graph) or any(stage.given_type for layer in graph.layers for stage in layer.stages)
-        for _, graph in graphs_of(network)
-    )
+    """The model rounds some of its own activations. Reading an input of plain bytes, such as an image, is not that."""
+    for _, graph in graphs_of(network):
+        stages = [stage for layer in graph.layers for stage in layer.stages]
+        types = {*given_types(graph).values(), *(stage.given_type for stage in stages if stage.given_type)}
+        if types - (_PLAIN_BYTES & {graph.tensors[name].given_type for name in graph.inputs}):
+            return True
+        if any(isinstance(stage.weights, IntegerWeights) for stage in stages):
+            return True
+    return False
 
 
 def lacks_types(network: Network) -> bool:

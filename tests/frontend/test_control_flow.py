@@ -81,7 +81,7 @@ OPAQUE = {
         0,
     ),
     "bfloat16": (
-        "a = Cast <to = 16> (x) f = Cast <to = 1> (a) m = MatMul (f, w) b = Cast <to = 16> (m) "
+        "a = Cast <to = 16> (x) i = Identity (a) f = Cast <to = 1> (i) m = MatMul (f, w) b = Cast <to = 16> (m) "
         "c = Concat <axis = 0> (a, b) y = Cast <to = 1> (c)",
         0,
     ),
