@@ -1,6 +1,8 @@
 """Conv and ConvTranspose."""
 
-from dataclasses import dataclass, replace
+import itertools
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,44 +10,35 @@ from mapper.frontend.model import Array, Node
 from mapper.lowering.builder import Builder
 from mapper.lowering.rule import rule
 from mapper.lowering.rules.matmul import dense
+from mapper.lowering.rules.sliding import convolve
 from mapper.lowering.rules.windows import (
     Geometry,
     explicit_pads,
-    few_images,
-    geometry_of,
+    geometries_of,
     natural_pads,
-    one_or_two_dimensions,
     pair,
-    slide,
+    up_to_three_dimensions,
 )
 from mapper.lowering.strided import Strided
 from mapper.lowering.weights import Kernel
 from snapshot_format import operators as ops
-from snapshot_format.numbers import Shape, ceil_div
-
-
-def convolve(builder: Builder, view: Strided, geometry: Geometry, kernel: Kernel, outputs: int, groups: int) -> Strided:
-    def emit(source: str, placed: Geometry, swapped: bool, shape: Shape) -> str:
-        turned = replace(kernel, arrange=lambda values: kernel.arrange(values).swapaxes(1, 2)) if swapped else kernel
-        weights = turned.weights(builder.tensors[source].given_type)
-        return builder.emit(ops.Conv(placed.window, groups), [source], shape, weights=weights)
-
-    return slide(builder, view, geometry, outputs, emit)
+from snapshot_format.numbers import ceil_div
 
 
 def _planar(weights: Array) -> Array:
-    return weights if weights.ndim == 4 else weights[..., None]
+    return weights[..., None] if weights.ndim == 3 else weights
 
 
-@rule("Conv", becomes="A convolution", limits=[one_or_two_dimensions, few_images, natural_pads])
+@rule("Conv", becomes="A convolution", limits=[up_to_three_dimensions, natural_pads])
 def _conv(builder: Builder, node: Node) -> Strided:
     view, weights, groups = builder.view(node.input(0)), node.input(1), node.attribute("group", 1)
-    geometry = geometry_of(node, weights.shape[2:])
-    if geometry.window == ops.Window() and groups == 1 and view.shape[2:] == node.output.shape[2:]:
+    geometries = geometries_of(node, weights.shape[2:])
+    pointwise = all(each.window == ops.Window() for each in geometries)
+    if pointwise and groups == 1 and view.shape[2:] == node.output.shape[2:]:
         kernel = Kernel(weights, lambda values: values.reshape(weights.shape[:2]), node.constant(2))
         return dense(builder, view, 1, kernel, weights.shape[0])
-    kernel = Kernel(weights, lambda values: _planar(values).transpose(0, 2, 3, 1), node.constant(2))
-    return convolve(builder, view, geometry, kernel, weights.shape[0], groups)
+    kernel = Kernel(weights, lambda values: np.moveaxis(_planar(values), 1, -1), node.constant(2))
+    return convolve(builder, view, geometries, kernel, weights.shape[0], groups)
 
 
 @dataclass(frozen=True)
@@ -72,53 +65,53 @@ def _phases(size: int, stride: int, dilation: int, pad: int, outputs: int) -> _P
     return min(choices, key=lambda choice: choice.taps.size)
 
 
-def _transposed_pads(node: Node) -> list[int]:
-    """What is cut from the start of each axis of the full result."""
-    mode = node.attribute("auto_pad", "NOTSET")
-    if not node.attribute("output_shape") and not mode.startswith("SAME"):
-        return list(explicit_pads(node)[0])
-    size, image, output = (pair(each.shape[2:], 1) for each in (node.input(1), node.input(0), node.output))
-    stride, dilation = pair(node.attribute("strides"), 1), pair(node.attribute("dilations"), 1)
-    extra = pair(node.attribute("output_padding"), 0)
-    totals = (
-        max((image[i] - 1) * stride[i] + extra[i] + (size[i] - 1) * dilation[i] + 1 - output[i], 0) for i in (0, 1)
-    )
-    return [total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals]
+def _phases_along(node: Node, axis: int) -> _Phases:
+    """A signal has a second axis, of length 1."""
+    size, image, output = (pair(each.shape[2:], 1, axis)[0] for each in (node.input(1), node.input(0), node.output))
+    stride, dilation = (pair(node.attribute(key), 1, axis)[0] for key in ("strides", "dilations"))
+    mode, pad = node.attribute("auto_pad", "NOTSET"), explicit_pads(node, axis)[0][0]
+    if node.attribute("output_shape") or mode.startswith("SAME"):
+        extra = pair(node.attribute("output_padding"), 0, axis)[0]
+        total = max((image - 1) * stride + extra + (size - 1) * dilation + 1 - output, 0)
+        pad = total // 2 if mode == "SAME_UPPER" else total - total // 2
+    return _phases(size, stride, dilation, pad, output)
+
+
+def _geometry(rows: _Phases, width: _Phases) -> Geometry:
+    window = ops.Window((rows.taps.shape[1], width.taps.shape[1]), pad_before=(rows.pad_before, width.pad_before))
+    return Geometry(window, (0, 0), (rows.positions, width.positions))
 
 
 @rule(
     "ConvTranspose",
     becomes="A convolution that makes each phase of the stride as channels, then a move",
-    limits=[one_or_two_dimensions, few_images, natural_pads],
+    limits=[up_to_three_dimensions, natural_pads],
 )
 def _conv_transpose(builder: Builder, node: Node) -> Strided:
     view, weights, groups = builder.view(node.input(0)), node.input(1), node.attribute("group", 1)
-    size, output = pair(weights.shape[2:], 1), pair(node.output.shape[2:], 1)
-    stride, dilation = pair(node.attribute("strides"), 1), pair(node.attribute("dilations"), 1)
-    rows, width = (
-        _phases(size[i], stride[i], dilation[i], pad, output[i]) for i, pad in enumerate(_transposed_pads(node))
-    )
+    count = max(view.rank - 2, 2)
+    axes = [_phases_along(node, axis) for axis in range(count)]
     images, per_group = view.shape[0], weights.shape[1]
+    strides, positions = [len(each.taps) for each in axes], [each.positions for each in axes]
+    channels = groups * math.prod(strides) * per_group
 
     def arrange(values: Array) -> Array:
-        grouped = _planar(values).reshape(groups, -1, per_group, *size)
-        with_zero = np.pad(grouped, [(0, 0)] * 3 + [(0, 1)] * 2)
-        spread = with_zero[:, :, :, rows.taps[:, None, :, None], width.taps[None, :, None, :]]
-        return spread.transpose(0, 3, 4, 2, 5, 6, 1).reshape(-1, *spread.shape[5:], spread.shape[1])
+        grouped = _planar(values).reshape(groups, -1, *_planar(values).shape[1:])
+        spread = np.pad(grouped, [(0, 0)] * 3 + [(0, 1)] * count)
+        for axis, phases in enumerate(axes):
+            spread = spread.take(phases.taps, 3 + 2 * axis)
+        spread = spread.transpose(0, *range(3, spread.ndim, 2), 2, *range(4, spread.ndim, 2), 1)
+        return spread.reshape(channels, *spread.shape[count + 2 :])
 
     bias = node.constant(2)
     if bias is not None:
-        bias = np.broadcast_to(bias.reshape(groups, 1, per_group), (groups, stride[0] * stride[1], per_group)).ravel()
-    window = ops.Window((rows.taps.shape[1], width.taps.shape[1]), pad_before=(rows.pad_before, width.pad_before))
-    geometry = Geometry(window, (0, 0), (rows.positions, width.positions))
-    channels = groups * stride[0] * stride[1] * per_group
-    result = convolve(builder, view, geometry, Kernel(weights, arrange, bias), channels, groups)
-    result = builder.reshape(result, (images, groups, *stride, per_group, *geometry.output)).transposed(
-        (0, 1, 4, 5, 2, 6, 3)
-    )
-    result = builder.reshape(
-        result, (images, groups * per_group, rows.positions * stride[0], width.positions * stride[1])
-    )
-    for axis, phases in enumerate((rows, width)):
-        result = builder.slice(result, 2 + axis, range(phases.skipped, phases.skipped + output[axis]))
+        bias = np.broadcast_to(bias.reshape(groups, 1, per_group), (groups, math.prod(strides), per_group)).ravel()
+    geometries = [_geometry(*each) for each in itertools.pairwise(axes)]
+    result = convolve(builder, view, geometries, Kernel(weights, arrange, bias), channels, groups)
+    interleaved = (each for axis in range(count) for each in (count + 3 + axis, 2 + axis))
+    result = builder.reshape(result, (images, groups, *strides, per_group, *positions))
+    lengths = (each.positions * len(each.taps) for each in axes)
+    result = builder.reshape(result.transposed((0, 1, count + 2, *interleaved)), (images, groups * per_group, *lengths))
+    for axis, (phases, size) in enumerate(zip(axes, node.output.shape[2:], strict=False)):
+        result = builder.slice(result, 2 + axis, range(phases.skipped, phases.skipped + size))
     return builder.reshape(result, node.output.shape)

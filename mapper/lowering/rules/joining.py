@@ -123,11 +123,15 @@ def _pad(builder: Builder, node: Node) -> Strided:
         view = builder.slice(view, axis, range(max(-before, 0), view.shape[axis] + min(after, 0)))
         added = (max(before, 0), max(after, 0))
         if any(added) and mode == "constant":
-            ends = [_filled(view.shape, axis, size, fill) for size in added]
-            view = concat(builder, [each for each in (ends[0], view, ends[1]) if each.shape[axis]], axis)
+            view = padded(builder, view, axis, *added, fill)
         elif any(added):
             positions[axis] = np.pad(np.arange(view.shape[axis]), added, mode)
     return resample(builder, view, positions)
+
+
+def padded(builder: Builder, view: Strided, axis: int, before: int, after: int, fill: float = 0.0) -> Strided:
+    ends = [_filled(view.shape, axis, size, fill) for size in (before, after)]
+    return concat(builder, [each for each in (ends[0], view, ends[1]) if each.shape[axis]], axis)
 
 
 def _filled(shape: Sequence[int], axis: int, size: int, fill: float) -> Operand:

@@ -1,6 +1,6 @@
 """What convolutions and pools share: their geometry, and images laid out for a sliding window."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -13,7 +13,8 @@ from mapper.lowering.strided import Strided
 from snapshot_format import operators as ops
 from snapshot_format.numbers import Shape
 
-_MAX_IMAGES: Final = 256
+FEW_IMAGES: Final = 2
+"""Up to this many each get a layer of their own. More are joined into one image."""
 Pair = tuple[int, int]
 
 
@@ -30,21 +31,42 @@ class Geometry:
         swapped = ops.Window(window.size[::-1], window.stride[::-1], window.dilation[::-1], window.pad_before[::-1])
         return Geometry(swapped, self.pad_after[::-1], self.output[::-1])
 
+    def rows_only(self, width: int) -> "Geometry":
+        """The same along the rows, and leaving a width as it is."""
+        window = self.window
+        size, stride, dilation = ((each[0], 1) for each in (window.size, window.stride, window.dilation))
+        narrow = ops.Window(size, stride, dilation, (window.pad_before[0], 0))
+        return Geometry(narrow, (self.pad_after[0], 0), (self.output[0], width))
 
-def pair(values: tuple[int, ...] | list[int] | None, fill: int) -> Pair:
-    first, second = (*(values or ()), fill, fill)[:2]
+    def overhang(self, rows: int) -> int:
+        """How far the last window reaches past an input with so many rows."""
+        window = self.window
+        last = (self.output[0] - 1) * window.stride[0] + (window.size[0] - 1) * window.dilation[0]
+        return max(last + 1 - window.pad_before[0] - rows, 0)
+
+    def keeps(self, image: tuple[int, ...]) -> bool:
+        return self.window == ops.Window() and self.output == image
+
+
+def pair(values: Sequence[int] | None, fill: int, start: int = 0) -> Pair:
+    first, second = (*(values or ())[start:], fill, fill)[:2]
     return first, second
 
 
-def explicit_pads(node: Node) -> tuple[Pair, Pair]:
+def explicit_pads(node: Node, start: int = 0) -> tuple[Pair, Pair]:
     pads = node.attribute("pads", []) if node.attribute("auto_pad", "NOTSET") == "NOTSET" else []
-    return pair(pads[: len(pads) // 2], 0), pair(pads[len(pads) // 2 :], 0)
+    return pair(pads[: len(pads) // 2], 0, start), pair(pads[len(pads) // 2 :], 0, start)
 
 
-def geometry_of(node: Node, kernel: tuple[int, ...]) -> Geometry:
-    size, stride, dilation = pair(kernel, 1), pair(node.attribute("strides"), 1), pair(node.attribute("dilations"), 1)
-    image, output = pair(node.input(0).shape[2:], 1), pair(node.output.shape[2:], 1)
-    before, after = explicit_pads(node)
+def geometries_of(node: Node, kernel: Sequence[int]) -> list[Geometry]:
+    """One, or for a volume two: along its depth and rows, and along its rows and width."""
+    return [_geometry(node, kernel, start) for start in range(max(len(kernel) - 1, 1))]
+
+
+def _geometry(node: Node, kernel: Sequence[int], start: int) -> Geometry:
+    size, stride, dilation = (pair(each, 1, start) for each in (kernel, *map(node.attribute, ("strides", "dilations"))))
+    image, output = pair(node.input(0).shape[2:], 1, start), pair(node.output.shape[2:], 1, start)
+    before, after = explicit_pads(node, start)
     mode = node.attribute("auto_pad", "NOTSET")
     if mode.startswith("SAME"):
         totals = [max((output[i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1 - image[i], 0) for i in (0, 1)]
@@ -53,14 +75,9 @@ def geometry_of(node: Node, kernel: tuple[int, ...]) -> Geometry:
     return Geometry(ops.Window(size, stride, dilation, before), after, output)
 
 
-@limit("the input must be a signal or an image")
-def one_or_two_dimensions(node: Node) -> str | None:
-    return None if node.input(0).rank in (3, 4) else f"it has {node.input(0).rank - 2} spatial axes"
-
-
-@limit(f"one execution may hold at most {_MAX_IMAGES} images")
-def few_images(node: Node) -> str | None:
-    return f"it holds {node.input(0).shape[0]}" if node.input(0).shape[0] > _MAX_IMAGES else None
+@limit("the input must be a signal, an image or a volume")
+def up_to_three_dimensions(node: Node) -> str | None:
+    return None if node.input(0).rank in (3, 4, 5) else f"it has {node.input(0).rank - 2} spatial axes"
 
 
 @limit("pads must not be negative")
@@ -74,6 +91,10 @@ Slide = Callable[[str, Geometry, bool, Shape], str]
 
 def slide(builder: Builder, view: Strided, geometry: Geometry, channels: int, emit: Slide) -> Strided:
     """Applies a window to each image of an NCHW or NCL value."""
+    if view.rank == 3 and view.shape[0] > 1:
+        side_by_side = replace(view, axes=((), *view.axes[1:], view.axes[0]))
+        result = _slide_one(builder, side_by_side, geometry.rows_only(view.shape[0]), channels, emit)
+        return replace(result, axes=(result.axes[3], *result.axes[1:3]))
     images = view if view.rank == 4 else replace(view, axes=(*view.axes, ()))
     if view.shape[0] > 1:
         images = builder.settle(images, Layout.of_axes(images.shape, (0, 2), (3,), (1,)))
