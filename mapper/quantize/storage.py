@@ -1,5 +1,6 @@
 """Chooses the type in which each feature map is stored."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from mapper.quantize.given import given_types
 from mapper.quantize.ranges import Distribution
 from mapper.quantize.statistics import GraphStatistics, Statistics
 from mapper.quantize.structure import Groups, multiplies, only_selects, stage_inputs
+from snapshot_format import operators as ops
 from snapshot_format.numbers import BF16, NumberType
 
 ALIKE_RATIO = 4.0
@@ -19,6 +21,8 @@ RUINED_DB = 22.0
 OUTPUT_RUINED_DB = 34.0
 """Below these, a tensor is stored in BF16 if any reader can use that."""
 RUINED_CHANNEL_SHARE = 0.1
+LOST_SHARES = 0.1
+"""A Softmax that would lose more stays in BF16, and so does the product that reads it."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,10 @@ class StoragePlanner:
             members = [statistics[name] for name in group]
             if all(each.is_finite for each in members):
                 number = Distribution(members).best_type(power_of_two)
-                self._as_bytes.update(dict.fromkeys(group, number))
-                if not (self._has_flexible_reader(group) and self._is_ruined(group, number)):
-                    continue
+                if all(self._lost_shares(name, number) <= LOST_SHARES for name in group):
+                    self._as_bytes.update(dict.fromkeys(group, number))
+                    if not (self._has_flexible_reader(group) and self._is_ruined(group, number)):
+                        continue
             self._in_bf16.update(group)
 
     def storage(self, float_layers: Collection[str]) -> Storage:
@@ -89,6 +94,15 @@ class StoragePlanner:
             for stage in layer.stages
             if not multiplies(stage)
         )
+
+    def _lost_shares(self, name: str, number: NumberType) -> float:
+        """How much of a Softmax's sum of 1 lies in shares that round to zero. Over many keys that can be most of it."""
+        layer = self._graph.producers.get(name)
+        if layer is None or not isinstance(softmax := layer.stages[0].operator, ops.Softmax):
+            return 0.0
+        samples, shape = self._statistics[name].samples, self._graph.tensors[name].shape
+        lost = samples[np.abs(samples) < number.scale / 2].sum() / len(samples)
+        return float(lost) * math.prod(shape[axis] for axis in softmax.axes)
 
     def _is_ruined(self, group: Sequence[str], number: NumberType) -> bool:
         producers = [self._graph.producers[name] for name in group if name in self._graph.producers]

@@ -138,3 +138,15 @@ def test_fixed_point_multipliers_are_exact_to_thirty_bits():
     multipliers, shifts = fixed_point(ratios)
     assert multipliers.max() < 2**31
     assert np.allclose(multipliers / 2.0**shifts, ratios, rtol=2.0**-30, atol=0)
+
+
+@pytest.mark.parametrize(("keys", "arithmetic"), [(16, "integer"), (1200, "float")])
+def test_attention_over_many_keys_keeps_its_small_shares(keys, arithmetic, tmp_path):
+    g = GraphBuilder()
+    peaks = np.zeros((4, keys), np.float32)
+    peaks[0, 0] = 12
+    shares = g.op("Softmax", g.op("Add", g.input("scores", (1, 4, keys)), peaks))
+    model = g.model(g.op("MatMul", shares, g.op("Sigmoid", g.input("values", (1, keys, 8)))))
+    assert sqnr(*calibrated_and_exact(model, tmp_path)) > 30
+    last = quantized(model, random_inputs(model, 0, executions=4)).network.steps[0].graph.layers[-1]
+    assert last.stages[0].arithmetic == arithmetic
