@@ -9,7 +9,7 @@ from mapper.frontend.fused_operators import FUSED_KINDS
 from mapper.frontend.qlinear import quantized_kinds
 from mapper.lowering.rule import RULES
 from mapper.lowering.support import COMMON_LIMITS
-from mapper.partition.exactness import INFINITY, INTEGER_ARITHMETIC
+from mapper.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC
 from mapper.partition.grouping import ISLAND, OPAQUE
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
@@ -21,7 +21,15 @@ def page() -> str:
         f"| {', '.join(rule.kinds)} | {rule.becomes} | {'; '.join(limit.requirement for limit in rule.limits)} |"
         for rule in rules
     )
-    common = (*(limit.requirement for limit in COMMON_LIMITS), INTEGER_ARITHMETIC, INFINITY, ISLAND, OPAQUE)
+    common = (
+        *(limit.requirement for limit in COMMON_LIMITS),
+        INTEGER_ARITHMETIC,
+        ANGLES,
+        COORDINATES,
+        INFINITY,
+        ISLAND,
+        OPAQUE,
+    )
     lines = [
         "# Operators",
         "",

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Final
 
+import numpy as np
+
 from mapper.frontend.model import Model, Node
 from mapper.lowering.builder import LARGEST_CONSTANT
 from mapper.lowering.rule import RULES
@@ -11,6 +13,13 @@ from mapper.partition.macs import node_macs
 
 INTEGER_ARITHMETIC: Final = "float arithmetic on integer inputs must not lead back to the CPU, which may need it exact"
 INFINITY: Final = "a constant beyond BF16's range must end in a Softmax, a maximum or a clamp"
+ANGLES: Final = (
+    "a sine or cosine must not encode an input, such as a position or a time step, whose angles may be large"
+)
+COORDINATES: Final = "arithmetic must not make only the coordinates at which the CPU samples a map"
+_SAMPLERS: Final = ("GridSample", "RoiAlign")
+_QUANTIZERS: Final = ("QuantizeLinear", "DequantizeLinear")
+_LARGE_FACTOR: Final = 16
 _SATURATING: Final = frozenset((
     "Softmax", "MaxPool", "GlobalMaxPool", "ReduceMax", "Max", "Min", "Clip", "Relu", "Sigmoid", "Tanh", "Exp",
 ))  # fmt: skip
@@ -19,13 +28,15 @@ _SATURATING: Final = frozenset((
 def inexact_nodes(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     """Those that must join `reasons` on the CPU, with their own."""
     from_integers = _made_from_integers(model)
-    found: dict[str, str] = {}
+    found = {
+        name: why for name, why in (_encodings(model) | _coordinates(model, reasons)).items() if name not in reasons
+    }
     cpu_reader: dict[str, str] = {}
     escapes: dict[str, bool] = defaultdict(bool, {output.name: True for output in model.outputs})
     for node in reversed(model.nodes):
         escaping = node.kind not in _SATURATING and any(escapes[output.name] for output in node.outputs)
         reader = next((cpu_reader[output.name] for output in node.outputs if output.name in cpu_reader), None)
-        if node.name not in reasons:
+        if node.name not in reasons and node.name not in found:
             if node.name in from_integers and reader is not None:
                 found[node.name] = f"{INTEGER_ARITHMETIC}: {reader!r} reads it there"
             elif escaping and (extreme := _extreme_constant(node)) is not None:
@@ -47,6 +58,63 @@ def _made_from_integers(model: Model) -> set[str]:
             names.add(node.name)
             values.update(output.name for output in node.outputs)
     return names
+
+
+def _encodings(model: Model) -> dict[str, str]:
+    """Sines and cosines of multiples of an input, and what leads to them. BF16 rounds 500 by up to a radian."""
+    is_large = {operand.name: not operand.is_float for operand in model.inputs}
+    light = []
+    for node in model.nodes:
+        if all(each.name in is_large for each in node.variables) and not _sums_products(node):
+            light.append(node)
+            large = node.kind != "DequantizeLinear" and any(is_large[each.name] for each in node.variables)
+            is_large |= dict.fromkeys((output.name for output in node.outputs), large or _multiplies_out(node))
+    found, angle_of = {}, dict[str, str]()
+    for node in reversed(light):
+        own = node.name if node.kind in ("Sin", "Cos") and is_large.get(node.input(0).name) else None
+        if reader := own or next((angle_of[each.name] for each in node.outputs if each.name in angle_of), None):
+            found[node.name] = f"{ANGLES}: {reader!r} does"
+            angle_of |= dict.fromkeys(node.reads, reader)
+    return found
+
+
+def _coordinates(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
+    """A small offset plus a pixel's place loses most of its digits in BF16, so the CPU adds them."""
+    found, sampler_of, read_on_npu = {}, dict[str, str](), set[str]()
+    for node in reversed(model.nodes):
+        sampler = next((sampler_of[each.name] for each in node.outputs if each.name in sampler_of), None)
+        if node.op_type in _SAMPLERS:
+            sampler_of[node.proto.input[1]] = node.name
+        elif sampler and _is_arithmetic(node) and read_on_npu.isdisjoint(each.name for each in node.outputs):
+            found[node.name] = f"{COORDINATES}: {sampler!r} does"
+            sampler_of |= dict.fromkeys(node.reads, sampler)
+        if node.name not in reasons and node.name not in found:
+            read_on_npu.update(node.reads)
+    return found
+
+
+def _is_arithmetic(node: Node) -> bool:
+    """Or only rearranges. A quantizer stays with the layer that it rounds."""
+    rearranges = node.kind in RULES and not RULES[node.kind].computes and node.op_type not in _QUANTIZERS
+    return rearranges or node.kind in ("Add", "Sub", "Mul", "Div")
+
+
+def _sums_products(node: Node) -> bool:
+    """An outer product does not."""
+    macs = node_macs(node)
+    return macs > 0 and macs > node.output.size
+
+
+def _multiplies_out(node: Node) -> bool:
+    """By a row of frequencies, or by a large number."""
+    if node.kind not in ("Mul", "Div", "MatMul", "Einsum") or node.output.known_shape is None:
+        return False
+    constants = [each.data for each in node.inputs if each.data is not None and each.size]
+    if node.kind != "Div" and any(np.abs(each).max() > _LARGE_FACTOR for each in constants):
+        return True
+    return bool(constants) and all(
+        each.known_shape is not None and each.size < node.output.size for each in node.variables
+    )
 
 
 def _extreme_constant(node: Node) -> float | None:

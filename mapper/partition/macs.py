@@ -24,7 +24,7 @@ def node_macs(node: Node) -> int:
         return node.output.size * first.shape[-1]
     if kind in ("Gemm", "QGemm", "FusedGemm"):
         return first.size * node.output.shape[1]
-    if kind in ("LSTM", "GRU", "RNN"):
+    if kind in ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"):
         return math.prod(first.shape[:2]) * (node.input(1).size + node.input(2).size)
     if kind == "Einsum" and len(node.inputs) == 2:
         letters = "".join(node.einsum_terms()[0])

@@ -137,6 +137,29 @@ def test_float_arithmetic_on_indices_stays_exact():
     assert "exact" in cpu_reasons(network)["scaled"]
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+@pytest.mark.parametrize("product", ["Mul", "MatMul"])
+def test_the_angles_of_a_positional_encoding_stay_exact(dtype, product):
+    g = GraphBuilder()
+    positions = g.op("Cast", g.input("positions", (1, 3, 1), dtype), to=1)
+    angles = g.op(product, positions, np.array([[1, 0.1, 0.01, 0.001]], np.float32), name="angles")
+    waves = g.op("Concat", g.op("Sin", angles, name="sin"), g.op("Cos", angles, name="cos"), axis=2)
+    model = g.model(g.op("Sin", g.dense(waves, 5), name="activation"))
+    network = check(model, feeds={"positions": np.array([[[3], [517], [999]]], dtype)}, on_npu=False)
+    assert sides(network) == "CN" and {"angles", "sin", "cos"} <= cpu_reasons(network).keys()
+    assert "activation" not in cpu_reasons(network)
+
+
+def test_the_grid_of_a_warp_is_summed_on_the_cpu():
+    g = GraphBuilder()
+    x = image(g)
+    flow = g.op("Div", g.op("Transpose", g.conv(x, 2, name="flow"), perm=[0, 2, 3, 1]), 7.0)
+    grid = g.op("Add", flow, g.weights(5, 7, 2, scale=0.5), name="grid")
+    network = check(g.model(g.conv(g.op("GridSample", g.conv(x, 4), grid), 4)), on_npu=False)
+    assert sides(network) == "NCN" and "coordinates" in cpu_reasons(network)["grid"]
+    assert network.macs_npu == network.macs_total
+
+
 def test_an_infinity_that_reaches_an_output_stays_infinite():
     g = GraphBuilder()
     masked = g.op("Add", g.conv(image(g), 4), np.array([0, 0, 0, -np.inf, 0, 0, 0], np.float32))
