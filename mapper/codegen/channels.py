@@ -19,6 +19,7 @@ _DETOUR_COLUMNS = 16
 """A channel this far away is as good as a near one that is one transfer busier."""
 _SMALL_BYTES = 64 << 10
 _MIN_MAP_CHANNELS = 2
+_FEW_COLUMNS = 2
 
 
 class Channels:
@@ -60,8 +61,14 @@ class Channels:
             return self._weight_turns[column, memory_tile] % self._streams[slab]
         free = self._l2_channels
         if inbound:
-            wanted = max(_MIN_MAP_CHANNELS, slab.size_bytes * _MIN_MAP_CHANNELS // (_SMALL_BYTES // 2))
-            free = min(max(free - int(self._held[slab.first, memory_tile, column]), wanted), free)
+            held = self._held[slab.first, memory_tile]
+            if len(array.columns) > _FEW_COLUMNS:
+                # A broadcast needs its channel on every column at once, which a stream of weights never allows.
+                taken, wanted = int(held[list(array.columns)].max()), _MIN_MAP_CHANNELS
+            else:
+                taken = int(held[column])
+                wanted = max(_MIN_MAP_CHANNELS, slab.size_bytes * _MIN_MAP_CHANNELS // (_SMALL_BYTES // 2))
+            free = min(max(free - taken, wanted), free)
         turn = self._map_turns[column, memory_tile, inbound]
         self._map_turns[column, memory_tile, inbound] += 1
         return self._l2_channels - 1 - turn % free

@@ -155,19 +155,19 @@ class _Linker:
         return min(granted, max(free, slab.earliest))
 
     def _fetch_order(self, array: Array, first_step: int) -> set[int]:
-        """Early blocks overtake at most one other, or narrow ones would starve a wide one that is due."""
+        """Early blocks come in order, or narrow ones would starve a wide one that is due."""
         assert array.slab is not None
         if not array.slab.streams:
             return set()
-        overtaken: set[int] = set()
+        awaited: set[int] = set()
         for column in array.columns:
             blocks = self._blocks[column]
             if first_step < array.slab.early:
                 # A block that has no room yet must not hold up those that have.
                 ahead = (block for step, block in reversed(blocks) if step <= first_step)
-                overtaken.update(itertools.islice(ahead, 1, 2))
+                awaited.update(itertools.islice(ahead, 1))
             blocks.append((first_step, array.index))
-        return {fetch for block in overtaken for fetch in self._block_fetches[block][-1:]}
+        return {fetch for block in awaited for fetch in self._block_fetches[block][-1:]}
 
     def _fetch_gates(self, array: Array, first_step: int) -> dict[int, int]:
         """Weights come no earlier than the Plan says, even if their addresses are free before."""

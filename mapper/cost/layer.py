@@ -14,7 +14,8 @@ from snapshot_format.numbers import ceil_div, padded_channels
 from snapshot_format.target import Device, Target
 
 MIN_WEIGHT_STREAMS = 2
-_OVERSUBSCRIPTION = 1.3
+_OVERSUBSCRIPTION = 1.8
+"""Transfers fall unevenly on the memories, so it takes spare channels to keep them all busy."""
 MAP_STREAMS = 4
 """Streams over which one column fetches or stores a feature map."""
 MAX_IN_PLACE_SHARERS = 2

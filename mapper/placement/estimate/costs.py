@@ -62,20 +62,22 @@ class Costs:
             self._quotes[key] = self._quote(chain, spots, chained)
         return self._quotes[key]
 
-    def output_writes(self, name: str) -> float:
+    def output_writes(self, name: str, spot: Spot, *, striped: bool = False) -> float:
         """What writing a graph's output costs, counted in spills of the same size."""
-        return self.rates.port_slowdown if name in self.problem.output_layers else 0.0
+        return self._port_slowdown(spot, striped) if name in self.problem.output_layers else 0.0
 
     def kept_bytes(self, name: str, split: Grid) -> int:
         return share_of(self.problem.specs[name], self.units.samples, split).output_bytes
 
-    def intake(self, name: str, spot: Spot, feed: Feed, source: Spot | None, *, scattered: bool = False) -> Intake:
+    def intake(
+        self, name: str, spot: Spot, feed: Feed, source: Spot | None, *, scattered: bool = False, striped: bool = False
+    ) -> Intake:
         """`source` is None for DDR. Where stripes deal rows over the columns, they are `scattered`."""
         demand = demand_of(self.problem.specs[name], self.units.samples, spot.split, feed.position, feed.piece)
         if source is None or feed.producer is None:
             unit_bytes = demand.unit_bytes
             if feed.producer is None:
-                unit_bytes *= 1 / self.units.count if feed.is_constant else self.rates.port_slowdown
+                unit_bytes *= 1 / self.units.count if feed.is_constant else self._port_slowdown(spot, striped)
             return Intake(demand.column_bytes, 0.0, demand.column_bytes, unit_bytes)
         whole = whole_output(self.problem.specs[feed.producer], self.units.samples)
         offset = spot.first_column - source.first_column
@@ -89,6 +91,10 @@ class Costs:
         if key not in self._pricers:
             self._pricers[key] = LayerPricer(key[0], self.units.samples, split, intakes, stays, writes, self.rates)
         return self._pricers[key]
+
+    def _port_slowdown(self, spot: Spot, striped: bool) -> float:
+        """Stripes take a unit's samples in turn."""
+        return self.rates.port_slowdown(spot.split.samples if striped else self.units.samples)
 
     def _feeds(self, name: str) -> list[Feed]:
         graph = self.problem.graph
@@ -137,12 +143,12 @@ class Costs:
             source = source if source and source.home == "l2" else None
             scattered = len(chain) > 1 and spot.split.rows > 1
             scattered |= source is not None and feed.producer in chained and source.split.rows > 1
-            intake = self.intake(name, spot, feed, source, scattered=scattered)
+            intake = self.intake(name, spot, feed, source, scattered=scattered, striped=len(chain) > 1)
             outer[feed.position] = _add(outer[feed.position], intake)
             if feed.producer:
                 waits[feed.producer] = waits.get(feed.producer, 0.0) + intake.exchange_cycles
         leaves = any(reader not in chain for reader in self.problem.readers[name])
-        writes = self.output_writes(name) + (leaves and spot.home == "l3")
+        writes = self.output_writes(name, spot, striped=len(chain) > 1) + (leaves and spot.home == "l3")
         spec, stays = self.problem.specs[name], leaves and spot.home == "l2"
         share = share_of(spec, self.units.samples, spot.split)
         return Link(name, spec, spot, share, tuple(map(_rounded, outer)), tuple(inner), stays, writes)

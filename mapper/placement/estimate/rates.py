@@ -21,13 +21,15 @@ class Rates(NamedTuple):
     """All the IP's DDR channels, in one direction."""
     memories: float
     """All its DDR memories, reads and writes together."""
-
-    port_slowdown: float
-    """An input or output lies in one memory, so with few samples at a time it moves slower than DDR could go."""
+    memory: float
 
     @property
     def ddr(self) -> float:
         return min(self.channels, self.memories)
+
+    def port_slowdown(self, samples_at_once: int) -> float:
+        """An input or output lies in one memory, so with few samples at a time it moves slower than DDR could go."""
+        return max(self.ddr / (self.units * samples_at_once * self.memory), 1.0)
 
     def weights_cycles(self, column_bytes: float) -> float:
         """Through one column's streams."""
@@ -55,6 +57,4 @@ def rates_of(target: Target, units: Units) -> Rates:
     channels = len(target.ddr_channels) * channel_bytes_per_cycle(device) * _CHANNEL_DUTY
     memory = memory_bytes_per_cycle(device)
     memories = target.ddr_memories * memory
-    in_use = min(units.count * units.samples, target.ddr_memories) * memory
-    slowdown = min(channels, memories) / min(channels, in_use)
-    return Rates(device, units.count, stream, weight_streams(target, 1), channels, memories, slowdown)
+    return Rates(device, units.count, stream, weight_streams(target, 1), channels, memories, memory)

@@ -16,6 +16,8 @@ from snapshot_format.numbers import ROWS, ceil_div
 _ROW_STRIPES = (2, 3, 4, 6, 8, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320)
 _INTERFERENCE = 0.08
 """The share of the shorter of computing and moving data that shows, however fine the stripes."""
+_SENDING_SHARE, _RECEIVING_SHARE = 0.5, 0.2
+"""Of a stage's bytes, those that delay its kernels; a least-squares fit to the simulator."""
 _WORTH_MORE_CALLS = 0.99
 _MAX_CALLS = 4_000
 """Kernel calls in one chain; more would make the program slow to compile and to load."""
@@ -67,7 +69,7 @@ class ChainPricer:
         weights, traffic = self._weights(stages), self._traffic_cycles(stripes, grid)
         exchanges = (sum(intake.exchange_cycles for intake in link.outer) for link in self._links)
         busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, *exchanges)
-        tail = self._rates.map_cycles(last.writes * last.share.output_bytes, self._written_bytes(last)) / grid.count
+        tail = self._writing_cycles(last) / grid.count
         rests = [stage.rest_cycles for stage in stages]
         return Price(
             cuts=grid,
@@ -101,13 +103,23 @@ class ChainPricer:
     def _written_bytes(self, link: Link) -> float:
         return link.writes * self._samples * math.prod(link.spec.shape) * link.spec.result.element_bytes
 
+    def _writing_cycles(self, link: Link) -> float:
+        return self._rates.map_cycles(link.writes * link.share.output_bytes, self._written_bytes(link))
+
     def _reading_cycles(self, link: Link) -> float:
         return sum(self._rates.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in link.outer)
+
+    def _contention_cycles(self, stripe: Stripe) -> float:
+        """In a pipeline, the stripes before and after this one take streams from its kernel."""
+        if self._shared_columns:
+            return 0.0
+        held_bytes = _SENDING_SHARE * stripe.cell.output_bytes + _RECEIVING_SHARE * sum(stripe.cell.input_bytes)
+        return held_bytes / (self._rates.device.streams.up * self._rates.stream)
 
     def _stage(self, index: int, stripe: Stripe, grid: Grid) -> Stage:
         link, share, growth = self._links[index], self._links[index].share, stripe.first_growth
         turns, cells = stripe.turns * grid.samples, share.box.volume / stripe.cell.box.volume
-        one = kernel_cycles(link.spec, stripe.cell.box, self._rates.device)
+        one = kernel_cycles(link.spec, stripe.cell.box, self._rates.device) + self._contention_cycles(stripe)
         # Uneven cuts make some stripes smaller, though not quicker in proportion.
         rest = max(one * ((turns if stripe.turns == 1 else (turns + cells) / 2) - growth), 0)
         first_share = min(growth / cells, 1.0)
@@ -120,6 +132,9 @@ class ChainPricer:
             rest += hop * (turns - 1)
         else:
             rest = max(rest, (hop * turns + outside) * (1 - first_share))
+        if not self._shared_columns:  # No other layer's kernels fill a stage's wait for DDR.
+            rereads = max(read_share * turns, 1)
+            rest = max(rest, rereads * self._reading_cycles(link) * (1 - first_share), self._writing_cycles(link))
         all_bytes = layer_weight_bytes(link.spec, link.spot.split)
         return Stage(
             name=link.name,

@@ -13,7 +13,7 @@ from mapper.placement.search.state import State, opening_state
 from mapper.placement.sketch import sketch_of
 from mapper.placement.strategies import data_parallel
 
-_DOUBT = 1.12
+_DOUBT = 1.1
 """An outline is simulated unless its estimate is this much slower than the best simulated Plan."""
 _SETBACK = 1.02
 """If making room for the allocator costs more, the search resumes from there."""
@@ -29,14 +29,16 @@ class _Effort(NamedTuple):
     """For each start, as is the work for a layer."""
     patience_sweeps: int
     starts: int
+    second_calls: int
+    """The largest program, in kernel calls, that is simulated when another start has a better estimate."""
     spare_calls: int
     """Kernel calls to spend on simulating runners-up; small programs get many."""
 
 
 _EFFORTS = {
-    "fast": _Effort(10, 2_000, 1, 1, 0),
-    "normal": _Effort(25, 10_000, 2, 2, 1_200),
-    "max": _Effort(200, 100_000, 6, 5, 60_000),
+    "fast": _Effort(10, 2_000, 1, 1, 0, 0),
+    "normal": _Effort(25, 10_000, 2, 2, 3_000, 1_200),
+    "max": _Effort(200, 100_000, 6, 5, 60_000, 60_000),
 }
 _PREFETCHES = (4, 1)
 
@@ -67,7 +69,7 @@ class _Search:
             if not self._found or (not context.is_late and self._may_win(start)):
                 self._found.append(self._improve(opening_state(context, start), 1))
         for index, state in enumerate(sorted(self._found, key=lambda each: each.fitted.cycles)):
-            if index == 0 or self._is_worth_simulating(state.fitted):
+            if index == 0 or (self._is_cheap(state.fitted) and self._is_worth_simulating(state.fitted)):
                 self._enter(state)
         for rival in sorted(rivals, key=lambda each: each.cycles):
             if self._is_worth_simulating(rival):
@@ -83,6 +85,9 @@ class _Search:
         """A unit of several samples makes a far larger program, so it must promise a gain from the outset."""
         best = min(state.fitted.cycles for state in self._found)
         return start.cycles < (1 if start.sketch.units.samples > 1 and not self._is_small else _REACH) * best
+
+    def _is_cheap(self, outline: Fitted) -> bool:
+        return outline.plan().kernel_calls <= self._effort.second_calls
 
     def _is_worth_simulating(self, outline: Fitted) -> bool:
         return outline.cycles < _DOUBT * self.finalists.cycles and not self._context.is_late
