@@ -1,5 +1,7 @@
 """Finds the tensors that 8 bits would ruin, whatever calibration happened to see."""
 
+from collections.abc import Iterator
+
 from mapper.ir.graph import Graph, Layer, Stage
 from mapper.quantize.structure import multiplies, only_selects, stage_inputs
 from snapshot_format import operators as ops
@@ -17,9 +19,35 @@ def fragile_tensors(graph: Graph) -> set[str]:
                     fragile.add(layer.inputs[operand])
                 elif not multiplies(layer.stages[0]):
                     fragile.update(stage_inputs(layer, layer.stages[0]))
+    for layer in graph.layers:
+        if _reduces(layer) and layer.inputs[0] in fragile:
+            fragile.update(_earlier_steps(graph, layer))
     producers = (graph.producers[name] for name in graph.outputs)
     fragile.update(layer.output for layer in producers if isinstance(layer.stages[0].operator, ops.Softmax))
     return fragile | _masks(graph)
+
+
+def _reduces(layer: Layer) -> bool:
+    return isinstance(layer.stages[0].operator, ops.Reduce)
+
+
+def _earlier_steps(graph: Graph, last: Layer) -> Iterator[str]:
+    """What a long reduction's earlier steps read. For a large map's variance: the squares, deviations and the map."""
+    first = last
+    while True:
+        step = graph.producers.get(first.inputs[0])
+        if step is not None and isinstance(step.stages[0].operator, ops.Move):
+            step = graph.producers.get(step.inputs[0])
+        if step is None or not _reduces(step):
+            break
+        yield from (step.output, step.inputs[0])
+        first = step
+    squaring = graph.producers.get(first.inputs[0])
+    if first is not last and squaring is not None and isinstance(squaring.stages[0].operator, ops.Lookup):
+        yield squaring.inputs[0]
+        centring = graph.producers.get(squaring.inputs[0])
+        if centring is not None and centring.stages[0].operator == ops.Elementwise("sub"):
+            yield centring.inputs[0]
 
 
 def _amplifies(stage: Stage) -> bool:

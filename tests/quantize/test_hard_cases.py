@@ -150,3 +150,12 @@ def test_attention_over_many_keys_keeps_its_small_shares(keys, arithmetic, tmp_p
     assert sqnr(*calibrated_and_exact(model, tmp_path)) > 30
     last = quantized(model, random_inputs(model, 0, executions=4)).network.steps[0].graph.layers[-1]
     assert last.stages[0].arithmetic == arithmetic
+
+
+def test_the_normalisation_of_a_large_map_keeps_its_quiet_channels(tmp_path):
+    g = GraphBuilder()
+    gains = np.logspace(0, -3, 4, dtype=np.float32).reshape(4, 1, 1, 1)
+    features = g.op("Conv", g.input("x", (1, 2, 90, 100)), g.weights(4, 2, 1, 1) * gains)
+    ones = np.ones(4, np.float32)
+    model = g.model(g.op("InstanceNormalization", features, ones, 0 * ones, epsilon=1e-12))
+    assert sqnr(*calibrated_and_exact(model, tmp_path)) > 28

@@ -6,21 +6,25 @@ from typing import Final, Literal
 
 from mapper.frontend.model import Node, Operand
 from mapper.ir.formula import VARIABLE, Formula, apply
-from mapper.ir.sizes import MAX_REDUCED_PIXELS
-from mapper.lowering.builder import Builder
-from mapper.lowering.layout import NPU_AXES, separating
+from mapper.ir.sizes import MAX_NORMALIZED_ELEMENTS, MAX_REDUCED_PIXELS
+from mapper.lowering.builder import Builder, literal
+from mapper.lowering.layout import NPU_AXES, Part, lying, separating
 from mapper.lowering.rule import rule
 from mapper.lowering.rules.activations import lookup
+from mapper.lowering.rules.arithmetic import elementwise
 from mapper.lowering.strided import Strided
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS, ROWS, WIDTH, Axis
 
 Function = Literal["mean", "sum", "max", "min"]
+_JOINS: Final[dict[Function, Literal["add", "max", "min"]]] = {"mean": "add", "sum": "add", "max": "max", "min": "min"}
 
 
 def separated(builder: Builder, operand: Operand, axes: Collection[int]) -> Strided:
     """The value, lying so that `axes` can be reduced. What reads it next is likely to want the same."""
     view = builder.view(operand)
+    if _pixels_to_go_first(view, axes):
+        return view
     view = builder.settle(view, separating(view, axes))
     builder.rebind(operand, view)
     return view
@@ -28,14 +32,41 @@ def separated(builder: Builder, operand: Operand, axes: Collection[int]) -> Stri
 
 def reduce(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
     """Keeps the reduced axes, at length 1."""
+    pixels = _pixels_to_go_first(view, axes)
+    if not pixels:
+        return _reduce_together(builder, view, function, axes)
+    layout = lying(view)
+    parts = [part for axis in range(view.rank) for part in layout.parts_of(axis)]
+    in_parts = builder.reshape(view, [part.extent for part in parts])
+    result = _reduce_together(builder, in_parts, function, [parts.index(part) for part in pixels])
+    result = reduce(builder, result, function, [index for index, part in enumerate(parts) if part.axis in axes])
+    return builder.reshape(result, _reduced_shape(view, axes))
+
+
+def _reduced_shape(view: Strided, axes: Collection[int]) -> list[int]:
+    return [1 if axis in axes else size for axis, size in enumerate(view.shape)]
+
+
+def _pixels_to_go_first(view: Strided, axes: Collection[int]) -> list[Part]:
+    """A large reduction over pixels and channels, as in a GroupNorm, takes the pixels where they lie, with no move."""
+    if math.prod(view.shape[axis] for axis in axes) <= MAX_NORMALIZED_ELEMENTS:
+        return []
+    layout = lying(view)
+    whole = (group for group in layout.groups[:CHANNELS] if all(part.axis in axes for part in group))
+    pixels = [part for group in whole for part in group]
+    return pixels if len(pixels) < sum(part.axis in axes for part in layout.parts) else []
+
+
+def _reduce_together(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
     layout = separating(view, axes)
     npu_axes = layout.npu_axes_of(axes)
     if not npu_axes:
         return view
     shape = layout.tensor_shape
     pixels = [axis for axis in npu_axes if axis != CHANNELS]
-    if len(pixels) == 1 and (factor := _factor(shape[pixels[0]])) > 1:
-        return _in_two_steps(builder, view, function, axes, factor)
+    too_long = len(pixels) == 1 and shape[pixels[0]] > MAX_REDUCED_PIXELS
+    if too_long or (CHANNELS in npu_axes and shape[CHANNELS] > MAX_NORMALIZED_ELEMENTS):
+        return _in_two_steps(builder, view, function, axes)
     large = len(pixels) == 2 and shape[ROWS] * shape[WIDTH] > MAX_REDUCED_PIXELS
     passes: list[tuple[Axis, ...]] = [npu_axes[1:], (ROWS,)] if large else [npu_axes]
     tensor = builder.arrange(view, layout)
@@ -46,19 +77,24 @@ def reduce(builder: Builder, view: Strided, function: Function, axes: Collection
     return layout.without(axes).view(tensor)
 
 
-def _factor(size: int) -> int:
-    """For a length too great to reduce at once, its divisor nearest to its root."""
-    return next(each for each in range(math.isqrt(size), 0, -1) if size % each == 0) if size > MAX_REDUCED_PIXELS else 1
-
-
-def _in_two_steps(builder: Builder, view: Strided, function: Function, axes: Collection[int], factor: int) -> Strided:
+def _in_two_steps(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
+    """In blocks, and then over the blocks. A length with no fitting divisor leaves a rest, which joins at the end."""
     kept = [axis for axis in range(view.rank) if axis not in axes]
-    count = math.prod(view.shape[axis] for axis in axes)
-    blocks = builder.reshape(
-        view.transposed([*kept, *axes]), [*(view.shape[axis] for axis in kept), count // factor, factor]
+    sizes, last, count = [view.shape[axis] for axis in kept], len(kept), math.prod(view.shape[axis] for axis in axes)
+    root = math.isqrt(count)
+    block = next((each for each in range(root, count // MAX_REDUCED_PIXELS, -1) if count % each == 0), root)
+    line, even = builder.reshape(view.transposed([*kept, *axes]), [*sizes, count]), count - count % block
+    blocks = builder.reshape(builder.slice(line, last, range(even)), [*sizes, even // block, block])
+    result = builder.reshape(
+        reduce(builder, reduce(builder, blocks, function, [last + 1]), function, [last]), [*sizes, 1]
     )
-    result = reduce(builder, reduce(builder, blocks, function, [len(kept) + 1]), function, [len(kept)])
-    return builder.reshape(result, [1 if axis in axes else size for axis, size in enumerate(view.shape)])
+    if even < count:
+        rest = reduce(builder, builder.slice(line, last, range(even, count)), function, [last])
+        if function == "mean":
+            result = elementwise(builder, "mul", result, literal(even / count))
+            rest = elementwise(builder, "mul", rest, literal(1 - even / count))
+        result = elementwise(builder, _JOINS[function], result, rest)
+    return builder.reshape(result, _reduced_shape(view, axes))
 
 
 _SQUARE: Final = VARIABLE * VARIABLE
