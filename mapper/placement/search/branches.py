@@ -25,7 +25,10 @@ _Branch = tuple[str, ...]
 
 
 def fork_sites(state: State, _rng: random.Random) -> list[str]:
-    return [chain[0] for index, chain in enumerate(state.sketch.chains) if _opens_fork(state, index)]
+    """Those with the most layers beside their longest branch come first, since small forks cut the lanes up."""
+    forks = [index for index in range(len(state.sketch.chains)) if _opens_fork(state, index)]
+    lengths = {index: sorted(map(len, _branches(state, index, _REACH_CHAINS))) for index in forks}
+    return [state.sketch.chains[index][0] for index in sorted(forks, key=lambda index: -sum(lengths[index][:-1]))]
 
 
 def side_by_side(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:

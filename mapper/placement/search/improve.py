@@ -63,13 +63,13 @@ class _Record:
 class Improver:
     """`state` is always the best so far, so the search can be stopped at any moment."""
 
-    def __init__(self, context: Context, state: State) -> None:
+    def __init__(self, context: Context, state: State, only: str | None = None) -> None:
         self.state, self._context = state, context
         self.trail: deque[State] = deque(maxlen=_TRAIL_STATES)
         """The last states that it has left behind."""
         self._rng = random.Random(context.settings.seed)
         self._seen: set[tuple[object, ...]] = set()
-        self._records = [_Record(move) for move in MOVES]
+        self._records = [_Record(move) for move in MOVES if only in (None, move.name)]
 
     def run(self, budget_work: float, patience_sweeps: int) -> None:
         """Ends when the work is spent, or each kind has swept the graph that often in a row for nothing."""

@@ -10,11 +10,14 @@ from mapper.placement.cuts import whole_output
 from mapper.placement.estimate.fit import Fitted, fit
 from mapper.placement.finalists import DEEP_PREFETCH
 from mapper.placement.plan import Units
+from mapper.placement.search.state import State, opening_state
+from mapper.placement.sketch import Sketch
 from mapper.placement.strategies import data_parallel, greedy, pipeline, tensor_parallel
 from snapshot_format.numbers import ceil_div
 
 _MAX_SAMPLES = 32
 _CLOSE = 1.1
+_BRANCHING_WORK_PER_LAYER, _MOST_BRANCHING_WORK = 12, 3_000
 _MAX_ARRANGEMENTS = {"fast": 0, "normal": 2, "max": 6}
 
 
@@ -29,27 +32,39 @@ def rival_outlines(context: Context) -> Iterator[Fitted]:
             yield rival
 
 
-def starting_points(context: Context, rivals: list[Fitted]) -> list[Fitted]:
+def starting_points(context: Context, rivals: list[Fitted]) -> list[State]:
     """Unlike outlines with their weights fetched far ahead, the most promising first."""
-    sketches = [rival.sketch for rival in rivals]
+
+    def opening(sketch: Sketch) -> State:
+        return opening_state(context, fit(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)))
+
+    states = [opening(rival.sketch) for rival in rivals]
     if not context.is_late:
-        sketches.append(greedy.sketch(context, in_turn=True))
+        states.append(_branched_out(context, opening(greedy.sketch(context, in_turn=True))))
     if not context.is_late and context.problem.samples > 1:
-        sketches.append(pipeline.sketch(context, context.units()))
-    sketches += (greedy.sketch(context, units) for units in other_units(context) if not context.is_late)
-    fitted = (fit(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)) for sketch in sketches)
+        states.append(opening(pipeline.sketch(context, context.units())))
+    states += (opening(greedy.sketch(context, units)) for units in other_units(context) if not context.is_late)
     # Chains gain the most where each unit has one sample, and no outline here has them yet.
-    ranked = sorted(fitted, key=lambda each: (each.sketch.units.samples > 1, each.cycles))
+    ranked = sorted(states, key=lambda each: (each.sketch.units.samples > 1, each.fitted.cycles))
     if ranked:
-        context.note(min(each.cycles for each in ranked), "prefetch")
+        context.note(min(each.fitted.cycles for each in ranked), "prefetch")
     seen: Counter[tuple[Units, bool]] = Counter()
     repeats = []
     for each in ranked:
         kind = (each.sketch.units, any(len(chain) > 1 for chain in each.sketch.chains))
         repeats.append(seen[kind])
         seen[kind] += 1
-    others = sorted(range(1, len(ranked)), key=lambda index: (repeats[index], ranked[index].cycles))
+    others = sorted(range(1, len(ranked)), key=lambda index: (repeats[index], ranked[index].fitted.cycles))
     return ranked[:1] + [ranked[index] for index in others]
+
+
+def _branched_out(context: Context, state: State) -> State:
+    """Deals the columns to branches before any other move, whose chains and lanes would stand in the way."""
+    from mapper.placement.search.improve import Improver  # OR-Tools takes a second to import.
+
+    improver = Improver(context, state, only="branches")
+    improver.run(min(_BRANCHING_WORK_PER_LAYER * len(state.lanes), _MOST_BRANCHING_WORK), 1)
+    return improver.state
 
 
 def other_units(context: Context) -> list[Units]:

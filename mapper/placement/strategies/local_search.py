@@ -9,7 +9,7 @@ from mapper.placement.estimate.fit import Fitted, fit
 from mapper.placement.finalists import Finalists
 from mapper.placement.plan import Plan
 from mapper.placement.search.starts import rival_outlines, starting_points
-from mapper.placement.search.state import State, opening_state
+from mapper.placement.search.state import State
 from mapper.placement.sketch import sketch_of
 from mapper.placement.strategies import data_parallel
 
@@ -66,8 +66,8 @@ class _Search:
         context, rivals = self._context, self._rivals
         rivals.extend(rival_outlines(context))
         for start in starting_points(context, rivals)[: self._effort.starts * (2 if self._is_small else 1)]:
-            if not self._found or (not context.is_late and self._may_win(start)):
-                self._found.append(self._improve(opening_state(context, start), 1))
+            if not self._found or (not context.is_late and self._may_win(start.fitted)):
+                self._found.append(self._improve(start, 1))
         for index, state in enumerate(sorted(self._found, key=lambda each: each.fitted.cycles)):
             if index == 0 or (self._is_cheap(state.fitted) and self._is_worth_simulating(state.fitted)):
                 self._enter(state)
