@@ -28,7 +28,7 @@ def lower_bound_cycles(problem: Problem) -> float:
     """The largest of three limits: the work left at each depth, DDR, and the longest path of layers."""
     depths = _depths(problem)
     longest_path = max(depth.pixel for depth in depths.values()) * _start_cycles(problem)
-    return max(_late_work_cycles(problem, depths), _ddr_cycles(problem), longest_path)
+    return max(_late_work_cycles(problem, depths), _ddr_cycles(problem, depths), longest_path)
 
 
 def _start_cycles(problem: Problem) -> int:
@@ -62,14 +62,18 @@ def _ddr_rates(target: Target) -> tuple[float, float]:
     )
 
 
-def _ddr_cycles(problem: Problem) -> float:
-    """Every weight is read and every output written once at least, and an output lies in one memory."""
+def _ddr_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
+    """Every weight is read and every output written, no sooner than its depth allows and to one memory a sample."""
     target, tensors = problem.target, problem.graph.tensors
     weight_bytes = sum(block_size_bytes(spec, spec.shape[CHANNELS]) for spec in problem.specs.values())
     output_bytes = problem.samples * sum(tensors[name].size_bytes for name in problem.graph.outputs)
     channels, memories = _ddr_rates(target)
-    one_output = max(tensors[name].size_bytes for name in problem.graph.outputs) / memory_bytes_per_cycle(target.device)
-    return max(max(weight_bytes, output_bytes) / channels, (weight_bytes + output_bytes) / memories, one_output)
+    writing_rate = min(channels, memories, problem.samples * memory_bytes_per_cycle(target.device))
+    last_written = max(
+        depths[name].element * _start_cycles(problem) + problem.samples * tensors[name].size_bytes / writing_rate
+        for name in problem.graph.outputs
+    )
+    return max(max(weight_bytes, output_bytes) / channels, (weight_bytes + output_bytes) / memories, last_written)
 
 
 def _depths(problem: Problem) -> dict[str, _Depth]:
