@@ -11,7 +11,7 @@ import numpy as np
 
 from mapper.codegen.addresses import Place
 from mapper.codegen.draft import Array, Draft, Slab
-from mapper.cost.layer import MIN_WEIGHT_STREAMS, weight_ddr_channels
+from mapper.cost.layer import MIN_WEIGHT_STREAMS, drawing_channels, weight_ddr_channels
 from mapper.placement.plan import Units
 from snapshot_format.target import Target
 
@@ -20,6 +20,7 @@ _DETOUR_COLUMNS = 16
 _SMALL_BYTES = 64 << 10
 _MIN_MAP_CHANNELS = 2
 _FEW_COLUMNS = 2
+_OWN_OVERSUBSCRIPTION = 1.3
 
 
 class Channels:
@@ -30,7 +31,7 @@ class Channels:
         spread: list[int] = np.linspace(0, count - 1, weight_ddr_channels(target)).round().astype(int).tolist()
         # Each unit keeps to channels of its own, if those can draw all that the memories give.
         own = count // units.count
-        is_enough = own * units.count >= min(count, len(spread))
+        is_enough = own * units.count >= drawing_channels(target, _OWN_OVERSUBSCRIPTION)
         for_maps = list(range(own if is_enough else count))
         self._choices = {"weights": spread, "read": for_maps, "write": for_maps}
         self._setup_bytes = target.device.overheads.ddr_read_cycles * target.device.streams.bytes_per_cycle

@@ -22,10 +22,15 @@ MAX_IN_PLACE_SHARERS = 2
 """When more columns read the same box, it is broadcast whole, even to those that hold some of it."""
 
 
-def weight_ddr_channels(target: Target) -> int:
-    """The read channels that carry weights: all, unless fewer can draw all that the memories give."""
+def drawing_channels(target: Target, oversubscription: float) -> int:
+    """The channels that can draw that many times what the memories give, or all that there are."""
     drawing = target.ddr_memories * memory_bytes_per_cycle(target.device) / channel_bytes_per_cycle(target.device)
-    return min(len(target.ddr_channels), math.ceil(_OVERSUBSCRIPTION * drawing))
+    return min(len(target.ddr_channels), math.ceil(oversubscription * drawing))
+
+
+def weight_ddr_channels(target: Target) -> int:
+    """The read channels that carry weights."""
+    return drawing_channels(target, _OVERSUBSCRIPTION)
 
 
 def most_weight_streams(device: Device) -> int:
