@@ -59,7 +59,7 @@ def page() -> str:
         "| Cast to bfloat16 and back | Nothing |",
         "| Cast of an int8 or uint8 input to float | DequantizeLinear with a scale of 1 |",
         f"| {', '.join(FUSED_KINDS)} | Their parts, if they have no cache and return no statistics |",
-        "| Where that masks a tensor with a constant | Mul and Add, if the mask follows from the inputs alone |",
+        "| Where that masks a tensor, or picks from two | Mul and Add, if the mask follows from the inputs alone |",
         "| Trilu | Such a Where |",
         "| Where that compares a tensor with a number, between functions of that tensor | A lookup |",
         "| Where(IsNaN) behind a Softmax, as PyTorch writes attention | A factor from the mask, or nothing |",

@@ -7,8 +7,8 @@ from typing import Final
 
 import numpy as np
 
-from mapper.frontend.masks import is_light
 from mapper.frontend.model import Node, Operand
+from mapper.frontend.provenance import is_light
 from mapper.frontend.scope import Protos, Replacement, Scope
 
 _COMPARISONS: Final = {

@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 
 from mapper.frontend import conversions, fused_operators, indexing, qlinear
-from mapper.frontend.masks import is_light, where_as_arithmetic
+from mapper.frontend.masks import where_as_arithmetic
 from mapper.frontend.model import Node, Operand
 from mapper.frontend.piecewise import where_as_pieces
 from mapper.frontend.protos import copy_of, defined_names, in_order, rename_values
+from mapper.frontend.provenance import is_light
 from mapper.frontend.reading import tensor_values
 from mapper.frontend.scope import Protos, Replacement, Scope
 
