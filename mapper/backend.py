@@ -1,12 +1,11 @@
 """From one quantized subgraph to its program: placement, steered by codegen and the simulator."""
 
-import contextlib
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mapper.codegen.generate import Code, generate
 from mapper.codegen.weights import WeightsLayout
+from mapper.collector import without_cycle_collection
 from mapper.errors import MapperError
 from mapper.ir.graph import Graph
 from mapper.machine.simulator import simulate
@@ -66,19 +65,7 @@ class Evaluator:
         return self._kept[plan]
 
 
-@contextlib.contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Placing makes millions of objects and almost no cycles, so looking for cycles is a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_cycle_collection()
+@without_cycle_collection()
 def map_subgraph(
     graph: Graph,
     target: Target,

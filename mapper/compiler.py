@@ -15,6 +15,7 @@ import onnx
 from mapper import destinations, stage_settings
 from mapper.assemble import assemble
 from mapper.backend import MappedSubgraph, map_subgraph
+from mapper.collector import without_cycle_collection
 from mapper.cost import layer_cycles
 from mapper.data import Executions, data_shapes, open_data
 from mapper.errors import IllegalProgramError, MapperError, PlacementError
@@ -55,8 +56,9 @@ def compile_model(source: Source, options: Options, progress: Progress) -> tuple
     folder = options.output or destinations.default_folder(target, model.name)
     destinations.check(folder, source, options)
     _check_early(model, options, target, progress)
-    compiled = place(prepare(model, options, target, progress), options, target, progress)
-    return write(compiled, folder, options, progress), folder
+    prepared = prepare(model, options, target, progress)
+    with without_cycle_collection():
+        return write(place(prepared, options, target, progress), folder, options, progress), folder
 
 
 def check_model(source: Source, options: Options, progress: Progress) -> tuple[Coverage, Network]:
@@ -98,6 +100,7 @@ def prepare(
     return Prepared(model, options, failsafe or {}, lowered, quantized)
 
 
+@without_cycle_collection()
 def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
     """Maps and checks every NPU subgraph. A layer that cannot be placed goes to the CPU, and the line resumes."""
     batch = stage_settings.batch_size(prepared.model, options, target)
@@ -120,6 +123,7 @@ def place(prepared: Prepared, options: Options, target: Target, progress: Progre
     return Compiled(prepared.lowered, prepared.quantized, mapped, target, strategy, prepared.options.precision, batch)
 
 
+@without_cycle_collection()
 def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:
     """Writes the snapshot, then the other files that the options ask for."""
     progress.step("Writing the snapshot")

@@ -45,9 +45,10 @@ def overlap(first: Box, second: Box) -> Box | None:
         return None
     if ac0 >= bc1 or bc0 >= ac1 or an0 >= bn1 or bn0 >= an1:
         return None
+    # Calling max and min would take three times as long, in the compiler's hottest function.
     return Box(
-        max(an0, bn0), min(an1, bn1), max(ah0, bh0), min(ah1, bh1),
-        max(aw0, bw0), min(aw1, bw1), max(ac0, bc0), min(ac1, bc1),
+        an0 if an0 > bn0 else bn0, an1 if an1 < bn1 else bn1, ah0 if ah0 > bh0 else bh0, ah1 if ah1 < bh1 else bh1,
+        aw0 if aw0 > bw0 else bw0, aw1 if aw1 < bw1 else bw1, ac0 if ac0 > bc0 else bc0, ac1 if ac1 < bc1 else bc1,
     )  # fmt: skip
 
 

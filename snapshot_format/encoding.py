@@ -60,8 +60,7 @@ def decode_manifest(data: bytes) -> Manifest:
 
 
 def encode_program(program: Program) -> bytes:
-    data: bytes = msgpack.packb(msgspec.to_builtins(program))
-    return data
+    return msgspec.msgpack.encode(program)
 
 
 def decode_program(data: bytes, name: str) -> Program:

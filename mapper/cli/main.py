@@ -1,5 +1,7 @@
 """The `mapper` command: its subcommands, and its exit statuses."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -38,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             # A model's names may hold letters that the terminal's encoding lacks.
             stream.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Python would spend a second looking for cycles on its way out.
     try:
         _application()(args=arguments, prog_name="mapper")
     except MapperError as error:

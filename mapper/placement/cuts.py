@@ -41,6 +41,7 @@ def cut(box: Box, grid: Grid) -> tuple[Box | None, ...]:
     )
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def largest_cell(box: Box, grid: Grid) -> Box:
     """A box as large as the largest cell, near the middle, where it has a halo on every side."""
     samples, rows, width, channels = box.extent

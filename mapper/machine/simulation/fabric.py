@@ -32,6 +32,7 @@ class Fabric:
         self.idle = int.from_bytes(self._floors * device.columns, "little")
         self.overflow = int.from_bytes(bytes([_TOP_BIT]) * (len(capacities) * device.columns), "little")
         self._claims: dict[tuple[int, End, tuple[int, ...], End], tuple[int, ...]] = {}
+        self._ends: dict[tuple[tuple[int, ...], End, int], int] = {}
         self._spreads: dict[tuple[int, ...], int] = {}
         self._routes: dict[tuple[int, bool, tuple[int, ...], bool], tuple[int, ...]] = {}
 
@@ -39,8 +40,7 @@ class Fabric:
         """What a transfer holds on each of its routes: along the interface row, or a compute row."""
         key = (source, source_end, targets, target_end)
         if key not in self._claims:
-            channels = self._spread((source,)) * self._channel(source_end, 0)
-            channels += self._spread(targets) * self._channel(target_end, 1)
+            channels = self._channels_on((source,), source_end, 0) + self._channels_on(targets, target_end, 1)
             routes = self._links(source, source_end[0] is None, targets, target_end[0] is None)
             self._claims[key] = tuple(channels + route for route in routes)
         return self._claims[key]
@@ -62,6 +62,12 @@ class Fabric:
         if columns not in self._spreads:
             self._spreads[columns] = sum(1 << column * self.column_bits for column in columns)
         return self._spreads[columns]
+
+    def _channels_on(self, columns: tuple[int, ...], end: End, inbound: int) -> int:
+        key = (columns, end, inbound)
+        if key not in self._ends:
+            self._ends[key] = self._spread(columns) * self._channel(end, inbound)
+        return self._ends[key]
 
     def _channel(self, end: End, inbound: int) -> int:
         tile, channel = end
