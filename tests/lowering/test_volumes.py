@@ -33,9 +33,16 @@ def test_every_attribute_agrees_with_onnxruntime(op_type, shape):
         check(windowed(op_type, shape, seed))
 
 
+@pytest.mark.parametrize("shape", [(3, 8, 90, 100), (1, 8, 3, 90, 100), (3, 8, 9000)])
+def test_large_images_keep_a_layer_each(shape):
+    g = GraphBuilder()
+    x, axes = g.op("Reshape", g.input("x", (1, *shape)), shape), len(shape) - 2
+    assert kinds(check(g.model(g.conv(x, 2, 3, pads=[1] * 2 * axes)))).count("conv") == 3
+
+
 @pytest.mark.parametrize("shape", [(300, 4, 5, 6), (300, 4, 6), (1, 4, 30, 5, 6)])
 def test_the_layers_do_not_grow_with_the_images(shape):
     g = GraphBuilder()
     x, axes = g.op("Reshape", g.input("x", (1, *shape)), shape), len(shape) - 2
     found = kinds(check(g.model(g.op("MaxPool", g.conv(x, 8, 3, pads=[1] * 2 * axes), kernel_shape=[2] * axes))))
-    assert found.count("conv") == 1 and len(found) <= 12
+    assert found.count("conv") == 1 and len(found) <= 16

@@ -10,11 +10,11 @@ from mapper.lowering.builder import Builder
 from mapper.lowering.rule import limit, rule, single_output
 from mapper.lowering.rules.reduction import reduce
 from mapper.lowering.rules.windows import (
-    FEW_IMAGES,
     Geometry,
     geometries_of,
     natural_pads,
     pair,
+    share_a_layer,
     slide,
     up_to_three_dimensions,
 )
@@ -99,7 +99,7 @@ def _pool_images(builder: Builder, node: Node, view: Strided, geometry: Geometry
         )
         return builder.emit(ops.Pool("average", placed.window, counted), [source], shape)
 
-    if view.rank == 4 and view.shape[0] > FEW_IMAGES:
+    if view.rank == 4 and share_a_layer(view):
         channels = view.shape[0] * view.shape[1]
         pooled = slide(builder, builder.reshape(view, (1, channels, *view.shape[2:])), geometry, channels, emit)
         return builder.reshape(pooled, (*view.shape[:2], *geometry.output))

@@ -1,4 +1,4 @@
-"""A convolution over any number of signals, images or volumes, as one over a single image."""
+"""A convolution over any number of signals, images or volumes, as convolutions over single images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from mapper.frontend.model import Array
 from mapper.lowering.builder import Builder
 from mapper.lowering.layout import Layout
 from mapper.lowering.rules.joining import concat, padded
-from mapper.lowering.rules.windows import FEW_IMAGES, Geometry, slide
+from mapper.lowering.rules.windows import Geometry, share_a_layer, slide
 from mapper.lowering.strided import Strided
 from mapper.lowering.weights import Kernel
 from snapshot_format import operators as ops
@@ -21,7 +21,7 @@ def convolve(
     if view.rank == 5:
         return _volumes(builder, view, *geometries, kernel=kernel, outputs=outputs, groups=groups)
     (geometry,) = geometries
-    if view.rank == 4 and view.shape[0] > FEW_IMAGES:
+    if view.rank == 4 and share_a_layer(view):
         return _stacked(builder, view, geometry, kernel, outputs, groups)
 
     def emit(source: str, placed: Geometry, swapped: bool, shape: Shape) -> str:
@@ -64,10 +64,14 @@ def _volumes(
         by_pixel = kernel.arrange(values).transpose(0, 2, 3, 1, 4)
         return by_pixel.reshape(*by_pixel.shape[:3], -1)
 
+    view = builder.settle(view, Layout.of_axes(view.shape, [0, 2, 3], [4], [1]))
     view = padded(builder, view, 2, window.pad_before[0], deep.overhang(depth))
     starts = range(0, window.size[0] * window.dilation[0], window.dilation[0])
     taps = (builder.slice(view, 2, range(at, at + planes * window.stride[0], window.stride[0])) for at in starts)
-    grouped = [builder.reshape(tap, (samples, groups, channels // groups, planes, rows, width)) for tap in taps]
+    # As tensors of their own they are concatenated. As views they would be one move, which reads planes far apart.
+    grouped = [
+        builder.reshape(builder.settle(tap), (samples, groups, channels // groups, planes, rows, width)) for tap in taps
+    ]
     joined = concat(builder, grouped, 2).transposed((0, 3, 1, 2, 4, 5))
     images = builder.reshape(joined, (samples * planes, channels * len(starts), rows, width))
     result = convolve(builder, images, [flat], replace(kernel, arrange=arrange), outputs, groups)

@@ -1,10 +1,12 @@
 """What convolutions and pools share: their geometry, and images laid out for a sliding window."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
 from mapper.frontend.model import Node
+from mapper.ir.sizes import MAX_FOOTPRINT_ELEMENTS
 from mapper.lowering.builder import Builder
 from mapper.lowering.layout import Layout
 from mapper.lowering.rule import limit
@@ -13,8 +15,8 @@ from mapper.lowering.strided import Strided
 from snapshot_format import operators as ops
 from snapshot_format.numbers import Shape
 
-FEW_IMAGES: Final = 2
-"""Up to this many each get a layer of their own. More are joined into one image."""
+_FEW_IMAGES: Final = 2
+_MOST_IMAGES_APART: Final = 256
 Pair = tuple[int, int]
 
 
@@ -85,13 +87,19 @@ def natural_pads(node: Node) -> str | None:
     return f"they are {node.attribute('pads')}" if min(node.attribute("pads") or [0]) < 0 else None
 
 
+def share_a_layer(images: Strided) -> bool:
+    """Joining images into one takes moves that read across all of them, so large ones each get their own layer."""
+    count = images.shape[0]
+    return count > _MOST_IMAGES_APART or (count > _FEW_IMAGES and math.prod(images.shape) <= MAX_FOOTPRINT_ELEMENTS)
+
+
 Slide = Callable[[str, Geometry, bool, Shape], str]
 """Emits one image's layer, given its tensor, the geometry, whether the axes are swapped, and the result's shape."""
 
 
 def slide(builder: Builder, view: Strided, geometry: Geometry, channels: int, emit: Slide) -> Strided:
     """Applies a window to each image of an NCHW or NCL value."""
-    if view.rank == 3 and view.shape[0] > 1:
+    if view.rank == 3 and share_a_layer(view):
         side_by_side = replace(view, axes=((), *view.axes[1:], view.axes[0]))
         result = _slide_one(builder, side_by_side, geometry.rows_only(view.shape[0]), channels, emit)
         return replace(result, axes=(result.axes[3], *result.axes[1:3]))
