@@ -165,6 +165,24 @@ def test_a_layer_that_cannot_be_placed_goes_to_the_cpu_alone(cli, monkeypatch):
         assert sqnr_db(reference(model, inputs)[0], runner([inputs["x"]])[0]) > 20
 
 
+def test_a_move_that_would_take_endless_calls_goes_to_the_cpu(cli):
+    model = from_text(
+        """scattered (float[1,6,510,500] x) => (float[1,4,300,102] y) {
+            a = Conv(x, u) b = Reshape(a, flat) c = Transpose<perm=[0,2,1]>(b) d = Reshape(c, image)
+            y = Conv(d, v) }""",
+        u=(6, 6, 1, 1),
+        v=(4, 50, 1, 1),
+        flat=np.array([1, 6, -1]),
+        image=np.array([1, 50, 300, 102]),
+    )
+    summary = cli("inspect", compiled(model, "snap"), "--json").json
+    assert any("kernel calls" in node["reason"] for node in summary["cpu_nodes"])
+    assert summary["npu_subgraphs"] == 1
+    inputs = random_inputs(model, 1)
+    with mapper.Runner("snap") as runner:
+        assert sqnr_db(reference(model, inputs)[0], runner([inputs["x"]])[0]) > 20
+
+
 def _unordered(program):
     return replace(program, instructions=tuple(replace(each, after=()) for each in program.instructions))
 

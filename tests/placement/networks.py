@@ -50,3 +50,13 @@ def with_class_token():
     text = """tokens (float[1,6,16] x) => (float[1,7,8] y) {
         a = MatMul(x, w) c = Concat<axis=1>(token, a) y = MatMul(c, v) }"""
     return quantized_graph(from_text(text, w=(16, 16), token=(1, 1, 16), v=(16, 8)), "bf16")
+
+
+@functools.cache
+def attention():
+    """Its scores are larger than a unit's L2."""
+    heads = " ".join(f"{name}1 = MatMul(x, w{name}) {name} = Reshape({name}1, shape)" for name in "qkv")
+    text = f"""attention (float[1,640,128] x) => (float[1,640,4,32] y) <int64[4] shape = {{1, 640, 4, 32}}> {{ {heads}
+        a = Transpose<perm=[0,2,1,3]>(q) b = Transpose<perm=[0,2,3,1]>(k) c = Transpose<perm=[0,2,1,3]>(v)
+        s = MatMul(a, b) p = Softmax<axis=-1>(s) o = MatMul(p, c) y = Transpose<perm=[0,2,1,3]>(o) }}"""
+    return quantized_graph(from_text(text, wq=(128, 128), wk=(128, 128), wv=(128, 128)))

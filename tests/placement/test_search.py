@@ -14,7 +14,7 @@ from mapper.target import resolve_target
 from mapper.target.dma import memory_bytes_per_cycle
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
-from tests.placement.networks import deep_and_large, dense, forked, residual
+from tests.placement.networks import attention, deep_and_large, dense, forked, residual
 from tests.placement.support import context_of, cramped, mapped, outputs_of, random_graph
 from tests.small_models import A080, A304
 from tests.targets import tiny_target
@@ -74,15 +74,27 @@ def test_branches_run_side_by_side():
     assert at_once >= 3
 
 
-def test_chains_keep_large_maps_out_of_ddr():
+@pytest.mark.parametrize("network", [deep_and_large, attention])
+def test_chains_keep_large_maps_out_of_ddr(network):
     target = resolve_target(A080)
-    plain, found = (mapped(deep_and_large(), target, 5, strategy=name) for name in ("data_parallel", "local_search"))
+    plain, found = (mapped(network(), target, 5, strategy=name) for name in ("data_parallel", "local_search"))
 
     def written_bytes(subgraph):
         return sum(each.size_bytes for each in subgraph.timeline.rounds[0].transfers if each.direction == "write")
 
     assert written_bytes(found) < written_bytes(plain) / 4
     assert found.timeline.cycles < plain.timeline.cycles / 1.5
+
+
+def test_a_matmul_is_tiled_by_heads_before_its_rows_run_out():
+    target = tiny_target(columns=2, tile_bytes=1 << 16)
+    plain = mapped(attention(), target, strategy="data_parallel")
+    specs = context_of(attention(), target).problem.specs
+    scores = next(layer for layer in plain.plan.layers if specs[layer.layer].shape == (640, 4, 640))
+    assert scores.tiles.width == 4
+    assert scores.tiles.rows < 100
+    roomy = resolve_target(A080)
+    assert outputs_of(plain, target) == outputs_of(mapped(attention(), roomy), roomy)
 
 
 def test_the_baselines_keep_to_their_rules():

@@ -81,8 +81,16 @@ def chain_memory(
 
     for index, (link, stripe) in enumerate(zip(links, stripes, strict=True)):
         made_bytes = stripe.cell.output_bytes
-        intakes = zip(stripe.cell.input_bytes, link.inner, link.outer, strict=True)
-        staged_bytes = sum(min(part, inner.staged_bytes + outer.staged_bytes) for part, inner, outer in intakes)
+        staged_bytes = 0
+        for part, whole, inner, outer in zip(
+            stripe.cell.input_bytes, link.share.input_bytes, link.inner, link.outer, strict=True
+        ):
+            size_bytes = min(part, inner.staged_bytes + outer.staged_bytes)
+            if part == whole and stripe.turns > 1:  # Every stripe reads all of it, so it is staged once.
+                hold(link, 0, len(links), size_bytes)
+                largest_bytes = max(largest_bytes, size_bytes)
+            else:
+                staged_bytes += size_bytes
         comes_early = any(outer.staged_bytes for outer in link.outer)
         hold(link, 0, len(links), link.share.weight_bytes)
         hold(link, max(index - comes_early, 0), index, staged_bytes * stripe.first_growth)

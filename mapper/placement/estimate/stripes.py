@@ -92,9 +92,8 @@ class ChainPricer:
         return self._rates.weights(sum(stage.weights.blocks for stage in stages), max(column_bytes), all_bytes)
 
     def _traffic_cycles(self, stripes: list[Stripe], grid: Grid) -> float:
-        """Every stripe reads its halo again."""
         read_bytes = sum(
-            intake.ddr_unit_bytes * max(part * grid.count / max(whole, 1), 1)
+            intake.ddr_unit_bytes * _reads(part, whole, grid.count)
             for link, stripe in zip(self._links, stripes, strict=True)
             for intake, part, whole in zip(link.outer, stripe.cell.input_bytes, link.share.input_bytes, strict=True)
         )
@@ -133,7 +132,8 @@ class ChainPricer:
         else:
             rest = max(rest, (hop * turns + outside) * (1 - first_share))
         if not self._shared_columns:  # No other layer's kernels fill a stage's wait for DDR.
-            rereads = max(read_share * turns, 1)
+            sizes = zip(stripe.cell.input_bytes, share.input_bytes, strict=True)
+            rereads = max((_reads(part, whole, turns) for part, whole in sizes), default=1.0)
             rest = max(rest, rereads * self._reading_cycles(link) * (1 - first_share), self._writing_cycles(link))
         all_bytes = layer_weight_bytes(link.spec, link.spot.split)
         return Stage(
@@ -171,3 +171,8 @@ class ChainPricer:
         if link.spot.split.rows > 1 and intake.is_halo(whole_bytes):  # Every stripe has the halo rows.
             return intake.exchange_cycles * min(grid.rows, 2) / grid.samples
         return intake.exchange_cycles / grid.count + 2 * self._rates.device.overheads.l2_transfer_cycles
+
+
+def _reads(part_bytes: int, whole_bytes: int, stripes: int) -> float:
+    """How often an input is read in all. Every stripe reads its halo again, but what all read alike is kept."""
+    return max(part_bytes * stripes / whole_bytes, 1.0) if part_bytes < whole_bytes else 1.0

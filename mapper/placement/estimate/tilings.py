@@ -1,15 +1,18 @@
 """Ways to cut one column's share of a layer into kernel calls, and the L2 that each needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from mapper.placement.cuts import finest_grid, largest_cell
 from mapper.placement.estimate.price import Intake
 from mapper.placement.estimate.shares import Cell, cell_of
 from mapper.placement.plan import Grid
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import ceil_div
+from snapshot_format.numbers import CHANNELS, ceil_div
+from snapshot_format.operators import MatMul
 from snapshot_format.target import Device
 
 _SMALL_SHARE = 1 / 16
@@ -44,8 +47,8 @@ class Share:
 
     def all_tilings(self) -> Iterator[Tiling]:
         finest = finest_grid(self.cell.box)
-        for blocks in _doublings(finest.channels):
-            for areas in _areas(finest):
+        for blocks in self._blocks(finest):
+            for areas in self._areas(finest):
                 yield from self._both_orders(areas, blocks)
 
     def likely_tilings(self, device: Device, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
@@ -53,8 +56,8 @@ class Share:
         small_bytes = _SMALL_SHARE * device.memory_rows * device.memory_tile_bytes
         worth_cycles = _WORTH_HIDING_CALLS * device.overheads.kernel_call_cycles
         finest = finest_grid(self.cell.box)
-        for blocks in _doublings(finest.channels):
-            for areas in _areas(finest):
+        for blocks in self._blocks(finest):
+            for areas in self._areas(finest):
                 tilings = self._both_orders(areas, blocks)
                 yield from tilings
                 maps_bytes = tilings[-1].single_bytes - tilings[-1].cell.weight_bytes
@@ -69,6 +72,24 @@ class Share:
                 is_hidden &= moving_cycles / blocks <= 4 * worth_cycles or blocks >= _MOST_BLOCKS_FOR_HIDING
             if is_small and is_hidden:
                 return
+
+    def _blocks(self, finest: Grid) -> Iterable[int]:
+        """A block that straddles two heads reads the operands of both."""
+        operator, box = self.layer.operator, self.cell.box
+        if not (isinstance(operator, MatMul) and operator.packed[2]):
+            return _doublings(finest.channels)
+        heads = ceil_div((box.c1 - box.c0) * operator.heads, self.layer.shape[CHANNELS])
+        return sorted({*_doublings(finest.channels), min(heads, finest.channels)})
+
+    def _areas(self, finest: Grid) -> Iterator[Grid]:
+        """Ever finer cuts: by samples, rows, then width. A MatMul's width is its heads, which share nothing."""
+        axes = ("width", "rows") if isinstance(self.layer.operator, MatMul) else ("rows", "width")
+        grid = Grid()
+        yield grid
+        for axis in ("samples", *axes):
+            for parts in _doublings(getattr(finest, axis)):
+                if parts > 1:
+                    yield (grid := replace(grid, **{axis: parts}))
 
     def _both_orders(self, areas: Grid, blocks: int) -> list[Tiling]:
         orders = (False, True) if blocks > 1 and areas.count > 1 else (False,)
@@ -107,10 +128,3 @@ def _doublings(limit: int) -> Iterator[int]:
         if even > last:
             yield even
         last, parts = even, parts * 2
-
-
-def _areas(finest: Grid) -> Iterator[Grid]:
-    """Ever finer cuts: by samples, then by rows, then by width."""
-    yield from (Grid(parts) for parts in _doublings(finest.samples))
-    yield from (Grid(finest.samples, parts) for parts in _doublings(finest.rows) if parts > 1)
-    yield from (Grid(finest.samples, finest.rows, parts) for parts in _doublings(finest.width) if parts > 1)

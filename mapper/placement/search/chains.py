@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from ortools.sat.python import cp_model
 
-from mapper.placement.cuts import finest_grid, whole_output
 from mapper.placement.estimate.fit import BUFFER_SHARE, USABLE_SHARE
 from mapper.placement.estimate.shares import share_of
 from mapper.placement.plan import Grid
+from mapper.placement.search.shared_columns import across_the_width, by_heads
 from mapper.placement.search.solver import solve, ticks
 from mapper.placement.search.state import Proposal, State
 from mapper.placement.search.terms import Terms
 from mapper.placement.sketch import Sketch, Spot
-from mapper.placement.splits import even_parts, good_splits
-from mapper.placement.stages import deal_stages, resident_weight_bytes
+from mapper.placement.splits import good_splits
+from mapper.placement.stages import deal_stages
 
 _REGION_CHAINS = 24
-_LENGTHS = (2, 3, 4, 6, 9, 13)
+_LENGTHS = (1, 2, 3, 4, 6, 9, 13)
 _PIPELINE_LENGTHS = (2, 3, 4)
 _MAX_STAGES = 10
 _WORTH_SHARE = 0.04
@@ -41,12 +41,13 @@ def region_sites(state: State, rng: random.Random) -> list[str]:
 
 def depth_first(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
     """Chains whose layers take turns on the same columns, where spills or DDR transfers show."""
-    candidates = [
-        candidate
-        for span in _spans(state, site, _LENGTHS)
-        if _moves_data(state, span) and (candidate := _priced(state, span, _shared_spots(state, span)))
-    ]
-    yield from _proposals(state, candidates)
+    candidates: list[_Candidate | None] = []
+    for span in _spans(state, site, _LENGTHS):
+        names = _names(state, span)
+        if _moves_data(state, span):
+            candidates.append(_priced(state, span, across_the_width(state, names)))
+        candidates += (_priced(state, span, spots, may_spill=True) for spots in by_heads(state, names))
+    yield from _proposals(state, [candidate for candidate in candidates if candidate])
 
 
 def pipelines(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
@@ -123,7 +124,8 @@ def _spans(state: State, site: str, lengths: Sequence[int]) -> Iterator[range]:
                 > state.lanes[names[0]].width * state.costs.problem.l2_bytes
             ):
                 break
-            yield span
+            if len(names) > 1:
+                yield span
 
 
 def _cycles_now(state: State, span: range) -> float:
@@ -150,28 +152,8 @@ def _may_overlap(state: State, span: range) -> bool:
     return 1.25 * ideal + len(names) * state.costs.overhead_cycles < _cycles_now(state, span)
 
 
-def _shared_spots(state: State, span: range) -> dict[str, Spot]:
-    """Across the width where there is one, so that a column's rows follow on from stripe to stripe."""
-    costs, spots = state.costs, {}
-    names = _names(state, span)
-    weight_bytes = {name: share_of(costs.problem.specs[name], 1, Grid()).weight_bytes for name in names}
-    room_bytes = USABLE_SHARE * costs.problem.l2_bytes / 2
-    for name in sorted(names, key=weight_bytes.__getitem__):
-        lane, finest = state.lanes[name], finest_grid(whole_output(costs.problem.specs[name], costs.units.samples))
-        by_samples = even_parts(finest.samples, lane.width)
-        columns = lane.width // by_samples
-        if weight_bytes[name] > min(room_bytes, resident_weight_bytes(costs)):
-            split = Grid(by_samples, channels=even_parts(finest.channels, columns))
-        elif finest.width >= 2 * columns:
-            split = Grid(by_samples, width=columns)
-        else:
-            split = Grid(by_samples, rows=min(columns, finest.rows))
-        room_bytes -= weight_bytes[name] / split.channels
-        spots[name] = Spot(lane.first, split, state.sketch.spots[name].home)
-    return spots
-
-
-def _priced(state: State, span: range, spots: dict[str, Spot]) -> _Candidate | None:
+def _priced(state: State, span: range, spots: dict[str, Spot], *, may_spill: bool = False) -> _Candidate | None:
+    """With `may_spill`, the chain is taken to be worth the room of every tensor that waits beside it."""
     if not spots:
         return None
     costs, fittings, names = state.costs, state.fitted.chains, _names(state, span)
@@ -179,7 +161,8 @@ def _priced(state: State, span: range, spots: dict[str, Spot]) -> _Candidate | N
     first = fittings[span.start]
     held_bytes = USABLE_SHARE * costs.problem.l2_bytes - first.room_bytes - sum(size for *_, size in first.quote.kept)
     quote = costs.quote(names, {**state.sketch.spots, **spots})
-    room_bytes = USABLE_SHARE * costs.problem.l2_bytes - held_bytes - sum(size for *_, size in quote.kept)
+    room_bytes = USABLE_SHARE * costs.problem.l2_bytes
+    room_bytes -= 0 if may_spill else held_bytes + sum(size for *_, size in quote.kept)
     price = (
         quote.pricer.price(room_bytes, BUFFER_SHARE * costs.rates.device.memory_tile_bytes) if room_bytes > 0 else None
     )

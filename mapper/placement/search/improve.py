@@ -13,6 +13,7 @@ from mapper.placement.search import branches, chains, order, resplit
 from mapper.placement.search.state import Proposal, State
 
 _MIN_GAIN = 1e-4
+_LARGE_GAIN = 0.015
 _TRAIL_STATES = 24
 _MEMORY = 0.8
 """How much of a kind's record is left after each further try."""
@@ -72,15 +73,21 @@ class Improver:
         self._records = [_Record(move) for move in MOVES if only in (None, move.name)]
 
     def run(self, budget_work: float, patience_sweeps: int) -> None:
-        """Ends when the work is spent, or each kind has swept the graph that often in a row for nothing."""
-        spent = 0.0
+        """Ends when the work is spent, or each kind has swept the graph that often in a row for nothing.
+
+        A large gain near the end earns more work, up to as much again.
+        """
+        spent, planned_work = 0.0, budget_work
         while spent < budget_work and not self._context.is_late:
             hopeful = [record for record in self._records if record.idle_sweeps < patience_sweeps]
             if not hopeful:
                 return
             record = self._rng.choices(hopeful, [each.promise for each in hopeful])[0]
             if record.agenda:
+                before_cycles = self.state.fitted.cycles
                 spent += self._try(record, record.agenda.popleft())
+                if self.state.fitted.cycles < (1 - _LARGE_GAIN) * before_cycles:
+                    budget_work = min(max(budget_work, spent + planned_work / 2), 2 * planned_work)
             else:
                 record.agenda.extend(record.move.sites(self.state, self._rng))
                 record.sweep_paid = False
