@@ -9,7 +9,7 @@ from mapper.frontend.fused_operators import FUSED_KINDS
 from mapper.frontend.qlinear import quantized_kinds
 from mapper.lowering.rule import RULES
 from mapper.lowering.support import COMMON_LIMITS
-from mapper.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC
+from mapper.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
 from mapper.partition.grouping import ISLAND, OPAQUE
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
@@ -26,6 +26,7 @@ def page() -> str:
         INTEGER_ARITHMETIC,
         ANGLES,
         COORDINATES,
+        NAN_TEST,
         INFINITY,
         ISLAND,
         OPAQUE,

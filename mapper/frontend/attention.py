@@ -1,13 +1,25 @@
 """Fused attention and rotary embeddings, taken apart again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Final
 
 import numpy as np
 
 from mapper.frontend.masks import rows_above
 from mapper.frontend.model import Node, Operand
 from mapper.frontend.scope import Protos, Replacement, Scope
+
+_PADDED_ATTRIBUTES: Final = ("num_heads", "scale", "mask_filter_value")
+_FIRST_WITH_WHERE: Final = 9
+
+
+def _asks_for_more(node: Node, inputs: int, known: Collection[str]) -> bool:
+    """It has further inputs, or another attribute that is not at its default. A window of 0 is a window."""
+    others = {name: value for name, value in node.attributes.items() if name not in known}
+    return any(node.proto.input[inputs:]) or any(
+        value != -1 if name.endswith("window_size") else value for name, value in others.items()
+    )
 
 
 def _shape(new: Replacement, *sizes: int) -> str:
@@ -36,7 +48,7 @@ def attention(node: Node, scope: Scope) -> Protos | None:
     """Without a cache, a window or capped scores."""
     query, key, mask = node.input(0), node.input(1), node.optional(3)
     known = {"is_causal", "scale", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode", "softmax_precision"}
-    if any(node.proto.input[4:]) or any(value for name, value in node.attributes.items() if name not in known):
+    if _asks_for_more(node, 4, known):
         return None
     flat = query.rank == 3
     heads, shared = (
@@ -74,8 +86,7 @@ def attention(node: Node, scope: Scope) -> Protos | None:
 def bert_attention(node: Node, scope: Scope) -> Protos | None:
     """With no mask, a mask for each key, or each sample's length."""
     tokens, weights, bias, mask = node.input(0), node.constant(1), node.constant(2), node.optional(3)
-    known = {"num_heads", "scale", "mask_filter_value"}
-    if any(node.proto.input[4:]) or any(value for name, value in node.attributes.items() if name not in known):
+    if _asks_for_more(node, 4, _PADDED_ATTRIBUTES) or scope.dialect.opsets[""] < _FIRST_WITH_WHERE:
         return None
     if weights is None or bias is None or (mask is not None and mask.shape not in (tokens.shape[:1], tokens.shape[:2])):
         return None
@@ -89,8 +100,7 @@ def bert_attention(node: Node, scope: Scope) -> Protos | None:
 
 def multi_head_attention(node: Node, scope: Scope) -> Protos | None:
     """With separate queries, keys and values, and no cache."""
-    known = {"num_heads", "scale", "mask_filter_value"}
-    if any(node.proto.input[6:]) or any(value for name, value in node.attributes.items() if name not in known):
+    if _asks_for_more(node, 6, _PADDED_ATTRIBUTES) or scope.dialect.opsets[""] < _FIRST_WITH_WHERE:
         return None
     sources, bias, mask = [node.input(position) for position in range(3)], node.constant(3), node.optional(4)
     if any(each.rank != 3 for each in sources) or (bias is None and node.optional(3) is not None):

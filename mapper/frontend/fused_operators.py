@@ -57,6 +57,8 @@ def _fused_gemm(node: Node, scope: Scope) -> Protos | None:
     own = {key: value for key, value in node.attributes.items() if not key.startswith("activation")}
     numbers = {key.removeprefix("activation_"): node.attribute(key) for key in node.attributes.keys() - own.keys()}
     activation = numbers.pop("activation", "Identity")
+    if activation in ("ScaledTanh", "ParametricSoftplus"):  # ONNX has dropped them.
+        return None
     new = Replacement(node, scope)
     return new.finish(activation, [new.add("Gemm", node.proto.input, main=True, **own)], main=False, **numbers)
 

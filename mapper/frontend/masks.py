@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from mapper.frontend.model import Array, Node, Operand
-from mapper.frontend.provenance import is_finite, is_light
+from mapper.frontend.provenance import is_finite, is_light, is_plain_mask
 from mapper.frontend.scope import Protos, Replacement, Scope
 
 _SWAMPS: Final = -1e30
@@ -26,7 +26,7 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
     if kept is second and not fill.data.any() and (guarded := _guarded_softmax(node, scope)) is not None:
         return guarded
     swamps = kept.dtype == "float32" and float(fill.data.max()) < _SWAMPS
-    if not is_light(condition, scope) or is_light(kept, scope):
+    if not is_plain_mask(condition, scope) or is_light(kept, scope):
         return None
     new = Replacement(node, scope)
     finite = kept.name if is_finite(kept, scope) else _finite_shares(new, kept, scope)
@@ -49,7 +49,7 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
 def _blend(node: Node, scope: Scope) -> Protos | None:
     """A choice between two feature maps."""
     condition, *branches = node.inputs
-    if not is_light(condition, scope) or not all(each.is_float for each in branches):
+    if not is_plain_mask(condition, scope) or not all(each.is_float for each in branches):
         return None
     if any(is_light(each, scope) or not is_finite(each, scope) for each in branches):
         return None
@@ -70,7 +70,10 @@ def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
     if is_finite(softmax.input(0), scope, with_masks=True):
         return new.finish("Identity", [node.input(2).name])
     terms = _scores_and_mask(softmax, scope)
-    if terms is None or (shares := _finite_shares(new, node.input(2), scope)) is None:
+    # With a second mask among the scores, a row may be wholly masked though neither mask shows it.
+    if terms is None or not is_finite(terms[0], scope, with_masks=True):
+        return None
+    if (shares := _finite_shares(new, node.input(2), scope)) is None:
         return None
     rows = rows_above(new, terms[1].name, np.array(-np.inf, terms[1].dtype), node.opset)
     return new.finish("Mul", [shares, new.add("Cast", [rows], to=zero.type.tensor_type.elem_type)])

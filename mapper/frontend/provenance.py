@@ -11,41 +11,58 @@ _MAX_NODES: Final = 128
 _MAX_GUARD_DEPTH: Final = 8
 _HEAVY: Final = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Softmax")
 _BOUNDED: Final = (*_HEAVY[:-1], "LayerNormalization", "RMSNormalization", "BatchNormalization", "DequantizeLinear")
-_MAY_NOT_BE_FINITE: Final = ("Log", "Sqrt", "Reciprocal", "Pow", "Exp", "Div", "Softmax", "LogSoftmax")
+_MAY_NOT_BE_FINITE: Final = (
+    "Log", "Sqrt", "Reciprocal", "Pow", "Exp", "Div", "Mod", "Softmax", "LogSoftmax", "Asin", "Acos", "Acosh", "Atanh",
+    "Sinh", "Cosh", "ReduceLogSum", "ReduceProd",
+)  # fmt: skip
 _KEEP_SIGN: Final = ("Sqrt", "Reciprocal", "Cast", "Expand", "Reshape", "Unsqueeze", "ReduceMean", "ReduceSum")
 _NEVER_NEGATIVE: Final = ("Abs", "Relu", "Sigmoid", "Softplus", "ReduceL1", "ReduceL2", "ReduceSumSquare")
 
 
 def is_light(operand: Operand, scope: Scope) -> bool:
     """It follows from the model's inputs by a few nodes, none of them heavy."""
-    pending, seen = [operand.name], set()
+    return _light_nodes(operand, scope) is not None
+
+
+def is_plain_mask(condition: Operand, scope: Scope) -> bool:
+    """It is light, and does not look for NaN or infinity, which would show that the inputs may hold them."""
+    nodes = _light_nodes(condition, scope)
+    return nodes is not None and not any(
+        node.kind in ("IsNaN", "IsInf") or (node.kind == "Equal" and len(node.reads) == 1) for node in nodes
+    )
+
+
+def _light_nodes(operand: Operand, scope: Scope) -> list[Node] | None:
+    pending, seen = [operand.name], dict[str, Node]()
     while pending:
         producer = scope.producers.get(pending.pop())
         if producer is not None and producer.name not in seen:
-            seen.add(producer.name)
+            seen[producer.name] = producer
             if producer.kind in _HEAVY or len(seen) > _MAX_NODES:
-                return False
+                return None
             pending += producer.reads
-    return True
+    return list(seen.values())
 
 
 def is_finite(operand: Operand, scope: Scope, *, with_masks: bool = False) -> bool:
     """A Where may be there to hide an infinity or a NaN, which arithmetic would spread.
 
-    What joins it from constants and inputs is taken on trust, unless `with_masks` says to doubt that too.
+    Products are taken on trust. So are constants and inputs, unless `with_masks` says to doubt those too.
     """
     pending, seen = [operand], set()
     while pending:
         value = pending.pop()
-        if is_light(value, scope):
+        if (nodes := _light_nodes(value, scope)) is not None:
             if with_masks and (value.data is None or (value.is_float and _is_huge(value.data))):
+                return False
+            if value.is_float and not all(_keeps_finite(each, scope) for each in nodes if each.output.is_float):
                 return False
             continue
         producer = scope.producers[value.name]
         if producer.name in seen or producer.kind in _BOUNDED:
             continue
         seen.add(producer.name)
-        if len(seen) > _MAX_NODES or not (_keeps_finite(producer) or _is_guarded(producer, scope)):
+        if len(seen) > _MAX_NODES or not _keeps_finite(producer, scope):
             return False
         pending += producer.inputs
     return True
@@ -56,10 +73,13 @@ def _is_huge(values: Array) -> bool:
     return not (np.abs(values) < np.finfo(values.dtype).max / 4).all()
 
 
-def _keeps_finite(node: Node) -> bool:
-    if node.kind in ("Div", "Pow") and (second := node.constant(1)) is not None:
-        return bool((second != 0).all() if node.kind == "Div" else np.isin(second, (1, 2, 3)).all())
-    return node.kind not in _MAY_NOT_BE_FINITE
+def _keeps_finite(node: Node, scope: Scope) -> bool:
+    second = node.constant(1)
+    if node.kind == "Div" and second is not None:
+        return bool((second != 0).all())
+    if node.kind == "Pow" and second is not None and np.isin(second, (1, 2, 3)).all():
+        return True
+    return node.kind not in _MAY_NOT_BE_FINITE or _is_guarded(node, scope)
 
 
 def _is_guarded(node: Node, scope: Scope) -> bool:

@@ -23,7 +23,7 @@ def rewrite(node: Node, scope: Scope) -> Protos | None:
         if node.kind in _REWRITES and (protos := _REWRITES[node.kind](node, scope)) is not None:
             return protos
         return qlinear.rewrite(node, scope) or fused_operators.rewrite(node, scope)
-    except (LookupError, TypeError, ValueError, ZeroDivisionError):
+    except (LookupError, TypeError, ValueError, ArithmeticError):
         # The node has not been checked yet. If it is malformed, inference or onnxruntime says how.
         return None
 

@@ -17,6 +17,7 @@ ANGLES: Final = (
     "a sine or cosine must not encode an input, such as a position or a time step, whose angles may be large"
 )
 COORDINATES: Final = "arithmetic must not make only the coordinates at which the CPU samples a map"
+NAN_TEST: Final = "a Softmax must not be tested for NaN, which a finite stand-in for infinity would not make"
 _SAMPLERS: Final = ("GridSample", "RoiAlign")
 _QUANTIZERS: Final = ("QuantizeLinear", "DequantizeLinear")
 _LARGE_FACTOR: Final = 16
@@ -28,13 +29,14 @@ _SATURATING: Final = frozenset((
 def inexact_nodes(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     """Those that must join `reasons` on the CPU, with their own."""
     from_integers = _made_from_integers(model)
-    found = {
-        name: why for name, why in (_encodings(model) | _coordinates(model, reasons)).items() if name not in reasons
-    }
+    tested = _tested_for_nan(model)
+    wanted = _encodings(model) | _coordinates(model, reasons) | tested
+    found = {name: why for name, why in wanted.items() if name not in reasons}
     cpu_reader: dict[str, str] = {}
     escapes: dict[str, bool] = defaultdict(bool, {output.name: True for output in model.outputs})
     for node in reversed(model.nodes):
-        escaping = node.kind not in _SATURATING and any(escapes[output.name] for output in node.outputs)
+        saturates = node.kind in _SATURATING and node.name not in tested
+        escaping = not saturates and any(escapes[output.name] for output in node.outputs)
         reader = next((cpu_reader[output.name] for output in node.outputs if output.name in cpu_reader), None)
         if node.name not in reasons and node.name not in found:
             if node.name in from_integers and reader is not None:
@@ -43,7 +45,7 @@ def inexact_nodes(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
                 found[node.name] = f"{INFINITY}: it has {extreme:g}"
         on_cpu = node.name in reasons or node.name in found
         for name in node.reads:
-            escapes[name] |= escaping or (on_cpu and node.kind not in _SATURATING)
+            escapes[name] |= escaping or (on_cpu and not saturates)
             if on_cpu:
                 cpu_reader[name] = node.name
     return found
@@ -58,6 +60,19 @@ def _made_from_integers(model: Model) -> set[str]:
             names.add(node.name)
             values.update(output.name for output in node.outputs)
     return names
+
+
+def _tested_for_nan(model: Model) -> dict[str, str]:
+    """Softmaxes behind a guard that the frontend could not replace. The guard needs their NaN."""
+    found, tester_of = {}, dict[str, str]()
+    for node in reversed(model.nodes):
+        if node.kind == "IsNaN":
+            tester_of[node.input(0).name] = node.name
+        elif node.kind == "Cast" and node.output.name in tester_of:
+            tester_of[node.input(0).name] = tester_of[node.output.name]
+        elif node.kind == "Softmax" and node.output.name in tester_of:
+            found[node.name] = f"{NAN_TEST}: {tester_of[node.output.name]!r} does"
+    return found
 
 
 def _encodings(model: Model) -> dict[str, str]:
@@ -111,6 +126,8 @@ def _multiplies_out(node: Node) -> bool:
         return False
     constants = [each.data for each in node.inputs if each.data is not None and each.size]
     if node.kind != "Div" and any(np.abs(each).max() > _LARGE_FACTOR for each in constants):
+        return True
+    if node.kind == "Div" and (divisor := node.constant(1)) is not None and (abs(divisor) < 1 / _LARGE_FACTOR).any():
         return True
     return bool(constants) and all(
         each.known_shape is not None and each.size < node.output.size for each in node.variables

@@ -68,3 +68,20 @@ def test_dynamically_quantized_products(form):
         sums = g.op("Add", g.op("MatMulInteger", codes, weights, offset, zero), g.op("Reshape", rounded, [1, 1, -1]))
         y = g.op("Mul", g.op("Cast", sums, to=1), g.op("Mul", step, scale))
     check(g.model(y), tolerance=0.02)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("size", [-1, 0, 1])
+def test_attention_with_a_window_runs_on_the_cpu(side, size):
+    g = GraphBuilder(opset=25)
+    sources = [g.input(name, (1, 2, 3, 4)) for name in "qkv"]
+    check(g.model(g.op("Attention", *sources, **{f"{side}_window_size": size})), on_npu=size == -1)
+
+
+def test_fused_operators_whose_parts_the_opset_lacks_stay_whole():
+    g = GraphBuilder(opset=8)
+    operands = [g.input("x", (1, 3, 8)), g.weights(8, 12), g.weights(12), np.array([2], np.int32)]
+    check(g.model(g.op("Attention", *operands, num_heads=2, **CONTRIB)), on_npu=False)
+    g = GraphBuilder()
+    activation = {"activation": "ScaledTanh", "activation_alpha": 0.5, "activation_beta": 2.0}
+    check(g.model(g.op("FusedGemm", g.input("x", (1, 5)), g.weights(5, 3), **activation, **CONTRIB)), on_npu=False)

@@ -178,3 +178,9 @@ def test_a_chain_of_ten_thousand_layers():
     for _ in range(10_000):
         x = g.op("Conv", x, weights)
     assert len(lower(g.model(x)).steps[0].graph.layers) == 10_000
+
+
+def test_a_sine_of_an_input_over_a_short_period_stays_exact():
+    g = GraphBuilder()
+    waves = g.op("Sin", g.op("Div", g.input("time", (1, 16)), 0.001), name="sin")
+    assert "angles" in cpu_reasons(check(g.model(g.dense(waves, 5)), on_npu=False))["sin"]
