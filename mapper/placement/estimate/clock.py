@@ -1,5 +1,6 @@
 """Adds priced chains up to a latency: columns, the weight stream and DDR each serve one at a time."""
 
+from collections import deque
 from typing import NamedTuple
 
 from mapper.placement.estimate.costs import Costs, Quote
@@ -48,10 +49,24 @@ class Clock:
         self._ping_free = [0.0] * costs.units.columns
         self._ddr_end = self._maps_end = 0.0
         self._past: list[_Past] = []
+        self._map_traffic: deque[tuple[Slot, float]] = deque(maxlen=_LOOK_BACK_CHAINS)
         self.outputs: dict[str, _Output] = {}
 
     def peek(self, quote: Quote, price: Price) -> Slot:
         """When a chain that is not a pipeline would run."""
+        slot = self._slot_alone(quote, price)
+        if not price.map_traffic_cycles:
+            return slot
+        others_cycles = sum(
+            cycles * max(min(other.end, slot.end) - max(other.start, slot.start), 0.0) / (other.end - other.start)
+            for other, cycles in self._map_traffic
+        )
+        if not others_cycles:
+            return slot
+        return slot._replace(end=max(slot.end, slot.start + others_cycles + price.map_traffic_cycles))
+
+    def _slot_alone(self, quote: Quote, price: Price) -> Slot:
+        """If no chain beside it moved feature maps through DDR."""
         first, end, weights = quote.first_column, quote.end_column, price.weights
         arrival = max(self._last_calls[first:end])
         for ready, cycles in sorted([(self.outputs[name].end, cycles) for name, cycles in quote.waits]):
@@ -76,6 +91,8 @@ class Clock:
         if price.stages:
             return self._add_pipeline(price, free_bytes)
         slot = self.peek(quote, price)
+        if price.map_traffic_cycles:
+            self._map_traffic.append((slot, price.map_traffic_cycles))
         calls = price.cuts.count * len(chain)
         last_call = slot.start if calls == 1 else slot.end - price.cycles / calls
         last_block = (

@@ -17,6 +17,7 @@ from snapshot_format.numbers import ceil_div
 
 _MAX_SAMPLES = 32
 _CLOSE = 1.1
+_SPILLING_SHARE = 0.1
 _BRANCHING_WORK_PER_LAYER, _MOST_BRANCHING_WORK = 12, 3_000
 _MAX_ARRANGEMENTS = {"fast": 0, "normal": 2, "max": 6}
 
@@ -59,7 +60,14 @@ def starting_points(context: Context, rivals: list[Fitted]) -> list[State]:
 
 
 def _branched_out(context: Context, state: State) -> State:
-    """Deals the columns to branches before any other move, whose chains and lanes would stand in the way."""
+    """Deals the columns to branches before any other move, whose chains and lanes would stand in the way.
+
+    Where spills take much of the time, chains gain more, and narrow lanes would stand in theirs.
+    """
+    fittings, spots = state.fitted.chains, state.sketch.spots
+    spilling = sum(each.price.map_traffic_cycles for each in fittings if spots[each.names[0]].home == "l3")
+    if spilling > _SPILLING_SHARE * max(each.slot.end for each in fittings):
+        return state
     from mapper.placement.search.improve import Improver  # OR-Tools takes a second to import.
 
     improver = Improver(context, state, only="branches")
