@@ -81,8 +81,8 @@ class Channels:
         size_bytes += self._setup_bytes
         left, right = l2.columns[0], l2.columns[-1]
         toll = 0.0 if self._is_replicated else size_bytes / _DETOUR_COLUMNS
-        channel = min(
-            self._choices[kind], key=lambda at: loads[at] + toll * max(left - columns[at], columns[at] - right, 0)
-        )
+        # A spill comes in bursts, which a unit's own channels would take too slowly.
+        choices = range(len(columns)) if ddr.role == "spill" else self._choices[kind]
+        channel = min(choices, key=lambda at: loads[at] + toll * max(left - columns[at], columns[at] - right, 0))
         loads[channel] += size_bytes
         return channel
