@@ -59,7 +59,8 @@ def time_models(folder: Path, names: list[str], scratch: Path) -> None:
             with np.load(data) as arrays:
                 shapes = [f"--input-shape={name}={'x'.join(map(str, (1, *arrays[name].shape[1:])))}" for name in arrays]
         usage = compile_model(model, scratch, *shapes)
-        print(f"{model.stem}: {usage}, {usage.peak_mb * 2**20 / model.stat().st_size:.1f}x its file", flush=True)
+        size_bytes = sum(path.stat().st_size for path in folder.glob(f"{model.name}*"))
+        print(f"{model.stem}: {usage}, {usage.peak_mb * 2**20 / size_bytes:.1f}x its files", flush=True)
 
 
 def time_peer(model: Path, python: str, scratch: Path) -> None:
