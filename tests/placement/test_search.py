@@ -40,11 +40,12 @@ def test_the_search_is_never_slower_and_nothing_beats_the_hardware(network, ip, 
     assert found.timeline.cycles >= found.lower_bound_cycles >= max(floors)
 
 
-def test_a_crowded_finalist_takes_no_room_from_the_rivals():
-    graph = random_graph(0, "bf16")
-    target = cramped(graph, 2)
-    rivals = (mapped(graph, target, 12, strategy=name).timeline.cycles for name in RIVALS)
-    assert mapped(graph, target, 12).timeline.cycles <= min(rivals)
+@pytest.mark.parametrize(("seed", "columns", "samples"), [(0, 2, 12), (5262, 6, 2)])
+def test_the_search_is_never_slower_where_the_allocator_is_crowded(seed, columns, samples):
+    graph = random_graph(seed, "bf16")
+    target = cramped(graph, columns)
+    rivals = (mapped(graph, target, samples, strategy=name).timeline.cycles for name in RIVALS)
+    assert mapped(graph, target, samples, seed=seed).timeline.cycles <= min(rivals)
 
 
 def test_the_estimate_follows_the_simulator():

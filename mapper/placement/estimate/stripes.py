@@ -122,8 +122,9 @@ class ChainPricer:
         # Uneven cuts make some stripes smaller, though not quicker in proportion.
         rest = max(one * ((turns if stripe.turns == 1 else (turns + cells) / 2) - growth), 0)
         first_share = min(growth / cells, 1.0)
-        reads = zip(stripe.cell.input_bytes, share.input_bytes, strict=True)
-        read_share = max((part / whole for part, whole in reads if whole), default=0.0)
+        sizes = zip(stripe.cell.input_bytes, share.input_bytes, link.spec.inputs, strict=True)
+        reads = [(part, whole) for part, whole, tensor in sizes if whole and not tensor.constant]
+        read_share = max((part / whole for part, whole in reads), default=0.0)
         hop = sum(self._hop_cycles(link, *each, grid) for each in zip(link.inner, share.input_bytes, strict=True))
         outside = self._reading_cycles(link) + sum(each.exchange_cycles for each in link.outer)
         follows_feeder = index > 0 and self._links[index - 1].name in self._problem.feeders[link.name]
@@ -132,8 +133,7 @@ class ChainPricer:
         else:
             rest = max(rest, (hop * turns + outside) * (1 - first_share))
         if not self._shared_columns:  # No other layer's kernels fill a stage's wait for DDR.
-            sizes = zip(stripe.cell.input_bytes, share.input_bytes, strict=True)
-            rereads = max((_reads(part, whole, turns) for part, whole in sizes), default=1.0)
+            rereads = max((_reads(part, whole, turns) for part, whole in reads), default=1.0)
             rest = max(rest, rereads * self._reading_cycles(link) * (1 - first_share), self._writing_cycles(link))
         all_bytes = layer_weight_bytes(link.spec, link.spot.split)
         return Stage(

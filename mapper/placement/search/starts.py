@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from mapper.cost.layer import kernel_cycles
 from mapper.placement.context import Context
@@ -22,24 +23,30 @@ _BRANCHING_WORK_PER_LAYER, _MOST_BRANCHING_WORK = 12, 3_000
 _MAX_ARRANGEMENTS = {"fast": 0, "normal": 2, "max": 6}
 
 
-def rival_outlines(context: Context) -> Iterator[Fitted]:
+class Rival(NamedTuple):
+    sketch: Sketch
+    """Without the spills of its fitting, so that completing it gives the strategy's own Plan."""
+    fitted: Fitted
+
+
+def rival_outlines(context: Context) -> Iterator[Rival]:
     """What the other strategies would do."""
     context.progress.step("Trying the simple strategies")
     for strategy in (data_parallel, tensor_parallel, greedy, pipeline):
         if not context.is_late:
             sketch = strategy.sketch(context)
-            rival = fit(context.costs(sketch.units), sketch)
-            context.note(rival.cycles, strategy.__name__.rpartition(".")[2])
+            rival = Rival(sketch, fit(context.costs(sketch.units), sketch))
+            context.note(rival.fitted.cycles, strategy.__name__.rpartition(".")[2])
             yield rival
 
 
-def starting_points(context: Context, rivals: list[Fitted]) -> list[State]:
+def starting_points(context: Context, rivals: list[Rival]) -> list[State]:
     """Unlike outlines with their weights fetched far ahead, the most promising first."""
 
     def opening(sketch: Sketch) -> State:
         return opening_state(context, fit(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)))
 
-    states = [opening(rival.sketch) for rival in rivals]
+    states = [opening(rival.fitted.sketch) for rival in rivals]
     if not context.is_late:
         states.append(_branched_out(context, opening(greedy.sketch(context, in_turn=True))))
     if not context.is_late and context.problem.samples > 1:

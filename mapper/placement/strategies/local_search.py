@@ -8,13 +8,15 @@ from mapper.placement.context import Context
 from mapper.placement.estimate.fit import Fitted, fit
 from mapper.placement.finalists import Finalists
 from mapper.placement.plan import Plan
-from mapper.placement.search.starts import rival_outlines, starting_points
+from mapper.placement.search.starts import Rival, rival_outlines, starting_points
 from mapper.placement.search.state import State
 from mapper.placement.sketch import sketch_of
 from mapper.placement.strategies import data_parallel
 
 _DOUBT = 1.1
 """An outline is simulated unless its estimate is this much slower than the best simulated Plan."""
+_PIPELINE_DOUBT = 1.25
+"""The estimate overrates a pipeline by up to this much, and no other strategy may beat the search."""
 _SETBACK = 1.02
 """If making room for the allocator costs more, the search resumes from there."""
 _RESUMED_SHARE = 0.3
@@ -57,7 +59,7 @@ class _Search:
     def __init__(self, context: Context) -> None:
         self._context, self._effort = context, _EFFORTS[context.settings.effort]
         self._is_small = len(context.problem.layers) < _MIN_LAYERS
-        self._rivals: list[Fitted] = []
+        self._rivals: list[Rival] = []
         self._found: list[State] = []
         self._runners_up: list[Fitted] = []
         self.finalists = Finalists(context, data_parallel.sketch(context))
@@ -71,14 +73,15 @@ class _Search:
         for index, state in enumerate(sorted(self._found, key=lambda each: each.fitted.cycles)):
             if index == 0 or (self._is_cheap(state.fitted) and self._is_worth_simulating(state.fitted)):
                 self._enter(state)
-        for rival in sorted(rivals, key=lambda each: each.cycles):
-            if self._is_worth_simulating(rival):
+        for rival in sorted(rivals, key=lambda each: each.fitted.cycles):
+            has_chains = any(len(chain) > 1 for chain in rival.sketch.chains)
+            if self._is_worth_simulating(rival.fitted, _PIPELINE_DOUBT if has_chains else _DOUBT):
                 self.finalists.add(rival.sketch)
         self._simulate_runners_up()
 
     def enter_best_outline(self) -> None:
         """For a search that was cut short outside its moves."""
-        if outlines := [*self._rivals, *(state.fitted for state in self._found)]:
+        if outlines := [each.fitted for each in (*self._rivals, *self._found)]:
             self.finalists.add(min(outlines, key=lambda each: each.cycles).sketch)
 
     def _may_win(self, start: Fitted) -> bool:
@@ -89,8 +92,8 @@ class _Search:
     def _is_cheap(self, outline: Fitted) -> bool:
         return outline.plan().kernel_calls <= self._effort.second_calls
 
-    def _is_worth_simulating(self, outline: Fitted) -> bool:
-        return outline.cycles < _DOUBT * self.finalists.cycles and not self._context.is_late
+    def _is_worth_simulating(self, outline: Fitted, doubt: float = _DOUBT) -> bool:
+        return outline.cycles < doubt * self.finalists.cycles and not self._context.is_late
 
     def _enter(self, state: State) -> None:
         crowding: Counter[str] = Counter()
