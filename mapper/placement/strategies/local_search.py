@@ -81,7 +81,7 @@ class _Search:
 
     def enter_best_outline(self) -> None:
         """For a search that was cut short outside its moves."""
-        if outlines := [each.fitted for each in (*self._rivals, *self._found)]:
+        if outlines := [rival.fitted for rival in self._rivals] + [state.fitted for state in self._found]:
             self.finalists.add(min(outlines, key=lambda each: each.cycles).sketch)
 
     def _may_win(self, start: Fitted) -> bool:
