@@ -23,6 +23,8 @@ _RESUMED_SHARE = 0.3
 _REACH = 1.6
 """The search seldom gains more than this, so a start that is further behind is left."""
 _MIN_LAYERS = 20
+_SMALL_GRAPH_SPARES = 4
+"""In a small graph the estimate's errors do not average out, so more runners-up are simulated."""
 
 
 class _Effort(NamedTuple):
@@ -109,7 +111,7 @@ class _Search:
         best = sketch_of(self.finalists.best)
         outlines = [fit(self._context.costs(best.units), replace(best, prefetch=blocks)) for blocks in _PREFETCHES]
         ranked = sorted(self._runners_up, key=lambda each: each.cycles)
-        calls_left = self._effort.spare_calls
+        calls_left = self._effort.spare_calls * (_SMALL_GRAPH_SPARES if self._is_small else 1)
         for outline in (*outlines, *ranked[::3], *ranked[1::3], *ranked[2::3]):
             calls_left -= outline.plan().kernel_calls
             if calls_left < 0:
