@@ -120,7 +120,8 @@ def place(prepared: Prepared, options: Options, target: Target, progress: Progre
         if faults := check(subgraph.program, target):
             raise IllegalProgramError([str(fault) for fault in faults])
     strategy = "plan" if options.plan else options.strategy
-    return Compiled(prepared.lowered, prepared.quantized, mapped, target, strategy, prepared.options.precision, batch)
+    precision, images = prepared.options.precision, prepared.options.images()
+    return Compiled(prepared.lowered, prepared.quantized, mapped, target, strategy, precision, batch, images)
 
 
 @without_cycle_collection()

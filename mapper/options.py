@@ -38,7 +38,7 @@ class Options:
     batch: int | Literal["native"] | None = None
     input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
-    precision: Precision = "int8"
+    precision: Precision = "auto"
     calibration: Data | None = None
     calibration_count: int | None = None
     power_of_two_scales: bool = False

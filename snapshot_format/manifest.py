@@ -24,7 +24,7 @@ FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]{1,64}\.[a-z]{1,16}$"
 """A plain name in the snapshot's folder, never a path."""
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}$")]
 Calibration = Literal["data", "synthetic", "model", "none"]
-Precision = Literal["int8", "bf16", "mixed"]
+Precision = Literal["auto", "int8", "bf16", "mixed"]
 
 
 class StoredFile(Record, frozen=True):

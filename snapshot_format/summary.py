@@ -1,5 +1,7 @@
 """The summary of a compile, as `compile`, `inspect` and `check` print it. Times are simulated."""
 
+from typing import Literal
+
 from snapshot_format.manifest import Calibration, Precision
 from snapshot_format.record import Record
 from snapshot_format.table import Count
@@ -30,6 +32,15 @@ class MixedPrecision(Record, frozen=True):
     sqnr_db: float | None
     min_sqnr_db: float | None
     reached: bool
+
+
+class PromotedLayer(Record, frozen=True):
+    """A layer that runs in a wider type for accuracy: in BF16, or on the CPU in float."""
+
+    name: str
+    nodes: tuple[str, ...]
+    to: Literal["bf16", "cpu"]
+    reason: str
 
 
 class Coverage(Record, frozen=True, kw_only=True):
@@ -77,3 +88,6 @@ class Summary(Coverage, frozen=True, kw_only=True):
     mixed: MixedPrecision | None
     notices: tuple[str, ...]
     """Sentences to show wherever the figures are shown."""
+    sqnr_db: float | None = None
+    """The worst output's against the float model, on calibration data. Null without data."""
+    promoted: tuple[PromotedLayer, ...] = ()

@@ -10,9 +10,9 @@ from mapper.progress import Progress
 from mapper.quantize.calibration import calibrate, calibrate_synthetic
 from mapper.quantize.conversion import GraphQuantizer
 from mapper.quantize.equalization import equalize, joins_unlike_parts
-from mapper.quantize.settings import Calibration
 from mapper.quantize.statistics import GraphStatistics
 from mapper.quantize.structure import graphs_of, map_graphs
+from snapshot_format.manifest import Calibration
 
 
 class Builder:

@@ -16,9 +16,10 @@ from mapper.quantize.mixed import MARGIN_DB, Trial, extra_cycles, search
 from mapper.quantize.scoring import Scorer
 from mapper.quantize.selection import last_layers, layers_of, named_layers, tail_layers
 from mapper.quantize.sensitivity import measure_sensitivities
-from mapper.quantize.settings import Calibration, MixedOutcome, Quantized, QuantizeSettings
+from mapper.quantize.settings import MixedOutcome, Quantized, QuantizeSettings
 from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.layer import LayerSpec
+from snapshot_format.manifest import Calibration
 
 SYNTHETIC_WARNING = (
     "calibrated on synthetic data: the timings hold, but the accuracy does not. Give --calibration DATA for real use."
@@ -64,7 +65,9 @@ def calibration_kind(network: Network, settings: QuantizeSettings, has_data: boo
         return "data" if has_data and settings.precision != "bf16" and lacks_types(network) else "model"
     if settings.precision == "bf16" or not network.npu_subgraphs:
         return "none"
-    return "data" if has_data else "synthetic"
+    if has_data:
+        return "data"
+    return "none" if settings.precision == "auto" else "synthetic"
 
 
 def _fixed_float_layers(network: Network, settings: QuantizeSettings) -> frozenset[str]:

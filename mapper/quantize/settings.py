@@ -6,10 +6,9 @@ from typing import Literal
 
 from mapper.errors import MapperError
 from mapper.ir.network import Network
+from snapshot_format.manifest import Calibration, Precision
 
-Precision = Literal["int8", "bf16", "mixed"]
 MixedSelection = Literal["sensitivity", "before_last_conv", "tail"]
-Calibration = Literal["data", "synthetic", "model", "none"]
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mapper.backend import MappedSubgraph
+from mapper.data import ImageSettings
 from mapper.ir.network import Network
-from mapper.quantize.settings import Precision, Quantized
+from mapper.quantize.settings import Quantized
 from mapper.report.runs import ProgramRuns, program_runs
+from snapshot_format.manifest import Precision
 from snapshot_format.target import Target
 
 
@@ -21,6 +23,7 @@ class Compiled:
     strategy: str
     precision: Precision
     batch: int
+    images: ImageSettings
     notices: tuple[str, ...] = ()
 
     @cached_property

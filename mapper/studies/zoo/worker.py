@@ -62,9 +62,8 @@ def _result(order: Order, details: Details, accuracy: AccuracyReport | None, war
         layer_ms[layer.name] = layer_ms.get(layer.name, 0.0) + order.target.milliseconds(layer.latency_cycles)
     outputs = {each.name: round(each.sqnr_db, 2) for each in accuracy.outputs} if accuracy else {}
     return Passed(
-        **msgspec.structs.asdict(details.summary),
+        **msgspec.structs.asdict(details.summary) | {"sqnr_db": min(outputs.values(), default=None)},
         job=order.job,
-        sqnr_db=min(outputs.values(), default=None),
         output_sqnr_db=outputs,
         layer_sqnr_db={each.name: round(each.sqnr_db, 2) for each in accuracy.layers} if accuracy else {},
         layer_ms={name: round(time_ms, 7) for name, time_ms in layer_ms.items()},
