@@ -1,5 +1,6 @@
-"""Opening a model of any size in onnxruntime."""
+"""Importing onnxruntime, and opening a model of any size in it."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -12,6 +13,14 @@ import onnx
 from snapshot_format.cpu_model import encode_cpu_model
 
 _SIDE_FILE: Final = "tensors.data"
+
+
+def import_onnxruntime() -> Any:
+    """The one import of onnxruntime. Its telemetry starts as it loads, unless this variable says no."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime  # noqa: TID251
+
+    return onnxruntime
 
 
 def session_of_model(model: onnx.ModelProto, options: Any) -> Any:
@@ -37,6 +46,5 @@ def session_of_files(content: bytes, side_files: Mapping[str, bytes], options: A
 
 
 def _session(model: bytes | str, options: Any) -> Any:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)

@@ -7,6 +7,7 @@ mapper's outputs come from the emulator, and its times from the simulator.
 """
 
 import argparse
+import importlib
 import logging
 import re
 import sys
@@ -18,16 +19,19 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnxruntime import quantization
 
 import mapper
 import snapshot_format
 from mapper.accuracy.metrics import OutputMeter
 from mapper.accuracy.reference import Reference
 from mapper.data import Execution, open_data
+from mapper.onnx_sessions import import_onnxruntime
 from mapper.runtime import Session
 from mapper.runtime.batches import run_all
 from snapshot_format.manifest import Manifest
+
+import_onnxruntime()
+quantization: Any = importlib.import_module("onnxruntime.quantization")
 
 ROOT = Path(__file__).parents[1]
 TRAINED = ("resnet18", "resnet50", "orientation", "ppocr_cls", "ppocr_det", "minilm", "magika")

@@ -19,7 +19,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
+
+from mapper.onnx_sessions import import_onnxruntime
 
 _STREAM = """
 import pathlib, sys, stream, stream.api
@@ -68,6 +69,7 @@ def time_peer(model: Path, python: str, scratch: Path) -> None:
     fixed = onnx.load(model)
     for value in (*fixed.graph.input, *fixed.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = 1
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(scratch / "folded.onnx")

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 import mapper
 import snapshot_format
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate, port_sizes
+from mapper.onnx_sessions import import_onnxruntime
 from snapshot_format.program import Kernel
 
 
@@ -32,6 +32,7 @@ def cpu_seconds(work: Callable[..., object], *arguments: Any) -> float:
 
 
 def onnxruntime_seconds(model: Path, data: Path) -> float:
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options)

@@ -8,7 +8,7 @@ import onnx
 
 from mapper.frontend.model import Array, Dialect, Node, Operand
 from mapper.frontend.protos import nested_nodes
-from mapper.onnx_sessions import session_of_model
+from mapper.onnx_sessions import import_onnxruntime, session_of_model
 
 _SILENT = 4
 
@@ -51,8 +51,7 @@ def node_model(node: Node, dialect: Dialect) -> onnx.ModelProto:
 
 
 def open_session(model: onnx.ModelProto) -> Any:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

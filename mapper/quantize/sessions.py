@@ -5,15 +5,14 @@ from typing import Any
 
 import onnx
 
-from mapper.onnx_sessions import session_of_model
+from mapper.onnx_sessions import import_onnxruntime, session_of_model
 
 FATAL_ONLY = 4
 
 
 def plain_session(model: onnx.ModelProto | Path, threads: int = 1) -> Any:
     """0 threads is one a core. Optimisations are off: their INT8 kernels saturate on some processors."""
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = FATAL_ONLY

@@ -15,10 +15,9 @@ _FATAL_ONLY: Final = 4
 
 class CpuSubgraph:
     def __init__(self, snapshot: Snapshot, step: CpuStep) -> None:
-        import onnxruntime
+        from mapper.onnx_sessions import import_onnxruntime, session_of_files
 
-        from mapper.onnx_sessions import session_of_files
-
+        onnxruntime = import_onnxruntime()
         self._step = step
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
