@@ -1,14 +1,22 @@
-"""Where a compile writes, checked before the work is done."""
+"""What a compile reads and where it writes, for the guard."""
 
-import os
+import contextlib
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
+import onnx
+
+from mapper import output_kinds
 from mapper.errors import MapperError
+from mapper.frontend import model_files
 from mapper.options import Options
+from mapper.output_guard import Guard, remove_output, write_output
+from mapper.report.dump import check_dump
+from snapshot_format.cpu_model import encode_cpu_model
+from snapshot_format.manifest import MANIFEST_FILE
 from snapshot_format.target import Target
-from snapshot_format.writing import check_destination, is_snapshot_file
 
 _MOST_NAME_BYTES = 150
 
@@ -19,41 +27,63 @@ def default_folder(target: Target, network: str) -> Path:
     return Path(f"snapshot.{target.ip}.{name}")
 
 
-def check(folder: Path, source: object, options: Options) -> None:
-    check_destination(folder)
-    extras = {"--save-plan": options.save_plan, "--export-qdq": options.export_qdq, "--dump": options.dump}
-    read = files_at_risk(source, options, extras.values())
-    for flag, path in extras.items():
-        if path is not None:
-            if _real(path).is_relative_to(_real(folder)):
-                raise MapperError(f"{flag} {path} is inside the snapshot, which holds nothing else. Put it beside it.")
-            check_output(path, flag, read, is_folder=flag == "--dump")
-            read.append(path)
+def check(folder: Path, source: object, options: Options, network: str | None = None) -> None:
+    """Refuses, before the work, unless all that the options ask for may be written."""
+    guard = Guard(files_read(source, options))
+    guard.snapshot(folder, "-o")
+    if options.output is None:
+        check_keeps_calibration(folder, options)
+    if options.save_plan:
+        guard.file(options.save_plan, "--save-plan", output_kinds.PLAN)
+    if options.export_qdq:
+        guard.file(options.export_qdq, "--export-qdq", output_kinds.QDQ_MODEL)
+        side_kind = output_kinds.side_file_of(options.export_qdq)
+        guard.file(_side_file(options.export_qdq), "--export-qdq's side file", side_kind)
+    if options.dump:
+        network = network or (source.stem if isinstance(source, Path) else "model")
+        check_dump(guard, options.dump, network, "plan" if options.plan else options.strategy)
 
 
-def files_at_risk(source: object, options: Options, outputs: Iterable[Path | None]) -> list[Path]:
-    """What a compile reads. Finding the model's side files is slow, so it is done only if an output exists."""
-    read = [path for path in (source, options.calibration) if isinstance(path, Path)]
-    if isinstance(source, Path) and any(path and path.is_file() for path in outputs):
-        from mapper.frontend import model_files
-
-        read += model_files(source)
-    return read
-
-
-def check_output(path: Path, flag: str, others: Iterable[Path], *, is_folder: bool = False) -> None:
-    """Refuses a path that cannot be written, or that is one of the command's `others`."""
-    real = _real(path)
-    if not is_folder and real in map(_real, others):
-        raise MapperError(f"{flag} {path} would overwrite a file that this command uses. Choose another name.")
-    if is_snapshot_file(real):
-        raise MapperError(f"{flag} {path} would overwrite a part of a snapshot. Choose another name.")
-    nearest = next(each for each in (real, *real.parents) if os.path.lexists(each))
-    if nearest == real and real.is_dir() != is_folder:
-        raise MapperError(f"{flag} {path} is a {'file' if is_folder else 'folder'}. Choose another name.")
-    if not os.access(nearest, os.W_OK) or (nearest != real and not nearest.is_dir()):
-        raise MapperError(f"{flag} {path} cannot be written, because of {nearest}. Choose another place.")
+def files_read(source: object, options: Options) -> Iterator[Path | None]:
+    """Lazily, since finding the model's side files means reading it."""
+    yield from (options.plan, device_file(options.ip))
+    if isinstance(options.calibration, Path):
+        yield options.calibration
+    if isinstance(source, Path):
+        yield from model_files(source)
 
 
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+def device_file(name: str) -> Path | None:
+    """The file in an `--ip` or a `--device`, if it names one."""
+    found = re.fullmatch(r"(.*\.toml)(?::\w*)?", name.strip(), re.IGNORECASE | re.DOTALL)
+    return Path(found[1]) if found else None
+
+
+def check_keeps_calibration(folder: Path, options: Options) -> None:
+    """For a folder that the user did not name: forgetting --calibration must not cost a calibrated snapshot."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        if options.calibration is None and json.loads((folder / MANIFEST_FILE).read_bytes())["calibration"] == "data":
+            raise MapperError(
+                f"{folder} holds a snapshot that was calibrated on data, and this one has none, so it was left alone. "
+                "Give --calibration again, or name a folder with -o: that one, to replace it."
+            )
+
+
+def write_qdq(model: onnx.ModelProto, path: Path) -> None:
+    """With its side file, if it is large. That of an earlier export goes."""
+    side_file, side_kind = _side_file(path), output_kinds.side_file_of(path)
+    content, side_content = encode_cpu_model(model, side_file.name)
+    if side_content is None:
+        remove_output(side_file, side_kind)
+    else:
+        write_output(side_file, side_content, side_kind)
+    write_output(path, content, output_kinds.QDQ_MODEL)
+
+
+def _side_file(model: Path) -> Path:
+    return model.parent / f"{model.name}.data"
+
+
+def check_output(path: Path, flag: str, others: list[Path]) -> None:
+    """For `mapper run`, which moves to the Guard next."""
+    Guard(others).file(path, flag, output_kinds.Kind("an .npz", lambda each: each.suffix == ".npz"))

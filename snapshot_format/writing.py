@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
@@ -15,11 +17,26 @@ _FILE_BROWSER_LITTER: Final = (".DS_Store", "Thumbs.db")
 
 
 def write(snapshot: Snapshot, path: Path) -> None:
+    write_files(snapshot.files, path)
+
+
+def write_files(files: Mapping[str, bytes], path: Path) -> None:
     folder = Path(os.path.realpath(path))
     try:
-        replace_folder(folder, snapshot.files, lambda: _check_replaceable(path, folder))
+        replace_folder(folder, files, lambda: _check_replaceable(path, folder))
     except OSError as error:
         raise _cannot_write(path, error) from None
+
+
+def remove(path: Path) -> None:
+    """Removes what `write` would replace."""
+    folder = Path(os.path.realpath(path))
+    try:
+        _check_replaceable(path, folder)
+        if folder.exists():
+            shutil.rmtree(folder)
+    except OSError as error:
+        raise SnapshotError(f"cannot remove the snapshot {path}: {error.strerror}. Check its permissions.") from None
 
 
 def check_destination(path: Path) -> None:
@@ -35,9 +52,11 @@ def check_destination(path: Path) -> None:
         raise _cannot_write(path, error) from None
 
 
-def is_snapshot_file(path: Path) -> bool:
-    """Whether writing to `path` would damage a snapshot."""
-    return bool(_OWN_NAME.fullmatch(path.name)) and path.is_file() and _was_a_snapshot(path.parent, [])
+def is_snapshot(folder: Path) -> bool:
+    try:
+        return _was_a_snapshot(folder, [])
+    except OSError:
+        return False
 
 
 def _check_replaceable(path: Path, folder: Path) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mapper.analyzer.document import page_document
-from mapper.analyzer.dumps import named_dumps
+from mapper.analyzer.dumps import Dump, named_dumps
 from mapper.analyzer.libraries import require_libraries
 from mapper.analyzer.resources import Resources, require_readable
 from mapper.errors import MapperError
-from snapshot_format.atomic import write_file
+from mapper.output_guard import Guard, write_output
+from mapper.output_kinds import PAGE
 
 
 def export_page(details_paths: Sequence[Path], destination: Path) -> None:
@@ -17,15 +18,20 @@ def export_page(details_paths: Sequence[Path], destination: Path) -> None:
     Raises MapperError if the `analyzer` extra is not installed, or if none can be read.
     """
     dumps = named_dumps(details_paths)
+    check_page(Path(destination), dumps)
     write_page(Resources(lambda: dumps), Path(destination))
 
 
-def write_page(resources: Resources, destination: Path) -> None:
+def check_page(destination: Path, dumps: Sequence[Dump]) -> None:
     if destination.suffix.lower() not in (".html", ".htm"):
         raise MapperError(f"a browser would not open {destination} as a page. Give it a name that ends in .html.")
+    Guard(dump.path for dump in dumps).file(destination, "--export", PAGE)
+
+
+def write_page(resources: Resources, destination: Path) -> None:
     require_libraries()
     require_readable(resources.entries())
-    write_file(destination, page_document((name, _read(resources, name)) for name in resources.names()))
+    write_output(destination, page_document((name, _read(resources, name)) for name in resources.names()), PAGE)
 
 
 def _read(resources: Resources, name: str) -> bytes:

@@ -30,13 +30,15 @@ def analyze(
 ) -> None:
     """See the mapping in a browser: graphs, memory, timeline and DDR."""
     from mapper.analyzer.dumps import find_dumps
-    from mapper.analyzer.export import write_page
+    from mapper.analyzer.export import check_page, write_page
     from mapper.analyzer.libraries import require_libraries
     from mapper.analyzer.resources import Resources, require_readable
     from mapper.analyzer.server import LOOPBACK, AnalyzerServer
 
     if export and (port is not None or bind is not None):
         raise MapperError("--export serves nothing, so it takes no --port or --bind. Leave out one or the other.")
+    if export:
+        check_page(export, find_dumps(folder))
     resources = Resources(lambda: find_dumps(folder))
     entries = resources.entries()
     if not entries:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
+from mapper import output_kinds
 from mapper.cli.console import ConsoleProgress, print_json, print_text
 from mapper.cli.flags import (
     IMAGE_FLAGS,
@@ -25,9 +26,15 @@ from mapper.options import Options
 from mapper.target import resolve_target
 
 if TYPE_CHECKING:
+    from mapper.output_guard import Guard
     from mapper.studies.compare.results import Comparison
 
 _CHART_SUFFIXES: Final = (".svg", ".html")
+_KINDS: Final = {
+    "--csv": output_kinds.TABLE,
+    "--markdown": output_kinds.COMPARISON_MARKDOWN,
+    "--chart": output_kinds.CHART,
+}
 
 
 @takes_options(*MODEL_FLAGS, *QUANTIZE_FLAGS, *IMAGE_FLAGS, *SEARCH_FLAGS, "dp_size", "tp_size", "dump")
@@ -49,15 +56,18 @@ def compare(
 
     It lowers and quantizes once, places every combination, and writes no snapshot.
     """
+    from mapper.destinations import files_read
+    from mapper.output_guard import Guard
     from mapper.studies.compare.run import default_strategies, run_comparison
 
     targets = [resolve_target(name) for name in values_of("ip", ip) or (resolve_options({"ip": None}).ip,)]
     strategies = values_of("strategy", strategy) or default_strategies()
     batches = values_of("batch", batch) or (None,)
     files = {flag: path for flag, path in {"--csv": csv, "--markdown": markdown, "--chart": chart}.items() if path}
-    _check_files(files, model, options, as_json)
+    guard = Guard(files_read(model, options))
+    _check_files(files, guard, as_json)
     with ConsoleProgress() as progress:
-        comparison = run_comparison(model, options, targets, batches, strategies, progress)
+        comparison = run_comparison(model, options, targets, batches, strategies, guard, progress)
     if as_json:
         print_json(comparison)
     elif STANDARD_OUTPUT not in files.values():
@@ -69,20 +79,14 @@ def compare(
         raise typer.Exit(1)
 
 
-def _check_files(files: Mapping[str, Path], model: Path, options: Options, as_json: bool) -> None:
-    from mapper.destinations import check_output, files_at_risk
-
+def _check_files(files: Mapping[str, Path], guard: "Guard", as_json: bool) -> None:
     if "--chart" in files and files["--chart"].suffix.lower() not in _CHART_SUFFIXES:
         raise MapperError(f"--chart {files['--chart']} names no format that is drawn. End it with .svg or .html.")
     if as_json + list(files.values()).count(STANDARD_OUTPUT) > 1:
         raise MapperError("only one of --json, --csv - and --markdown - can be printed. Give the others a file.")
-    used = files_at_risk(model, options, files.values())
     for flag, path in files.items():
         if path != STANDARD_OUTPUT:
-            check_output(path, flag, used)
-            used.append(path)
-    if options.dump:
-        check_output(options.dump, "--dump", used, is_folder=True)
+            guard.file(path, flag, _KINDS[flag])
 
 
 def _print_comparison(comparison: "Comparison") -> None:
@@ -98,9 +102,9 @@ def _print_comparison(comparison: "Comparison") -> None:
 
 
 def _write_files(files: Mapping[str, Path], comparison: "Comparison") -> None:
+    from mapper.output_guard import write_output
     from mapper.studies.compare.chart import chart_html, chart_svg
     from mapper.studies.compare.results import comparison_csv, comparison_markdown
-    from snapshot_format.atomic import write_file
 
     for flag, path in files.items():
         draw = chart_svg if path.suffix.lower() == ".svg" else chart_html
@@ -108,4 +112,4 @@ def _write_files(files: Mapping[str, Path], comparison: "Comparison") -> None:
         if path == STANDARD_OUTPUT:
             sys.stdout.write(text)
         else:
-            write_file(path, text.encode())
+            write_output(path, text.encode(), _KINDS[flag])

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 def plan(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)],
     device: Annotated[str | None, typer.Option(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="Holds the snapshots.")] = Path(),
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Holds the snapshots. Default: here.")
+    ] = None,
     rate: Annotated[Texts, several("--rate", metavar="[MODEL=]N", text="Samples a second to reach.")] = None,
     latency: Annotated[Texts, several("--latency", metavar="[MODEL=]MS", text="The most from batch to batch.")] = None,
     ip: Annotated[Texts, several("--ip", "--ips", metavar="NAME,...", text="Choose among these IPs only.")] = None,
@@ -40,8 +42,8 @@ def plan(
     tries: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The most divisions to place. Default: by effort.")
     ] = None,
-    precision: Annotated[Texts, several("--precision", metavar="[MODEL=]NAME", text="Default: int8.")] = None,
-    calibration: Annotated[Texts, several("--calibration", metavar="[MODEL=]DATA", text="Default: synthetic.")] = None,
+    precision: Annotated[Texts, several("--precision", metavar="[MODEL=]NAME", text="Default: auto.")] = None,
+    calibration: Annotated[Texts, several("--calibration", metavar="[MODEL=]DATA", text="Data for INT8.")] = None,
     input_shape: Annotated[
         Texts, several("--input-shape", metavar="[MODEL:]NAME=1x3x224x224", text="Fix an input's shape.")
     ] = None,
@@ -54,12 +56,10 @@ def plan(
     It chooses each model's IP and batch. It meets each --rate and --latency, and for the other models maximises the
     smallest share of what each would reach alone. In a flag, MODEL is a file's stem; without it the flag is for all.
     """
-    from mapper.destinations import check_output
     from mapper.studies.plan.demands import Demand
     from mapper.studies.plan.run import Request, divide
 
     targets = _targets(device, values_of("ip", ip), any_ip, max_ips)
-    check_output(output, "-o", (), is_folder=True)
     names = ModelNames(models)
     rates, latencies = names.numbers("--rate", rate), names.numbers("--latency", latency)
     precisions, calibrations = names.one_each("--precision", precision), names.one_each("--calibration", calibration)

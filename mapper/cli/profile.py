@@ -1,7 +1,7 @@
 """`mapper profile`."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +11,7 @@ import typer
 from mapper.cli.console import ConsoleProgress, print_json
 from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, resolve_options
 from mapper.errors import MapperError
+from mapper.output_kinds import TABLE, TRACE
 from mapper.user_files import choose
 
 if TYPE_CHECKING:
@@ -62,15 +63,15 @@ def profile(
 ) -> None:
     """Show where a snapshot's simulated time and DDR traffic go, and what to try."""
     from mapper.cli.profile_text import print_rows
+    from mapper.output_guard import write_output
     from mapper.report.profile.metrics import parse_metrics
     from mapper.report.profile.trace import trace_json
     from mapper.report.profile.views import table_csv
-    from snapshot_format.atomic import write_file
 
     prints_csv = csv == STANDARD_OUTPUT
     if prints_csv and as_json:
         raise MapperError("only one of --json and --csv - can be printed. Give --csv a file.")
-    _check_destinations({"--csv": None if prints_csv else csv, "--trace": trace}, snapshot, measured)
+    _check_destinations([snapshot, measured], None if prints_csv else csv, trace)
     views = parse_metrics(metrics or ())
     details = _read(snapshot) if snapshot else None
     if details and ip:
@@ -87,9 +88,9 @@ def profile(
         report = _simulated(details, views, interface_tile or ())
     chosen = choose(table, report.tables, "table") if table else "columns" if views else "ddr"
     if csv and not prints_csv:
-        write_file(csv, table_csv(report.rows(chosen)).encode())
+        write_output(csv, table_csv(report.rows(chosen)).encode(), TABLE)
     if trace and details:
-        write_file(trace, trace_json(details))
+        write_output(trace, trace_json(details), TRACE)
     if prints_csv:
         sys.stdout.write(table_csv(report.rows(chosen)))
         return
@@ -116,17 +117,14 @@ def _target(ip: str | None) -> "Target":
     return resolve_target(resolve_options({"ip": ip}, ConsoleProgress()).ip)
 
 
-def _check_destinations(destinations: Mapping[str, Path | None], snapshot: Path | None, measured: Path | None) -> None:
-    from mapper.destinations import check_output
+def _check_destinations(inputs: Sequence[Path | None], csv: Path | None, trace: Path | None) -> None:
+    from mapper.output_guard import Guard
 
-    taken = [path.resolve() for path in (snapshot, measured) if path]
-    for flag, path in destinations.items():
-        if path is None:
-            continue
-        if clash := next((each for each in taken if path.resolve().is_relative_to(each)), None):
-            raise MapperError(f"writing {path} would change {clash}, which this command uses. Choose another place.")
-        check_output(path, flag, ())
-        taken.append(path.resolve())
+    guard = Guard(inputs)
+    if csv:
+        guard.file(csv, "--csv", TABLE)
+    if trace:
+        guard.file(trace, "--trace", TRACE)
 
 
 def _simulated(details: "Details", metrics: Sequence[str], selectors: Sequence[str]) -> _Report:

@@ -87,12 +87,12 @@ def zoo(
     if not math.isfinite(latency_tolerance + sqnr_tolerance + share_tolerance):
         raise MapperError("a tolerance is not a finite number. Give one such as 0.5.")
     site = Site(output)
-    site.check()
+    baseline = baseline and zoo_steps.baseline_file(baseline, site)
     earlier = read_results(baseline) if baseline else None
     if merge:
         if shard or only or scheduler:
             raise MapperError("--merge runs no jobs, so --shard, --only and --scheduler do not apply. Leave them out.")
-        results = Results(results=merging.merge(sources, site))
+        results = Results(results=merging.merge(sources, site, baseline))
     else:
         axes = {"ip": ip, "batch": batch, "precision": precision, "strategy": strategy}
         flags = {name: values_of(name, texts) for name, texts in axes.items() if texts}
@@ -100,6 +100,7 @@ def zoo(
         entries = zoo_steps.read_entries(sources, resolve_options(dict.fromkeys(_VARIABLES)), flags, only, no_download)
         chosen, part = take_shard(jobs_of(entries), shard) if shard else (jobs_of(entries), None)
         settings = zoo_steps.RunSettings(cache or output / "cache", prune_cache, jobs, not no_pages, scheduler)
+        zoo_steps.check_destinations(chosen, site, settings.cache, [*sources, baseline])
         results = Results(shard=part, results=zoo_steps.run(chosen, site, settings))
     is_whole = not (shard or only or no_download)
     if earlier is not None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib.util
+import itertools
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +12,9 @@ import msgspec
 
 from mapper.cli.console import ConsoleProgress, counted, print_error
 from mapper.cli.several import Texts
-from mapper.destinations import check_output
 from mapper.errors import MapperError
 from mapper.options import Options
+from mapper.output_guard import Guard
 from mapper.studies.zoo import cluster
 from mapper.studies.zoo.baseline import Tolerances, find_changes
 from mapper.studies.zoo.cache import Cache
@@ -20,8 +22,9 @@ from mapper.studies.zoo.entries import Entry, HubSource, Recipe
 from mapper.studies.zoo.folder import read_folder
 from mapper.studies.zoo.jobs import Job, selected
 from mapper.studies.zoo.manifest import read_manifest
+from mapper.studies.zoo.orders import local_files
 from mapper.studies.zoo.processes import LocalProcesses
-from mapper.studies.zoo.results import Failed, Result, Results
+from mapper.studies.zoo.results import RESULTS_FILE, Failed, Result, Results, results_file
 from mapper.studies.zoo.run import Executor, Outcome, run_jobs
 from mapper.studies.zoo.site import Site
 
@@ -60,8 +63,24 @@ def _with_flags(entry: Entry, flags: Mapping[str, object]) -> Entry:
     return replace(entry, recipe=recipe, common_shapes={**entry.common_shapes, **given})
 
 
+def baseline_file(baseline: Path, site: Site) -> Path:
+    path, written = results_file(baseline), site.folder / RESULTS_FILE
+    if path.exists() and written.exists() and path.samefile(written):
+        raise MapperError(
+            f"this run would overwrite its baseline {path}, and a failed gate would then pass. "
+            f"Keep a copy, and give that to --baseline: cp {shlex.quote(str(path))} baseline.json"
+        )
+    return path
+
+
+def check_destinations(jobs: Sequence[Job], site: Site, cache: Path, others: Sequence[Path | None]) -> None:
+    entries = {job.entry.name: job.entry for job in jobs}.values()
+    guard = Guard(itertools.chain(others, *map(local_files, entries)))
+    site.check(guard, (job.name for job in jobs))
+    guard.folder(cache, "--cache")
+
+
 def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> tuple[Result, ...]:
-    check_output(settings.cache, "--cache", (), is_folder=True)
     cache, done = Cache(settings.cache), 0
     with contextlib.ExitStack() as stack:
         executor: Executor = (

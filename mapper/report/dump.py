@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
 
+from mapper import output_kinds
+from mapper.output_guard import Guard, write_output
 from mapper.report.csv_text import csv_text
-from snapshot_format.atomic import write_file
 from snapshot_format.details import Details, encode_details
 from snapshot_format.details_partition import NpuPartition
 from snapshot_format.details_profile import LayerProfile
@@ -15,14 +16,25 @@ _UNSAFE_IN_FILE_NAME: Final = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]')
 _MOST_NAME_BYTES: Final = 200
 
 
+def check_dump(guard: Guard, directory: Path, network: str, strategy: str) -> None:
+    guard.folder(directory, "--dump")
+    details_path, csv_path = _paths(directory, network, strategy)
+    guard.file(details_path, "--dump", output_kinds.DETAILS)
+    guard.file(csv_path, "--dump", output_kinds.TABLE)
+
+
 def write_dump(details: Details, directory: Path) -> tuple[Path, Path]:
-    stem = _UNSAFE_IN_FILE_NAME.sub("_", details.summary.network).encode(errors="replace")
-    strategy = _UNSAFE_IN_FILE_NAME.sub("_", details.summary.strategy)
-    name = f"{stem[: _MOST_NAME_BYTES - len(strategy)].decode(errors='ignore')}_{strategy}"
-    details_path, csv_path = directory / f"{name}.details.json", directory / f"{name}_analysis_dump.csv"
-    write_file(details_path, encode_details(details))
-    write_file(csv_path, layers_csv(details).encode())
+    details_path, csv_path = _paths(directory, details.summary.network, details.summary.strategy)
+    write_output(details_path, encode_details(details), output_kinds.DETAILS)
+    write_output(csv_path, layers_csv(details).encode(), output_kinds.TABLE)
     return details_path, csv_path
+
+
+def _paths(directory: Path, network: str, strategy: str) -> tuple[Path, Path]:
+    stem = _UNSAFE_IN_FILE_NAME.sub("_", network).encode(errors="replace")
+    strategy = _UNSAFE_IN_FILE_NAME.sub("_", strategy)
+    name = f"{stem[: _MOST_NAME_BYTES - len(strategy)].decode(errors='ignore')}_{strategy}"
+    return directory / f"{name}.details.json", directory / f"{name}_analysis_dump.csv"
 
 
 def layers_csv(details: Details) -> str:

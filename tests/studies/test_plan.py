@@ -123,7 +123,7 @@ def test_flags_reach_the_model_that_they_name(cli, tmp_path):
     out = cli("plan", *paths, "--ip", A080, *flags, "--effort", "fast").out
     assert "+CPU" in out and "take turns" in out
     first, second = (cli("inspect", f"snapshot.{A080}.{name}", "--json").json for name in ("open", "split"))
-    assert (first["batch"], first["precision"], second["batch"], second["precision"]) == (3, "int8", 2, "bf16")
+    assert (first["batch"], first["precision"], second["batch"], second["precision"]) == (3, "auto", 2, "bf16")
     assert first["strategy"] == "local_search"
 
 

@@ -48,7 +48,7 @@ def facts(found):
 def test_models_are_crossed_with_their_axes(tmp_path):
     found = jobs(tmp_path, MANIFEST)
     assert [job.name.removesuffix(".local_search") for job in found] == [
-        *(f"first.{ip}.{batch}.int8" for ip in (A080, A128) for batch in ("b1", "native")),
+        *(f"first.{ip}.{batch}.auto" for ip in (A080, A128) for batch in ("b1", "native")),
         *(f"second.{A080}.{precision}" for precision in ("int8", "bf16")),
     ]
     first, second = found[0], found[-1]

@@ -11,9 +11,11 @@ import msgspec
 from mapper import stage_settings
 from mapper.errors import MapperError
 from mapper.options import Options
+from mapper.output_guard import Guard
 from mapper.placement import strategy_names
 from mapper.progress import Progress
 from mapper.report import Compiled, build_details, build_summary, write_dump
+from mapper.report.dump import check_dump
 from mapper.studies.compare.results import Comparison, Refusal, Result, SearchStep
 from mapper.studies.subject import Subject, was_interrupted
 from snapshot_format.target import Target
@@ -39,6 +41,7 @@ def run_comparison(
     targets: Sequence[Target],
     batches: Sequence[int | Literal["native"] | None],
     strategies: Sequence[str],
+    guard: Guard,
     progress: Progress,
 ) -> Comparison:
     """A case that cannot be placed is listed, and the rest go on. Ctrl-C keeps the cases that have finished."""
@@ -49,6 +52,9 @@ def run_comparison(
         for batch in batches
     )
     cases = [_Case(target, batch, strategy) for target, batch in settings for strategy in strategies]
+    for case in dict.fromkeys(cases):
+        if dump := _dump_folder(options, case, len(settings)):
+            check_dump(guard, dump, subject.model.name, case.strategy)
     for target in targets:
         subject.prepared(target)
     outcomes: list[Result | Refusal] = []

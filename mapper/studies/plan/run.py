@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from mapper import compiler, destinations
 from mapper.options import Options
+from mapper.output_guard import Guard
 from mapper.progress import Progress
+from mapper.report.dump import check_dump
 from mapper.studies.figures import number
 from mapper.studies.plan.candidates import Batch, Candidate, candidates_of
 from mapper.studies.plan.demands import Demand, Goal
@@ -18,7 +20,6 @@ from mapper.studies.plan.search import Budget, Search, Trial
 from mapper.studies.plan.tenant import Tenant
 from mapper.studies.subject import Subject
 from snapshot_format.target import Target
-from snapshot_format.writing import check_destination
 
 _FIXED_RULES: Final = ("data_parallel", "tensor_parallel")
 _TRIES_WITH_A_RULE: Final = {"fast": 12, "normal": 100, "max": 2000}
@@ -42,12 +43,13 @@ def divide(
     targets: Sequence[Target],
     max_ips: int,
     tries: int | None,
-    output: Path,
+    output: Path | None,
     progress: Progress,
 ) -> Answer:
-    """Writes the snapshots into `output`, unless no division meets the demands."""
+    """Writes the snapshots into `output` or the working directory, unless no division meets the demands."""
     options = requests[0].options
     tries = tries or (_TRIES_WITH_A_RULE if options.strategy in _FIXED_RULES else _TRIES_WITH_A_SEARCH)[options.effort]
+    _check_destinations(requests, targets, output)
     subjects = [Subject(each.path, each.options, progress, each.name) for each in requests]
     tenants = [
         Tenant(subject, candidates_of(subject, targets, request.batches), progress)
@@ -58,7 +60,7 @@ def divide(
     unmet = planner.unmet(trial)
     assignments = planner.assignments(trial)
     return Answer(
-        assignments=() if unmet else _write(tenants, trial, assignments, output, progress),
+        assignments=() if unmet else _write(tenants, trial, assignments, output or Path(), progress),
         unmet=unmet,
         closest=assignments if unmet else (),
         device=targets[0].device.name,
@@ -68,6 +70,19 @@ def divide(
         placed=sum(len(tenant.placed) for tenant in tenants),
         simulated_together=planner.together.simulations,
     )
+
+
+def _check_destinations(requests: Sequence[Request], targets: Sequence[Target], output: Path | None) -> None:
+    """Every folder that may be chosen, since the choice comes only after the work."""
+    guard = Guard(path for each in requests for path in destinations.files_read(each.path, each.options))
+    guard.folder(output or Path(), "-o")
+    for request in requests:
+        for name in dict.fromkeys(destinations.default_folder(target, request.name) for target in targets):
+            guard.snapshot((output or Path()) / name, "the snapshot")
+            if output is None:
+                destinations.check_keeps_calibration(name, request.options)
+        if request.options.dump:
+            check_dump(guard, request.options.dump, request.name, request.options.strategy)
 
 
 class _Planner:
@@ -160,8 +175,6 @@ def _write(
 ) -> tuple[Assignment, ...]:
     chosen = list(zip(tenants, trial.division, strict=True))
     folders = [output / destinations.default_folder(candidate.target, tenant.name) for tenant, candidate in chosen]
-    for folder in folders:
-        check_destination(folder)
     for (tenant, candidate), folder in zip(chosen, folders, strict=True):
         compiler.write(tenant.placed[candidate], folder, tenant.subject.options, progress)
     return tuple(replace(each, snapshot=str(folder)) for each, folder in zip(assignments, folders, strict=True))

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from mapper.studies.markup import element, html_page
 from mapper.studies.zoo import reports
 from mapper.studies.zoo.results import RESULTS_FILE, Passed, Results, encode_results
-from mapper.studies.zoo.site import CSV_FILE, INDEX_FILE, JUNIT_FILE, MARKDOWN_FILE, Site, write_if_changed
+from mapper.studies.zoo.site import CSV_FILE, INDEX_FILE, JUNIT_FILE, MARKDOWN_FILE, Site
 
 _STYLE: Final = """
 :root { color-scheme: light dark; --line: #8884; --bad: light-dark(#b3261e, #ff8a80); }
@@ -24,8 +24,7 @@ p { margin: 4px 0; } nav a { margin-right: 16px; }
 
 
 def write_reports(results: Results, site: Site) -> None:
-    # results.json comes first: it marks the folder as a zoo's.
-    write_if_changed(site.folder / RESULTS_FILE, encode_results(results))
+    site.write_report(RESULTS_FILE, encode_results(results))
     texts = {
         CSV_FILE: reports.results_csv(results),
         MARKDOWN_FILE: reports.results_markdown(results),
@@ -33,7 +32,7 @@ def write_reports(results: Results, site: Site) -> None:
         INDEX_FILE: _index(results, site),
     }
     for name, text in texts.items():
-        write_if_changed(site.folder / name, text.encode())
+        site.write_report(name, text.encode())
 
 
 def _index(results: Results, site: Site) -> str:

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mapper.errors import MapperError
-from mapper.studies.zoo.results import Passed, Result, Results, Shard, read_results
+from mapper.output_guard import Guard
+from mapper.studies.zoo.results import Passed, Result, Results, Shard, read_results, results_file
 from mapper.studies.zoo.site import Site
 
 
-def merge(paths: Sequence[Path], site: Site) -> tuple[Result, ...]:
+def merge(paths: Sequence[Path], site: Site, baseline: Path | None) -> tuple[Result, ...]:
     """The results in the order of one whole run. Their snapshots and pages are copied to `site`."""
     parts = [read_results(path) for path in paths]
     joined = _in_order(parts)
     for job, count in Counter(each.job for each in joined).items():
         if count > 1:
             raise MapperError(f"the job {job} is in more than one of the results. Merge each run once.")
+    site.check(Guard([baseline, *map(results_file, paths)]), (each.job for each in joined))
     for path, part in zip(paths, parts, strict=True):
-        source = Site(path if path.is_dir() else path.parent)
+        source = Site(results_file(path).parent)
         for result in part.results:
             if isinstance(result, Passed):
                 site.copy_job(result.job, source)

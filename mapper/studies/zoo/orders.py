@@ -75,6 +75,14 @@ def gather(entry: Entry) -> Inputs:
     return Inputs(materials, {**shapes, **entry.recipe.options.input_shape})
 
 
+def local_files(entry: Entry) -> Iterator[Path | None]:
+    """The model and the data that the entry names on this disk."""
+    calibration = entry.recipe.options.calibration
+    yield from (calibration if isinstance(calibration, Path) else None, entry.recipe.evaluation)
+    if isinstance(entry.source, LocalSource) and entry.source.package is None:
+        yield entry.source.path
+
+
 def order_for(job: Job, inputs: Inputs, with_page: bool) -> Order:
     options = replace(job.options, ip=job.target.ip, calibration=None, input_shape=inputs.input_shape)
     compiler, limits = compiler_version(options.strategy), job.entry.recipe.limits

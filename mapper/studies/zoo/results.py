@@ -95,9 +95,13 @@ def encode_results(results: Results) -> bytes:
     return msgspec.json.format(msgspec.json.encode(results), indent=1) + b"\n"
 
 
-def read_results(path: Path) -> Results:
+def results_file(path: Path) -> Path:
     """`path` is a results.json, or the folder that holds one."""
-    path = path / RESULTS_FILE if path.is_dir() else path
+    return path / RESULTS_FILE if path.is_dir() else path
+
+
+def read_results(path: Path) -> Results:
+    path = results_file(path)
     text = read_text(path)
     try:
         header = msgspec.json.decode(text, type=_Header)

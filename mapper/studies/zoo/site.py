@@ -1,36 +1,43 @@
 """The output folder: each job's snapshot and analyzer page, under the reports."""
 
-import contextlib
-import shutil
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Final
 
-from mapper.destinations import check_output
-from mapper.errors import MapperError
-from mapper.studies.zoo.results import RESULTS_FILE, RESULTS_FORMAT
-from snapshot_format import atomic
+from mapper import output_kinds
+from mapper.output_guard import Guard, remove_output, write_output
+from mapper.studies.zoo.results import RESULTS_FILE
+from snapshot_format import writing
 from snapshot_format.reading import load
 
 CSV_FILE, MARKDOWN_FILE, JUNIT_FILE, INDEX_FILE = "results.csv", "summary.md", "junit.xml", "index.html"
-_REPORTS: Final = (RESULTS_FILE, CSV_FILE, MARKDOWN_FILE, JUNIT_FILE, INDEX_FILE)
+_REPORTS: Final = {
+    RESULTS_FILE: output_kinds.ZOO_RESULTS,
+    CSV_FILE: output_kinds.ZOO_TABLE,
+    MARKDOWN_FILE: output_kinds.ZOO_MARKDOWN,
+    JUNIT_FILE: output_kinds.ZOO_JUNIT,
+    INDEX_FILE: output_kinds.ZOO_INDEX,
+}
 
 
 class Site:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def check(self) -> None:
-        """Refuses a folder in which the reports would overwrite somebody else's files."""
-        check_output(self.folder, "-o", (), is_folder=True)
-        with contextlib.suppress(OSError), (self.folder / RESULTS_FILE).open("rb") as file:
-            if RESULTS_FORMAT.encode() in file.read(256):
-                return
-        for name in _REPORTS:
-            if (self.folder / name).exists():
-                raise MapperError(
-                    f"{self.folder} holds a {name} that no zoo wrote, and was left alone. Choose another with -o."
-                )
+    def check(self, guard: Guard, jobs: Iterable[str]) -> None:
+        """Refuses unless the reports, and all the files of these jobs, may be written."""
+        guard.folder(self.folder, "-o")
+        for name, kind in _REPORTS.items():
+            guard.file(self.folder / name, "the report", kind)
+        for job in jobs:
+            if os.path.lexists(self.page(job).parent):
+                guard.snapshot(self.snapshot(job), "the snapshot")
+                guard.file(self.page(job), "the page", output_kinds.PAGE)
+        guard.folder(self.folder / "jobs", "the folder")
+
+    def write_report(self, name: str, data: bytes) -> None:
+        _write_if_changed(self.folder / name, data, _REPORTS[name])
 
     def page(self, job: str) -> Path:
         return self.folder / "jobs" / job / "analyzer.html"
@@ -41,17 +48,14 @@ class Site:
     def publish(self, job: str, snapshot: Mapping[str, bytes], page: bytes | None) -> None:
         """Leaves alone what is there already. With no files, it removes what an earlier run left."""
         folder = self.snapshot(job)
-        try:
-            if not snapshot:
-                shutil.rmtree(folder, ignore_errors=True)
-            elif not _holds(folder, snapshot):
-                atomic.replace_folder(folder, snapshot, lambda: None)
-            if page is None:
-                self.page(job).unlink(missing_ok=True)
-        except OSError as error:
-            raise MapperError(f"cannot write {folder}: {error.strerror}. {atomic.cure_for(error)}") from None
-        if page is not None:
-            write_if_changed(self.page(job), page)
+        if not snapshot:
+            writing.remove(folder)
+        elif not _holds(folder, snapshot):
+            writing.write_files(snapshot, folder)
+        if page is None:
+            remove_output(self.page(job), output_kinds.PAGE)
+        else:
+            _write_if_changed(self.page(job), page, output_kinds.PAGE)
 
     def copy_job(self, job: str, source: "Site") -> None:
         """A shard may have been passed on without its snapshots or pages."""
@@ -59,9 +63,9 @@ class Site:
         self.publish(job, snapshot, _contents(source.page(job)))
 
 
-def write_if_changed(path: Path, data: bytes) -> None:
+def _write_if_changed(path: Path, data: bytes, kind: output_kinds.Kind) -> None:
     if _contents(path) != data:
-        atomic.write_file(path, data)
+        write_output(path, data, kind)
 
 
 def _holds(folder: Path, files: Mapping[str, bytes]) -> bool:

@@ -1,0 +1,108 @@
+"""The kinds of file that mapper writes, each known by its content. A later release must still know an earlier one's."""
+
+import contextlib
+import re
+import zipfile
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+RUN_OUTPUTS_MARK: Final = b"mapper run --outputs"
+"""The comment of the zip file."""
+
+_HEAD_BYTES: Final = 4096
+
+
+@dataclass(frozen=True)
+class Kind:
+    writer: str
+    """The command or flag, for messages."""
+    is_own: Callable[[Path], bool]
+    """Whether mapper wrote this file, as one of this kind."""
+    may_be_own: Callable[[Path], bool] = lambda _: False
+    """Whether nothing tells it from a user's. Such a file is moved aside, and never deleted."""
+
+
+def _starting(writer: str, *patterns: bytes) -> Kind:
+    start = re.compile(b"|".join(patterns), re.DOTALL)
+
+    def is_own(path: Path) -> bool:
+        with path.open("rb") as file:
+            return start.match(file.read(_HEAD_BYTES)) is not None
+
+    return Kind(writer, is_own)
+
+
+_PAGE_HEAD: Final = rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport"[^>]*><title>'
+
+PLAN: Final = _starting("--save-plan", rb'\{"plan_format": \d+, "subgraphs": \[')
+DETAILS: Final = _starting("--dump", rb'\{"format":"mapper-details"')
+# Protobuf's fields 1 and 2: the IR version, and the producer's name.
+QDQ_MODEL: Final = _starting("--export-qdq", rb"\x08.\x12\x06mapper")
+TRACE: Final = _starting("--trace", rb'\{"traceEvents":\[\{"ph":"M","name":"process_name",[^}]*\(simulated\)')
+PAGE: Final = _starting("analyzer", rb"<!doctype html>\n<!-- The mapper analyzer\.")
+PAGE_LIBRARY: Final = _starting("zoo", rb"// Shared by the mapper analyzer's pages\.")
+CHART: Final = _starting(
+    "--chart",
+    b"(?:" + _PAGE_HEAD + rb'.*<body>)?<svg xmlns="[^"]*" role="img" width="\d+" height="\d+" viewBox="[^"]*">'
+    rb'<title>[^<]*</title><rect width="100%" height="100%" fill="white"',
+)
+COMPARISON_MARKDOWN: Final = _starting(
+    "--markdown", rb"## [^\n]*\n\n\| IP \| Batch \| Strategy \| Latency ms \| Samples/s \| To bound \|"
+)
+TABLE: Final = _starting(
+    "--csv or --dump",
+    rb"network,ip,batch,precision,strategy,latency_ms,samples_per_s,lower_bound_ms,",
+    rb"layer(?:,partition,onnx_nodes,kernel,|\n\Z)",
+    rb"layer,column,channel,direction,[a-z_,]*mb_s,[a-z_,]*grade,low\n",
+    rb"name,(?:partition,layer,operator,columns|lowest_[a-z_,]*,runs,low_runs)\b",
+    rb"column,channel,direction,(?:layers,low_layers|change_percent,r,trend)\b",
+    rb"first,second,layers,r,strength\n",
+    rb"kind,limit,layer,stake_ms,message,advice\n",
+    rb"column(?:,[a-z0-9_]+_(?:cycles|bytes|mb_s)|,packets_sent,packets_received)+\n",
+)
+
+ZOO_RESULTS: Final = _starting("zoo", rb'\s*\{\s*"format":\s*"mapper-zoo"')
+ZOO_TABLE: Final = _starting("zoo", rb"job,status,network,ip,batch,precision,strategy,")
+ZOO_MARKDOWN: Final = _starting("zoo", rb"## Model zoo: \d+ of \d+ jobs")
+ZOO_JUNIT: Final = _starting("zoo", rb'<\?xml [^>]*>\s*<testsuites name="mapper zoo"')
+ZOO_INDEX: Final = _starting("zoo", _PAGE_HEAD + rb"Model zoo: \d+ of \d+ jobs")
+# Known by its name, so that a damaged one can be made again.
+CACHE_ENTRY: Final = Kind("zoo", lambda path: bool(re.fullmatch(r"[0-9a-f]{64}\.zoo\.zip", path.name)))
+
+
+def side_file_of(model: Path) -> Kind:
+    """Bare weights have no mark, but the exported model beside them names them."""
+
+    def is_own(path: Path) -> bool:
+        import onnx
+        from google.protobuf.message import DecodeError
+
+        with contextlib.suppress(DecodeError):
+            if model.is_file() and QDQ_MODEL.is_own(model):
+                tensors = onnx.ModelProto.FromString(model.read_bytes()).graph.initializer
+                return any(entry.value == f"{model.name}.data" for each in tensors for entry in each.external_data)
+        return False
+
+    return Kind("--export-qdq", is_own)
+
+
+def run_outputs(names: Collection[str]) -> Kind:
+    """`names` are the model's outputs. Release 0.1 left no mark, and wrote the same bytes as `numpy.savez`."""
+    key = re.compile(rf"(?:.*/)?(?:{'|'.join(map(re.escape, names))})(?:/\d+)?\.npy", re.DOTALL)
+
+    def is_own(path: Path) -> bool:
+        with contextlib.suppress(zipfile.BadZipFile, ValueError), zipfile.ZipFile(path) as archive:
+            return archive.comment == RUN_OUTPUTS_MARK
+        return False
+
+    def may_be_own(path: Path) -> bool:
+        with contextlib.suppress(zipfile.BadZipFile, ValueError), zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            return bool(members) and all(
+                each.compress_type == zipfile.ZIP_STORED and key.fullmatch(each.filename) for each in members
+            )
+        return False
+
+    return Kind("run", is_own, may_be_own)
