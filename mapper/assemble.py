@@ -55,6 +55,7 @@ def assemble(compiled: Compiled, details: Details) -> Snapshot:
         intermediates=_values([value for value in made if value.name not in output_names]),
         steps=tuple(steps),
         files=(),
+        images=compiled.images.record(),
     )
     return seal(manifest, tuple(subgraph.program for subgraph in compiled.mapped), files)
 

@@ -13,14 +13,13 @@ from mapper.errors import MapperError
 from mapper.target import DEFAULT_IP
 from mapper.user_files import choose, suggestion
 from snapshot_format.limits import MAX_BATCH
-from snapshot_format.manifest import Precision
+from snapshot_format.manifest import ChannelOrder, ImageFit, Manifest, Precision
 
 if TYPE_CHECKING:
     from mapper.data import ImageSettings
 
 Effort = Literal["fast", "normal", "max"]
 MixedSelection = Literal["sensitivity", "before_last_conv", "tail"]
-ChannelOrder = Literal["rgb", "bgr"]
 Data = Path | Mapping[str, Any]
 """A file or a folder of images; from Python, also arrays by input name."""
 
@@ -48,9 +47,10 @@ class Options:
     mixed_ratio: float | None = None
 
     image_size: tuple[int, int] | None = None
-    image_mean: tuple[float, ...] = (0.0,)
-    image_std: tuple[float, ...] = (1.0,)
-    channel_order: ChannelOrder = "rgb"
+    image_mean: tuple[float, ...] | None = None
+    image_std: tuple[float, ...] | None = None
+    channel_order: ChannelOrder | None = None
+    image_fit: ImageFit | None = None
 
     strategy: str = "local_search"
     effort: Effort = "normal"
@@ -65,10 +65,23 @@ class Options:
     export_qdq: Path | None = None
     dump: Path | None = None
 
-    def images(self) -> "ImageSettings":
+    def images(self, manifest: Manifest | None = None) -> "ImageSettings":
+        """The image flags that were given, each over what the snapshot of `manifest` records."""
         from mapper.data import ImageSettings
 
-        return ImageSettings(self.image_size, self.image_mean, self.image_std, self.channel_order)
+        if manifest and (stored := manifest.images):
+            settings = ImageSettings(self.image_size, stored.mean, stored.std, stored.channel_order, stored.fit)
+        else:
+            calibrates_on_images = isinstance(self.calibration, Path) and os.path.isdir(self.calibration)  # noqa: PTH112
+            settings = ImageSettings(self.image_size, origin="compile" if calibrates_on_images else "assumed")
+        flags: dict[str, Any] = {
+            "mean": self.image_mean,
+            "std": self.image_std,
+            "channel_order": self.channel_order,
+            "fit": self.image_fit,
+        }
+        given = {name: value for name, value in flags.items() if value is not None}
+        return replace(settings, **given, origin="flags") if given else settings
 
     def with_values(self, values: Mapping[str, object], origins: Mapping[str, str] | None = None) -> "Options":
         """These options, with `values` parsed over them. A value is text or its Python type; None is not given.
@@ -208,6 +221,7 @@ _PARSERS: Final[Mapping[str, Callable[[object], Any]]] = {
     "image_mean": _numbers,
     "image_std": _numbers,
     "channel_order": _one_of(ChannelOrder, "channel order"),
+    "image_fit": _one_of(ImageFit, "image fit"),
     "strategy": _strategy,
     "effort": _one_of(Effort, "effort"),
     "seed": lambda value: _whole_number(value, 0),

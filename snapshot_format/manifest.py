@@ -25,6 +25,8 @@ FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]{1,64}\.[a-z]{1,16}$"
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}$")]
 Calibration = Literal["data", "synthetic", "model", "none"]
 Precision = Literal["auto", "int8", "bf16", "mixed"]
+ChannelOrder = Literal["rgb", "bgr"]
+ImageFit = Literal["stretch", "crop", "letterbox"]
 
 
 class StoredFile(Record, frozen=True):
@@ -42,6 +44,18 @@ class HostValue(Record, frozen=True):
     name: str
     shape: tuple[Natural, ...] | None
     dtype: Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_]{0,31}$")]
+
+
+class ImagePreparation(Record, frozen=True):
+    """How an image becomes the model's input. A float input gets (pixel / white - mean) / std.
+
+    `mean` and `std` hold one number, or one for each channel in the model's order.
+    """
+
+    mean: Annotated[tuple[Annotated[float, msgspec.Meta(ge=-1, le=1)], ...], msgspec.Meta(min_length=1)]
+    std: Annotated[tuple[Annotated[float, msgspec.Meta(gt=0)], ...], msgspec.Meta(min_length=1)]
+    channel_order: ChannelOrder
+    fit: ImageFit
 
 
 class NpuPort(Record, frozen=True):
@@ -98,7 +112,8 @@ class Manifest(Record, frozen=True, kw_only=True):
 
     A batch is `batch` samples, in executions of `samples_per_execution`. `steps` run in order, and
     each value is made once: it is an input, or a step's output. `intermediates` lists the values
-    that are neither inputs nor outputs of the model.
+    that are neither inputs nor outputs of the model. `images` is null where the compile was given
+    neither images nor an image flag.
     """
 
     format: Literal["mapper-snapshot"]
@@ -118,6 +133,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     intermediates: tuple[HostValue, ...]
     steps: tuple[Step, ...]
     files: tuple[StoredFile, ...]
+    images: ImagePreparation | None = None
 
     @property
     def executions(self) -> int:

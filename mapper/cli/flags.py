@@ -21,7 +21,7 @@ SnapshotArgument = Annotated[Path, typer.Argument(metavar="SNAPSHOT", help="A sn
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 
 MODEL_FLAGS: Final = ("input_shape",)
-IMAGE_FLAGS: Final = ("image_size", "image_mean", "image_std", "channel_order")
+IMAGE_FLAGS: Final = ("image_size", "image_mean", "image_std", "channel_order", "image_fit")
 QUANTIZE_FLAGS: Final = (
     *("precision", "calibration", "calibration_count", "power_of_two_scales"),
     *("bf16_layer", "min_sqnr", "mixed_selection", "mixed_ratio"),
@@ -52,9 +52,12 @@ _FLAGS: Final[Mapping[str, Any]] = {
     "mixed_selection": _flag("--mixed-selection", "RULE", "sensitivity (the default), before_last_conv or tail."),
     "mixed_ratio": _flag("--mixed-ratio", "SHARE", "With mixed, run this last share of the MACs in BF16: 0 to 1."),
     "image_size": _flag("--image-size", "HxW", "Resize images to this. Default: the input's size."),
-    "image_mean": _flag("--image-mean", "R,G,B", "A value is (pixel / 255 - mean) / std. Default: 0."),
-    "image_std": _flag("--image-std", "R,G,B", "Default: 1."),
-    "channel_order": _flag("--channel-order", "rgb|bgr", "The model's order of colours. Default: rgb."),
+    "image_mean": _flag("--image-mean", "R,G,B", "A value is (pixel / 255 - mean) / std. Default: as compiled, or 0."),
+    "image_std": _flag("--image-std", "R,G,B", "Default: as compiled, or 1."),
+    "channel_order": _flag("--channel-order", "rgb|bgr", "The model's order of colours. Default: as compiled, or rgb."),
+    "image_fit": _flag(
+        "--image-fit", "stretch|crop|letterbox", "For an image of other proportions. Default: as compiled, or stretch."
+    ),
     "strategy": _flag(
         "--strategy", "NAME", "local_search (the default), data_parallel, tensor_parallel, pipeline, greedy or exact."
     ),

@@ -52,7 +52,7 @@ def run(
     )
     files = [JobFiles(Path(folder), *paths) for folder, *paths in zip(folders, *columns, strict=True)]
     exchange = Exchange(in_native, out_native, zero_copy)
-    run_jobs(files, RunSettings(options.images(), repeat, seed, npu_only, exchange), as_json)
+    run_jobs(files, RunSettings(options, repeat, seed, npu_only, exchange), as_json)
 
 
 def _split(text: str) -> list[str]:

@@ -15,15 +15,15 @@ import numpy as np
 from mapper import environment
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_fields, print_json, print_text
 from mapper.cli.summary import cpu_caveat
-from mapper.data import Execution, ImageSettings, open_data, synthetic_data
+from mapper.data import Execution, open_data, synthetic_data
 from mapper.data.images import warn_of_order
 from mapper.destinations import check_output
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
+from mapper.options import Options
 from mapper.progress import Progress
 from mapper.runtime import Board, Session, labels
 from mapper.runtime.batches import Exchange, run_batches
-from mapper.runtime.image_scaling import warn_of_other_scaling
 from mapper.runtime.output_file import joined_outputs, npz_bytes
 from mapper.runtime.runner import wants_summary
 from snapshot_format.atomic import write_file
@@ -43,7 +43,8 @@ class JobFiles:
 
 @dataclass(frozen=True)
 class RunSettings:
-    images: ImageSettings
+    options: Options
+    """Its image flags."""
     repeat: int
     seed: int
     npu_only: bool
@@ -73,13 +74,13 @@ class _Job:
         if files.inputs is None:
             self._data = synthetic_data(inputs, manifest.executions, settings.seed)
         else:
-            self._data = open_data(files.inputs, inputs, images=settings.images, progress=progress)
+            # Under --npu-only an input may lie behind a CPU subgraph, where the model's preparation does not apply.
+            images = settings.options.images(manifest if set(inputs) <= set(manifest.inputs) else None)
+            self._data = open_data(files.inputs, inputs, images=images, progress=progress)
         self.samples = len(self._data) * manifest.samples_per_execution
         self.inferences = math.ceil(len(self._data) / manifest.executions) * settings.repeat
         self.results: list[Execution] = []
         self._names = self._data.names if len(self._data.names) == self.samples else ()
-        if self._data.names:
-            warn_of_other_scaling(session, settings.images, progress)
         if files.outputs:
             warn_of_order(self._data.names, "--outputs", progress)
         self._labels = labels.read_labels(files.labels, self._classes()) if files.labels else ()

@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.data.executions import Execution, Executions, InputSpec, fixed_shape, shape_text
+from mapper.data.fitting import fitted
+from mapper.data.folders import folder_files, is_hidden
 from mapper.errors import MapperError
 from mapper.progress import Progress
+from snapshot_format.manifest import ChannelOrder, ImageFit, ImagePreparation
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 ANY_CHANNELS = -1
@@ -29,7 +32,10 @@ class ImageSettings:
     """Height and width, for a model that leaves them open."""
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
-    channel_order: Literal["rgb", "bgr"] = "rgb"
+    channel_order: ChannelOrder = "rgb"
+    fit: ImageFit = "stretch"
+    origin: Literal["flags", "compile", "assumed"] = "compile"
+    """This command's flags; the compile, which a snapshot records; or nothing, so that the defaults stand in."""
 
     def __post_init__(self) -> None:
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
@@ -41,8 +47,12 @@ class ImageSettings:
             )
         if not self.std or not all(0 < each < math.inf for each in self.std):
             raise MapperError(f"the image std {self.std} is not positive. Give numbers such as 0.229,0.224,0.225.")
-        if self.channel_order not in ("rgb", "bgr"):
-            raise MapperError(f"unknown channel order {self.channel_order!r}. Use rgb or bgr.")
+
+    def record(self) -> ImagePreparation | None:
+        """What a snapshot keeps. The size is that of its input."""
+        if self.origin == "assumed":
+            return None
+        return ImagePreparation(self.mean, self.std, self.channel_order, self.fit)
 
 
 @dataclass(frozen=True)
@@ -75,12 +85,17 @@ def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettin
     count, left_over = divmod(len(paths), frame.count)
     if count == 0:
         raise MapperError(f"the model takes {frame.count} images at once, but {folder} has {len(paths)}. Add more.")
+    if settings.origin == "assumed" and np.dtype(spec.dtype).kind == "f":
+        progress.warn(
+            "the snapshot does not record how images are prepared, so they are taken as RGB from 0 to 1. "
+            "If the model expects otherwise, compile it with the image flags."
+        )
     if left_over:
         progress.warn(f"the model takes {frame.count} images at once, so the last {left_over} in {folder} are unused")
 
     def read() -> Iterator[Execution]:
         for first in range(0, count * frame.count, frame.count):
-            pixels = np.stack([_read_pixels(path, frame) for path in paths[first : first + frame.count]])
+            pixels = np.stack([_read_pixels(path, frame, settings.fit) for path in paths[first : first + frame.count]])
             yield (_as_input(pixels, spec, frame, settings),)
 
     used = paths[: count * frame.count]
@@ -142,9 +157,9 @@ def _find_images(folder: Path, progress: Progress) -> dict[Path, tuple[int, int]
     from PIL import Image
 
     images, strays = {}, []
-    for path in sorted(each for each in folder.rglob("*") if each.is_file()):
+    for path in folder_files(folder):
         relative = path.relative_to(folder)
-        if any(part.startswith(".") for part in relative.parts):
+        if is_hidden(path, folder):
             strays.append(str(relative))
             continue
         try:
@@ -160,7 +175,7 @@ def _find_images(folder: Path, progress: Progress) -> dict[Path, tuple[int, int]
     return images
 
 
-def _read_pixels(path: Path, frame: _Frame) -> NDArray[np.uint8]:
+def _read_pixels(path: Path, frame: _Frame, fit: ImageFit) -> NDArray[np.uint8]:
     from PIL import Image, ImageOps
 
     try:
@@ -168,7 +183,7 @@ def _read_pixels(path: Path, frame: _Frame) -> NDArray[np.uint8]:
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert(MODES[frame.channels]).resize((frame.width, frame.height), Image.Resampling.BILINEAR)
+            image = fitted(image.convert(MODES[frame.channels]), (frame.width, frame.height), fit)
     except (OSError, ValueError, SyntaxError) as error:
         raise MapperError(f"the image {path} is damaged ({error}). Replace or remove it.") from error
     return np.asarray(image).reshape(frame.height, frame.width, frame.channels)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mapper.data.arrays import StoredArray, in_memory, open_arrays
 from mapper.data.executions import Execution, Executions, InputSpec, fixed_shape, shape_text
-from mapper.data.images import ImageSettings, folder_shape, open_folder
+from mapper.data.images import ANY_CHANNELS, ImageSettings, folder_shape, open_folder
 from mapper.errors import MapperError
 from mapper.progress import Progress
 
@@ -37,15 +37,17 @@ def open_data(
     if folder := _folder_of(source):
         return _limited(open_folder(folder, inputs, images, progress), limit)
     label, arrays = _arrays_of(source)
-    if replace(images, size=None) != PLAIN_IMAGES:
+    if images.origin == "flags":
         progress.warn(f"{label} holds arrays, which are taken as they are. The image flags are for folders of images.")
     executions = _limited(_join(label, _match_names(label, arrays, inputs, progress), inputs), limit)
     _refuse_nan(label, executions, inputs)
     return executions
 
 
-def data_shapes(source: DataSource, images: ImageSettings = PLAIN_IMAGES) -> Mapping[str, tuple[int, ...]]:
+def data_shapes(source: DataSource | None, images: ImageSettings = PLAIN_IMAGES) -> Mapping[str, tuple[int, ...]]:
     """The arrays' shapes, without loading them. A lone array, or a folder of images, has the key ""."""
+    if source is None:
+        return {"": (1, ANY_CHANNELS, *images.size)} if images.size else {}
     if folder := _folder_of(source):
         shape = folder_shape(folder, images)
         return {"": shape} if shape else {}

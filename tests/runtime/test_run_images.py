@@ -1,0 +1,53 @@
+"""`mapper run` on folders of images."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.small_models import conv_model, reference, sqnr_db
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 10, 3), dtype=np.uint8)
+MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.25, 0.3)
+FLAGS = ("--image-mean", "0.4,0.5,0.6", "--image-std", "0.2,0.25,0.3", "--channel-order", "bgr")
+COMPILE = ("compile", "model.onnx", "--strategy", "data_parallel", "-o")
+
+
+@pytest.fixture(autouse=True)
+def files(cli):
+    Path("model.onnx").write_bytes(conv_model().SerializeToString())
+    Path("images").mkdir()
+    for index, pixels in enumerate(PIXELS):
+        Image.fromarray(pixels).save(f"images/{index}.png")
+
+
+def prepared(pixels):
+    return {"x": ((pixels / 255 - MEAN) / STD).transpose(0, 3, 1, 2).astype(np.float32)}
+
+
+def score_db(inputs, key="y"):
+    with np.load("out.npz") as outputs:
+        return sqnr_db(reference(conv_model(), inputs)[0], outputs[key])
+
+
+@pytest.mark.parametrize("data", [("--calibration", "images"), ("--calibration", "arrays.npz"), ()])
+def test_run_prepares_images_as_the_compile_did_unless_a_flag_says_otherwise(cli, data):
+    np.savez("arrays.npz", **prepared(PIXELS[..., ::-1]))
+    cli(*COMPILE, "snap", *FLAGS, *data)
+    run = ("run", "snap", "--outputs", "out.npz", "--inputs")
+    for inputs in ("images", "arrays.npz"):
+        assert "warning" not in cli(*run, inputs).err.lower()
+        assert score_db(prepared(PIXELS[..., ::-1])) > 25
+    cli(*run, "images", "--channel-order", "rgb")
+    assert score_db(prepared(PIXELS)) > 25
+    assert "taken as they are" in cli(*run, "arrays.npz", *FLAGS).err
+
+
+def test_each_snapshot_keeps_its_own_preparation_and_one_without_says_so(cli):
+    cli(*COMPILE, "scaled", *FLAGS)
+    cli(*COMPILE, "plain")
+    result = cli("run", "scaled+plain", "--inputs", "images", "--outputs", "out.npz")
+    assert result.err.count("does not record") == 1
+    assert score_db(prepared(PIXELS[..., ::-1]), "model.0/y") > 25
+    assert score_db({"x": np.float32(PIXELS / 255).transpose(0, 3, 1, 2)}, "model.1/y") > 25
