@@ -16,6 +16,8 @@ class Value:
     shape: tuple[int, ...] | None
     """None where it depends on the data."""
     dtype: str
+    must_be_finite: bool = False
+    """A model's input that a mask multiplies on the NPU, which would not hide NaN or infinity."""
 
 
 @dataclass(frozen=True)
