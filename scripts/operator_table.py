@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mapper.frontend.fused_operators import FUSED_KINDS
 from mapper.frontend.qlinear import quantized_kinds
+from mapper.frontend.running_sums import DURATIONS, PHASES
 from mapper.lowering.rule import RULES
 from mapper.lowering.support import COMMON_LIMITS
 from mapper.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
@@ -25,6 +26,8 @@ def page() -> str:
         *(limit.requirement for limit in COMMON_LIMITS),
         INTEGER_ARITHMETIC,
         ANGLES,
+        PHASES,
+        DURATIONS,
         COORDINATES,
         NAN_TEST,
         INFINITY,

@@ -55,7 +55,7 @@ def _one_sample(model: Model, batch: int) -> Model:
             raise MixesSamplesError
     inputs = [operand.with_shape((1, *operand.shape[1:])) for operand in model.inputs]
     outputs = [onnx.ValueInfoProto(name=output.name) for output in model.outputs]
-    sample = fold(model.name, model.dialect, inputs, constants.values(), protos, outputs)
+    sample = fold(model.name, model.dialect, inputs, constants.values(), protos, outputs, stored_bytes=0)
     _check_shapes(sample, operands, spots, batch)
     return sample
 

@@ -76,7 +76,7 @@ class Cut:
 
 def spot_after(cut: Cut) -> Spot:
     kind = cut.node.kind.removeprefix("com.microsoft.")
-    _require(kind in _RULES and all(operand.size for operand in cut.node.outputs))
+    _require(kind in _RULES and not cut.node.too_large_to_fold and all(operand.size for operand in cut.node.outputs))
     _require(len(cut.node.outputs) == 1 or kind in ("Split", "TopK"))
     return _RULES[kind](cut)
 
@@ -192,10 +192,9 @@ def _matmul(cut: Cut) -> Spot:
 
 
 def _gemm(cut: Cut) -> Spot:
-    _require(not cut.node.attribute("transA") and cut.node.input(1).is_constant and cut.spot(0) is not None)
-    spot = cut.shared((0, 2))
-    _require(spot.axis == 0)
-    return spot
+    _require(not cut.node.attribute("transA") and cut.node.input(1).is_constant)
+    _require((rows := cut.spot(0)) is not None and rows.axis == 0)
+    return cut.shared((0, 2))
 
 
 def _einsum(cut: Cut) -> Spot:

@@ -1,18 +1,17 @@
 """The values of a node whose outputs do not depend on the model's inputs."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
 import numpy as np
 
 from mapper.frontend.excerpt import RuntimeRefusalError, run_node
+from mapper.frontend.inference import invalid_node
 from mapper.frontend.model import Array, Codes, Dialect, Node, Operand
-from mapper.frontend.protos import nested_nodes
+from mapper.frontend.protos import subgraphs
 
 RESHAPES: Final = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _RANDOM: Final = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
-_MAY_NOT_END: Final = ("Loop",)
 
 
 def evaluate(node: Node, dialect: Dialect) -> tuple[Operand, ...] | None:
@@ -26,25 +25,24 @@ def evaluate(node: Node, dialect: Dialect) -> tuple[Operand, ...] | None:
         )
     if node.outputs and all(each.known_shape and not each.size and each.is_float for each in node.outputs):
         return tuple(Operand.constant(each.name, np.zeros(each.shape, each.dtype)) for each in node.outputs)
-    if node.variables or any(inner.op_type in _RANDOM + _MAY_NOT_END for inner in nested_nodes([node.proto])):
+    if node.variables or node.too_large_to_fold or not is_foldable(node):
         return None
     if (quick := _without_runtime(node)) is not None:
         return (quick,)
+    if not all(each.is_plain or not each.type.WhichOneof("value") for each in node.outputs):
+        return None
     try:
         results = run_node(node, dialect, {})
-    except RuntimeRefusalError:
-        return None
-    if not _as_inferred(results, node.outputs):
+    except RuntimeRefusalError as error:  # It would fail on the CPU too.
+        raise invalid_node(node, f"onnxruntime says: {error}") from error
+    if not all(isinstance(result, np.ndarray) for result in results):
         return None
     return tuple(Operand.constant(output.name, result) for output, result in zip(node.outputs, results, strict=True))
 
 
-def _as_inferred(results: Sequence[object], outputs: Sequence[Operand]) -> bool:
-    """onnxruntime hands back sequences as lists, and types that numpy lacks as plain bytes."""
-    pairs = zip(results, outputs, strict=True)
-    return all(
-        isinstance(result, np.ndarray) and output.dtype in (result.dtype.name, "other") for result, output in pairs
-    )
+def is_foldable(node: Node) -> bool:
+    """Nothing bounds the time and memory that a subgraph takes."""
+    return node.op_type not in _RANDOM and not any(subgraphs(node.proto))
 
 
 def _without_runtime(node: Node) -> Operand | None:

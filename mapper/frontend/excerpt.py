@@ -1,16 +1,21 @@
 """Some of a model's nodes as a model of their own, and onnxruntime on it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import onnx
+import onnx.parser
 
-from mapper.frontend.model import Array, Dialect, Node, Operand
+from mapper.frontend.model import SHAPE_ARGUMENT_ELEMENTS, Array, Dialect, Node, Operand
 from mapper.frontend.protos import nested_nodes
 from mapper.onnx_sessions import import_onnxruntime, session_of_model
 
 _SILENT = 4
+_OUT_OF_MEMORY = re.compile(r"bad.alloc|(failed to|could not|cannot|unable to) allocate|out of memory", re.IGNORECASE)
 
 
 class RuntimeRefusalError(Exception):
@@ -57,17 +62,45 @@ def open_session(model: onnx.ModelProto) -> Any:
     options.intra_op_num_threads = 1
     options.log_severity_level = _SILENT
     options.enable_cpu_mem_arena = False
-    try:
+    with _refusals():
         return session_of_model(model, options)
-    except Exception as error:  # its errors share no other base
-        raise RuntimeRefusalError(_cause(error)) from error
 
 
 def run_node(node: Node, dialect: Dialect, feeds: Mapping[str, Array]) -> list[Any]:
-    session = open_session(node_model(node, dialect))
+    """Large constants are fed too. Stored in the model, they would be copied four times."""
+    large = {name: each.data for name, each in node.reads.items() if each.data is not None and _is_fed(each)}
+    reads = {name: replace(each, data=None) if name in large else each for name, each in node.reads.items()}
+    session = open_session(node_model(replace(node, reads=reads), dialect))
+    with _refusals():
+        return list(session.run(None, {**feeds, **large}))
+
+
+def _is_fed(constant: Operand) -> bool:
+    return constant.size > SHAPE_ARGUMENT_ELEMENTS and constant.is_plain
+
+
+@cache
+def newest_opset() -> int:
+    """onnxruntime lags behind the onnx package, and tells its own newest only by refusing the next."""
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 1]> g (float x) => (float y) {y = Neg(x)}')
+    for opset in range(onnx.defs.onnx_opset_version(), 0, -1):
+        model.opset_import[0].version = opset
+        with suppress(RuntimeRefusalError):
+            open_session(model)
+            break
+    return opset
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """A lack of memory says nothing about the model, so it is no refusal."""
     try:
-        return list(session.run(None, dict(feeds)))
-    except Exception as error:
+        yield
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:  # onnxruntime's errors share no other base
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise MemoryError(_cause(error)) from error
         raise RuntimeRefusalError(_cause(error)) from error
 
 

@@ -8,13 +8,14 @@ import numpy as np
 import onnx
 
 from mapper.errors import MapperError
-from mapper.frontend.evaluation import evaluate
-from mapper.frontend.inference import infer_outputs
-from mapper.frontend.limits import MAX_FOLDED_BYTES
+from mapper.frontend.budget import FoldingBudget
+from mapper.frontend.evaluation import evaluate, is_foldable
+from mapper.frontend.inference import estimate_outputs, infer_outputs
 from mapper.frontend.model import Array, Dialect, Model, Node, Operand
 from mapper.frontend.protos import attributes_of, copy_of, in_order, nested_nodes, read_names
 from mapper.frontend.reading import sparse_values, tensor_values
 from mapper.frontend.rewrites import rewrite
+from mapper.frontend.running_sums import exact_values
 from mapper.frontend.scope import Scope
 from mapper.ir.names import Names
 
@@ -32,11 +33,12 @@ def fold(
     constants: Iterable[Operand],
     protos: Sequence[onnx.NodeProto],
     outputs: Sequence[onnx.ValueInfoProto],
+    stored_bytes: int,
 ) -> Model:
     operands = {operand.name: operand for operand in (*inputs, *constants)}
     made = [value for proto in nested_nodes(protos) for value in proto.output]
     scope = Scope(dialect, operands, Names([*operands, *made]))
-    folder = _Folder(scope)
+    folder = _Folder(scope, FoldingBudget(stored_bytes))
     names = [value.name for value in outputs]
     folder.run(_without_unread_extras(_needed(in_order(protos), names), names))
     results = tuple(_result(scope, value) for value in outputs)
@@ -47,48 +49,53 @@ def fold(
 
 
 class _Folder:
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, budget: FoldingBudget) -> None:
         self.scope = scope
         self.nodes: list[Node] = []
         self.folded: list[tuple[str, str]] = []
         self._node_names = Names()
-        self._grown_bytes = 0
+        self._budget = budget
+        self._unfolded: set[str] = set()
+        """The constants that are too large to compute now."""
 
     def run(self, protos: Sequence[onnx.NodeProto]) -> None:
-        pending = list(reversed(protos))
+        exact = exact_values(protos)
+        pending = [(each, next(filter(None, map(exact.get, each.output)), None)) for each in reversed(protos)]
         while pending:
-            proto = pending.pop()
+            proto, exact_reason = pending.pop()
             if proto.op_type == "Constant" and not proto.domain:
                 self._define(Operand.constant(proto.output[0], _constant_value(proto)))
                 continue
-            node = self._node(proto)
+            node = self._node(proto, exact_reason)
             replacement = rewrite(node, self.scope)
             if replacement is None:
                 self._add(node)
             else:
-                pending += reversed(replacement)
+                pending += ((each, exact_reason) for each in reversed(replacement))
 
-    def _node(self, proto: onnx.NodeProto) -> Node:
+    def _node(self, proto: onnx.NodeProto, exact_reason: str | None) -> Node:
         name = proto.name or f"{proto.op_type}_{next((value for value in proto.output if value), '')}"
         reads = {}
         for value in read_names(proto):
             if value not in self.scope.operands:
                 raise MapperError(f"node {name!r} reads {value!r}, which nothing in the model makes. Export it again.")
             reads[value] = self.scope.operands[value]
-        return Node(
-            name, copy_of(proto), self.scope.dialect.opsets.get(proto.domain, 1), reads, (), attributes_of(proto)
-        )
+        opset = self.scope.dialect.opsets.get(proto.domain, 1)
+        return Node(name, copy_of(proto), opset, reads, attributes=attributes_of(proto), exact_reason=exact_reason)
 
     def _add(self, node: Node) -> None:
         node.proto.name = self._node_names.fresh(node.name)
-        node = replace(node, name=node.proto.name, outputs=infer_outputs(node, self.scope.dialect))
-        if not node.variables:
-            self._count_growth(node)
+        node = replace(node, name=node.proto.name)
+        estimate = estimate_outputs(node, self.scope.dialect)
+        if is_foldable(node) and all(each.name in self._unfolded for each in node.variables):
+            node = replace(node, too_large_to_fold=not self._budget.admits(node, estimate.outputs))
+        node = replace(node, outputs=infer_outputs(node, self.scope.dialect, estimate))
         constants = evaluate(node, self.scope.dialect)
         for operand in constants or node.outputs:
             self._define(operand)
         if constants is None:
             self.nodes.append(node)
+            self._unfolded.update(output.name for output in node.outputs if node.too_large_to_fold)
             self.scope.producers.update((output.name, node) for output in node.outputs)
         else:
             self.folded.append((node.name, node.op_type))
@@ -97,17 +104,6 @@ class _Folder:
         if operand.name in self.scope.operands:
             raise MapperError(f"the model makes the tensor {operand.name!r} twice. Export it again.")
         self.scope.operands[operand.name] = operand
-
-    def _count_growth(self, node: Node) -> None:
-        made = sum(each.size * np.dtype(each.dtype).itemsize for each in node.outputs if each.known_shape is not None)
-        read = sum(each.data.nbytes for each in node.inputs if each.data is not None)
-        if node.op_type != "DequantizeLinear":
-            self._grown_bytes += max(made - read, 0)
-        if self._grown_bytes > MAX_FOLDED_BYTES:
-            raise MapperError(
-                f"at node {node.name!r} the constants that the model computes pass the limit of "
-                f"{MAX_FOLDED_BYTES >> 30} GB. Give a smaller --input-shape, or export a smaller model."
-            )
 
 
 def _constant_value(proto: onnx.NodeProto) -> Array:

@@ -89,6 +89,6 @@ def rewrite(node: Node, scope: Scope) -> Protos | None:
     if node.kind in _QUANTIZED_WEIGHTS:
         return _QUANTIZED_WEIGHTS[node.kind](node, scope)
     extras = node.proto.output[1:3] if node.op_type.startswith("Skip") else node.proto.output[1:]
-    if node.kind not in _EXPANSIONS or any(extras) or any(each.known_shape is None for each in node.inputs):
+    if node.kind not in _EXPANSIONS or any(extras):
         return None
     return _EXPANSIONS[node.kind](node, scope) if node.inputs and node.inputs[0].is_float else None

@@ -6,14 +6,14 @@ ONNX's inference gives most. onnxruntime is asked where that has no answer, or i
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 import onnx
 
 from mapper.errors import MapperError
 from mapper.frontend.control_flow import fixed_shapes
-from mapper.frontend.excerpt import RuntimeRefusalError, node_model, run_node
+from mapper.frontend.excerpt import RuntimeRefusalError, node_model, open_session, run_node
 from mapper.frontend.limits import check_tensor_size, shape_text
 from mapper.frontend.model import NOT_A_TENSOR, SHAPE_ARGUMENT_ELEMENTS, Dialect, Node, Operand
 from mapper.frontend.protos import subgraphs
@@ -25,36 +25,77 @@ _SHAPED_BY_DATA: Final = frozenset((
 ))  # fmt: skip
 _SHAPED_BY_FIRST_INPUT: Final = ("Resize", "Upsample")
 _CONTROL_FLOW: Final = ("If", "Loop")
+_MAKE_SCALARS: Final = ("Reduce", "Reshape", "Size", "Sequence")
 _POOLS: Final = ("MaxPool", "AveragePool", "LpPool")
 _INTEGERS_ARE_DATA: Final = frozenset((
     "Attention", "MultiHeadAttention", "EmbedLayerNormalization", "QAttention", "RotaryEmbedding",
     "GatherBlockQuantized", "GreaterOrEqual", "LessOrEqual",
 ))  # fmt: skip
+_RUNTIME_TYPES: Final = {f"tensor({name.lower()})": number for name, number in onnx.TensorProto.DataType.items()}
 _ONNX_ERRORS: Final = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 
 
-def infer_outputs(node: Node, dialect: Dialect) -> tuple[Operand, ...]:
-    names = [name for name in node.proto.output if name]
+class Estimate(NamedTuple):
+    """What ONNX's inference says of a node. Nothing has been run for it."""
+
+    outputs: tuple[Operand, ...]
+    complaint: str | None
+
+
+def estimate_outputs(node: Node, dialect: Dialect) -> Estimate:
     _check_steps(node)
     complaint = None
     try:
         types = _inferred_types(node, dialect)
     except _ONNX_ERRORS as error:
         types, complaint = {}, " ".join(str(error).split())
-    outputs = tuple(Operand.of_type(name, types.get(name, onnx.TypeProto())) for name in names)
+    outputs = tuple(Operand.of_type(name, types.get(name, onnx.TypeProto())) for name in node.proto.output if name)
     if node.kind in _CONTROL_FLOW:
         outputs = _with_fixed_shapes(node, dialect, outputs)
+    elif not node.has_fixed_inputs and not node.op_type.startswith(_MAKE_SCALARS):
+        # ONNX leaves the axes of some results unwritten if it lacks an input's rank, which reads as a scalar.
+        ranked = all(each.type.tensor_type.HasField("shape") for each in node.inputs)
+        outputs = tuple(each if ranked or each.known_shape != () else each.with_shape(None) for each in outputs)
     _check_sizes(outputs)
-    unsure = any(output.known_shape is None for output in outputs) or _runtime_may_differ(node)
-    if unsure and _shape_follows_from_shapes(node):
+    return Estimate(outputs, complaint)
+
+
+def infer_outputs(node: Node, dialect: Dialect, estimate: Estimate) -> tuple[Operand, ...]:
+    outputs, complaint = estimate
+    may_differ = _runtime_may_differ(node)
+    if (may_differ or any(output.known_shape is None for output in outputs)) and _shape_follows_from_shapes(node):
         try:
             outputs = (_probed_pool if node.kind in _POOLS else _probed)(node, dialect, outputs)
         except RuntimeRefusalError as error:
-            raise _invalid(node, complaint or f"onnxruntime says: {error}") from error
-    elif complaint and not any(subgraphs(node.proto)):
-        raise _invalid(node, complaint)
+            raise invalid_node(node, complaint or f"onnxruntime says: {error}") from error
+    elif complaint and node.has_fixed_inputs and not any(subgraphs(node.proto)):
+        # Of shapes that it half knows, ONNX also complains where onnxruntime does not.
+        raise invalid_node(node, complaint)
+    elif may_differ and not (node.kind == "Resize" and node.argument("sizes", 3)):
+        outputs = tuple(each if each.dtype == NOT_A_TENSOR else each.with_shape(None) for each in outputs)
     _check_fit(node, outputs)
-    return outputs
+    return _with_runtime_types(node, dialect, outputs)
+
+
+def _with_runtime_types(node: Node, dialect: Dialect, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
+    """Where ONNX found no type, and the node cannot be probed. onnxruntime knows them without a run."""
+    if all(each.type.WhichOneof("value") for each in outputs):
+        return outputs
+    reads = {name: each.with_shape(None) if _is_open(each) else each for name, each in node.reads.items()}
+    try:
+        results = open_session(node_model(replace(node, reads=reads), dialect)).get_outputs()
+    except RuntimeRefusalError:  # Its CPU subgraph, which knows more of its inputs, has the last word.
+        return outputs
+    return tuple(
+        Operand.of_type(each.name, onnx.helper.make_tensor_type_proto(_RUNTIME_TYPES[result.type], None))
+        if result.type in _RUNTIME_TYPES
+        else each
+        for each, result in zip(outputs, results, strict=True)
+    )
+
+
+def _is_open(operand: Operand) -> bool:
+    return operand.known_shape is None and operand.dtype != NOT_A_TENSOR
 
 
 def _with_fixed_shapes(node: Node, dialect: Dialect, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
@@ -73,7 +114,7 @@ def _check_steps(node: Node) -> None:
     for key in ("strides", "dilations", "kernel_shape", "blocksize", "group", "num_groups", "num_outputs"):
         numbers = np.ravel(node.attribute(key, 1))
         if not node.proto.domain and (numbers.dtype.kind != "i" or numbers.min() < 1):
-            raise _invalid(node, f"its {key} must be positive integers")
+            raise invalid_node(node, f"its {key} must be positive integers")
 
 
 def _check_sizes(outputs: Sequence[Operand]) -> None:
@@ -134,7 +175,7 @@ def _resizes_exactly(node: Node) -> bool:
 
 
 def _shape_follows_from_shapes(node: Node) -> bool:
-    if node.op_type in _SHAPED_BY_DATA or any(operand.known_shape is None for operand in node.reads.values()):
+    if node.op_type in _SHAPED_BY_DATA or node.too_large_to_fold or not node.has_fixed_inputs:
         return False
     if node.op_type in _SHAPED_BY_FIRST_INPUT:
         return all(operand.is_constant for operand in node.inputs[1:])
@@ -166,25 +207,25 @@ def _check_fit(node: Node, outputs: Sequence[Operand]) -> None:
     if any(operand.known_shape is None for operand in (*node.inputs, *outputs)):
         return
     if node.kind == "Reshape" and node.input(0).size != outputs[0].size:
-        raise _invalid(node, f"it cannot make the shape {shape_text(outputs[0].shape)}")
+        raise invalid_node(node, f"it cannot make the shape {shape_text(outputs[0].shape)}")
     if node.kind in ("Conv", "ConvTranspose"):
         weights, groups, bias = node.input(1).shape, node.attribute("group", 1), node.optional(2)
         channels = weights[1] * groups if node.kind == "Conv" else weights[0]
         if groups < 1 or node.input(0).shape[1] != channels or weights[0] % groups:
-            raise _invalid(node, f"its weights take {channels} channels in {groups} groups")
+            raise invalid_node(node, f"its weights take {channels} channels in {groups} groups")
         if tuple(node.attribute("kernel_shape", weights[2:])) != weights[2:]:
-            raise _invalid(node, "its kernel_shape is not that of its weights")
+            raise invalid_node(node, "its kernel_shape is not that of its weights")
         if bias is not None and bias.size != outputs[0].shape[1]:
-            raise _invalid(node, "its bias is not one number a channel")
+            raise invalid_node(node, "its bias is not one number a channel")
     if node.kind == "Gemm" and (addend := node.optional(2)) is not None:
         pairs = zip(reversed(addend.shape), reversed(outputs[0].shape), strict=False)
         if addend.rank > 2 or any(size not in (1, whole) for size, whole in pairs):
-            raise _invalid(node, "its third input does not broadcast to the result")
+            raise invalid_node(node, "its third input does not broadcast to the result")
     if node.kind in ("Conv", "MaxPool", "AveragePool") and node.input(0).size and not math.prod(outputs[0].shape):
-        raise _invalid(node, "its window is larger than its input")
+        raise invalid_node(node, "its window is larger than its input")
 
 
-def _invalid(node: Node, cause: str) -> MapperError:
+def invalid_node(node: Node, cause: str) -> MapperError:
     shapes = ", ".join(shape_text(operand.known_shape) for operand in node.inputs)
     return MapperError(
         f"node {node.name!r} ({node.kind}) cannot run on inputs of shape {shapes}: {cause}. "

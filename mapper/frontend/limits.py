@@ -10,8 +10,13 @@ MAX_MODEL_BATCH: Final = 1024
 """A longer axis 0 is not taken for a batch."""
 MAX_NESTING: Final = 16
 MAX_TENSOR_ELEMENTS: Final = 1 << 31
-MAX_FOLDED_BYTES: Final = 1 << 33
-"""Of the constants that folding makes beyond the size of what it reads."""
+MAX_COMPUTED_BYTES: Final = 1 << 33
+"""Of the constants that a model computes, beyond the size of what they are computed from."""
+
+
+def folding_budget_bytes(stored_bytes: int) -> int:
+    """What folding may allocate in all. Quantized weights grow fourfold, and may then pass a few more nodes."""
+    return (640 << 20) + 16 * stored_bytes
 
 
 def check_tensor_size(name: str, shape: tuple[int, ...]) -> None:

@@ -8,6 +8,7 @@ import onnx
 
 from mapper.errors import MapperError
 from mapper.frontend.batch import cut_batch
+from mapper.frontend.excerpt import newest_opset
 from mapper.frontend.folding import fold
 from mapper.frontend.functions import inlined
 from mapper.frontend.input_shapes import Shapes, fixed_inputs
@@ -27,15 +28,19 @@ def load_model(
     source: Path | onnx.ModelProto, *, input_shapes: Shapes = _NO_SHAPES, data_shapes: Shapes = _NO_SHAPES
 ) -> Model:
     """`data_shapes` are those of the calibration arrays; the key "" stands for a model's only input."""
-    name, skeleton, constants = _take_apart(source)
+    name, skeleton, constants, stored_bytes = _take_apart(source)
     dialect = _dialect(skeleton)
     variables = [value for value in skeleton.graph.input if value.name not in constants]
     inputs = fixed_inputs(variables, input_shapes, data_shapes)
-    return cut_batch(fold(name, dialect, inputs, constants.values(), skeleton.graph.node, skeleton.graph.output))
+    graph = skeleton.graph
+    return cut_batch(fold(name, dialect, inputs, constants.values(), graph.node, graph.output, stored_bytes))
 
 
-def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand]]:
-    """Its name, a copy without initializers or functions, and the initializers. The file's own record is then freed."""
+def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand], int]:
+    """Its name, a copy without initializers or functions, the initializers, and the bytes that it stores.
+
+    The file's own record is then freed.
+    """
     model, path = open_model(source)
     _check_extent(model)
     check_names(model)
@@ -46,22 +51,24 @@ def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, d
     for tensor in stored_tensors(skeleton):
         embed(tensor, path)
     arrays = {tensor.name: tensor_values(tensor, path) for tensor in model.graph.initializer}
-    arrays |= {tensor.values.name: sparse_values(tensor) for tensor in model.graph.sparse_initializer}
+    stored_bytes = sum(array.nbytes for array in arrays.values())
+    stored_bytes += sum(len(tensor.raw_data) or tensor.ByteSize() for tensor in stored_tensors(skeleton))
+    arrays |= {tensor.values.name: sparse_values(tensor, path) for tensor in model.graph.sparse_initializer}
     if skeleton.functions:
         skeleton = inlined(skeleton, arrays)
     for node in nested_nodes(skeleton.graph.node):
         if node.domain == "ai.onnx":
             node.domain = ""
     name = path.stem if path else model.graph.name or "model"
-    return name, skeleton, {key: Operand.constant(key, array) for key, array in arrays.items()}
+    return name, skeleton, {key: Operand.constant(key, array) for key, array in arrays.items()}, stored_bytes
 
 
 def _dialect(model: onnx.ModelProto) -> Dialect:
     opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
     opset = opsets.setdefault("", 13)
-    if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+    if not OLDEST_OPSET <= opset <= newest_opset():
         raise MapperError(
-            f"the model has opset {opset}; opsets {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()} are taken. "
+            f"the model has opset {opset}; opsets {OLDEST_OPSET} to {newest_opset()} are taken. "
             "Export it with one of them, or convert it with onnx.version_converter."
         )
     return Dialect(opsets, min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1]))

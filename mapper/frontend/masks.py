@@ -15,7 +15,7 @@ _SWAMPS: Final = -1e30
 
 def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
     """`Where(mask, x, fill)` is `x * Where(mask, 1, 0) + Where(mask, 0, fill)`, whose two Wheres do not wait for x."""
-    if len(node.inputs) != 3 or any(operand.known_shape is None for operand in node.inputs):
+    if len(node.inputs) != 3 or not node.has_fixed_inputs:
         return None
     condition, first, second = node.inputs
     if not first.is_constant and not second.is_constant:

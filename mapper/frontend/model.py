@@ -17,6 +17,10 @@ SHAPE_ARGUMENT_ELEMENTS: Final = 1024
 """A larger constant is taken to be data, whose values no shape depends on."""
 
 
+class OpenShapeError(LookupError):
+    """A shape that depends on the data was asked for."""
+
+
 @dataclass(frozen=True, eq=False)
 class Codes:
     """What a constant was dequantized from. All three arrays have its rank, and broadcast to it."""
@@ -66,7 +70,7 @@ class Operand:
         kind = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(data.dtype), data.shape)
         return Operand(name, kind, data.dtype.name, data.shape, data, codes)
 
-    def with_shape(self, shape: tuple[int, ...]) -> "Operand":
+    def with_shape(self, shape: tuple[int, ...] | None) -> "Operand":
         return Operand.of_type(self.name, onnx.helper.make_tensor_type_proto(self.type.tensor_type.elem_type, shape))
 
     def reshaped(self, shape: Sequence[int]) -> "Operand":
@@ -81,7 +85,8 @@ class Operand:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        assert self.known_shape is not None, f"{self.name} has no fixed shape"
+        if self.known_shape is None:
+            raise OpenShapeError(self.name)
         return self.known_shape
 
     @property
@@ -93,8 +98,17 @@ class Operand:
         return math.prod(self.shape)
 
     @property
+    def size_bytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
     def is_constant(self) -> bool:
         return self.data is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Not a sequence, an optional, or a tensor of a type that onnxruntime cannot pass as a numpy array."""
+        return self.dtype != NOT_A_TENSOR and np.dtype(self.dtype).isbuiltin == 1
 
     @property
     def is_float(self) -> bool:
@@ -112,6 +126,10 @@ class Node:
     """Its inputs, and the outer values that its subgraphs use."""
     outputs: tuple[Operand, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    too_large_to_fold: bool = False
+    """It computes constants, but is left for run time."""
+    exact_reason: str | None = None
+    """Why it must run on the CPU just as the model has it."""
 
     @property
     def op_type(self) -> str:
@@ -130,6 +148,10 @@ class Node:
     def variables(self) -> tuple[Operand, ...]:
         """What it reads that is not constant."""
         return tuple(operand for operand in self.reads.values() if operand.data is None)
+
+    @property
+    def has_fixed_inputs(self) -> bool:
+        return all(operand.known_shape is not None for operand in self.reads.values())
 
     @property
     def output(self) -> Operand:

@@ -24,12 +24,22 @@ def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from model.graph.initializer
+    yield from _initializers(model.graph)
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
         for node in nested_nodes(nodes):
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            for attribute in node.attribute:
+                if attribute.HasField("t"):
+                    yield attribute.t
+                if attribute.HasField("sparse_tensor"):
+                    yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
             for graph in subgraphs(node):
-                yield from graph.initializer
+                yield from _initializers(graph)
+
+
+def _initializers(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
 
 
 def check_names(model: onnx.ModelProto) -> None:

@@ -50,8 +50,6 @@ def _as_float(node: Node, scope: Scope) -> Protos | None:
     attributes = dict(node.attributes)
     if attributes.pop("channels_last", 0) or scope.dialect.opsets[""] < 10:
         return None
-    if op_type in ("Softmax", "AveragePool") and node.input(0).known_shape is None:
-        return None
     if op_type == "AveragePool" and attributes.get("ceil_mode") and attributes.get("count_include_pad"):
         attributes |= _overhang_as_padding(node)
     if any(node.optional(start) is None or not _is_plain(node, start) for start in starts):

@@ -1,6 +1,8 @@
 """Reading a model and its side files, with a clear error for each way that they go wrong."""
 
+import math
 import os
+import re
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -71,9 +73,9 @@ def tensor_values(tensor: onnx.TensorProto, path: Path | None = None) -> Array:
         raise MapperError(f"the values of tensor {tensor.name!r} are damaged ({error}). Export it again.") from error
 
 
-def sparse_values(tensor: onnx.SparseTensorProto) -> Array:
+def sparse_values(tensor: onnx.SparseTensorProto, path: Path | None = None) -> Array:
     check_tensor_size(tensor.values.name, tuple(tensor.dims))
-    values, places = tensor_values(tensor.values), tensor_values(tensor.indices)
+    values, places = tensor_values(tensor.values, path), tensor_values(tensor.indices, path)
     dense = np.zeros(tuple(tensor.dims), values.dtype)
     try:
         dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = values
@@ -133,9 +135,8 @@ def _side_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
         raise MapperError(f"tensor {tensor.name!r} names no valid side file. Export the model again.")
     file = model.parent / location
     real = Path(os.path.realpath(file))
-    # A download cache links both the model and its side files into one other folder.
     inside = real.is_relative_to(model.parent.resolve()) or (
-        model.is_symlink() and real.parent == model.resolve().parent
+        ".." not in PureWindowsPath(location).parts and _in_download_cache(real, model)
     )
     if PureWindowsPath(location).anchor or not inside:
         raise MapperError(
@@ -149,13 +150,32 @@ def _side_file(tensor: onnx.TensorProto, model: Path | None) -> Path:
     return file
 
 
+def _in_download_cache(real: Path, model: Path) -> bool:
+    """Such a cache links the model and its side files into one folder, or into `blobs` folders above the model."""
+    store = _store_of(real)
+    above = store.name == "blobs" and model.parent.resolve().is_relative_to(store.parent)
+    return model.is_symlink() and (above or store == _store_of(model.resolve()))
+
+
+def _store_of(file: Path) -> Path:
+    """Its folder. The Hugging Face cache spreads one folder over `blobs/00` to `blobs/ff`."""
+    folder = file.parent
+    return folder.parent if folder.parent.name == "blobs" and re.fullmatch("[0-9a-f]{2}", folder.name) else folder
+
+
+def _packed_size_bytes(tensor: onnx.TensorProto) -> int:
+    eight = np.zeros(8, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
+    element_bits = len(onnx.numpy_helper.from_array(eight).raw_data)
+    return (math.prod(tensor.dims) * element_bits + 7) // 8
+
+
 def _side_bytes(tensor: onnx.TensorProto, model: Path | None) -> bytes:
     file = _side_file(tensor, model)
     fields = {entry.key: entry.value for entry in tensor.external_data}
     try:
         size_bytes = file.stat().st_size
         offset = int(fields.get("offset") or 0)
-        length = int(fields.get("length") or size_bytes - offset)
+        length = int(fields.get("length") or 0) or _packed_size_bytes(tensor)
         with file.open("rb") as stream:
             _refuse_lfs_pointer(file, stream.read(len(_LFS_POINTER)))
             if offset < 0 or length < 0 or offset + length > size_bytes:
@@ -165,7 +185,7 @@ def _side_bytes(tensor: onnx.TensorProto, model: Path | None) -> bytes:
                 )
             stream.seek(offset)
             return stream.read(length)
-    except ValueError as error:
-        raise MapperError(f"tensor {tensor.name!r} has a damaged offset or length. Export the model again.") from error
+    except (ValueError, KeyError, NotImplementedError) as error:
+        raise MapperError(f"tensor {tensor.name!r} has a damaged type, offset or length. Export it again.") from error
     except OSError as error:
         raise MapperError(f"cannot read the side file {file}: {error.strerror}. Check its permissions.") from error

@@ -15,16 +15,23 @@ from mapper.frontend.provenance import is_light
 from mapper.frontend.reading import tensor_values
 from mapper.frontend.scope import Protos, Replacement, Scope
 
+_CHANGE_NO_NUMBER: Final = ("If", "Range", "STFT", "CastLike", "SequenceAt", "Concat", "Split")
+
 
 def rewrite(node: Node, scope: Scope) -> Protos | None:
     if (plain := _without_blanks(node)) is not None:
         return plain
+    if node.exact_reason and node.kind not in _CHANGE_NO_NUMBER:
+        return None
     try:
         if node.kind in _REWRITES and (protos := _REWRITES[node.kind](node, scope)) is not None:
             return protos
+        if not node.has_fixed_inputs:
+            return None  # It runs on the CPU, and is exact there as it is.
         return qlinear.rewrite(node, scope) or fused_operators.rewrite(node, scope)
     except (LookupError, TypeError, ValueError, ArithmeticError):
-        # The node has not been checked yet. If it is malformed, inference or onnxruntime says how.
+        # The rewrite needs a shape that depends on the data (OpenShapeError), or the node is malformed. It has not
+        # been checked yet, and inference or onnxruntime then says how.
         return None
 
 
@@ -75,6 +82,16 @@ def _scalar_range(node: Node, scope: Scope) -> Protos | None:
         "Range",
         [new.constant(np.reshape(np.asarray(each.data), ())) if is_odd else each.name for each, is_odd in pairs],
     )
+
+
+def _stft_of_rows(node: Node, scope: Scope) -> Protos | None:
+    """Likewise it takes real signals without their last axis of 1."""
+    signal = node.input(0)
+    if len(signal.type.tensor_type.shape.dim) != 2:
+        return None
+    new = Replacement(node, scope)
+    widened = new.add("Unsqueeze", [signal.name, new.constant(np.array([2], np.int64))])
+    return new.finish("STFT", [widened, *node.proto.input[1:]], **node.attributes)
 
 
 def _sequence_element(node: Node, scope: Scope) -> Protos | None:
@@ -157,6 +174,7 @@ _REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
     "DequantizeLinear": conversions.through_16_bits,
     "com.microsoft.DequantizeLinear": conversions.through_16_bits,
     "Range": _scalar_range,
+    "STFT": _stft_of_rows,
     "CastLike": _cast_like,
     "SequenceAt": _sequence_element,
     "Concat": _concat_without_empties,

@@ -10,6 +10,7 @@ from mapper.lowering import rules as _registered  # noqa: F401
 from mapper.lowering.rule import RULES, Limit, limit
 
 _MAX_RANK: Final = 12
+TOO_LARGE_TO_FOLD: Final = "it computes constants that are too large to fold while compiling"
 
 
 def _data_inputs(node: Node) -> list[Operand]:
@@ -62,9 +63,11 @@ COMMON_LIMITS: Final[tuple[Limit, ...]] = (
 
 def cpu_reason(node: Node) -> str | None:
     """The rule that the node breaks and the offending value, or None if it lowers."""
+    if node.too_large_to_fold:
+        return TOO_LARGE_TO_FOLD
     if node.kind not in RULES:
         return f"the NPU has no rule for {node.kind}"
     for each in (*COMMON_LIMITS, *RULES[node.kind].limits):
         if (offence := each.offence(node)) is not None:
             return f"{each.requirement}: {offence}"
-    return None
+    return node.exact_reason

@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-import numpy as np
-
-from mapper.frontend.model import NOT_A_TENSOR, Model, Node, Operand
+from mapper.frontend.model import Model, Node
 from mapper.lowering.rule import RULES
 from mapper.partition.macs import node_macs
 
@@ -51,16 +49,11 @@ def _turns(nodes: Sequence[Node], reasons: Mapping[str, str], cpu_starts: bool) 
     return [turns[turn] for turn in sorted(turns)]
 
 
-def _is_opaque(operand: Operand) -> bool:
-    """A sequence, an optional, or a tensor of a type that onnxruntime cannot hand out as a numpy array."""
-    return operand.dtype == NOT_A_TENSOR or np.dtype(operand.dtype).isbuiltin != 1
-
-
 def _delay_opaque_values(nodes: Sequence[Node], turn_of: dict[str, int]) -> None:
     """They cannot leave their subgraph, so they are made in that of their first reader."""
     first_read: dict[str, int] = {}
     for node in reversed(nodes):
-        if all(_is_opaque(output) for output in node.outputs):
+        if not any(output.is_plain for output in node.outputs):
             readers = [first_read[output.name] for output in node.outputs if output.name in first_read]
             turn_of[node.name] = min(readers, default=turn_of[node.name])
         turn = turn_of[node.name]
@@ -70,7 +63,7 @@ def _delay_opaque_values(nodes: Sequence[Node], turn_of: dict[str, int]) -> None
 def _amid_opaque_values(groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
     made_in = {each.name: index for index, group in enumerate(groups) for node in group for each in node.outputs}
     for index, group in enumerate(groups):
-        for value in (each for node in group for each in node.variables if _is_opaque(each)):
+        for value in (each for node in group for each in node.variables if not each.is_plain):
             between = (node for each in groups[made_in.get(value.name, index) : index] for node in each)
             reason = f"{OPAQUE}: {value.name!r} would"
             if found := {node.name: reason for node in between if node.name not in reasons}:

@@ -7,9 +7,10 @@ from onnx import TensorProto, helper
 
 from mapper.errors import MapperError
 from mapper.frontend import load_model
+from mapper.frontend.excerpt import newest_opset
 from tests.frontend.test_input import small_model
-from tests.lowering.harness import lower
-from tests.onnx_builder import GraphBuilder
+from tests.lowering.harness import check, lower
+from tests.onnx_builder import GraphBuilder, random_inputs, run_onnxruntime
 from tests.random_models import random_model
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
@@ -157,3 +158,13 @@ def test_a_damaged_file_lowers_or_gets_a_message(tmp_path):
         except MapperError:
             refused += 1
     assert refused > 100
+
+
+def test_the_opsets_end_where_onnxruntimes_do():
+    model = small_model(opset=newest_opset())
+    check(model)
+    model.opset_import[0].version += 1
+    with pytest.raises(Exception, match=r"(?i)opset"):
+        run_onnxruntime(model, random_inputs(model))
+    with pytest.raises(MapperError, match=f"opsets 7 to {newest_opset()} are taken"):
+        load_model(model)

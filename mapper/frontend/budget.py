@@ -1,0 +1,43 @@
+"""Which constants are computed now, which at run time, and which never. It is decided from shapes alone."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from mapper.errors import MapperError
+from mapper.frontend.limits import MAX_COMPUTED_BYTES, folding_budget_bytes
+from mapper.frontend.model import SHAPE_ARGUMENT_ELEMENTS, Node, Operand
+
+_NEVER_COPY: Final = ("Identity", "Transpose", "Shape", "Size")
+_INDEX_BYTES: Final = 8
+
+
+class FoldingBudget:
+    def __init__(self, stored_bytes: int) -> None:
+        self._left_bytes = folding_budget_bytes(stored_bytes)
+        self._grown_bytes = 0
+
+    def admits(self, node: Node, outputs: Sequence[Operand]) -> bool:
+        """Whether a node that computes constants may do so now. Shape arithmetic always may."""
+        read_bytes = sum(each.size_bytes for each in node.inputs if each.known_shape is not None)
+        made_bytes = sum(each.size_bytes for each in outputs if each.known_shape is not None)
+        if node.op_type != "DequantizeLinear":
+            self._grown_bytes += max(made_bytes - read_bytes, 0)
+        if self._grown_bytes > MAX_COMPUTED_BYTES:
+            raise MapperError(
+                f"at node {node.name!r} the constants that the model computes pass the limit of "
+                f"{MAX_COMPUTED_BYTES >> 30} GB. Give a smaller --input-shape, or export a smaller model."
+            )
+        if node.variables:
+            return False
+        made_bytes += sum(_listed_places_bytes(node) for each in outputs if each.known_shape is None)
+        if node.kind in _NEVER_COPY or made_bytes <= SHAPE_ARGUMENT_ELEMENTS * _INDEX_BYTES:
+            return True
+        if made_bytes > self._left_bytes:
+            return False
+        self._left_bytes -= made_bytes
+        return True
+
+
+def _listed_places_bytes(node: Node) -> int:
+    """The most that NonZero or Unique can make, which stands for any result of unknown size."""
+    return sum(each.size * max(each.rank, 1) * _INDEX_BYTES for each in node.inputs)
