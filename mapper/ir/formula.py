@@ -82,6 +82,29 @@ def binary(function: str, first: Term, second: Term) -> Formula:
     return apply(names[function], first, second)
 
 
+def is_homogeneous(steps: tuple[Step, ...]) -> bool:
+    """Whether the steps prove that f(a * x) = a * f(x) for every positive a, as those of a leaky ReLU do."""
+    # Each value's degree d, where scaling x by a scales the value by a ** d. Zero has every degree.
+    degrees: list[set[int]] = [{1}]
+    for step in steps:
+        operands = [degrees[index] for index in step.operands]
+        match step.function:
+            case "constant":
+                found = {0, 1} if step.constant == 0 else {0}
+            case "add" | "sub" | "max" | "min" | "neg" | "abs":
+                found = set.intersection(*operands)
+            case "if_negative":
+                found = operands[1] & operands[2] if operands[0] else set()
+            case "mul":
+                found = {first + second for first in operands[0] for second in operands[1]} & {0, 1}
+            case "div":
+                found = operands[0] if operands[1] == {0} else set()
+            case _:
+                found = set()
+        degrees.append(found)
+    return 1 in degrees[-1]
+
+
 def as_line(steps: tuple[Step, ...]) -> tuple[float, float] | None:
     """The slope and offset, if the steps only scale and shift."""
     lines = [(1.0, 0.0)]

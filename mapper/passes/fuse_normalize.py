@@ -1,26 +1,45 @@
 """Spelled-out LayerNorm, RMS and L2 normalisation, and Softmax.
 
-Exporters spell these in many ways. So a small region of reductions and pointwise layers is recognised by
-what it computes: it is run on probes of every magnitude, and must match on all of them.
+Exporters spell these in many ways. So a small region of reductions and pointwise layers is multiplied out
+symbolically, and is replaced only if the result is the primitive's own formula.
 """
 
+import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
 
+from mapper.ir.formula import VARIABLE
 from mapper.ir.graph import Layer, Stage, Tensor
-from mapper.ir.reference import Values, run_stage
+from mapper.ir.reference import Values
 from mapper.ir.sizes import normalizes_at_once
+from mapper.passes import algebra
+from mapper.passes.algebra import (
+    MEAN,
+    ONE,
+    SOURCE,
+    Abs,
+    Exp,
+    Mean,
+    Polynomial,
+    Source,
+    Spread,
+    Statistic,
+    UnprovedError,
+    are_equal,
+    product,
+)
 from mapper.passes.fuse_editor import Editor, nodes_of
 from snapshot_format import operators as ops
-from snapshot_format.numbers import Axis
+from snapshot_format.expression import Step
+from snapshot_format.numbers import Axis, Shape
 
 _MAX_REGION: Final = 20
-_MAGNITUDES: Final = (1e-7, 1e-4, 1e-2, 1.0, 30.0, 1e3, 1e6)
-_TOLERANCE: Final = 1e-5
-_LEAST_EPSILON: Final = 1e-30
+_NO_EPSILON: Final = 1e-30
+"""Only enough that zeros stay zeros."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,62 +90,102 @@ def _match(editor: Editor, source: str, region: Sequence[Layer]) -> _Match | Non
         or not normalizes_at_once(shape, axes := reduced.pop())
     ):
         return None
-    constants = {
-        name: data for layer in region for name in layer.inputs if (data := editor.tensors[name].data) is not None
-    }
-    varying = np.broadcast_shapes((1, 1, 1), *(data.shape for data in constants.values()))
-
-    def run(probe: Values) -> Values:
-        values = {name: data.astype(np.float64) for name, data in constants.items()} | {source: probe}
-        for layer in region:
-            values[layer.output] = run_stage(layer.stages[0], [values[name] for name in layer.inputs], shape)
-        return values[region[-1].output]
-
-    random = np.random.default_rng(0)
-    probe_shape = [size if axis in axes else max(varying[axis], min(size, 2)) for axis, size in enumerate(shape)]
-    probes = [(random.normal(size=probe_shape) + random.normal()) * magnitude for magnitude in _MAGNITUDES]
-    with np.errstate(all="ignore"):
-        guesses = [_fit_normalize(run, probes, axes, centred, varying) for centred in (True, False)]
-        guesses.append(_Match(ops.Softmax(axes), np.ones(1), np.zeros(1)))
-        return next((guess for guess in guesses if all(_agrees(guess, probe, run(probe)) for probe in probes)), None)
+    try:
+        with np.errstate(all="ignore"):
+            result = _result(editor, source, region, axes)
+            return _as_softmax(result, axes, shape) if "exp" in functions else _as_normalize(result, axes)
+    except UnprovedError:
+        return None
 
 
-def _apply(operator: ops.Operator, probe: Values) -> Values:
-    return run_stage(Stage("", operator, (0,)), [probe], (1, 1, 1))
+def _result(editor: Editor, source: str, region: Sequence[Layer], axes: tuple[Axis, ...]) -> Polynomial:
+    values = {source: algebra.of_symbol(Source())}
+    for layer in region:
+        stage, tensors = layer.stages[0], [editor.tensors[name] for name in layer.inputs]
+        operands = [values[each.name] if each.data is None else algebra.constant(each.data) for each in tensors]
+        match stage.operator:
+            case ops.Elementwise(function):
+                value = _applied(function, operands, axes)
+            case ops.Lookup(steps):
+                value = _through(steps, operands[0], axes)
+            case ops.Reduce("mean" | "sum" as reduction):
+                count = math.prod(tensors[0].shape[axis] for axis in axes) if reduction == "sum" else 1
+                value = algebra.mean(operands[0], axes) * algebra.constant(count)
+            case ops.Reduce(reduction):
+                value = algebra.of_symbol(Statistic(f"reduce_{reduction}", tuple(operands)))
+        values[layer.output] = _through(VARIABLE.clamped(stage.minimum, stage.maximum).steps(), value, axes)
+    return values[region[-1].output]
 
 
-def _fit_normalize(
-    run: Callable[[Values], Values],
-    probes: Sequence[Values],
-    axes: tuple[Axis, ...],
-    centred: bool,
-    varying: Sequence[int],
-) -> _Match:
-    """The largest probe shows the gain and bias, since epsilon is then nothing. A small one shows epsilon."""
-    exact = ops.Normalize(axes, 0.0, centred)
-    large, small = probes[-1], probes[1]
-    corner = tuple(slice(size) for size in varying)
-    bias = ((run(large) + run(-large)) / 2)[corner]
-    gain = ((run(large) - run(-large)) / (2 * _apply(exact, large)))[corner]
-    unshrunk = _apply(exact, small) * gain
-    place = np.unravel_index(np.argmax(np.abs(unshrunk)), unshrunk.shape)
-    variance = small.var(axes, keepdims=True) if centred else (small**2).mean(axes, keepdims=True)
-    epsilon = (variance * ((unshrunk / (run(small) - bias)) ** 2 - 1))[place]
-    return _Match(ops.Normalize(axes, max(float(f"{epsilon:.6g}"), _LEAST_EPSILON), centred), gain, bias)
+def _through(steps: Sequence[Step], variable: Polynomial, axes: tuple[Axis, ...]) -> Polynomial:
+    values = [variable]
+    for step in steps:
+        operands = [values[index] for index in step.operands]
+        values.append(_applied(step.function, operands, axes) if operands else algebra.constant(step.constant))
+    return values[-1]
 
 
-def _agrees(match: _Match, probe: Values, actual: Values) -> bool:
-    expected = _apply(match.operator, probe) * match.gain + match.bias
-    overflowed = isinstance(match.operator, ops.Softmax) and np.abs(probe).max() > np.log(np.finfo(np.float64).max)
-    close = np.abs(actual - expected) <= _TOLERANCE * np.abs(expected).max()
-    return bool((close | (np.isnan(actual) & overflowed)).all())
+def _applied(function: str, operands: Sequence[Polynomial], axes: tuple[Axis, ...]) -> Polynomial:
+    if function in _FUNCTIONS:
+        with contextlib.suppress(UnprovedError):
+            return _FUNCTIONS[function](*operands)
+    if all(algebra.is_statistic(each, axes) for each in operands):
+        return algebra.of_symbol(Statistic(function, tuple(operands)))
+    raise UnprovedError
+
+
+def _larger(first: Polynomial, second: Polynomial) -> Polynomial:
+    value, bound = (first, second) if first.without(ONE).terms else (second, first)
+    return algebra.at_least(value, algebra.number(bound))
+
+
+_FUNCTIONS: Final[dict[str, Callable[..., Polynomial]]] = {
+    "add": Polynomial.__add__,
+    "sub": Polynomial.__sub__,
+    "mul": Polynomial.__mul__,
+    "div": Polynomial.__truediv__,
+    "neg": Polynomial.__neg__,
+    "pow": lambda base, power: base ** algebra.number(power),
+    "sqrt": lambda value: value**0.5,
+    "exp": lambda value: algebra.of_symbol(Exp(value)),
+    "abs": lambda value: algebra.of_symbol(Abs(value)),
+    "max": _larger,
+}
+
+
+def _as_softmax(result: Polynomial, axes: tuple[Axis, ...], shape: Shape) -> _Match | None:
+    """`exp(x - s) / sum(exp(x - s))`, where s is the same all along the axes and so cancels."""
+    factors, share = algebra.only_term(result)
+    powers = next((symbol for symbol, _ in factors if isinstance(symbol, Exp)), None)
+    if powers is None or factors != product((powers, 1), (Mean(product((powers, 1))), -1)):
+        return None
+    proved = (
+        are_equal(share * math.prod(shape[axis] for axis in axes), 1)
+        and (powers.of.coefficient(SOURCE) == 1).all()
+        and algebra.is_statistic(powers.of.without(SOURCE), axes)
+    )
+    return _Match(ops.Softmax(axes), np.ones((1, 1, 1)), np.zeros((1, 1, 1))) if proved else None
+
+
+def _as_normalize(result: Polynomial, axes: tuple[Axis, ...]) -> _Match | None:
+    """`(x - mean) * gain / sqrt(spread) + bias`, with the mean only if the spread is about it."""
+    spread = next((symbol for factors in result.terms for symbol, _ in factors if isinstance(symbol, Spread)), None)
+    if spread is None or spread.floor:
+        return None
+    scaled, scaled_mean = (product(*each, (spread, -0.5)) for each in (SOURCE, MEAN))
+    gain = result.coefficient(scaled)
+    if result.without(ONE, scaled, scaled_mean).terms:
+        return None
+    if not are_equal(-result.coefficient(scaled_mean), gain if spread.centred else 0):
+        return None
+    return _Match(ops.Normalize(axes, spread.epsilon or _NO_EPSILON, spread.centred), gain, result.coefficient(ONE))
 
 
 def _replace(editor: Editor, source: str, region: Sequence[Layer], match: _Match) -> None:
     last, nodes = region[-1], nodes_of(*region)
     steps: list[tuple[ops.Operator, tuple[str, ...]]] = [(match.operator, ())]
     for operator, values, neutral in ((ops.Elementwise("mul"), match.gain, 1), (ops.Elementwise("add"), match.bias, 0)):
-        if np.abs(values - neutral).max() > _TOLERANCE * np.abs(match.gain).max():
+        if not are_equal(values, neutral):
             name = editor.names.fresh(f"{last.output}/constant")
             rows, width, channels = values.shape
             editor.tensors[name] = Tensor(name, (rows, width, channels), data=values.astype(np.float32))

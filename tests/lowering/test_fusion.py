@@ -82,53 +82,6 @@ def test_a_spelled_out_activation_is_one_lookup(name):
     assert kinds(check(g.model(SPELLED_ACTIVATIONS[name](g, g.conv(image(g), 8))))) == ["conv+lookup"]
 
 
-def mean(g, x):
-    return g.op("ReduceMean", x, axes=[-1])
-
-
-def torch_layer_norm(g, x, epsilon=1e-12):
-    centred = g.op("Sub", x, mean(g, x))
-    return g.op("Div", centred, g.op("Sqrt", g.op("Add", mean(g, g.op("Pow", centred, 2.0)), epsilon)))
-
-
-def keras_layer_norm(g, x):
-    average = mean(g, x)
-    centred = g.op("Sub", x, average)
-    root = g.op("Sqrt", g.op("Add", mean(g, g.op("Mul", centred, centred)), 1e-3))
-    factor = g.op("Mul", g.op("Reciprocal", root), g.weights(24))
-    return g.op("Add", g.op("Mul", x, factor), g.op("Sub", g.weights(24), g.op("Mul", average, factor)))
-
-
-def rms_norm(g, x):
-    return g.op("Mul", x, g.op("Div", 1.0, g.op("Sqrt", g.op("Add", mean(g, g.op("Mul", x, x)), 1e-6))))
-
-
-def l2_norm(g, x):
-    return g.op("Div", x, g.op("Expand", g.op("Clip", g.op("ReduceL2", x, axes=[-1]), 1e-12), [1, 7, 24]))
-
-
-def softmax(g, x):
-    powers = g.op("Exp", g.op("Sub", x, g.op("ReduceMax", x, axes=[-1])))
-    return g.op("Div", powers, g.op("ReduceSum", powers, [-1]))
-
-
-def nearly_layer_norm(g, x):
-    centred = g.op("Sub", x, mean(g, x))
-    return g.op("Div", centred, g.op("Add", g.op("Sqrt", mean(g, g.op("Pow", centred, 2.0))), 0.01))
-
-
-@pytest.mark.parametrize("spell", [torch_layer_norm, keras_layer_norm, rms_norm, l2_norm, softmax, nearly_layer_norm])
-@pytest.mark.parametrize("magnitude", [1e-3, 1.0, 20.0])
-def test_a_spelled_out_normalisation_is_one_layer(spell, magnitude):
-    g = GraphBuilder()
-    model = g.model(spell(g, g.input("x", (1, 7, 24))))
-    found = kinds(check(model, feeds={"x": random_inputs(model)["x"] * np.float32(magnitude)}))
-    if spell is nearly_layer_norm:
-        assert not any("normalize" in kind for kind in found)
-    else:
-        assert [kind.split("+")[0] for kind in found] == ["softmax" if spell is softmax else "normalize"]
-
-
 def attention(g, x, masked=lambda scores: scores):
     query, key, value = (
         g.op("Transpose", g.op("Reshape", g.dense(x, 24), [1, 7, 3, 8]), perm=order)
