@@ -5,7 +5,9 @@ import pytest
 from mapper import MapperError
 from mapper.cli.console import ConsoleProgress
 from mapper.cli.flags import ALL_FLAGS, resolve_options
+from mapper.environment import read_settings, wants_summary
 from mapper.options import Options
+from mapper.progress import Progress
 
 INI = "[snapshot]\ndirectory=from_ini\n[fe]\nprecision=bf16\n"
 
@@ -13,6 +15,7 @@ INI = "[snapshot]\ndirectory=from_ini\n[fe]\nprecision=bf16\n"
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
 
 
 def resolved(**flags):
@@ -42,7 +45,7 @@ def test_a_switched_off_flag_beats_its_variable(monkeypatch):
     [
         ("NPU_IP", "ve2-xc2ve3858", "ip", "ve2-xc2ve3858"),
         ("VAISW_FE_PRECISION", "MIXED", "precision", "mixed"),
-        ("VAISW_FE_PRECISION", "", "precision", "int8"),
+        ("VAISW_FE_PRECISION", "", "precision", "auto"),
         ("VAISW_FE_MIXEDSELECTION", "BEFORE_LAST_CONV", "mixed_selection", "before_last_conv"),
         ("VAISW_FE_MIXEDRATIO", "0.25", "mixed_ratio", 0.25),
         ("VAISW_QUANTIZATION_NBIMAGES", "4", "calibration_count", 4),
@@ -64,7 +67,7 @@ def test_each_variable(monkeypatch, variable, text, field, value):
         INI.encode("utf-16"),
         INI.replace("\n", "\r\n\r\n").encode(),
         b"[SNAPSHOT]\nDirectory = from_ini\n[Fe]\nPRECISION = BF16\n",
-        b'; mine\n[snapshot]\n  directory = "from_ini"  ; here\n  [fe]\n    precision: bf16;\n',
+        b'; mine\n[snapshot]\n  directory = "from_ini"  ; here\n  [ fe ] ; as in [npu]\n    precision: bf16;\n',
     ],
 )
 def test_the_file_reads_the_same_however_it_was_saved(saved):
@@ -78,7 +81,8 @@ def test_the_file_reads_the_same_however_it_was_saved(saved):
         ("[snapshot]\ndirectroy=a", r"Did you mean \[snapshot\] directory"),
         ("[snapshots]\ndirectory=a", r"Did you mean \[snapshot\] directory"),
         ("directory=a", r"under a \[section\]"),
-        ("[snapshot]\ndirectory=a\n[Snapshot]\ndirectory=b", "twice"),
+        ("[fe]\nmixed_ratio=0.5", r"Did you mean \[fe\] mixedratio"),
+        ("[fe]\nprecision bf16", r"line +2"),
         ("[fe]\nprecision=int4", r"\[fe\] precision in vaisw.ini: unknown precision 'int4'"),
     ],
 )
@@ -88,10 +92,60 @@ def test_a_faulty_file_names_the_cause(text, message):
         resolved()
 
 
-def test_a_setting_of_amds_own_tools_is_passed_over_with_a_warning(capsys):
-    Path("vaisw.ini").write_text("[log]\nverbose=3\n" + INI)
-    assert resolved().precision == "bf16"
-    assert "[log] verbose" in capsys.readouterr().err
+def test_a_file_as_amds_script_writes_it(capsys):
+    settings = [
+        ("quantization", "nbImages", "4"),
+        ("quantization", "mode", "minmax"),
+        ("fe", "precision", "INT8"),
+        ("snapshot", "mode", "auto"),
+        ("FE", "precision", "MIXED"),
+        ("runOptimization", "enableBetterGmioForNchwFormat", "true"),
+        ("npu", "ip2", "other"),
+        ("snapshot", "directory", "given"),
+        ("fe", "precision", "BF16"),
+        ("snapshot", "directory", ""),
+    ]
+    Path("vaisw.ini").write_text("".join(f"[{section}]\n{key}={value}\n" for section, key, value in settings))
+    assert resolved() == Options(calibration_count=4, precision="bf16")
+    warned = " ".join(capsys.readouterr().err.split())
+    assert warned.count("vaisw.ini") == 1 and "[quantization] mode" in warned and "Did you mean" not in warned
+
+
+def test_the_nearest_file_that_gives_a_key_wins(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("VAISW_INSTALL_DIR", str(tmp_path / "amd"))
+    for folder, text in {
+        "amd": "[quantization]\nnbImages=4\nmode=minmax\n" + INI,
+        "home/.amd/vaisw": "[fe]\nprecision=mixed\n[snapshot]\ndirectory=from_home",
+        ".": "[snapshot]\ndirectory=from_here",
+    }.items():
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, "vaisw.ini").write_text(text)
+    assert resolved() == Options(calibration_count=4, precision="mixed", output=Path("from_here"))
+    assert not capsys.readouterr().err
+    Path("amd/vaisw.ini").write_text("[quantization]\nnbImages=many")
+    with pytest.raises(MapperError, match="nbimages in .*amd/vaisw.ini"):
+        resolved()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["INSTALL_DIR", "SNAPSHOT_MODE"],
+        ["HOME", "SNAPSHOT_MODE", "SNAPSHOT_DUMPIOS", "RUNSESSION_DIRECTORY", "QUANTIZATION_MODE", "FE_VERSION"],
+    ],
+)
+def test_among_amds_own_variables_only_a_misspelt_one_is_warned_of(names, monkeypatch, cli):
+    for name in names:
+        monkeypatch.setenv(f"VAISW_{name}", "1")
+    assert not cli("ips").err
+    monkeypatch.setenv("VAISW_FE_PRECISON", "bf16")
+    assert "Did you mean VAISW_FE_PRECISION?" in " ".join(cli("ips").err.split())
+
+
+@pytest.mark.parametrize(("text", "wanted"), [("1", True), ("all", True), ("true", True), ("None", False), ("", False)])
+def test_the_run_summary_is_on_for_any_value_but_none(text, wanted, monkeypatch):
+    monkeypatch.setenv("VAISW_RUNSESSION_SUMMARY", text)
+    assert wants_summary(read_settings(Progress())) == wanted
 
 
 @pytest.mark.parametrize(
