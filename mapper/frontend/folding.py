@@ -45,6 +45,8 @@ def fold(
     live = _needed_nodes(folder.nodes, results)
     kept = {node.name for node in live}
     folded = folder.folded + [(node.name, node.op_type) for node in folder.nodes if node.name not in kept]
+    finite = scope.finiteness.finite_inputs
+    inputs = [replace(each, must_be_finite=True) if each.name in finite else each for each in inputs]
     return Model(name, dialect, tuple(inputs), results, tuple(live), tuple(folded))
 
 

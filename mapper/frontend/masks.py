@@ -5,8 +5,9 @@ from typing import Final
 import numpy as np
 import onnx
 
+from mapper.frontend.finiteness import Worst
 from mapper.frontend.model import Array, Node, Operand
-from mapper.frontend.provenance import is_finite, is_light, is_plain_mask
+from mapper.frontend.provenance import is_light, is_plain_mask
 from mapper.frontend.scope import Protos, Replacement, Scope
 
 _SWAMPS: Final = -1e30
@@ -29,9 +30,10 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
     if not is_plain_mask(condition, scope) or is_light(kept, scope):
         return None
     new = Replacement(node, scope)
-    finite = kept.name if is_finite(kept, scope) else _finite_shares(new, kept, scope)
-    if finite is None:
+    is_safe = scope.finiteness.is_within(kept, Worst.MINUS_INFINITY if swamps else Worst.HUGE)
+    if (finite := kept.name if is_safe else _finite_shares(new, kept, scope)) is None:
         return None
+    scope.finiteness.rely_on(kept)
     mask = _unexpanded(condition, kept, scope)
 
     def choose(for_kept: float, for_filled: str) -> str:
@@ -51,8 +53,9 @@ def _blend(node: Node, scope: Scope) -> Protos | None:
     condition, *branches = node.inputs
     if not is_plain_mask(condition, scope) or not all(each.is_float for each in branches):
         return None
-    if any(is_light(each, scope) or not is_finite(each, scope) for each in branches):
+    if any(is_light(each, scope) or not scope.finiteness.is_within(each) for each in branches):
         return None
+    scope.finiteness.rely_on(*branches)
     new = Replacement(node, scope)
     one, zero = (new.constant(np.array(each, branches[0].dtype)) for each in (1, 0))
     shares = (new.add("Where", [condition.name, *pair]) for pair in ((one, zero), (zero, one)))
@@ -67,14 +70,16 @@ def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
     zero, new = node.input(1), Replacement(node, scope)
     if _maker(tested.input(0), scope) is not softmax or zero.size > 1 or zero.rank > softmax.output.rank:
         return None
-    if is_finite(softmax.input(0), scope, with_masks=True):
+    if scope.finiteness.is_within(softmax.input(0), Worst.FINITE):
+        scope.finiteness.rely_on(softmax.input(0))
         return new.finish("Identity", [node.input(2).name])
     terms = _scores_and_mask(softmax, scope)
     # With a second mask among the scores, a row may be wholly masked though neither mask shows it.
-    if terms is None or not is_finite(terms[0], scope, with_masks=True):
+    if terms is None or not scope.finiteness.is_within(terms[0], Worst.FINITE):
         return None
     if (shares := _finite_shares(new, node.input(2), scope)) is None:
         return None
+    scope.finiteness.rely_on(terms[0])
     rows = rows_above(new, terms[1].name, np.array(-np.inf, terms[1].dtype), node.opset)
     return new.finish("Mul", [shares, new.add("Cast", [rows], to=zero.type.tensor_type.elem_type)])
 
@@ -85,9 +90,10 @@ def _scores_and_mask(softmax: Node, scope: Scope) -> tuple[Operand, Operand] | N
     if total is None or total.kind != "Add" or softmax.axis(-1 if softmax.opset >= 13 else 1) != total.output.rank - 1:
         return None
     scores, mask = total.inputs if is_light(total.input(1), scope) else total.inputs[::-1]
-    if not mask.rank or not is_light(mask, scope) or is_light(scores, scope) or not is_finite(scores, scope):
+    if not mask.rank or not is_light(mask, scope) or is_light(scores, scope):
         return None
-    return scores, mask
+    masked = scope.finiteness.is_within(mask, Worst.MINUS_INFINITY)
+    return (scores, mask) if masked and scope.finiteness.is_within(scores) else None
 
 
 def _finite_shares(new: Replacement, shares: Operand, scope: Scope) -> str | None:
@@ -95,8 +101,6 @@ def _finite_shares(new: Replacement, shares: Operand, scope: Scope) -> str | Non
     softmax = _maker(shares, scope)
     if softmax is None or softmax.kind != "Softmax":
         return None
-    if is_finite(softmax.input(0), scope, with_masks=True):
-        return shares.name
     if (terms := _scores_and_mask(softmax, scope)) is None:
         return None
     scores, mask = terms

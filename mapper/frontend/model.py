@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 import numpy as np
@@ -54,6 +54,8 @@ class Operand:
     """None where it depends on the data."""
     data: Array | None = None
     codes: Codes | None = None
+    must_be_finite: bool = False
+    """A model's input that reaches a mask which has become arithmetic."""
 
     @staticmethod
     def of_type(name: str, kind: onnx.TypeProto) -> "Operand":
@@ -71,7 +73,8 @@ class Operand:
         return Operand(name, kind, data.dtype.name, data.shape, data, codes)
 
     def with_shape(self, shape: tuple[int, ...] | None) -> "Operand":
-        return Operand.of_type(self.name, onnx.helper.make_tensor_type_proto(self.type.tensor_type.elem_type, shape))
+        kind = onnx.helper.make_tensor_type_proto(self.type.tensor_type.elem_type, shape)
+        return replace(Operand.of_type(self.name, kind), must_be_finite=self.must_be_finite)
 
     def reshaped(self, shape: Sequence[int]) -> "Operand":
         """Of a constant."""

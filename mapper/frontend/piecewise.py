@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 
 from mapper.frontend.model import Node, Operand
-from mapper.frontend.provenance import is_finite, is_light
+from mapper.frontend.provenance import is_light
 from mapper.frontend.scope import Protos, Replacement, Scope
 
 _COMPARISONS: Final = {
@@ -35,9 +35,10 @@ def where_as_pieces(node: Node, scope: Scope) -> Protos | None:
     if all(each.is_constant for each in branches) or any(each.dtype != "float32" for each in (*test.inputs, *branches)):
         return None
     roots = [_sources(each, scope) for each in (*test.inputs, *branches) if not _is_number(each)]
-    shared = (scope.operands[name] for name in set.intersection(*roots))
-    if is_light(test.variables[0], scope) or not any(is_finite(each, scope) for each in shared):
+    shared = [scope.operands[name] for name in set.intersection(*roots)]
+    if is_light(test.variables[0], scope) or not any(map(scope.finiteness.is_within, shared)):
         return None
+    scope.finiteness.rely_on(*shared)
     new, (sign, negated) = Replacement(node, scope), _COMPARISONS[test.kind]
     zero, one, steep, least = (new.constant(np.array(each, np.float32)) for each in (0, 1, _STEEP, -_STEEP))
     difference = new.add("Sub", [each.name for each in test.inputs[::sign]])

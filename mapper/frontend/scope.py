@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx
 
+from mapper.frontend.finiteness import Finiteness
 from mapper.frontend.model import Array, Codes, Dialect, Node, Operand
 from mapper.ir.names import Names
 
@@ -19,6 +21,10 @@ class Scope:
     operands: dict[str, Operand]
     names: Names
     producers: dict[str, Node] = field(default_factory=dict)
+
+    @cached_property
+    def finiteness(self) -> Finiteness:
+        return Finiteness(self.producers)
 
 
 class Replacement:

@@ -11,7 +11,7 @@ from mapper.ir.network import CpuNode, CpuSubgraph, Value
 
 
 def host_value(operand: Operand) -> Value:
-    return Value(operand.name, operand.known_shape, operand.dtype)
+    return Value(operand.name, operand.known_shape, operand.dtype, operand.must_be_finite)
 
 
 def cpu_subgraph(

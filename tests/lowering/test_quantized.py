@@ -35,6 +35,7 @@ def quantized_model(folder, style, activations, weights, per_channel):
     quantization.quantize_static(
         model, path, _Samples(model), quantization.QuantFormat[style],
         per_channel=per_channel, activation_type=activations, weight_type=weights,
+        reduce_range=style == "QOperator" and activations == UINT8,  # or onnxruntime's own sums saturate on AVX2
     )  # fmt: skip
     return onnx.load(path)
 
