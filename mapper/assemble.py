@@ -78,4 +78,4 @@ def _ports(graph: Graph, ports: Sequence[Port], formats: Sequence[NativeFormat])
 
 
 def _values(values: Sequence[Value]) -> tuple[stored.HostValue, ...]:
-    return tuple(stored.HostValue(value.name, value.shape, value.dtype) for value in values)
+    return tuple(stored.HostValue(value.name, value.shape, value.dtype, value.must_be_finite) for value in values)

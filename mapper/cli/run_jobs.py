@@ -15,18 +15,17 @@ import numpy as np
 from mapper import environment
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_fields, print_json, print_text
 from mapper.cli.summary import cpu_caveat
-from mapper.data import Execution, open_data, synthetic_data
+from mapper.data import Execution, ImageSettings, open_data, synthetic_data
 from mapper.data.images import warn_of_order
-from mapper.destinations import check_output
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
 from mapper.options import Options
+from mapper.output_guard import Guard, write_output
+from mapper.output_kinds import Kind, run_outputs
 from mapper.progress import Progress
 from mapper.runtime import Board, Session, labels
 from mapper.runtime.batches import Exchange, run_batches
 from mapper.runtime.output_file import joined_outputs, npz_bytes
-from mapper.runtime.runner import wants_summary
-from snapshot_format.atomic import write_file
 from snapshot_format.reading import load
 
 _SAMPLES_SHOWN: Final = 20
@@ -71,12 +70,13 @@ class _Job:
         self.session, self.files, self._settings = session, files, settings
         manifest = session.manifest
         inputs = [endpoint.value for endpoint in session.interface.inputs]
+        # Under --npu-only an input may lie behind a CPU subgraph, where the model's preparation does not apply.
+        images = settings.options.images(manifest if set(inputs) <= set(manifest.inputs) else None)
         if files.inputs is None:
             self._data = synthetic_data(inputs, manifest.executions, settings.seed)
         else:
-            # Under --npu-only an input may lie behind a CPU subgraph, where the model's preparation does not apply.
-            images = settings.options.images(manifest if set(inputs) <= set(manifest.inputs) else None)
             self._data = open_data(files.inputs, inputs, images=images, progress=progress)
+        self.images = images if self._data.names else None
         self.samples = len(self._data) * manifest.samples_per_execution
         self.inferences = math.ceil(len(self._data) / manifest.executions) * settings.repeat
         self.results: list[Execution] = []
@@ -134,21 +134,21 @@ class _Job:
 
 
 def run_jobs(all_files: Sequence[JobFiles], settings: RunSettings, as_json: bool) -> None:
-    shows_summary = wants_summary(environment.read_settings(Progress()))
-    read = [path for files in all_files for path in (files.inputs, files.labels, files.gold) if path]
-    for files in all_files:
-        if files.outputs:
-            check_output(files.outputs, "--outputs", read)
-    with contextlib.ExitStack() as sessions:
+    shows_summary = environment.wants_summary(environment.read_settings(Progress()))
+    with contextlib.ExitStack() as stack:
         with ConsoleProgress() as progress:
-            board, jobs = Board(), []
+            board, sessions = Board(), []
             for files in all_files:
-                session = sessions.enter_context(Session(load(files.snapshot), settings.npu_only, board))
+                warns = progress if files.inputs else None  # Random data is bound to saturate.
+                session = stack.enter_context(Session(load(files.snapshot), settings.npu_only, board, warns))
                 for notice in session.manifest.notices:
                     progress.warn(f"{session.network}: {notice}")
-                jobs.append(_Job(session, files, settings, progress))
+                sessions.append(session)
+            kind = run_outputs([name for session in sessions for name in session.output_names])
+            _check_outputs(all_files, kind)
+            jobs = [_Job(*each, settings, progress) for each in zip(sessions, all_files, strict=True)]
             _run_in_turn(jobs, progress)
-            _save(jobs)
+            _save(jobs, kind, progress)
             progress.step("Simulating")
             outcomes = [job.outcome() for job in jobs]
         if as_json:
@@ -160,6 +160,12 @@ def run_jobs(all_files: Sequence[JobFiles], settings: RunSettings, as_json: bool
                 (print_error if as_json else print_text)(f"\n{job.session.summary()}\n")
 
 
+def _check_outputs(all_files: Sequence[JobFiles], kind: Kind) -> None:
+    guard = Guard(path for files in all_files for path in (files.snapshot, files.inputs, files.labels, files.gold))
+    for path in dict.fromkeys(files.outputs for files in all_files if files.outputs):
+        guard.file(path, "--outputs", kind)
+
+
 def _run_in_turn(jobs: Sequence[_Job], progress: Progress) -> None:
     total = max(job.inferences for job in jobs)
     progress.step("Running on the emulator", 0, total)
@@ -167,7 +173,7 @@ def _run_in_turn(jobs: Sequence[_Job], progress: Progress) -> None:
         progress.step("Running on the emulator", done, total)
 
 
-def _save(jobs: Sequence[_Job]) -> None:
+def _save(jobs: Sequence[_Job], kind: Kind, progress: Progress) -> None:
     """Where snapshots share a file, a key begins with its network's name; with its place too, if that repeats."""
     for path in dict.fromkeys(job.files.outputs for job in jobs if job.files.outputs):
         sharing = [job for job in jobs if job.files.outputs == path]
@@ -178,7 +184,14 @@ def _save(jobs: Sequence[_Job]) -> None:
             prefix = "" if len(sharing) == 1 else f"{network}/" if networks[network] == 1 else f"{network}.{place}/"
             values = [endpoint.value for endpoint in job.session.interface.outputs]
             arrays |= {prefix + name: array for name, array in joined_outputs(values, job.results).items()}
-        write_file(path, npz_bytes(arrays))
+        if aside := write_output(path, npz_bytes(arrays), kind):
+            progress.warn(f"{path} had no mark of mapper's, so the earlier file is kept as {aside}.")
+
+
+def _preparation(images: ImageSettings) -> str:
+    mean, std = (",".join(f"{each:g}" for each in numbers) for numbers in (images.mean, images.std))
+    doubt = "; the defaults, since the snapshot records none" if images.origin == "assumed" else ""
+    return f"{images.fit}, {images.channel_order}, mean {mean}, std {std}{doubt}"
 
 
 def _print_outcome(job: _Job, outcome: _Outcome, is_alone: bool) -> None:
@@ -189,6 +202,8 @@ def _print_outcome(job: _Job, outcome: _Outcome, is_alone: bool) -> None:
         ("Ran", f"{counted(outcome.samples, 'sample')} {data}, in {counted(outcome.inferences, 'inference')}"),
         ("Latency", latency if is_alone else f"{latency}; {outcome.alone_ms:.4g} ms with the device to itself"),
     ]
+    if job.images:
+        fields.insert(1, ("Images", _preparation(job.images)))
     if outcome.top1 is not None:
         fields.append(("Accuracy", f"top-1 {outcome.top1:.2%}, top-5 {outcome.top5:.2%}"))
     if job.files.outputs:

@@ -12,21 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.data.executions import Execution, Executions, InputSpec, fixed_shape, shape_text
-from mapper.data.fitting import fitted
 from mapper.data.folders import folder_files, is_hidden
 from mapper.errors import MapperError
 from mapper.progress import Progress
 from snapshot_format.manifest import ChannelOrder, ImageFit, ImagePreparation
 
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+CHANNEL_COUNTS = (1, 3, 4)
 ANY_CHANNELS = -1
 """In a shape: these are images, which take whatever layout and channels the input has."""
 NAMES_SHOWN = 3
+FAR_PAST_WHITE = 16
 
 
 @dataclass(frozen=True)
 class ImageSettings:
-    """A float input gets (pixel / 255 - mean) / std; mean and std are in the model's channel order."""
+    """A float input gets (pixel / white - mean) / std; mean and std are in the model's channel order."""
 
     size: tuple[int, int] | None = None
     """Height and width, for a model that leaves them open."""
@@ -68,9 +68,16 @@ class _Frame:
 
 def folder_shape(folder: Path, settings: ImageSettings) -> tuple[int, ...] | None:
     """(count, ANY_CHANNELS, height, width), if the settings or the images themselves give them one size."""
+    from mapper.data.image_files import DeepImage, read_image
+
     images = _find_images(folder, Progress())
-    sizes = {settings.size} if settings.size else set(images.values())
-    return (len(images), ANY_CHANNELS, *sizes.pop()) if len(sizes) == 1 else None
+    if settings.size:
+        return (len(images), ANY_CHANNELS, *settings.size)
+    if len(set(images.values())) > 1:
+        return None
+    image = read_image(next(iter(images)))  # A PNG may keep its rotation behind its pixels, and not in its header.
+    plane = image.planes[0] if isinstance(image, DeepImage) else image
+    return (len(images), ANY_CHANNELS, plane.height, plane.width)
 
 
 def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettings, progress: Progress) -> Executions:
@@ -85,17 +92,22 @@ def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettin
     count, left_over = divmod(len(paths), frame.count)
     if count == 0:
         raise MapperError(f"the model takes {frame.count} images at once, but {folder} has {len(paths)}. Add more.")
-    if settings.origin == "assumed" and np.dtype(spec.dtype).kind == "f":
-        progress.warn(
-            "the snapshot does not record how images are prepared, so they are taken as RGB from 0 to 1. "
-            "If the model expects otherwise, compile it with the image flags."
-        )
     if left_over:
         progress.warn(f"the model takes {frame.count} images at once, so the last {left_over} in {folder} are unused")
 
+    may_warn = np.dtype(spec.dtype).kind == "f"
+
     def read() -> Iterator[Execution]:
+        nonlocal may_warn
         for first in range(0, count * frame.count, frame.count):
-            pixels = np.stack([_read_pixels(path, frame, settings.fit) for path in paths[first : first + frame.count]])
+            group = paths[first : first + frame.count]
+            pixels = np.stack([_read_pixels(path, spec, frame, settings.fit) for path in group])
+            if may_warn and pixels.max() > FAR_PAST_WHITE * max(1, *settings.std):
+                may_warn = False
+                progress.warn(
+                    f"{folder} holds floats up to {pixels.max():.3g}, which are taken as they are, with 1 as white. "
+                    "If 255 is white there, divide them by it, or give --image-std 255."
+                )
             yield (_as_input(pixels, spec, frame, settings),)
 
     used = paths[: count * frame.count]
@@ -122,9 +134,9 @@ def _frame_of(spec: InputSpec) -> _Frame:
     if len(shape) in (3, 4):
         count = shape[0] if len(shape) == 4 else 1
         first, middle, last = shape[-3:]
-        if first in MODES and (last not in MODES or first == 3):
+        if first in CHANNEL_COUNTS and (last not in CHANNEL_COUNTS or first == 3):
             return _Frame(count, middle, last, first, channels_first=True)
-        if last in MODES:
+        if last in CHANNEL_COUNTS:
             return _Frame(count, first, middle, last, channels_first=False)
     raise MapperError(
         f"input {spec.name!r} is {shape_text(shape)}, which is not an image of 1, 3 or 4 channels. "
@@ -154,19 +166,14 @@ def _check_settings(spec: InputSpec, frame: _Frame, settings: ImageSettings) -> 
 
 def _find_images(folder: Path, progress: Progress) -> dict[Path, tuple[int, int]]:
     """Each image under the folder with its height and width, in the order of their names."""
-    from PIL import Image
+    from mapper.data.image_files import upright_size
 
     images, strays = {}, []
     for path in folder_files(folder):
-        relative = path.relative_to(folder)
-        if is_hidden(path, folder):
-            strays.append(str(relative))
-            continue
-        try:
-            with Image.open(path) as image:
-                images[path] = (image.height, image.width)
-        except (OSError, ValueError, Image.DecompressionBombError):
-            strays.append(str(relative))
+        if not is_hidden(path, folder) and (size := upright_size(path)):
+            images[path] = size
+        else:
+            strays.append(str(path.relative_to(folder)))
     if not images:
         raise MapperError(f"{folder} holds no images. Give a folder of PNG or JPEG files, an .npz or an .npy.")
     if strays:
@@ -175,25 +182,31 @@ def _find_images(folder: Path, progress: Progress) -> dict[Path, tuple[int, int]
     return images
 
 
-def _read_pixels(path: Path, frame: _Frame, fit: ImageFit) -> NDArray[np.uint8]:
-    from PIL import Image, ImageOps
+def _read_pixels(path: Path, spec: InputSpec, frame: _Frame, fit: ImageFit) -> NDArray[Any]:
+    """From 0 to 1 for a float input. An integer input gets 8 bits, or as many as the file has if it is uint16."""
+    from mapper.data.fitting import fitted
+    from mapper.data.image_files import DeepImage, read_image
 
-    try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = fitted(image.convert(MODES[frame.channels]), (frame.width, frame.height), fit)
-    except (OSError, ValueError, SyntaxError) as error:
-        raise MapperError(f"the image {path} is damaged ({error}). Replace or remove it.") from error
-    return np.asarray(image).reshape(frame.height, frame.width, frame.channels)
+    image = read_image(path)
+    pixels = fitted(image, (frame.width, frame.height), frame.channels, fit)
+    white = image.white if isinstance(image, DeepImage) else 255
+    if np.dtype(spec.dtype).kind == "f":
+        return pixels.astype(np.float64) / white
+    most = white if spec.dtype == "uint16" and white > 1 else 255
+    levels = np.rint(pixels * (most / white))
+    if levels.min() < 0 or levels.max() > most:
+        raise MapperError(
+            f"the image {path} has values from {pixels.min():.3g} to {pixels.max():.3g}, where {white:g} is white, "
+            f"and input {spec.name!r} takes pixels from black to white. Scale the image, or give an .npz or .npy."
+        )
+    return np.asarray(levels)
 
 
 def _as_input(pixels: NDArray[Any], spec: InputSpec, frame: _Frame, settings: ImageSettings) -> NDArray[Any]:
     if settings.channel_order == "bgr" and frame.channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][: frame.channels]]
     if np.dtype(spec.dtype).kind == "f":
-        pixels = (pixels / 255 - np.array(settings.mean)) / np.array(settings.std)
+        pixels = (pixels - np.array(settings.mean)) / np.array(settings.std)
     if frame.channels_first:
         pixels = pixels.transpose(0, 3, 1, 2)
     return np.ascontiguousarray(pixels, dtype=spec.dtype).reshape(fixed_shape(spec))

@@ -43,7 +43,7 @@ def run_batches(
     try:
         while batch := list(itertools.islice(stream, session.manifest.executions)):
             given = [
-                _input(endpoint, arrays, buffers, in_native)
+                _input(session, endpoint, arrays, buffers, in_native)
                 for endpoint, arrays, buffers in zip(inputs, zip(*batch, strict=True), sources, strict=True)
             ]
             results = session.execute(given, [buffers or None for buffers in targets])
@@ -66,7 +66,12 @@ def _in_ddr(session: Session, endpoint: Endpoint, exchange: Exchange) -> list[Ar
     return [buffer.view(endpoint.dtype("native")).reshape(1, *port.native_shape) for buffer in buffers]
 
 
-def _input(endpoint: Endpoint, arrays: Sequence[Array], buffers: list[Array], native: bool) -> list[Array]:
+def _input(
+    session: Session, endpoint: Endpoint, arrays: Sequence[Array], buffers: list[Array], native: bool
+) -> list[Array]:
+    if native and endpoint.port:
+        for array in arrays:
+            session.saturation.check(array, endpoint.port)
     given = [endpoint.as_native(array) if native else array for array in arrays]
     for buffer, array in zip(buffers, given, strict=False):
         buffer[...] = array

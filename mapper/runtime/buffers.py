@@ -43,21 +43,22 @@ class Buffers:
         self._views.get(start, {})[address] = buffer
         return address
 
-    def check_native(self, addresses: Sequence[int], endpoint: Endpoint, where: str) -> None:
-        wanted = endpoint.dtype("native")
+    def check_codes(self, addresses: Sequence[int], endpoint: Endpoint, form: Form, where: str) -> None:
+        wanted = endpoint.dtype(form)
         for _, array in map(self._array_at, addresses):
             if array.dtype not in (wanted, np.uint8):
-                raise MapperError(f"{where} is set native, and its address is of {array.dtype}. Give it as {wanted}.")
+                raise MapperError(f"{where} is set {form}, and its address is of {array.dtype}. Give it as {wanted}.")
 
-    def form_at(self, addresses: Sequence[int], executions: int, endpoint: Endpoint, where: str) -> Form:
-        """Whether a tensor that is not native lies there as floats or as codes. `executions` is for all together."""
+    def form_at(
+        self, addresses: Sequence[int], executions: int, endpoint: Endpoint, forms: Sequence[Form], where: str
+    ) -> Form:
+        """Which of `forms` a tensor has that is set neither quantized nor native. `executions` is for all together."""
         port = endpoint.port
         assert port is not None
         arrays = dict(map(self._array_at, addresses)).values()
         typed = [array for array in arrays if not is_plain_bytes(array)]
         size_bytes = sum(array.nbytes for array in arrays)
         values = math.prod(port.shape)
-        forms: tuple[Form, ...] = ("quantized",) if port.holds_codes else ("model", "quantized")
         if typed:
             sides = typed[0].shape[1:]
             is_native = sides == port.native_shape and sides != (endpoint.value.shape or ())[1:]
@@ -69,12 +70,12 @@ class Buffers:
                 if size_bytes == executions * values * endpoint.dtype(form).itemsize:
                     return form
             may_be_floats = not port.holds_codes and size_bytes >= values * endpoint.dtype("model").itemsize
-            if not may_be_floats and size_bytes != executions * port.size_bytes:
+            if "quantized" in forms and not may_be_floats and size_bytes != executions * port.size_bytes:
                 return "quantized"
-        types = " or ".join(str(endpoint.dtype(form)) for form in forms)
         raise MapperError(
-            f"the address for {where} does not show what its buffer holds. If it is native, call set_input_native "
-            f"or set_output_native first. If not, take the address of a view in the model's shape, as {types}."
+            f"the address for {where} does not show what its buffer holds. For codes, first call set_input_quantized, "
+            "set_input_native or their like for outputs. For values, take the address of a view in the model's "
+            f"shape, as {endpoint.dtype('model')}."
         )
 
     def _array_at(self, address: int) -> tuple[int, Array]:

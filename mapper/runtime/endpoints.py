@@ -36,6 +36,11 @@ class Endpoint:
     def dtype(self, form: Form) -> np.dtype[np.generic]:
         return storage_dtype(self.port.type) if form != "model" and self.port else host_dtype(self.value)
 
+    @property
+    def codes_are_values(self) -> bool:
+        """Whether a code is the very number that the model takes or gives, so that nobody need say which is meant."""
+        return self.port is not None and (self.port.holds_codes or not self.port.type.is_integer)
+
     def as_native(self, values: Array) -> Array:
         """One execution's values in the native form, if it has one."""
         return to_native(quantize(values, self.port), self.port)[None] if self.port else values

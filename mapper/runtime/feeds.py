@@ -1,10 +1,10 @@
 """What an application passes for each tensor, checked and cut into executions."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from mapper.data.executions import shape_text
@@ -12,6 +12,7 @@ from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
 from mapper.runtime.buffers import Buffers, is_plain_bytes
 from mapper.runtime.endpoints import Endpoint, Form
+from mapper.runtime.sides import Side
 
 
 @dataclass(frozen=True)
@@ -36,26 +37,25 @@ class Feed:
 class FeedReader:
     """Reads the inputs, or the buffers for the outputs, of one call."""
 
-    role: str
-    endpoints: Sequence[Endpoint]
-    forms: Sequence[Form]
+    side: Side
     executions: int
     """The most that a batch holds, and the number that a lone address stands for."""
     buffers: Buffers
 
     def read(self, given: object) -> list[Feed | None]:
         """None stands for an output that has no buffer."""
-        names = [each.value.name for each in self.endpoints]
+        role, endpoints = self.side.role, self.side.endpoints
+        names = [each.value.name for each in endpoints]
         if not isinstance(given, list | tuple) or len(given) != len(names):
             found = f"{len(given)}" if isinstance(given, list | tuple) else f"a {type(given).__name__}"
-            raise MapperError(f"give a list with one array for each {self.role} of {names}, not {found}.")
+            raise MapperError(f"give a list with one array for each {role} of {names}, not {found}.")
         return [
-            None if each is None and self.role == "output" else self._feed(each, endpoint, form)
-            for each, endpoint, form in zip(given, self.endpoints, self.forms, strict=True)
+            None if each is None and role == "output" else self._feed(each, endpoint, self.side.form(endpoint))
+            for each, endpoint in zip(given, endpoints, strict=True)
         ]
 
     def _feed(self, given: Any, endpoint: Endpoint, form: Form) -> Feed:
-        where = f"{self.role} {endpoint.value.name!r}"
+        where = f"{self.side.role} {endpoint.value.name!r}"
         if endpoint.value.shape is None:
             raise MapperError(f"the shape of {where} depends on the data, so it takes no buffer. Give None for it.")
         one_by_one = isinstance(given, list | tuple) and all(
@@ -64,10 +64,11 @@ class FeedReader:
         entries, executions = (given, 1) if one_by_one else ([given], self.executions)
         addresses = [int(each) for each in entries if self._is_address(each, endpoint)]
         held = form
-        if form == "native":
-            self.buffers.check_native(addresses, endpoint, where)
+        if form != "model":
+            self.buffers.check_codes(addresses, endpoint, form, where)
         elif addresses:
-            held = self.buffers.form_at(addresses, len(addresses) * executions, endpoint, where)
+            forms = self._forms(endpoint, form)
+            held = self.buffers.form_at(addresses, len(addresses) * executions, endpoint, forms, where)
         parts = [
             self._part(each, endpoint, held if self._is_address(each, endpoint) else form, executions, where)
             for each in entries
@@ -86,7 +87,7 @@ class FeedReader:
         if self._is_address(given, endpoint):
             dtype, shape = endpoint.dtype(form), endpoint.batch_shape(form, executions) or ()
             array = self.buffers.ddr.view(int(given), math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-        elif self.role == "output" and not (isinstance(given, np.ndarray) and given.flags.writeable):
+        elif self.side.role == "output" and not (isinstance(given, np.ndarray) and given.flags.writeable):
             raise MapperError(f"the buffer for {where} cannot be written. Give a writable array, or None.")
         else:
             array = self._array(given, where)
@@ -94,20 +95,48 @@ class FeedReader:
             array = self._shaped(typed, endpoint, form) if typed is array and not is_plain_bytes(array) else typed
         return Feed(form, _split(array, endpoint.shape(form) or (), where, form), array)
 
+    def _forms(self, endpoint: Endpoint, form: Form) -> tuple[Form, ...]:
+        """The forms that an array may have where the application has set `form`.
+
+        Codes may come unannounced only where they cannot be mistaken: they equal the values, or they are
+        yet to be written, into a buffer whose type cannot hold the values.
+        """
+        if endpoint.port is None or form != "model":
+            return (form,)
+        if endpoint.port.holds_codes:
+            return ("quantized",)
+        is_clear = endpoint.codes_are_values or (self.side.role == "output" and self.side.quantized is None)
+        return ("model", "quantized") if is_clear else ("model",)
+
     def _typed(self, array: Array, endpoint: Endpoint, form: Form, executions: int, where: str) -> tuple[Array, Form]:
-        """The array in its form's type. An array of the NPU's type is taken to be quantized."""
-        wanted = endpoint.dtype(form)
+        """The array in its form's type."""
         if is_plain_bytes(array) and (read := self._from_bytes(array, endpoint, form, executions)):
             return read
-        may_be_codes = form == "model" and endpoint.port and (endpoint.port.holds_codes or array.dtype != wanted)
-        if may_be_codes and array.dtype == endpoint.dtype("quantized"):
-            return array, "quantized"
-        if array.dtype == wanted:
-            return array, form
-        if self.role == "input" and form == "model" and _converts_safely(array, wanted):
-            return array.astype(wanted), form
-        quantized = f", or as {endpoint.dtype('quantized')} if quantized" if endpoint.port and form == "model" else ""
-        raise MapperError(f"{where} has the type {array.dtype}. Give it as {wanted}{quantized}.")
+        for each in self._forms(endpoint, form):
+            if array.dtype == endpoint.dtype(each):
+                return array, each
+        wanted = endpoint.dtype(form)
+        if form != "model":
+            raise MapperError(f"{where} is set {form}, and has the type {array.dtype}. Give its codes as {wanted}.")
+        if self.side.role == "output" or not _converts_safely(array, wanted):
+            raise MapperError(f"{where} has the type {array.dtype}. Give it as {wanted}.")
+        if self._may_hold_codes(array, endpoint):
+            raise MapperError(
+                f"{where} has the type {array.dtype}, and may hold values or codes. Say which: call "
+                f"set_input_quantized() for codes, which are {endpoint.dtype('quantized')} here, "
+                "or set_input_quantized(False) for values."
+            )
+        return array.astype(wanted), form
+
+    def _may_hold_codes(self, array: Array, endpoint: Endpoint) -> bool:
+        """Whether taking an integer input for values would be a guess."""
+        if endpoint.port is None or self.side.quantized is not None or array.dtype.kind not in "iu":
+            return False
+        if endpoint.port.holds_codes:
+            return self.side.knowledge.read_coeffs
+        has_amd_type = array.dtype == np.int8 or (array.dtype == np.uint16 and endpoint.port.type.dtype == "bf16")
+        is_bytes_in_ddr = is_plain_bytes(array) and self.buffers.ddr.address_of(array) is not None
+        return self.side.knowledge.read_coeffs or has_amd_type or is_bytes_in_ddr
 
     def _shaped(self, array: Array, endpoint: Endpoint, form: Form) -> Array:
         """A DDR buffer that was given a type but no shape gets its tensor's."""
@@ -126,10 +155,7 @@ class FeedReader:
                 return whole.view(endpoint.dtype(form)).reshape(count, *endpoint.port.native_shape), form
         elif self.buffers.ddr.address_of(data) is not None:
             shape = endpoint.batch_shape(form, executions) or ()
-            forms: tuple[Form, ...] = (
-                ("quantized",) if endpoint.port and endpoint.port.holds_codes else ("model", "quantized")
-            )
-            for each in forms:
+            for each in self._forms(endpoint, form):
                 dtype = endpoint.dtype(each)
                 if data.size == math.prod(shape) * dtype.itemsize and not dtype.hasobject:
                     return data.view(dtype).reshape(shape), each
@@ -148,10 +174,11 @@ class FeedReader:
 
 
 def _converts_safely(array: Array, wanted: np.dtype[np.generic]) -> bool:
-    kinds = array.dtype.kind + wanted.kind
-    if set(kinds) <= set("iu"):
-        return bool(np.array_equal(array.astype(wanted), array))
-    return kinds == "ff" or set(kinds) <= set("OU")
+    kinds = ("f" if array.dtype == ml_dtypes.bfloat16 else array.dtype.kind) + wanted.kind
+    if kinds[0] in "biuf" and kinds[1] in "iu":
+        with np.errstate(invalid="ignore"):
+            return bool(np.array_equal(array.astype(wanted), array))
+    return kinds in ("bf", "if", "uf", "ff") or set(kinds) <= set("OU")
 
 
 def _split(array: Array, shape: tuple[int, ...], where: str, form: Form) -> tuple[Array, ...]:

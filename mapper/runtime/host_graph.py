@@ -16,6 +16,7 @@ from mapper.runtime.board import Seat
 from mapper.runtime.cpu import CpuSubgraph
 from mapper.runtime.endpoints import Form, Interface
 from mapper.runtime.feeds import Feed
+from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
 from snapshot_format.encoding import damaged
 from snapshot_format.manifest import CpuStep, NpuPort, NpuStep, step_inputs
@@ -36,8 +37,9 @@ class Request:
 
 
 class HostGraph:
-    def __init__(self, snapshot: Snapshot, interface: Interface, seat: Seat) -> None:
+    def __init__(self, snapshot: Snapshot, interface: Interface, seat: Seat, saturation: SaturationWarning) -> None:
         self._seat = seat
+        self._saturation = saturation
         self._steps = interface.steps
         self._values = snapshot.manifest.values()
         self._last_reader = {name: index for index, step in enumerate(self._steps) for name in step_inputs(step)}
@@ -127,6 +129,7 @@ class HostGraph:
         if feed.form == "model" and not port.holds_codes:
             with watch.on("input quantize"):
                 array = native.quantize(array, port)
+            self._saturation.check(feed.arrays[index], port)
         if feed.form != "native" and not native.lies_natively(port):
             with watch.on("input reorder"):
                 array = native.to_native(array, port)

@@ -9,6 +9,7 @@ import numpy as np
 from mapper.data.executions import Execution
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
+from mapper.output_kinds import RUN_OUTPUTS_MARK
 from snapshot_format.manifest import HostValue
 
 
@@ -34,6 +35,7 @@ def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
     """As `numpy.savez`, but for any key, with no clock and no pickle."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
+        archive.comment = RUN_OUTPUTS_MARK
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, _storable(array), allow_pickle=False)

@@ -2,14 +2,12 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from typing import Final
 
 from mapper import environment
 from mapper.python_warnings import WarningProgress
 from mapper.runtime.board import Board
 from mapper.runtime.session import Session
-from mapper.user_files import choose
 from snapshot_format.reading import load
 
 _PROCESS_BOARD: Final = Board()
@@ -19,7 +17,7 @@ class Runner(Session):
     """Runs a snapshot on the emulator: call it with a list of arrays, and get a list.
 
     `npu_only` leaves out the CPU subgraphs. A process's Runners share one emulated device, unless
-    one asks for its `own_device`. With VAISW_RUNSESSION_SUMMARY=all it prints its summary on closing.
+    one asks for its `own_device`. With VAISW_RUNSESSION_SUMMARY set it prints its summary on closing.
     """
 
     def __init__(
@@ -27,19 +25,14 @@ class Runner(Session):
     ) -> None:
         progress = WarningProgress()
         environment.warn_of_unknown_variables(progress)
-        prints_summary = wants_summary(environment.read_settings(progress))
+        prints_summary = environment.wants_summary(environment.read_settings(progress))
         snapshot = load(snapshot_dir)
         for notice in snapshot.manifest.notices:
             progress.warn(f"{snapshot.manifest.network}: {notice}")
-        super().__init__(snapshot, npu_only, None if own_device else _PROCESS_BOARD)
+        super().__init__(snapshot, npu_only, None if own_device else _PROCESS_BOARD, progress)
         if prints_summary:
             summary = self._summary
             self._resources.on_release = lambda: _print(summary())
-
-
-def wants_summary(settings: Mapping[str, environment.Setting]) -> bool:
-    setting = settings.get(environment.RUN_SUMMARY)
-    return setting is not None and choose(setting.text, ("all", "none"), f"value of {setting.origin}:") == "all"
 
 
 def _print(text: str) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import numbers
 import threading
 import weakref
@@ -15,12 +16,14 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.machine.arithmetic import Array
+from mapper.progress import Progress
 from mapper.runtime.board import Board, Seat, Workload
 from mapper.runtime.buffers import Buffers
 from mapper.runtime.endpoints import Endpoint, interface_of
 from mapper.runtime.feeds import Feed, FeedReader
 from mapper.runtime.history import History
 from mapper.runtime.host_graph import HostGraph, Request, refuse_overlap
+from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
 from mapper.runtime.summary import run_summary
 from mapper.runtime.tensors import Tensors
@@ -48,19 +51,24 @@ class _Resources:
 class Session(Tensors):
     """Safe across threads: inferences take turns. Without a `board`, it has a device to itself."""
 
-    def __init__(self, snapshot: Snapshot, npu_only: bool = False, board: Board | None = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, npu_only: bool = False, board: Board | None = None, progress: Progress | None = None
+    ) -> None:
         manifest = snapshot.manifest
         super().__init__(manifest, interface_of(manifest, npu_only))
+        progress = progress or Progress()
+        self.saturation = SaturationWarning(manifest.network, progress)
         self._board = board or Board()
         self._seat = self._board.join(Workload(manifest.network, manifest.target, snapshot.programs))
         try:
-            graph = HostGraph(snapshot, self.interface, self._seat)
+            graph = HostGraph(snapshot, self.interface, self._seat, self.saturation)
         except BaseException:
             self._board.leave(self._seat)
             raise
         self._buffers = Buffers(self._seat.ddr)
         self._resources = _Resources(self._board, self._seat, graph, self._buffers)
         self._release = weakref.finalize(self, self._resources.release)
+        self._last_warning = weakref.finalize(self, self._outputs.knowledge.warn_of_outputs, progress)
         self._history = History(self._seat.workload)
         self._summary = functools.partial(run_summary, manifest, self.interface, self._history)
         self._lock = threading.Lock()
@@ -93,12 +101,14 @@ class Session(Tensors):
     def wait(self, job: int, timeout: float | None = None) -> list[Any]:
         """A job's outputs, once. After `timeout` seconds it raises TimeoutError, and the job goes on.
 
-        A negative timeout is none, as in VART.
+        A negative timeout is none, as in VART, and so is an infinite one.
         """
         future = self._jobs.get(job)
         if future is None:
             raise MapperError(f"there is no job {job!r}. Wait once for each number that execute_async returned.")
-        future.exception(None if timeout is None or timeout < 0 else timeout)
+        if timeout is not None and (not isinstance(timeout, numbers.Real) or math.isnan(timeout)):
+            raise MapperError(f"the timeout {timeout!r} is not a number. Give seconds, or None.")
+        future.exception(float(timeout) if timeout is not None and 0 <= timeout < threading.TIMEOUT_MAX else None)
         self._jobs.pop(job, None)
         return future.result()
 
@@ -140,6 +150,7 @@ class Session(Tensors):
         self._worker.shutdown()
         with self._lock:
             self._release()
+        self._last_warning()
 
     def __enter__(self) -> Self:
         return self
@@ -157,15 +168,15 @@ class Session(Tensors):
 
     def _request(self, inputs: object, outputs: object) -> Request:
         self._check_open()
-        interface, output_forms = self.interface, self._output_forms
-        reader = FeedReader("input", interface.inputs, self._input_forms, self.manifest.executions, self._buffers)
+        output_side = replace(self._outputs)  # Another thread may set its form meanwhile.
+        reader = FeedReader(self._inputs, self.manifest.executions, self._buffers)
         feeds = _by_name(self.input_names, reader.read(inputs))
         counts = {name: len(feed.arrays) for name, feed in feeds.items()}
         if len(set(counts.values())) > 1:
             raise MapperError(f"the inputs hold unequal numbers of executions: {counts}. Give each the same number.")
         executions = max(counts.values(), default=self.manifest.executions)
-        forms = dict(zip(self.output_names, output_forms, strict=True))
-        reader = FeedReader("output", interface.outputs, output_forms, self.manifest.executions, self._buffers)
+        forms = {each.value.name: output_side.form(each) for each in output_side.endpoints}
+        reader = FeedReader(output_side, self.manifest.executions, self._buffers)
         buffers = {} if outputs is None else _by_name(self.output_names, reader.read(outputs))
         for name, feed in buffers.items():
             if len(feed.arrays) < executions:
@@ -175,9 +186,21 @@ class Session(Tensors):
         request = Request(executions, feeds, forms | {name: feed.form for name, feed in buffers.items()}, buffers)
         if buffers:
             refuse_overlap(request)
-        self._warn_of_unread_zero_points("input", interface.inputs, {name: feed.form for name, feed in feeds.items()})
-        self._warn_of_unread_zero_points("output", interface.outputs, request.forms)
+        for endpoint in self.interface.inputs:
+            _check_finite(endpoint, feeds[endpoint.value.name])
+        self._refuse_amd_codes(request)
         return request
+
+    def _refuse_amd_codes(self, request: Request) -> None:
+        for port in self._inputs.converted_ports():
+            feed = request.inputs[port.value]
+            if feed.form != "model":
+                self._inputs.knowledge.check_input(port, feed.arrays)
+            elif self._inputs.quantized is None:
+                self._inputs.knowledge.check_values(port, feed.arrays)
+        for port in self._outputs.converted_ports():
+            if request.forms[port.value] != "model":
+                self._outputs.knowledge.check_output(port)
 
     def _detached(self, feed: Feed) -> Feed:
         in_ddr = self._seat.ddr.address_of
@@ -204,6 +227,16 @@ class Session(Tensors):
         if self.manifest.executions == 1:
             return np.array(arrays[0])
         return np.concatenate([np.atleast_1d(array) for array in arrays])
+
+
+def _check_finite(endpoint: Endpoint, feed: Feed) -> None:
+    if endpoint.value.must_be_finite:
+        arrays = map(endpoint.from_native, feed.arrays) if feed.form == "native" else feed.arrays
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise MapperError(
+                f"input {endpoint.value.name!r} holds NaN or infinity, which the NPU's masks do not hide. "
+                "Put zeros in the masked places."
+            )
 
 
 def _by_name(names: Sequence[str], feeds: Sequence[Feed | None]) -> dict[str, Feed]:

@@ -1,12 +1,11 @@
 """What an application can ask about a snapshot's inputs and outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from mapper.errors import MapperError
-from mapper.python_warnings import WarningProgress
 from mapper.runtime.endpoints import Endpoint, Form, Interface
+from mapper.runtime.sides import Side
 from snapshot_format.manifest import Manifest
 
 Shapes = list[tuple[int, ...] | None]
@@ -23,18 +22,24 @@ class Tensors:
     def __init__(self, manifest: Manifest, interface: Interface) -> None:
         self.manifest = manifest
         self.interface = interface
-        self._input_forms = _forms(interface.inputs, False, "input")
-        self._output_forms = _forms(interface.outputs, False, "output")
-        self._asked: set[str] = set()
-        """Which of the coefficients and zero points the application has read."""
+        self._inputs = Side("input", interface.inputs)
+        self._outputs = Side("output", interface.outputs)
+
+    def set_input_quantized(self, quantized: bool = True) -> None:
+        """From now on, inputs that have a coefficient hold codes in the model's layout. False says they hold values."""
+        self._inputs.quantized = self._inputs.checked("quantized", quantized)
+
+    def set_output_quantized(self, quantized: bool = True) -> None:
+        """From now on, outputs that have a coefficient are returned as codes in the model's layout."""
+        self._outputs.quantized = self._outputs.checked("quantized", quantized)
 
     def set_input_native(self, native: bool = True) -> None:
-        """From now on, inputs that have a native format come in it."""
-        self._input_forms = _forms(self.interface.inputs, native, "input")
+        """From now on, inputs that have a native format come in it, as codes."""
+        self._inputs.native = self._inputs.checked("native", native)
 
     def set_output_native(self, native: bool = True) -> None:
-        """From now on, outputs that have a native format are returned in it."""
-        self._output_forms = _forms(self.interface.outputs, native, "output")
+        """From now on, outputs that have a native format are returned in it, as codes."""
+        self._outputs.native = self._outputs.checked("native", native)
 
     @property
     def network(self) -> str:
@@ -84,6 +89,7 @@ class Tensors:
     @property
     def input_native_types(self) -> Types:
         """The types of quantized and of native inputs."""
+        self._inputs.knowledge.read_types = True
         return [each.dtype("native") for each in self.interface.inputs]
 
     @property
@@ -101,48 +107,24 @@ class Tensors:
     @property
     def input_coeffs(self) -> list[float | None]:
         """A code is round(value * coefficient) + zero point."""
-        self._asked.add("input_coeffs")
+        self._inputs.knowledge.read_coeffs = True
         return [1 / each.port.type.scale if each.port else None for each in self.interface.inputs]
 
     @property
     def output_coeffs(self) -> list[float | None]:
         """A value is (code - zero point) / coefficient."""
-        self._asked.add("output_coeffs")
+        self._outputs.knowledge.read_coeffs = True
         return [1 / each.port.type.scale if each.port else None for each in self.interface.outputs]
 
     @property
     def input_zero_points(self) -> list[int | None]:
-        self._asked.add("input_zero_points")
+        self._inputs.knowledge.read_zero_points = True
         return [each.port.type.zero_point if each.port else None for each in self.interface.inputs]
 
     @property
     def output_zero_points(self) -> list[int | None]:
-        self._asked.add("output_zero_points")
+        self._outputs.knowledge.read_zero_points = True
         return [each.port.type.zero_point if each.port else None for each in self.interface.outputs]
-
-    def _warn_of_unread_zero_points(self, role: str, endpoints: Sequence[Endpoint], forms: Mapping[str, Form]) -> None:
-        """AMD's codes have no zero point, so an application written for them would be wrong here in silence."""
-        if f"{role}_coeffs" not in self._asked or f"{role}_zero_points" in self._asked:
-            return
-        for each in endpoints:
-            if each.port and each.port.type.zero_point and forms[each.value.name] != "model":
-                self._asked.add(f"{role}_zero_points")
-                WarningProgress().warn(
-                    f"the codes of {role} {each.value.name!r} have the zero point {each.port.type.zero_point}, so "
-                    f"{role}_coeffs alone gives wrong values. A code is round(value * coeff) + zero_point: read "
-                    f"{role}_zero_points, or compile with --power-of-two-scales, which keeps them at 0."
-                )
 
     def _shapes(self, endpoints: Sequence[Endpoint], form: Form) -> Shapes:
         return [each.batch_shape(form, self.manifest.executions) for each in endpoints]
-
-
-def _forms(endpoints: Sequence[Endpoint], native: bool, role: str) -> tuple[Form, ...]:
-    if native not in (True, False):
-        raise MapperError(f"set_{role}_native is for every {role}, and got {native!r}. Give True, False or nothing.")
-    if native and not any(each.port for each in endpoints):
-        raise MapperError(
-            f"no {role} has a native format, since each passes through a CPU subgraph or is used in two forms. "
-            "Run the NPU's part alone, with npu_only or --npu-only."
-        )
-    return tuple("native" if native and each.port else "model" for each in endpoints)

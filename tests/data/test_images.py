@@ -100,3 +100,13 @@ def test_settings_that_do_not_suit_the_input_are_refused(folder, value, settings
 def test_a_folder_without_images_is_refused(tmp_path):
     with pytest.raises(MapperError, match="no images"):
         open_data(tmp_path, [NCHW])
+
+
+def test_linked_folders_are_followed_once_and_never_upwards(tmp_path):
+    for name in ("data/own", "store/cat", "store/unlinked"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.fromarray(PIXELS).save(tmp_path / name / "a.png")
+    links = {"data/cat": "store/cat", "data/alias": "data/own", "data/own/loop": "data", "data/self": "data/self"}
+    for name, target in (links | {"store/cat/up": "store", "data/top": "."}).items():
+        (tmp_path / name).symlink_to(tmp_path / target)
+    assert open_data(tmp_path / "data", [NCHW]).names == ("cat/a.png", "own/a.png")

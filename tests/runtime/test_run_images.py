@@ -48,6 +48,29 @@ def test_each_snapshot_keeps_its_own_preparation_and_one_without_says_so(cli):
     cli(*COMPILE, "scaled", *FLAGS)
     cli(*COMPILE, "plain")
     result = cli("run", "scaled+plain", "--inputs", "images", "--outputs", "out.npz")
-    assert result.err.count("does not record") == 1
+    assert result.out.count("records none") == 1 and "bgr, mean 0.4,0.5,0.6" in result.out
     assert score_db(prepared(PIXELS[..., ::-1]), "model.0/y") > 25
     assert score_db({"x": np.float32(PIXELS / 255).transpose(0, 3, 1, 2)}, "model.1/y") > 25
+
+
+def test_outputs_replace_only_earlier_outputs(cli):
+    cli(*COMPILE, "snap", *FLAGS)
+    Path("labels.txt").write_text("\n".join("abcdefghijkl"))
+    np.savez("mine.npz", weights=PIXELS)
+    Path("alias.npz").symlink_to("images/1.png")
+    run = ("run", "snap", "--inputs", "images", "--outputs")
+    for path in map(Path, ("images/0.png", "alias.npz", "labels.txt", "snap/manifest.json", "mine.npz", "model.onnx")):
+        before = path.read_bytes()
+        cli(*run, path, status=2)
+        assert path.read_bytes() == before
+    cli(*run, "out.npz", "--channel-order", "rgb")
+    cli(*run, "out.npz")
+    assert score_db(prepared(PIXELS[..., ::-1])) > 25 and not list(Path().glob("out.*.npz"))
+
+
+def test_the_fit_is_remembered_too(cli):
+    for index, pixels in enumerate(PIXELS):
+        Image.fromarray(np.pad(pixels, [(0, 0), (7, 7), (0, 0)])).save(f"images/{index}.png")
+    cli(*COMPILE, "snap", *FLAGS, "--image-fit", "crop")
+    cli("run", "snap", "--inputs", "images", "--outputs", "out.npz")
+    assert score_db(prepared(PIXELS[..., ::-1])) > 25

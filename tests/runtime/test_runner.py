@@ -2,7 +2,6 @@ import re
 import runpy
 import sys
 import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,9 +69,12 @@ def test_float_quantized_and_native_inputs_give_identical_results(conv):
         (expected,) = runner([X])
         assert sqnr_db(reference(conv_model(), {"x": X})[0], expected) > 25
         codes = quantized(runner, X)
+        runner.set_input_quantized()
         np.testing.assert_array_equal(runner([codes])[0], expected)
         runner.set_input_native()
         np.testing.assert_array_equal(runner([as_nhwc4(codes)])[0], expected)
+        runner.set_output_quantized()
+        np.testing.assert_array_equal(unquantized(runner, runner([as_nhwc4(codes)])[0]), expected)
         runner.set_output_native()
         (native,) = runner([as_nhwc4(codes)])
         np.testing.assert_array_equal(unquantized(runner, native[..., :12].transpose(0, 3, 1, 2)), expected)
@@ -122,7 +124,8 @@ def test_short_batches_odd_arrays_and_earlier_results(conv):
         ([X.transpose(0, 2, 3, 1)], "has the shape 3x6x10x3. Give 1x3x6x10"),
         ([np.concatenate([X, X])], "6 executions"),
         ([X[:0]], "0 executions"),
-        ([X.astype(np.int32)], "has the type int32"),
+        ([X.astype(np.complex64)], "has the type complex64"),
+        ([X.astype(np.int8)], "values or codes"),
         ([X * np.nan], "NaN"),
         ([12345], "do not lie within an allocated DDR buffer"),
         ([None], "has the type object"),
@@ -177,6 +180,7 @@ def test_buffers_that_already_match_the_native_layout_are_used_in_place(rgbx):
     with Runner(rgbx) as runner:
         (expected,) = runner([RGBX])
     with Runner(rgbx) as runner:
+        runner.set_input_quantized()
         result = in_ddr(runner, np.zeros((3, 16), runner.output_native_types[0]))
         runner([in_ddr(runner, quantized(runner, RGBX))], [result])
         plain_bytes = in_ddr(runner, quantized(runner, RGBX).view(np.uint8).ravel())
@@ -184,6 +188,7 @@ def test_buffers_that_already_match_the_native_layout_are_used_in_place(rgbx):
         assert "CPU processing" not in rows(runner)
         np.testing.assert_array_equal(unquantized(runner, result), expected)
         np.testing.assert_array_equal(again, result)
+        runner.set_input_quantized(False)
         np.testing.assert_array_equal(runner([in_ddr(runner, RGBX.view(np.uint8).ravel())])[0], expected)
 
 
@@ -193,13 +198,14 @@ def test_any_other_buffer_is_copied(conv):
         result = in_ddr(runner, np.zeros_like(expected))
         runner([in_ddr(runner, X)], [result])
         np.testing.assert_array_equal(result, expected)
+        runner.set_input_quantized()
         codes = np.zeros(expected.shape, runner.output_native_types[0])
         runner([runner.get_physical_addr(in_ddr(runner, quantized(runner, X)))], [codes])
         np.testing.assert_array_equal(unquantized(runner, codes), expected)
 
 
 @pytest.mark.parametrize("plain", [False, True])
-def test_an_address_holds_floats_or_codes_as_its_view_or_its_size_shows(conv, plain):
+def test_an_address_holds_floats_or_codes_as_the_application_says(conv, plain):
     def address(array):
         return runner.get_physical_addr(array.view(np.uint8).ravel() if plain else array)
 
@@ -208,6 +214,10 @@ def test_an_address_holds_floats_or_codes_as_its_view_or_its_size_shows(conv, pl
         for given in (X, quantized(runner, X)):
             result = in_ddr(runner, np.zeros_like(expected))
             start = address(in_ddr(runner, given))
+            if given is not X:
+                with pytest.raises(MapperError, match="set_input_quantized"):
+                    runner([start])
+                runner.set_input_quantized()
             runner([start], [address(result)])
             np.testing.assert_array_equal(result, expected)
             counted_on = [start + index * given[0].nbytes for index in range(3)]
@@ -231,20 +241,12 @@ def test_an_address_that_could_hold_either_is_refused(conv):
             runner([runner.get_physical_addr(floats)])
 
 
-def test_codes_made_without_their_zero_point_get_one_warning(tmp_path):
-    snapshot = compiled(conv_model(), tmp_path / "snapshot", calibration={"x": X + 1})
-    with Runner(snapshot) as runner, pytest.warns(UserWarning, match="input_zero_points") as caught:
-        codes = np.rint(X[:1] * runner.input_coeffs[0]).astype(runner.input_native_types[0])
-        runner([codes])
-        runner([codes])
-    assert len(caught) == 1
-    with Runner(snapshot) as runner, warnings.catch_warnings(action="error"):
-        runner([quantized(runner, X[:1])])
-
-
 def test_vart_habits_work_or_are_refused(conv):
     with Runner(conv) as runner:
-        np.testing.assert_array_equal(runner.wait(runner.execute_async([X]), -1), runner([X]))
+        for timeout in (-1, float("inf"), 1e300, np.float32(60)):
+            np.testing.assert_array_equal(runner.wait(runner.execute_async([X]), timeout), runner([X]))
+        with pytest.raises(MapperError, match="not a number"):
+            runner.wait(runner.execute_async([X]), float("nan"))
         with pytest.raises(MapperError, match="for every input"):
             runner.set_input_native("x")
         with pytest.raises(MapperError, match="size in bytes"):
@@ -314,7 +316,7 @@ def test_the_summary_shows_simulated_time_and_never_the_emulators(conv, monkeypa
 
     monkeypatch.setattr(Emulator, "run", slow_run)
     monkeypatch.setattr(time, "perf_counter", tick)
-    monkeypatch.setenv("VAISW_RUNSESSION_SUMMARY", "ALL")
+    monkeypatch.setenv("VAISW_RUNSESSION_SUMMARY", "1")
     with Runner(conv) as runner:
         for _ in range(3):
             runner([X])

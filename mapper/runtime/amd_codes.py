@@ -1,0 +1,91 @@
+"""Refuses an application that makes or reads codes as AMD's are, where these differ.
+
+AMD's codes are int8 with no zero point: round(value * coefficient), clipped to -128..127. An
+application written for them reads the coefficients and never the zero points, which AMD's runner lacks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+
+from mapper.errors import MapperError
+from mapper.machine.arithmetic import Array
+from mapper.progress import Progress
+from mapper.runtime.saturation import saturates
+from snapshot_format.manifest import NpuPort
+
+_INT8: Final = np.iinfo(np.int8)
+
+
+@dataclass
+class CodeKnowledge:
+    """What the application has shown that it knows of the inputs' codes, or of the outputs'."""
+
+    read_coeffs: bool = False
+    read_zero_points: bool = False
+    read_types: bool = False
+    _past_int8: set[str] = field(default_factory=set)
+    """Inputs that have been given codes which AMD's recipe cannot make."""
+    _shifted_output: NpuPort | None = None
+    """One with a zero point, whose codes the application has been given."""
+
+    @property
+    def may_assume_amd_codes(self) -> bool:
+        return self.read_coeffs and not self.read_zero_points
+
+    def check_input(self, port: NpuPort, arrays: Sequence[Array]) -> None:
+        if not self.may_assume_amd_codes or (fault := self._input_fault(port, arrays)) is None:
+            return
+        raise MapperError(
+            f"input {port.value!r} {fault}, and this application has read input_coeffs but not input_zero_points. "
+            "Give it values and let the Runner quantize, or make codes as input_zero_points and input_native_types say."
+        )
+
+    def check_values(self, port: NpuPort, arrays: Sequence[Array]) -> None:
+        """For an input of which the application has said nothing: the recipe may have left its codes as floats."""
+        if self.read_coeffs and any(saturates(array, port) and _fit_int8(array) for array in arrays):
+            raise MapperError(
+                f"input {port.value!r} holds whole numbers far outside its range, which look like codes. Give values, "
+                "or call set_input_quantized() and give codes. If these are values, call set_input_quantized(False)."
+            )
+
+    def check_output(self, port: NpuPort) -> None:
+        if port.type.zero_point:
+            if self.may_assume_amd_codes:
+                raise MapperError(_missed_zero_point(port))
+            self._shifted_output = port
+
+    def warn_of_outputs(self, progress: Progress) -> None:
+        """For an application that read the coefficients after its last inference, too late to be refused."""
+        if self._shifted_output and self.may_assume_amd_codes:
+            progress.warn(_missed_zero_point(self._shifted_output))
+
+    def _input_fault(self, port: NpuPort, arrays: Sequence[Array]) -> str | None:
+        if port.type.zero_point:
+            return f"has the zero point {port.type.zero_point}"
+        if port.type.dtype == "int8" or port.value in self._past_int8:
+            return None
+        if port.type.dtype == "bf16" and not self.read_types:
+            return "is BF16, not int8"
+        codes = np.stack(arrays).astype(np.float32)
+        if not _fit_int8(codes):
+            self._past_int8.add(port.value)
+        elif port.type.dtype == "bf16" and codes.any():
+            return "is BF16 and its codes look rounded to int8"
+        elif codes.max() == _INT8.max:
+            return "is uint8 and its codes look clipped at 127"
+        return None
+
+
+def _fit_int8(array: Array) -> bool:
+    reals = array.astype(np.float32)
+    return np.array_equal(reals, np.rint(reals).clip(_INT8.min, _INT8.max))
+
+
+def _missed_zero_point(port: NpuPort) -> str:
+    return (
+        f"output {port.value!r} has the zero point {port.type.zero_point}, and this application has read "
+        "output_coeffs but not output_zero_points. A value is (code - zero_point) / coeff: read both."
+    )
