@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from typing import Final
 
+import onnx
+
 from mapper.errors import MapperError
-from mapper.frontend.limits import MAX_COMPUTED_BYTES, folding_budget_bytes
+from mapper.frontend.limits import MAX_COMPUTED_BYTES, MAX_FILLED_WEIGHT_BYTES, folding_budget_bytes
 from mapper.frontend.model import SHAPE_ARGUMENT_ELEMENTS, Node, Operand
 
 _NEVER_COPY: Final = ("Identity", "Transpose", "Shape", "Size")
+_PRODUCTS: Final = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _INDEX_BYTES: Final = 8
 
 
 class FoldingBudget:
-    def __init__(self, stored_bytes: int) -> None:
+    def __init__(self, stored_bytes: int, protos: Sequence[onnx.NodeProto]) -> None:
+        self._weights = {name for each in protos if each.op_type in _PRODUCTS for name in each.input[1:2]}
+        self._left_weight_bytes = MAX_FILLED_WEIGHT_BYTES
         self._left_bytes = folding_budget_bytes(stored_bytes)
         self._grown_bytes = 0
 
@@ -31,6 +36,10 @@ class FoldingBudget:
             return False
         made_bytes += sum(_listed_places_bytes(node) for each in outputs if each.known_shape is None)
         if node.kind in _NEVER_COPY or made_bytes <= SHAPE_ARGUMENT_ELEMENTS * _INDEX_BYTES:
+            return True
+        fills_weights = node.kind == "ConstantOfShape" and outputs[0].name in self._weights
+        if fills_weights and made_bytes <= self._left_weight_bytes:
+            self._left_weight_bytes -= made_bytes
             return True
         if made_bytes > self._left_bytes:
             return False

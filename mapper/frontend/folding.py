@@ -38,7 +38,7 @@ def fold(
     operands = {operand.name: operand for operand in (*inputs, *constants)}
     made = [value for proto in nested_nodes(protos) for value in proto.output]
     scope = Scope(dialect, operands, Names([*operands, *made]))
-    folder = _Folder(scope, FoldingBudget(stored_bytes))
+    folder = _Folder(scope, FoldingBudget(stored_bytes, protos))
     names = [value.name for value in outputs]
     folder.run(_without_unread_extras(_needed(in_order(protos), names), names))
     results = tuple(_result(scope, value) for value in outputs)

@@ -12,11 +12,13 @@ MAX_NESTING: Final = 16
 MAX_TENSOR_ELEMENTS: Final = 1 << 31
 MAX_COMPUTED_BYTES: Final = 1 << 33
 """Of the constants that a model computes, beyond the size of what they are computed from."""
+MAX_FILLED_WEIGHT_BYTES: Final = 640 << 20
+"""Folded on top of the budget: models that are exported for timing alone fill their weights by ConstantOfShape."""
 
 
 def folding_budget_bytes(stored_bytes: int) -> int:
     """What folding may allocate in all. Quantized weights grow fourfold, and may then pass a few more nodes."""
-    return (640 << 20) + 16 * stored_bytes
+    return (128 << 20) + 16 * stored_bytes
 
 
 def check_tensor_size(name: str, shape: tuple[int, ...]) -> None:

@@ -60,6 +60,12 @@ def test_each_copy_counts_and_results_hold_past_the_budget(monkeypatch):
     assert list(cpu_reasons(network)) == ["sqrt3", "sqrt4"] and network.macs_npu == network.macs_total > 0
 
 
+def test_weights_that_are_filled_have_a_budget_of_their_own(monkeypatch):
+    monkeypatch.setattr(budget, "folding_budget_bytes", lambda _: 0)
+    g = GraphBuilder()
+    check(g.model(g.op("Conv", g.input("x", (1, 32, 4, 4)), filled(g, 32, 32, 3, 3))))
+
+
 class Starved:
     def __init__(self, error):
         self.error = error
