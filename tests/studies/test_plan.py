@@ -1,12 +1,17 @@
+import functools
 import itertools
 import math
 import random
+import signal
+import threading
 from pathlib import Path
 
 import pytest
+from ortools.sat.python import cp_model
 
 import mapper
 import snapshot_format
+from mapper.placement.search import solver
 from mapper.runtime.board import Workload, conflict_between, shared_latencies_ms
 from mapper.studies.plan.candidates import Candidate
 from mapper.studies.plan.choose import choose
@@ -176,8 +181,43 @@ def test_the_solver_equals_enumeration(seed):
         return min(it for goal, it in scores if not goal.is_firm)
 
     best = max(map(score, itertools.product(candidates, repeat=3)))
-    chosen = choose(times, goals, max_ips, above=0, excluded=())
-    assert (-math.inf if chosen is None else score(chosen)) == pytest.approx(best, rel=1e-5)
+    solve = functools.partial(choose, times, goals, max_ips, work=10)
+    chosen, is_proven = solve(above=0, excluded=())
+    assert is_proven and (-math.inf if chosen is None else score(chosen)) == pytest.approx(best, rel=1e-5)
     if chosen:
-        assert choose(times, goals, max_ips, above=best * 1.0001, excluded=()) is None
-        assert choose(times, goals, max_ips, above=0, excluded=[chosen]) != chosen
+        assert solve(above=best * 1.0001, excluded=()) == (None, True)
+        assert solve(above=0, excluded=[chosen]).division != chosen
+
+
+def test_a_solver_that_runs_out_of_work_proves_nothing(cli, models, monkeypatch):
+    monkeypatch.setattr("mapper.studies.plan.run._SOLVER_WORK", {"normal": 0.0})
+    assert "reached its limit" in cli("plan", *models, *SMALL, status=2).err
+    monkeypatch.setattr("mapper.studies.plan.run._SOLVER_WORK", {"normal": 10.0})
+    monkeypatch.setattr(
+        "mapper.studies.plan.search.choose", lambda *args, **more: choose(*args, **more)._replace(is_proven=False)
+    )
+    answer = cli("plan", *models, *SMALL, "--json").json
+    assert len(answer["assignments"]) == 2 and not answer["proven"]
+
+
+def test_an_invalid_problem_is_an_error():
+    model = cp_model.CpModel()
+    model.maximize(sum((1 << 40) * model.new_int_var(0, 1 << 40, "") for _ in range(2)))
+    with pytest.raises(mapper.MapperError, match=r"CP-SAT refused.*overflow"):
+        solver.solve(model, work=1)
+
+
+def test_ctrl_c_stops_the_solver():
+    """The shortest ruler with 16 marks and distinct distances takes far longer to prove than the limit allows."""
+    model = cp_model.CpModel()
+    marks = [model.new_int_var(0, 400, "") for _ in range(16)]
+    for first, second in itertools.pairwise(marks):
+        model.add(first < second)
+    model.add_all_different(second - first for first, second in itertools.combinations(marks, 2))
+    model.minimize(marks[-1])
+    engine = cp_model.CpSolver()
+    engine.parameters.num_workers, engine.parameters.max_deterministic_time = 1, 30
+    threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        solver.run_solver(engine, model)
+    assert engine.response_proto.deterministic_time < 30

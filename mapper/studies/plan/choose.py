@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from ortools.sat.python import cp_model
 
+from mapper.placement.search.solver import run_solver
 from mapper.studies.plan.candidates import Candidate, Division
 from mapper.studies.plan.demands import Goal
 from snapshot_format.target import Target
@@ -19,19 +20,25 @@ _MOST_STEPS: Final = 1 << 36
 _TIE_STEPS: Final = 1000
 
 
+class Choice(NamedTuple):
+    division: Division | None
+    is_proven: bool = True
+    """False if the solver's work ran out first."""
+
+
 def choose(
-    times: Times, goals: Sequence[Goal], max_ips: int, *, above: float, excluded: Collection[Division]
-) -> Division | None:
+    times: Times, goals: Sequence[Goal], max_ips: int, *, above: float, excluded: Collection[Division], work: float
+) -> Choice:
     """The division with the best score, if any scores over `above`. At least one goal is not firm and has a demand.
 
     Rounding favours every division, so none is lost to it. Ties go to the one that is better for the other models,
-    then to smaller batches.
+    then to smaller batches. `work` is in CP-SAT's deterministic seconds.
     """
     scored = [index for index, goal in enumerate(goals) if goal.demand.is_given and not goal.is_firm]
     # A stretch is one over a score, which makes it linear in the times. No division has less than this.
     least_stretch = max(min(_stretches(times[index], goals[index]).values()) for index in scored)
     if least_stretch * above > 1:
-        return None
+        return Choice(None)
     model = cp_model.CpModel()
     takes = [{candidate: model.new_bool_var("") for candidate in each} for each in times]
     _add_geometry(model, takes, max_ips)
@@ -59,13 +66,13 @@ def choose(
     model.minimize(stretch * (1 + sum(max(each.values()) for each in ties)) + tie_cost)
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1
-    solver.parameters.catch_sigint_signal = False
+    solver.parameters.max_deterministic_time = work
     solver.parameters.cp_model_presolve = False
-    status = solver.solve(model)
-    if status == cp_model.INFEASIBLE:
-        return None
-    assert status == cp_model.OPTIMAL, model.validate()
-    return tuple(next(candidate for candidate, taken in each.items() if solver.value(taken)) for each in takes)
+    status = run_solver(solver, model)
+    if status in (cp_model.INFEASIBLE, cp_model.UNKNOWN):
+        return Choice(None, status == cp_model.INFEASIBLE)
+    division = tuple(next(candidate for candidate, taken in each.items() if solver.value(taken)) for each in takes)
+    return Choice(division, status == cp_model.OPTIMAL)
 
 
 def _add_geometry(model: cp_model.CpModel, takes: Sequence[Mapping[Candidate, cp_model.IntVar]], max_ips: int) -> None:

@@ -52,7 +52,9 @@ def answer_table(answer: Answer) -> Table:
     if len({each.ip for each in shown}) < len(shown):
         notes.append("Models on one IP take turns, a batch each, so each one's latency includes the others' turns.")
     work = f"Placed {answer.placed} of {answer.candidates} candidates with {answer.strategy}"
-    verdict = "no other choice does better." if answer.proven else "more --tries might find a better choice."
+    verdict = (
+        "no other choice does better." if answer.proven else "more --tries or --effort might find a better choice."
+    )
     return Table(headings, tuple(map(_row, shown)), (*notes, f"{work}: {verdict}"))
 
 

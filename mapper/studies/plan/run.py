@@ -8,6 +8,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from mapper import compiler, destinations
+from mapper.errors import MapperError
 from mapper.options import Options
 from mapper.output_guard import Guard
 from mapper.progress import Progress
@@ -25,6 +26,7 @@ _FIXED_RULES: Final = ("data_parallel", "tensor_parallel")
 _TRIES_WITH_A_RULE: Final = {"fast": 12, "normal": 100, "max": 2000}
 _TRIES_WITH_A_SEARCH: Final = {"fast": 3, "normal": 4, "max": 12}
 _LEAST_SIMULATIONS: Final = 12
+_SOLVER_WORK: Final = {"fast": 2.0, "normal": 10.0, "max": 100.0}
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def divide(
         Tenant(subject, candidates_of(subject, targets, request.batches), progress)
         for subject, request in zip(subjects, requests, strict=True)
     ]
-    planner = _Planner(tenants, [each.demand for each in requests], max_ips, tries, progress)
+    budget = Budget(tries, max(tries, _LEAST_SIMULATIONS), _SOLVER_WORK[options.effort])
+    planner = _Planner(tenants, [each.demand for each in requests], max_ips, budget, progress)
     trial = planner.best_trial()
     unmet = planner.unmet(trial)
     assignments = planner.assignments(trial)
@@ -87,14 +90,14 @@ def _check_destinations(requests: Sequence[Request], targets: Sequence[Target], 
 
 class _Planner:
     def __init__(
-        self, tenants: Sequence[Tenant], demands: Sequence[Demand], max_ips: int, tries: int, progress: Progress
+        self, tenants: Sequence[Tenant], demands: Sequence[Demand], max_ips: int, budget: Budget, progress: Progress
     ) -> None:
         self._tenants, self._demands = tenants, demands
         self.together = Search(tenants, max_ips, progress)
         self._alone = [Search([tenant], 1, progress) for tenant in tenants]
-        self._budget = Budget(tries, max(tries, _LEAST_SIMULATIONS))
+        self._budget = budget
         # One model has one candidate to choose, where a division has several.
-        self._alone_budget = self._budget._replace(tries=(tries + 1) // 2)
+        self._alone_budget = self._budget._replace(tries=(budget.tries + 1) // 2)
 
     @property
     def is_proven(self) -> bool:
@@ -107,9 +110,7 @@ class _Planner:
         if not all(demand.is_given for demand in self._demands):
             shares = [self._share_goal(index) for index in range(len(self._tenants))]
             trial = self.together.run(shares, self._budget)
-        trial = trial or self.together.run(margins, self._budget)
-        assert trial is not None, "the models can always take turns on one IP"
-        return trial
+        return _found(trial or self.together.run(margins, self._budget))
 
     def unmet(self, trial: Trial) -> tuple[Unmet, ...]:
         scores = trial.scores([Goal(demand) for demand in self._demands])
@@ -129,9 +130,7 @@ class _Planner:
         return Goal(Demand(samples_per_s=self._tenants[index].best_alone()))
 
     def _run_alone(self, index: int, demand: Demand) -> Trial:
-        trial = self._alone[index].run([Goal(demand)], self._alone_budget)
-        assert trial is not None
-        return trial
+        return _found(self._alone[index].run([Goal(demand)], self._alone_budget))
 
     def _explain(self, index: int, together: Trial, alone: Trial, is_hopeless: bool) -> Unmet:
         name, wanted = self._tenants[index].name, demand_text(*self._demands[index])
@@ -142,6 +141,16 @@ class _Planner:
             others = ", ".join(tenant.name for tenant in self._tenants if tenant.name != name)
             cause = f"beside {others}: the closest division gives it {_reach(together, index)}. Ask less of one of them"
         return Unmet(name, f"{name} {verb} {wanted} {cause}, or allow other IPs or batches.")
+
+
+def _found(trial: Trial | None) -> Trial:
+    """The models can always take turns on one IP, so only the solver's limit leaves none."""
+    if trial is None:
+        raise MapperError(
+            "the solver reached its limit before it found a division. "
+            "Raise --effort, or give it fewer choices with --ip, --batch and --max-ips."
+        )
+    return trial
 
 
 def _reach(trial: Trial, index: int) -> str:

@@ -5,6 +5,7 @@ chooses is placed, or simulated jointly if it has been. Once no flattered divisi
 one is the best. Choosing on likely times first finds a good division early, and the bounds then rule out more.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Final, NamedTuple
 from mapper.progress import Progress
 from mapper.runtime.board import shared_latencies_ms
 from mapper.studies.plan.candidates import Candidate, Division
-from mapper.studies.plan.choose import choose
+from mapper.studies.plan.choose import Choice, choose
 from mapper.studies.plan.demands import Goal
 from mapper.studies.plan.tenant import Tenant
 from snapshot_format.target import Target
@@ -26,6 +27,8 @@ class Budget(NamedTuple):
     tries: int
     """How many divisions may be placed."""
     simulations: int
+    solver_work: float
+    """For each choice, in CP-SAT's deterministic seconds."""
 
 
 @dataclass(frozen=True)
@@ -55,21 +58,29 @@ class Search:
         tries, last_simulation = budget.tries, self.simulations + budget.simulations
         while True:
             best, score = self.best(goals)
-            division = self._choose(goals, score, Tenant.likely_ms) or self._choose(goals, score, Tenant.least_ms)
+            choose_on = functools.partial(self._choose, goals, score, budget.solver_work)
+            choice = choose_on(Tenant.likely_ms)
+            if choice.division is None:
+                choice = choose_on(Tenant.least_ms)
+            if choice.division and not tries and not self._is_placed(choice.division):
+                self.is_proven = False
+                choice = choose_on(Tenant.least_ms, only_placed=True)
+            division = choice.division
+            self.is_proven &= choice.is_proven
             if division is None:
                 return best
-            if not tries and not self._is_placed(division):
-                self.is_proven = False
-                division = self._choose(goals, score, Tenant.least_ms, only_placed=True)
-            if division is None or self.simulations >= last_simulation:
+            if self.simulations >= last_simulation:
                 self.is_proven = False
                 return best
-            if self._is_placed(division):
-                self._simulate(division)
-                continue
-            tries -= 1
+            was_placed = self._is_placed(division)
+            tries -= not was_placed
             for tenant, candidate in zip(self._tenants, division, strict=True):
                 tenant.place(candidate)
+            if was_placed or not choice.is_proven:
+                self._simulate(division)
+            if not choice.is_proven:
+                # The next choice would be as hard.
+                return self.best(goals)[0]
 
     def best(self, goals: Sequence[Goal]) -> tuple[Trial | None, float]:
         """The best so far, and its score."""
@@ -85,14 +96,15 @@ class Search:
         self,
         goals: Sequence[Goal],
         score: float,
+        work: float,
         time_ms: Callable[[Tenant, Candidate], float],
         only_placed: bool = False,
-    ) -> Division | None:
+    ) -> Choice:
         times = [
             {each: time_ms(tenant, each) for each in (tenant.placed if only_placed else tenant.candidates)}
             for tenant in self._tenants
         ]
-        return choose(times, goals, self._max_ips, above=score * (1 + TOLERANCE), excluded=self._trials)
+        return choose(times, goals, self._max_ips, above=score * (1 + TOLERANCE), excluded=self._trials, work=work)
 
     def _is_placed(self, division: Division) -> bool:
         return all(candidate in tenant.placed for tenant, candidate in zip(self._tenants, division, strict=True))
