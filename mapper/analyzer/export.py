@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mapper.analyzer.document import page_document
+from mapper.analyzer.document import page_document, shared_script
 from mapper.analyzer.dumps import Dump, named_dumps
-from mapper.analyzer.libraries import require_libraries
-from mapper.analyzer.resources import Resources, require_readable
+from mapper.analyzer.libraries import plotly_path, require_libraries
+from mapper.analyzer.resources import PLOTLY, Resources, require_readable
 from mapper.errors import MapperError
 from mapper.output_guard import Guard, write_output
 from mapper.output_kinds import PAGE
@@ -29,9 +29,24 @@ def check_page(destination: Path, dumps: Sequence[Dump]) -> None:
 
 
 def write_page(resources: Resources, destination: Path) -> None:
+    write_output(destination, _page(resources, None), PAGE)
+
+
+def light_page(details_paths: Sequence[Path], library_url: str) -> bytes:
+    """A page without plotly, which it loads from a file that holds `library_script()`."""
+    dumps = named_dumps(details_paths)
+    return _page(Resources(lambda: dumps), library_url)
+
+
+def library_script() -> bytes:
+    return shared_script(PLOTLY, plotly_path().read_bytes())
+
+
+def _page(resources: Resources, library_url: str | None) -> bytes:
     require_libraries()
     require_readable(resources.entries())
-    write_output(destination, page_document((name, _read(resources, name)) for name in resources.names()), PAGE)
+    names = (name for name in resources.names() if not (library_url and name == PLOTLY))
+    return page_document(((name, _read(resources, name)) for name in names), library_url)
 
 
 def _read(resources: Resources, name: str) -> bytes:

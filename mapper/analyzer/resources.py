@@ -17,7 +17,7 @@ from snapshot_format.record import Record
 from snapshot_format.summary import Summary
 
 _INDEX: Final = "index.json"
-_PLOTLY: Final = "plotly.js"
+PLOTLY: Final = "plotly.js"
 _DUMP_PARTS: Final = {"details.json": None} | {f"{stage}.json": stage for stage in STAGES}
 _DUMPS_IN_MEMORY: Final = 4
 
@@ -47,13 +47,13 @@ class Resources:
 
     def names(self) -> list[str]:
         digests = dict.fromkeys(entry.digest for entry in self.entries() if entry.digest)
-        return [_INDEX, _PLOTLY, *(f"{digest}/{part}" for digest in digests for part in _DUMP_PARTS)]
+        return [_INDEX, PLOTLY, *(f"{digest}/{part}" for digest in digests for part in _DUMP_PARTS)]
 
     def read(self, name: str) -> bytes | None:
         """None if nothing has that name. A name is never used as a path."""
         if name == _INDEX:
             return msgspec.json.encode(self.entries())
-        if name == _PLOTLY:
+        if name == PLOTLY:
             return plotly_path().read_bytes()
         digest, _, part = name.partition("/")
         dump = self._dumps.get(digest)

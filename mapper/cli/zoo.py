@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final
 
 import typer
 
-from mapper.cli.console import print_json, print_text
+from mapper.cli.console import print_error, print_json, print_text
 from mapper.cli.flags import IMAGE_FLAGS, SEARCH_FLAGS, JsonFlag, resolve_options, takes_options
 from mapper.cli.several import BatchesFlag, IpsFlag, Texts, print_study_table, several, values_of
 from mapper.errors import MapperError
@@ -18,7 +18,10 @@ _SINGLE_FLAGS: Final = (
     *IMAGE_FLAGS,
     *SEARCH_FLAGS,
 )
-_OWN_FLAGS: Final = ("evaluation", "job_timeout", "job_memory")
+_OWN_FLAGS: Final = (
+    *("evaluation", "labels", "class_names", "job_timeout", "job_memory"),
+    *("max_latency_ms", "min_npu_share", "min_top1"),
+)
 _VARIABLES: Final = (
     "ip",
     "precision",
@@ -47,6 +50,13 @@ def zoo(
     precision: Annotated[Texts, several("--precision", "--precisions", metavar="NAME,...", text="Precisions.")] = None,
     strategy: Annotated[Texts, several("--strategy", "--strategies", metavar="NAME,...", text="Strategies.")] = None,
     evaluation: Annotated[Path | None, _flag(metavar="DATA", text="Measure every model's SQNR on this.")] = None,
+    labels: Annotated[
+        Path | None, _flag("--labels", "--gold", metavar="FILE", text="Its true classes, for top-1.")
+    ] = None,
+    class_names: Annotated[Path | None, _flag(metavar="FILE", text="If those are names: one a line, in order.")] = None,
+    max_latency_ms: Annotated[str | None, _flag(metavar="MS", text="Fail a job that is slower.")] = None,
+    min_npu_share: Annotated[str | None, _flag(metavar="SHARE", text="Fail a job with fewer MACs on the NPU.")] = None,
+    min_top1: Annotated[str | None, _flag(metavar="SHARE", text="Fail a job with a lower top-1: 0 to 1.")] = None,
     only: Annotated[
         Texts, several("--only", metavar="NAME", text="Only this model; * is a wildcard. Repeatable.")
     ] = None,
@@ -63,6 +73,7 @@ def zoo(
     latency_tolerance: Annotated[float, _flag(metavar="PERCENT", min=0, text="Allowed rise in latency.")] = 2.0,
     sqnr_tolerance: Annotated[float, _flag(metavar="DB", min=0, text="Allowed fall in SQNR.")] = 0.5,
     share_tolerance: Annotated[float, _flag(metavar="POINTS", min=0, text="Allowed fall in the NPU's share.")] = 0.0,
+    top1_tolerance: Annotated[float, _flag(metavar="POINTS", min=0, text="Allowed fall in top-1.")] = 0.5,
     shard: Annotated[str | None, _flag(metavar="I/N", text="Run only this part of the jobs, from 1/N to N/N.")] = None,
     merge: Annotated[bool, _flag("--merge", text="Join the shards' output folders, given as the arguments.")] = False,
     scheduler: Annotated[str | None, _flag(metavar="ADDRESS", text="Run the jobs on this Dask cluster.")] = None,
@@ -73,40 +84,46 @@ def zoo(
     """Compile many models, and report on them.
 
     Each model is crossed with the IPs, batches, precisions and strategies. A flag beats the manifest, and the manifest
-    beats variables. The exit status is 1 if a job failed or is worse than the baseline.
+    beats variables. The exit status is 1 if a job failed, missed a limit such as --min-sqnr, or is worse than the
+    baseline. To accept a change, copy the new results.json over the baseline.
     """
     from mapper.cli import zoo_steps
     from mapper.studies.zoo import merge as merging
     from mapper.studies.zoo import reports
     from mapper.studies.zoo.baseline import Tolerances
     from mapper.studies.zoo.index import write_reports
-    from mapper.studies.zoo.jobs import jobs_of, take_shard
+    from mapper.studies.zoo.jobs import Job, jobs_of, take_shard
     from mapper.studies.zoo.results import Results, read_results
     from mapper.studies.zoo.site import INDEX_FILE, Site
 
-    if not math.isfinite(latency_tolerance + sqnr_tolerance + share_tolerance):
+    if not math.isfinite(latency_tolerance + sqnr_tolerance + share_tolerance + top1_tolerance):
         raise MapperError("a tolerance is not a finite number. Give one such as 0.5.")
     site = Site(output)
     baseline = baseline and zoo_steps.baseline_file(baseline, site)
     earlier = read_results(baseline) if baseline else None
+    other_shards: list[Job] = []
     if merge:
         if shard or only or scheduler:
             raise MapperError("--merge runs no jobs, so --shard, --only and --scheduler do not apply. Leave them out.")
-        results = Results(results=merging.merge(sources, site, baseline))
+        results, durations_s = merging.merge(sources, site, baseline)
     else:
         axes = {"ip": ip, "batch": batch, "precision": precision, "strategy": strategy}
         flags = {name: values_of(name, texts) for name, texts in axes.items() if texts}
         flags |= _given(context, (*_SINGLE_FLAGS, *_OWN_FLAGS))
-        entries = zoo_steps.read_entries(sources, resolve_options(dict.fromkeys(_VARIABLES)), flags, only, no_download)
-        chosen, part = take_shard(jobs_of(entries), shard) if shard else (jobs_of(entries), None)
+        variables = resolve_options(dict.fromkeys(_VARIABLES))
+        entries, left_out = zoo_steps.read_entries(sources, variables, flags, only, no_download)
+        all_jobs = jobs_of(entries)
+        chosen, part = take_shard(all_jobs, shard) if shard else (all_jobs, None)
+        other_shards = sorted(set(all_jobs) - set(chosen), key=lambda job: job.name)
         settings = zoo_steps.RunSettings(cache or output / "cache", prune_cache, jobs, not no_pages, scheduler)
         zoo_steps.check_destinations(chosen, site, settings.cache, [*sources, baseline])
-        results = Results(shard=part, results=zoo_steps.run(chosen, site, settings))
-    is_whole = not (shard or only or no_download)
+        outcomes = zoo_steps.run(chosen, site, settings)
+        results = Results(shard=part, left_out=left_out, results=tuple(each.result for each in outcomes))
+        durations_s = {each.result.job: each.duration_s for each in outcomes}
     if earlier is not None:
-        tolerances = Tolerances(latency_tolerance, sqnr_tolerance, share_tolerance)
-        results = zoo_steps.against_baseline(results, earlier, tolerances, is_whole)
-    write_reports(results, site)
+        tolerances = Tolerances(latency_tolerance, sqnr_tolerance, share_tolerance, top1_tolerance)
+        results = zoo_steps.against_baseline(results, earlier, tolerances, other_shards)
+    write_reports(results, durations_s, site)
     if as_json:
         print_json(results)
     else:
@@ -116,7 +133,9 @@ def zoo(
         print_text(f"\n{reports.headline(results)}. The reports start at {output / INDEX_FILE}")
     if earlier is not None and not shard:
         zoo_steps.require_a_match(results)
-    if results.failed or results.regressions:
+    if earlier is not None and baseline and results.regressions:
+        print_error(zoo_steps.how_to_accept(results, earlier, baseline, site))
+    if results.failed or results.misses or results.regressions:
         raise typer.Exit(1)
 
 

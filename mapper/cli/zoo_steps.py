@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from mapper.analyzer.export import library_script
 from mapper.cli.console import ConsoleProgress, counted, print_error
 from mapper.cli.several import Texts
 from mapper.errors import MapperError
@@ -18,15 +19,16 @@ from mapper.output_guard import Guard
 from mapper.studies.zoo import cluster
 from mapper.studies.zoo.baseline import Tolerances, find_changes
 from mapper.studies.zoo.cache import Cache
-from mapper.studies.zoo.entries import Entry, HubSource, Recipe
+from mapper.studies.zoo.entries import AXES, Entry, HubSource, Recipe
 from mapper.studies.zoo.folder import read_folder
 from mapper.studies.zoo.jobs import Job, selected
 from mapper.studies.zoo.manifest import read_manifest
 from mapper.studies.zoo.orders import local_files
 from mapper.studies.zoo.processes import LocalProcesses
-from mapper.studies.zoo.results import RESULTS_FILE, Failed, Result, Results, results_file
-from mapper.studies.zoo.run import Executor, Outcome, run_jobs
-from mapper.studies.zoo.site import Site
+from mapper.studies.zoo.reports import HOW_TO_ACCEPT
+from mapper.studies.zoo.results import RESULTS_FILE, Failed, Results, results_file
+from mapper.studies.zoo.run import Executor, Outcome, no_result, run_jobs
+from mapper.studies.zoo.site import LIBRARY_FILE, Site
 
 
 @dataclass(frozen=True)
@@ -40,26 +42,36 @@ class RunSettings:
 
 def read_entries(
     sources: Sequence[Path], variables: Options, flags: Mapping[str, object], only: Texts, no_download: bool
-) -> list[Entry]:
+) -> tuple[list[Entry], tuple[str, ...]]:
+    """The models to run, and the names of those that are left out."""
     if len(sources) > 1 or sources[0].suffix.lower() == ".onnx":
         raise MapperError(
             "a zoo is one TOML manifest or one folder of models. Give one, or add --merge to join shards."
         )
     read = read_folder if sources[0].is_dir() else read_manifest
-    entries = selected(read(sources[0], Recipe(variables)), only or ())
-    entries = [each for each in entries if not (no_download and isinstance(each.source, HubSource))]
+    listed = read(sources[0], Recipe(variables))
+    entries = [
+        each for each in selected(listed, only or ()) if not (no_download and isinstance(each.source, HubSource))
+    ]
     if not entries:
         raise MapperError("every model needs a download. Leave out --no-download.")
-    return [_with_flags(entry, flags) for entry in entries]
-
-
-def _with_flags(entry: Entry, flags: Mapping[str, object]) -> Entry:
-    """A shape on the command line is for whichever models have that input."""
     origins = {name: "--" + name.replace("_", "-") for name in flags}
+    axes = Recipe(variables).with_values({name: flags[name] for name in AXES if name in flags}, origins).axes
+    others, names = {name: value for name, value in flags.items() if name not in AXES}, {each.name for each in entries}
+    left_out = tuple(each.name for each in listed if each.name not in names)
+    return [_with_flags(entry, axes, others, origins) for entry in entries], left_out
+
+
+def _with_flags(
+    entry: Entry, axes: Mapping[str, tuple[object, ...]], flags: Mapping[str, object], origins: Mapping[str, str]
+) -> Entry:
+    """A shape on the command line is for whichever models have that input."""
     recipe = entry.recipe.with_values(flags, origins)
+    if recipe.labels and not recipe.evaluation:
+        raise MapperError(f"{entry.name} has labels, but no evaluation data for them to describe. Give it both.")
     given = recipe.options.input_shape if "input_shape" in flags else {}
     own = {name: given.get(name, shape) for name, shape in entry.recipe.options.input_shape.items()}
-    recipe = replace(recipe, options=replace(recipe.options, input_shape=own))
+    recipe = replace(recipe, axes={**recipe.axes, **axes}, options=replace(recipe.options, input_shape=own))
     return replace(entry, recipe=recipe, common_shapes={**entry.common_shapes, **given})
 
 
@@ -80,14 +92,17 @@ def check_destinations(jobs: Sequence[Job], site: Site, cache: Path, others: Seq
     guard.folder(cache, "--cache")
 
 
-def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> tuple[Result, ...]:
-    cache, done = Cache(settings.cache), 0
+def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> list[Outcome]:
+    done = 0
     with contextlib.ExitStack() as stack:
         executor: Executor = (
             stack.enter_context(cluster.connect(settings.scheduler)) if settings.scheduler else LocalProcesses()
         )
         progress = stack.enter_context(ConsoleProgress())
+        cache = Cache(settings.cache, progress)
         with_pages = settings.with_pages and _can_make_pages(progress)
+        if with_pages:
+            site.write_report(LIBRARY_FILE, library_script())
         title = f"Running {counted(len(jobs), 'job')}"
 
         def show(outcome: Outcome) -> None:
@@ -114,7 +129,7 @@ def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> tuple[Result,
         progress.warn(f"no model in this run has an input {name!r}, so its shape was not used. Check its spelling.")
     if settings.prune_cache:
         cache.keep_only({order.key for order in orders})
-    return tuple(each.result for each in outcomes)
+    return outcomes
 
 
 def _can_make_pages(progress: ConsoleProgress) -> bool:
@@ -124,11 +139,22 @@ def _can_make_pages(progress: ConsoleProgress) -> bool:
     return False
 
 
-def against_baseline(results: Results, baseline: Results, tolerances: Tolerances, is_whole: bool) -> Results:
-    changes = find_changes(baseline.results, results.results, tolerances, is_whole=is_whole)
-    if any(each.kind == "timing_model" for each in changes):
-        print_error("warning: the timing model has changed, so latencies are not judged. Refresh the baseline.")
-    return msgspec.structs.replace(results, changes=changes)
+def against_baseline(
+    results: Results, baseline: Results, tolerances: Tolerances, other_shards: Sequence[Job]
+) -> Results:
+    """Neither a model that was left out nor another shard's job has vanished."""
+    left_out = set(results.left_out)
+    earlier = [each for each in baseline.results if each.network not in left_out]
+    now = [*results.results, *(no_result(job, "another shard runs it") for job in other_shards)]
+    return msgspec.structs.replace(results, changes=find_changes(earlier, now, tolerances))
+
+
+def how_to_accept(results: Results, baseline: Results, baseline_path: Path, site: Site) -> str:
+    """A part of a zoo must not become the baseline of all of it."""
+    if results.shard or not set(results.left_out).isdisjoint(each.network for each in baseline.results):
+        return HOW_TO_ACCEPT
+    command = shlex.join(["cp", str(site.folder / RESULTS_FILE), str(baseline_path)])
+    return f"If these changes are meant, accept them: {command}"
 
 
 def require_a_match(results: Results) -> None:

@@ -29,6 +29,13 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def apart(first: float, second: float, digits: int) -> tuple[str, str]:
+    """Two numbers, with as many more digits as tell them apart."""
+    counts = (count for count in range(digits, 18) if float(f"{first:.{count}g}") != float(f"{second:.{count}g}"))
+    count = next(counts, digits)
+    return number(first, count), number(second, count)
+
+
 def latency(latency_ms: float, cpu_subgraphs: int) -> str:
     return number(latency_ms, 4) + (_CPU_MARK if cpu_subgraphs else "")
 

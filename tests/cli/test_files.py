@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from mapper import MapperError
-from tests.small_models import DIGITS, DIGITS_CALIBRATION, compiled, contents, conv_model, from_text, random_inputs
+from tests.small_models import DIGITS, compiled, contents, conv_model, from_text, random_inputs
 
 QUICK = ("--strategy", "data_parallel")
 
@@ -36,17 +36,6 @@ def test_no_command_overwrites_the_models_weights(cli, tmp_path, command):
     weights = (tmp_path / "weights.bin").read_bytes()
     assert "would overwrite" in cli(command[0], "model.onnx", command[1], "weights.bin", status=2).err
     assert (tmp_path / "weights.bin").read_bytes() == weights
-
-
-@pytest.mark.parametrize("scales", [(), ("--power-of-two-scales",)])
-def test_run_warns_of_images_scaled_otherwise_than_in_calibration(cli, tmp_path, scales):
-    (tmp_path / "images").mkdir()
-    Image.fromarray(np.linspace(0, 255, 64).astype(np.uint8).reshape(8, 8)).save("images/ramp.png")
-    scaling = ("--image-mean", 0.45, "--image-std", 0.22)
-    for calibrated_with, run_with, warns in (((), (), False), (scaling, scaling, False), (scaling, (), True)):
-        cli("compile", DIGITS, "-o", "snap", "--calibration", "images", *QUICK, *scales, *calibrated_with)
-        assert ("--image-mean" in cli("run", "snap", "--inputs", "images", *run_with).err) == warns
-    assert "taken as they are" in cli("run", "snap", "--inputs", DIGITS_CALIBRATION, *scaling).err
 
 
 def test_a_foreign_key_of_the_ini_file_gets_one_warning(cli, tmp_path):
@@ -93,7 +82,7 @@ def test_images_pair_with_gold_lines_by_name_or_with_a_warning(cli, tmp_path):
     colours = {"1.png": 0, "2.png": 1, "10.png": 2, "11.png": 0}
     for name, colour in colours.items():
         Image.fromarray(np.tile(np.eye(3, dtype=np.uint8)[colour] * 255, (4, 4, 1))).save(tmp_path / "images" / name)
-    run = ("run", snapshot, "--inputs", "images", "--gold", "gold.txt", "--json")
+    run = ("run", snapshot, "--inputs", "images", "--image-mean", 0, "--gold", "gold.txt", "--json")
 
     (tmp_path / "gold.txt").write_text("".join(f"{name} {colour}\n" for name, colour in colours.items()))
     by_name = cli(*run)

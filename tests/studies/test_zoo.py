@@ -42,7 +42,7 @@ def test_a_folder_from_first_run_to_regression(cli):
     assert first.json == json.loads(Path("out/results.json").read_text())
     assert [each["status"] for each in (split, good, cut)] == ["ok", "ok", "failed"] and "cut short" in cut["error"]
     compiled = cli("compile", conv, *QUICK, "--calibration", "zoo/conv.calibration.npz", "-o", "snap", "--json")
-    assert compiled.json.items() <= good.items()
+    assert compiled.json.items() <= (good | {"sqnr_db": good["calibration_sqnr_db"]}).items()
     verify = ("verify", f"out/jobs/{good['job']}/snapshot", "--model", conv, "--inputs", "zoo/conv.evaluation.npz")
     assert good["sqnr_db"] == pytest.approx(cli(*verify, "--json").json["accuracy"]["outputs"][0]["sqnr_db"], abs=0.01)
     assert sum(split["layer_ms"].values()) == pytest.approx(split["latency_ms"], rel=1e-3)
@@ -75,6 +75,7 @@ def test_a_folder_from_first_run_to_regression(cli):
     cli("verify", f"all/jobs/{split['job']}/snapshot")
 
     Path("zoo/cut.onnx").unlink()
+    cli("zoo", "zoo", "-o", "out", *QUICK)
     shutil.copy("out/results.json", "baseline.json")
     guard = ("zoo", "zoo", "-o", "out", *QUICK, "--baseline", "baseline.json", "--prune-cache")
     assert "none worse" in cli(*guard).out
@@ -85,7 +86,9 @@ def test_a_folder_from_first_run_to_regression(cli):
     assert ElementTree.parse("out/junit.xml").find(".//failure").get("type") == "regression"
     cli(*guard, "--latency-tolerance", "1000")
 
-    Path("baseline.json").write_text(Path("baseline.json").read_text().replace(A080, "other"))
+    Path("baseline.json").write_text(
+        Path("baseline.json").read_text().replace('"network": "', '"network": "x').replace(A080, "other")
+    )
     assert "nothing was compared" in cli(*guard, status=2).err
 
 

@@ -38,7 +38,7 @@ job_timeout = 60
 
 def jobs(folder, text, flags=None, variables=None, only=None):
     (folder / "zoo.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return jobs_of(read_entries([folder / "zoo.toml"], variables or Options(), flags or {}, only, False))
+    return jobs_of(read_entries([folder / "zoo.toml"], variables or Options(), flags or {}, only, False)[0])
 
 
 def facts(found):
@@ -149,7 +149,7 @@ def test_a_folder_gives_its_models_and_the_data_beside_them(tmp_path):
     for name in [*names, "snap/manifest.json", "snap/details.json", "snap/cpu_0.onnx"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    entries = read_entries([tmp_path], Options(), {}, None, False)
+    entries, _ = read_entries([tmp_path], Options(), {}, None, False)
     assert [(each.name, each.recipe.options.calibration, each.recipe.evaluation) for each in entries] == [
         ("a", tmp_path / "a.calibration.npz", tmp_path / "a.evaluation"),
         ("deep/a", None, None),
@@ -157,6 +157,6 @@ def test_a_folder_gives_its_models_and_the_data_beside_them(tmp_path):
 
 
 def test_the_projects_baseline_covers_the_example_zoo():
-    offline = jobs_of(read_entries([ROOT / "models" / "zoo.toml"], Options(), {}, None, True))
+    offline = jobs_of(read_entries([ROOT / "models" / "zoo.toml"], Options(), {}, None, True)[0])
     baseline = read_results(ROOT / "models" / "zoo.baseline.json")
     assert [each.job for each in baseline.results] == [job.name for job in offline] and not baseline.failed

@@ -3,14 +3,16 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from mapper.errors import MapperError
 from mapper.output_guard import remove_output, write_output
 from mapper.output_kinds import CACHE_ENTRY
+from mapper.progress import Progress
 from mapper.studies.zoo.bundle import Bundle, unpack
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, progress: Progress) -> None:
+        self._folder, self._progress = folder, progress
 
     def get(self, key: str) -> Bundle | None:
         """A damaged entry counts as missing."""
@@ -20,7 +22,12 @@ class Cache:
             return None
 
     def put(self, key: str, packed: bytes) -> None:
-        write_output(self._path(key), packed, CACHE_ENTRY)
+        """A job that cannot be cached has still compiled."""
+        try:
+            write_output(self._path(key), packed, CACHE_ENTRY)
+        except MapperError as error:
+            cause = str(error).replace(str(self._path(key)), f"to the cache {self._folder}")
+            self._progress.warn(f"{cause} The jobs that are not cached will be compiled again next time.")
 
     def keep_only(self, keys: Collection[str]) -> None:
         for path in set(self._folder.glob("*")) - set(map(self._path, keys)):

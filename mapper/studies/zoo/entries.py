@@ -3,15 +3,19 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Final
 
 from mapper.errors import MapperError
 from mapper.options import Options
+from mapper.studies.zoo.requirements import Requirements
 
 AXES: Final = ("ip", "batch", "precision", "strategy")
 """The options that may have several values. A model has a job for each combination."""
+
+EVALUATION_FILES: Final = ("evaluation", "labels", "class_names")
+REQUIREMENTS: Final = tuple(each.name for each in fields(Requirements))
 
 _MEMORY: Final = re.compile(r"(\d{1,12}(?:\.\d+)?) *(?:([MGT])i?B?)?", re.IGNORECASE | re.ASCII)
 _MB_IN: Final = {"M": 1, "G": 1 << 10, "T": 1 << 20}
@@ -45,10 +49,20 @@ class Recipe:
     axes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     """An axis that is missing has the one value in `options`."""
     evaluation: Path | None = None
+    labels: Path | None = None
+    """The true class of each sample of `evaluation`."""
+    class_names: Path | None = None
     limits: Limits = field(default_factory=Limits)
+    requirements: Requirements = field(default_factory=Requirements)
+
+    @property
+    def data(self) -> dict[str, Path]:
+        """The files and folders that it names, by their keys."""
+        named = {"calibration": self.options.calibration, **{key: getattr(self, key) for key in EVALUATION_FILES}}
+        return {key: path for key, path in named.items() if isinstance(path, Path)}
 
     def with_values(self, values: Mapping[str, object], origins: Mapping[str, str]) -> "Recipe":
-        """This recipe with `values` parsed over it: options, `evaluation`, `job_timeout` and `job_memory`."""
+        """This recipe with `values` parsed over it: options, and the zoo's own keys."""
         recipe = self
         for name, value in values.items():
             recipe = recipe._with_value(name, value, origins[name])
@@ -61,8 +75,15 @@ class Recipe:
                 raise MapperError(f"{origin} is empty. Give at least one value, or leave it out.")
             parsed = (getattr(Options().with_values({name: each}, {name: origin}), name) for each in listed)
             return replace(self, axes={**self.axes, name: tuple(dict.fromkeys(parsed))})
-        if name == "evaluation":
-            return replace(self, evaluation=Path(str(value)))
+        if name in EVALUATION_FILES:
+            located: dict[str, Any] = {name: Path(str(value))}
+            return replace(self, **located)
+        if name in REQUIREMENTS:
+            required = replace(self, requirements=self.requirements.with_value(name, value, origin))
+            # min_sqnr is also what auto and mixed aim for.
+            return (
+                replace(required, options=self.options.with_values({name: value})) if name == "min_sqnr" else required
+            )
         if name == "job_timeout":
             return replace(self, limits=replace(self.limits, timeout_s=_seconds(value, origin)))
         if name == "job_memory":

@@ -11,14 +11,15 @@ from snapshot_format.manifest import MANIFEST_FILE
 
 
 def read_folder(folder: Path, base: Recipe) -> list[Entry]:
-    """Every .onnx file at any depth, with the NAME.calibration and NAME.evaluation data beside it."""
+    """Every .onnx file at any depth, with the data and labels that are named after it."""
     entries: dict[str, Entry] = {}
     for path in _models(folder):
         name = path.relative_to(folder).with_suffix("").as_posix().encode(errors="replace").decode()
         if name in entries:
             raise MapperError(f"two models in {folder} would both be called {name!r}. Rename one.")
         options = replace(base.options, calibration=_data_beside(path, "calibration"))
-        recipe = replace(base, options=options, evaluation=_data_beside(path, "evaluation"))
+        labels = _data_beside(path, "evaluation.labels", (".txt", ".csv"))
+        recipe = replace(base, options=options, evaluation=_data_beside(path, "evaluation"), labels=labels)
         entries[name] = Entry(name, LocalSource(path), recipe)
     if not entries:
         raise MapperError(f"{folder} holds no .onnx file. Give a folder of models, or a TOML manifest.")
@@ -37,6 +38,6 @@ def _refuse(error: OSError) -> None:
     raise MapperError(f"cannot read the folder {error.filename}: {error.strerror}. Check its permissions.")
 
 
-def _data_beside(model: Path, kind: str) -> Path | None:
-    paths = (model.with_name(f"{model.stem}.{kind}{suffix}") for suffix in (".npz", ".npy", ""))
+def _data_beside(model: Path, kind: str, suffixes: tuple[str, ...] = (".npz", ".npy", "")) -> Path | None:
+    paths = (model.with_name(f"{model.stem}.{kind}{suffix}") for suffix in suffixes)
     return next((path for path in paths if os.path.lexists(path)), None)

@@ -1,10 +1,12 @@
 """The HTML index, and the writing of all the reports."""
 
+from collections.abc import Mapping
 from typing import Final
 from xml.etree.ElementTree import Element
 
 from mapper.studies.markup import element, html_page
 from mapper.studies.zoo import reports
+from mapper.studies.zoo.junit import results_junit
 from mapper.studies.zoo.results import RESULTS_FILE, Passed, Results, encode_results
 from mapper.studies.zoo.site import CSV_FILE, INDEX_FILE, JUNIT_FILE, MARKDOWN_FILE, Site
 
@@ -23,12 +25,12 @@ p { margin: 4px 0; } nav a { margin-right: 16px; }
 """
 
 
-def write_reports(results: Results, site: Site) -> None:
+def write_reports(results: Results, durations_s: Mapping[str, float], site: Site) -> None:
     site.write_report(RESULTS_FILE, encode_results(results))
     texts = {
         CSV_FILE: reports.results_csv(results),
         MARKDOWN_FILE: reports.results_markdown(results),
-        JUNIT_FILE: reports.results_junit(results),
+        JUNIT_FILE: results_junit(results, durations_s),
         INDEX_FILE: _index(results, site),
     }
     for name, text in texts.items():
@@ -49,13 +51,15 @@ def _index(results: Results, site: Site) -> str:
             item = element(listed, "li")
             element(item, "b", f"{job}: ")
             element(item, "span", text)
+    if results.regressions:
+        element(main, "p", reports.HOW_TO_ACCEPT)
     element(main, "h2", "Results")
     _add_table(main, results, site)
     return html_page(title, _STYLE, [main])
 
 
 def _add_table(main: Element, results: Results, site: Site) -> None:
-    table, worse = reports.results_table(results), {each.job for each in results.regressions}
+    table, worse = reports.results_table(results), reports.faults_by_job(results)
     styles = ["number" if heading.is_number else "text" for heading in table.headings]
     grid = element(element(main, "div", class_="scrolls"), "table")
     head, body = element(element(grid, "thead"), "tr"), element(grid, "tbody")

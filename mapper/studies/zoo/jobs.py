@@ -1,10 +1,12 @@
 """A zoo's jobs, and their shards."""
 
 import fnmatch
+import functools
 import hashlib
 import itertools
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -45,15 +47,20 @@ def selected(entries: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:
     return [entry for entry in entries if entry.name in wanted or not patterns]
 
 
+def check_job_count(count: int) -> None:
+    if count > MAX_JOBS:
+        raise MapperError(f"the zoo has {count:,} jobs or more, over the limit of {MAX_JOBS:,}. Cross fewer values.")
+
+
 def jobs_of(entries: Sequence[Entry]) -> list[Job]:
+    check_job_count(sum(math.prod(map(len, entry.recipe.axes.values())) for entry in entries))
+    resolve = functools.cache(resolve_target)
     jobs: dict[str, Job] = {}
-    for job in itertools.chain.from_iterable(map(_crossed, entries)):
+    for job in (job for entry in entries for job in _crossed(entry, resolve)):
         # Some file systems ignore letter case.
         other = jobs.setdefault(job.name.lower(), job)
         if other.entry is not job.entry or other.target != job.target:
             raise MapperError(f"two jobs would both be called {job.name}. Rename one of their models or devices.")
-        if len(jobs) > MAX_JOBS:
-            raise MapperError(f"the zoo has more than the limit of {MAX_JOBS:,} jobs. Cross fewer values.")
     return list(jobs.values())
 
 
@@ -67,12 +74,12 @@ def take_shard(jobs: Sequence[Job], text: str) -> tuple[list[Job], Shard]:
     return list(jobs[index - 1 :: count]), Shard(index, count, zoo)
 
 
-def _crossed(entry: Entry) -> Iterator[Job]:
+def _crossed(entry: Entry, resolve: Callable[[str], Target]) -> Iterator[Job]:
     recipe = entry.recipe
     for values in itertools.product(*(recipe.axes.get(axis, (getattr(recipe.options, axis),)) for axis in AXES)):
         options = replace(recipe.options, **dict(zip(AXES, values, strict=True)))
         try:
-            target = resolve_target(options.ip)
+            target = resolve(options.ip)
         except MapperError as error:
             raise MapperError(f"{entry.name}: {error}") from None
         batch = [] if options.batch is None else [options.batch if options.batch == "native" else f"b{options.batch}"]

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Final
 
 from mapper.errors import MapperError
-from mapper.studies.zoo.entries import AXES, Entry, HubSource, LocalSource, Recipe
+from mapper.studies.zoo.entries import AXES, EVALUATION_FILES, REQUIREMENTS, Entry, HubSource, LocalSource, Recipe
+from mapper.studies.zoo.jobs import check_job_count
 from mapper.user_files import read_toml, suggestion
 
 MANIFEST_VERSION: Final = 1
@@ -16,12 +17,19 @@ MANIFEST_VERSION: Final = 1
 _TOP_KEYS: Final = ("version", "defaults", "models")
 _SOURCE_KEYS: Final = ("path", "package", "repository", "file", "revision", "sha256", "side_files")
 _RECIPE_KEYS: Final = (
-    *(*AXES, "input_shape", "calibration", "calibration_count", "evaluation", "job_timeout", "job_memory"),
-    *("power_of_two_scales", "bf16_layer", "min_sqnr", "mixed_selection", "mixed_ratio"),
-    *("image_size", "image_mean", "image_std", "channel_order"),
+    *(*AXES, "input_shape", "calibration", "calibration_count", "job_timeout", "job_memory"),
+    *(*EVALUATION_FILES, *REQUIREMENTS),
+    *("power_of_two_scales", "bf16_layer", "mixed_selection", "mixed_ratio"),
+    *("image_size", "image_mean", "image_std", "channel_order", "image_fit"),
     *("effort", "seed", "time_limit", "dp_size", "tp_size", "direct_nhwc"),
 )
-_PLURALS: Final = {"ips": "ip", "batches": "batch", "precisions": "precision", "strategies": "strategy"}
+_OTHER_NAMES: Final = {
+    "ips": "ip",
+    "batches": "batch",
+    "precisions": "precision",
+    "strategies": "strategy",
+    "gold": "labels",
+}
 _SHA256: Final = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
 _DEVICE_FILE: Final = re.compile(r".*\.toml(:\w*)?", re.IGNORECASE)
 
@@ -42,6 +50,7 @@ def read_manifest(path: Path, base: Recipe) -> list[Entry]:
         raise MapperError(
             f'{path} lists no models. Give each a table: [models.NAME], with path = "NAME.onnx" under it.'
         )
+    check_job_count(len(models))
     entries = []
     for name, table in models.items():
         where = f"{path}: [models.{name}]"
@@ -69,7 +78,7 @@ def _table(table: object, keys: Sequence[str], where: str) -> dict[str, Any]:
     matched: dict[str, Any] = {}
     for key, value in table.items():
         plain = key.strip().lower().replace("-", "_")
-        plain = _PLURALS.get(plain, plain)
+        plain = _OTHER_NAMES.get(plain, plain)
         if plain not in keys:
             cure = suggestion(plain, keys) or f" The keys there are: {', '.join(keys)}."
             if "path" in keys and isinstance(value, dict) and not value.keys().isdisjoint(_SOURCE_KEYS):
@@ -83,7 +92,7 @@ def _table(table: object, keys: Sequence[str], where: str) -> dict[str, Any]:
 
 def _recipe(below: Recipe, values: Mapping[str, Any], folder: Path, where: str) -> Recipe:
     located = dict(values)
-    for key in ("calibration", "evaluation"):
+    for key in ("calibration", *EVALUATION_FILES):
         if key in values:
             located[key] = _located(values[key], folder, f"{where} {key}")
     if "ip" in values:

@@ -7,26 +7,32 @@ from pathlib import Path
 
 from mapper.errors import MapperError
 from mapper.output_guard import Guard
+from mapper.studies.zoo.junit import junit_durations_s
 from mapper.studies.zoo.results import Passed, Result, Results, Shard, read_results, results_file
-from mapper.studies.zoo.site import Site
+from mapper.studies.zoo.site import JUNIT_FILE, LIBRARY_FILE, Site
 
 
-def merge(paths: Sequence[Path], site: Site, baseline: Path | None) -> tuple[Result, ...]:
-    """The results in the order of one whole run. Their snapshots and pages are copied to `site`."""
+def merge(paths: Sequence[Path], site: Site, baseline: Path | None) -> tuple[Results, dict[str, float]]:
+    """The results in the order of one whole run, and the jobs' seconds. Snapshots and pages are copied to `site`."""
     parts = [read_results(path) for path in paths]
     joined = _in_order(parts)
     for job, count in Counter(each.job for each in joined).items():
         if count > 1:
             raise MapperError(f"the job {job} is in more than one of the results. Merge each run once.")
     site.check(Guard([baseline, *map(results_file, paths)]), (each.job for each in joined))
+    durations_s: dict[str, float] = {}
     for path, part in zip(paths, parts, strict=True):
         source = Site(results_file(path).parent)
+        durations_s |= junit_durations_s(source.read_report(JUNIT_FILE) or b"")
+        if library := source.read_report(LIBRARY_FILE):
+            site.write_report(LIBRARY_FILE, library)
         for result in part.results:
             if isinstance(result, Passed):
                 site.copy_job(result.job, source)
             else:
                 site.publish(result.job, {}, None)
-    return joined
+    left_out = [name for name in parts[0].left_out if all(name in part.left_out for part in parts)]
+    return Results(left_out=tuple(left_out), results=joined), durations_s
 
 
 def _in_order(parts: Sequence[Results]) -> tuple[Result, ...]:

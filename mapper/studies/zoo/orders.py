@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from mapper.data import folder_files
 from mapper.errors import MapperError
 from mapper.frontend import model_files
 from mapper.options import Options
@@ -42,7 +43,7 @@ class Inputs:
     """What all the jobs of a model share."""
 
     materials: Mapping[str, Material]
-    """The `model`, and its `calibration` and `evaluation` data if it has them."""
+    """The `model`, and its recipe's data."""
     input_shape: Mapping[str, tuple[int, ...]]
 
 
@@ -68,17 +69,14 @@ class Order:
 def gather(entry: Entry) -> Inputs:
     """Finds or downloads a model's files, and takes their checksums."""
     materials = {"model": _model(entry.source)}
-    for role, data in (("calibration", entry.recipe.options.calibration), ("evaluation", entry.recipe.evaluation)):
-        if isinstance(data, Path):
-            materials[role] = _data(data)
+    materials |= {role: _data(path) for role, path in entry.recipe.data.items()}
     shapes = shapes_for(materials["model"].path, entry.common_shapes)
     return Inputs(materials, {**shapes, **entry.recipe.options.input_shape})
 
 
-def local_files(entry: Entry) -> Iterator[Path | None]:
+def local_files(entry: Entry) -> Iterator[Path]:
     """The model and the data that the entry names on this disk."""
-    calibration = entry.recipe.options.calibration
-    yield from (calibration if isinstance(calibration, Path) else None, entry.recipe.evaluation)
+    yield from entry.recipe.data.values()
     if isinstance(entry.source, LocalSource) and entry.source.package is None:
         yield entry.source.path
 
@@ -125,15 +123,8 @@ def _local_path(source: LocalSource) -> Path:
 
 def _data(path: Path) -> Material:
     if os.path.isdir(path):  # noqa: PTH112 (it takes any name)
-        return Material(path, ".", _checksums(path, _files_under(path)))
+        return Material(path, ".", _checksums(path, (each.relative_to(path).as_posix() for each in folder_files(path))))
     return Material(path.parent, path.name, _checksums(path.parent, [path.name]))
-
-
-def _files_under(folder: Path) -> Iterator[str]:
-    for parent, folders, files in os.walk(folder):
-        folders.sort()
-        paths = (Path(parent, name) for name in sorted(files))
-        yield from (path.relative_to(folder).as_posix() for path in paths if path.is_file())
 
 
 def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:

@@ -16,7 +16,18 @@ RESULTS_FORMAT: Final = "mapper-zoo"
 RESULTS_VERSION: Final = 1
 
 JobName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", max_length=255)]
-ChangeKind = Literal["latency", "accuracy", "npu_share", "timing_model", "new", "missing"]
+ChangeKind = Literal[
+    "latency", "accuracy", "top1", "npu_share", "timing_model", "calibration",
+    "ip", "batch", "precision", "strategy", "new", "missing",
+]  # fmt: skip
+
+
+class Miss(msgspec.Struct, frozen=True):
+    """An absolute limit that a job does not meet."""
+
+    limit: str
+    """Its key."""
+    message: str
 
 
 class Passed(Summary, frozen=True, kw_only=True, tag_field="status", tag="ok", forbid_unknown_fields=False):
@@ -29,6 +40,11 @@ class Passed(Summary, frozen=True, kw_only=True, tag_field="status", tag="ok", f
     layer_ms: dict[str, float]
     """Each layer's part of the latency."""
     warnings: tuple[str, ...]
+    calibration_sqnr_db: float | None = None
+    """What the compile itself measured."""
+    top1: float | None = None
+    """A share of the evaluation data; null without labels."""
+    missed_limits: tuple[Miss, ...] = ()
 
     @property
     def npu_share(self) -> float:
@@ -75,11 +91,18 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
     shard: Shard | None = None
     changes: tuple[Change, ...] | None = None
     """Null without a baseline."""
+    left_out: tuple[str, ...] = ()
+    """The zoo's models that --only or --no-download kept out of this run."""
     results: tuple[Result, ...]
 
     @property
     def failed(self) -> list[Failed]:
         return [each for each in self.results if isinstance(each, Failed)]
+
+    @property
+    def misses(self) -> list[tuple[str, Miss]]:
+        """Each with its job."""
+        return [(each.job, miss) for each in self.results if isinstance(each, Passed) for miss in each.missed_limits]
 
     @property
     def regressions(self) -> list[Change]:

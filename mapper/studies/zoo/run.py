@@ -1,15 +1,19 @@
 """Takes each job from the cache or has it run, several at once."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from mapper.errors import MapperError
 from mapper.studies.zoo.bundle import unpack
 from mapper.studies.zoo.cache import Cache
 from mapper.studies.zoo.jobs import Job
 from mapper.studies.zoo.orders import Inputs, Order, gather, order_for
+from mapper.studies.zoo.requirements import Requirements
 from mapper.studies.zoo.results import Failed, Result
 from mapper.studies.zoo.site import Site
 
@@ -27,6 +31,8 @@ class Outcome(NamedTuple):
     result: Result
     order: Order | None
     """None if its files could not be read."""
+    duration_s: float
+    """For a cached job, what it took when it ran."""
     was_cached: bool = False
 
 
@@ -44,15 +50,17 @@ def run_jobs(
     stop = threading.Event()
 
     def outcome_of(job: Job, inputs: Future[Inputs]) -> Outcome:
-        order = None
+        order, started_s = None, None
         try:
             order = order_for(job, inputs.result(), with_pages)
-            return _fulfil(order, executor, cache, site, stop)
+            started_s = time.monotonic()
+            return _fulfil(order, job.entry.recipe.requirements, executor, cache, site, stop)
         except Exception as error:  # Reading one model, whatever it raises, must not end the other jobs.
             if not stop.is_set():
                 site.publish(job.name, {}, None)
             cause = f"the job could not start: {error!r}. `mapper compile` on this model shows why."
-            return Outcome(_failure(job, str(error) if isinstance(error, MapperError) else cause), order)
+            failure = no_result(job, str(error) if isinstance(error, MapperError) else cause)
+            return Outcome(failure, order, 0.0 if started_s is None else time.monotonic() - started_s)
 
     # Reading a model to find its side files takes twice its size in memory, so models are read one at a time.
     readers, runners = ThreadPoolExecutor(1), ThreadPoolExecutor(at_once or executor.slots)
@@ -69,19 +77,24 @@ def run_jobs(
         runners.shutdown(cancel_futures=True)
 
 
-def _fulfil(order: Order, executor: Executor, cache: Cache, site: Site, stop: threading.Event) -> Outcome:
-    bundle = cached = cache.get(order.key)
+def _fulfil(
+    order: Order, required: Requirements, executor: Executor, cache: Cache, site: Site, stop: threading.Event
+) -> Outcome:
+    bundle, packed = cache.get(order.key), None
     if bundle is None:
         packed = executor.run(order, stop)
         bundle = unpack(packed)
         if bundle is None:
             raise MapperError("the job's result arrived damaged. Run the zoo again.")
-        cache.put(order.key, packed)
+    # The snapshot comes first, since the cache may take the last of the disk.
     site.publish(order.job, bundle.snapshot, bundle.page)
-    return Outcome(bundle.result, order, cached is not None)
+    if packed is not None:
+        cache.put(order.key, packed)
+    result = replace(bundle.result, missed_limits=tuple(required.misses(bundle.result)))
+    return Outcome(result, order, bundle.duration_s, was_cached=packed is None)
 
 
-def _failure(job: Job, error: str) -> Failed:
+def no_result(job: Job, error: str) -> Failed:
     options = job.options
     return Failed(
         job=job.name,

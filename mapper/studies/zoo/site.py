@@ -12,12 +12,15 @@ from snapshot_format import writing
 from snapshot_format.reading import load
 
 CSV_FILE, MARKDOWN_FILE, JUNIT_FILE, INDEX_FILE = "results.csv", "summary.md", "junit.xml", "index.html"
+LIBRARY_FILE: Final = "analyzer.plotly.js"
+LIBRARY_FROM_PAGE: Final = f"../../{LIBRARY_FILE}"
 _REPORTS: Final = {
     RESULTS_FILE: output_kinds.ZOO_RESULTS,
     CSV_FILE: output_kinds.ZOO_TABLE,
     MARKDOWN_FILE: output_kinds.ZOO_MARKDOWN,
     JUNIT_FILE: output_kinds.ZOO_JUNIT,
     INDEX_FILE: output_kinds.ZOO_INDEX,
+    LIBRARY_FILE: output_kinds.PAGE_LIBRARY,
 }
 
 
@@ -38,6 +41,9 @@ class Site:
 
     def write_report(self, name: str, data: bytes) -> None:
         _write_if_changed(self.folder / name, data, _REPORTS[name])
+
+    def read_report(self, name: str) -> bytes | None:
+        return _contents(self.folder / name)
 
     def page(self, job: str) -> Path:
         return self.folder / "jobs" / job / "analyzer.html"

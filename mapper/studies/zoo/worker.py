@@ -5,8 +5,10 @@ import pickle
 import shutil
 import sys
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -22,6 +24,8 @@ from mapper.studies.zoo.bundle import Bundle, pack
 from mapper.studies.zoo.orders import Order, check_unchanged
 from mapper.studies.zoo.processes import BUNDLE_FILE, ERROR_FILE, ORDER_FILE
 from mapper.studies.zoo.results import Passed
+from mapper.studies.zoo.site import LIBRARY_FROM_PAGE
+from mapper.studies.zoo.top1 import measure_top1
 from snapshot_format.atomic import write_file
 from snapshot_format.details import Details
 from snapshot_format.manifest import DETAILS_FILE
@@ -37,6 +41,7 @@ class _Warnings(Progress):
 
 
 def build(order: Order, scratch: Path) -> Bundle:
+    started_s = time.monotonic()
     progress, paths = _Warnings(), {role: material.path for role, material in order.materials.items()}
     options, target = replace(order.options, calibration=paths.get("calibration")), order.target
     model = replace(compiler.load(paths["model"], options, progress), name=order.network)
@@ -46,23 +51,33 @@ def build(order: Order, scratch: Path) -> Bundle:
     details = build_details(compiled)
     snapshot = assemble(compiled, details)
     del model, compiled
-    accuracy = None
+    accuracy = top1 = None
     if "evaluation" in paths:
         data = open_data(paths["evaluation"], snapshot.manifest.inputs, images=options.images(), progress=progress)
         accuracy = measure_accuracy(snapshot, paths["model"], data, None, progress)
+        if "labels" in paths:
+            top1 = measure_top1(snapshot, data, paths["labels"], paths.get("class_names"), progress)
     page = _page(snapshot, scratch, progress) if order.with_page else None
     for material in order.materials.values():
         check_unchanged(material)
-    return Bundle(_result(order, details, accuracy, tuple(progress.messages)), snapshot.files, page)
+    result = _result(order, details, accuracy, top1, tuple(progress.messages))
+    return Bundle(result, snapshot.files, page, time.monotonic() - started_s)
 
 
-def _result(order: Order, details: Details, accuracy: AccuracyReport | None, warnings: tuple[str, ...]) -> Passed:
+def _result(
+    order: Order, details: Details, accuracy: AccuracyReport | None, top1: float | None, warnings: tuple[str, ...]
+) -> Passed:
     layer_ms: dict[str, float] = {}
     for layer in details.profile.layers:
         layer_ms[layer.name] = layer_ms.get(layer.name, 0.0) + order.target.milliseconds(layer.latency_cycles)
     outputs = {each.name: round(each.sqnr_db, 2) for each in accuracy.outputs} if accuracy else {}
+    summary: dict[str, Any] = msgspec.structs.asdict(details.summary)
+    measured_db, mixed = summary.pop("sqnr_db"), details.summary.mixed
     return Passed(
-        **msgspec.structs.asdict(details.summary) | {"sqnr_db": min(outputs.values(), default=None)},
+        **summary,
+        sqnr_db=min(outputs.values(), default=None),
+        calibration_sqnr_db=mixed.sqnr_db if mixed and measured_db is None else measured_db,
+        top1=top1,
         job=order.job,
         output_sqnr_db=outputs,
         layer_sqnr_db={each.name: round(each.sqnr_db, 2) for each in accuracy.layers} if accuracy else {},
@@ -72,16 +87,15 @@ def _result(order: Order, details: Details, accuracy: AccuracyReport | None, war
 
 
 def _page(snapshot: Snapshot, scratch: Path, progress: Progress) -> bytes | None:
-    from mapper.analyzer import export_page
+    from mapper.analyzer.export import light_page
 
-    details, page = scratch / "snapshot" / DETAILS_FILE, scratch / "analyzer.html"
+    details = scratch / "snapshot" / DETAILS_FILE
     write_file(details, snapshot.files[DETAILS_FILE])
     try:
-        export_page([details], page)
+        return light_page([details], LIBRARY_FROM_PAGE)
     except MapperError as error:
         progress.warn(f"no analyzer page was made: {error}")
         return None
-    return page.read_bytes()
 
 
 def _end_with_the_parent(folder: Path) -> None:
