@@ -4,9 +4,11 @@
 batches and strategies. Nothing before `write` touches the disk.
 """
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,12 +29,21 @@ from mapper.partition import build_network
 from mapper.passes.fuse import fuse
 from mapper.placement import Plan, plans_json, read_plans
 from mapper.progress import Progress
-from mapper.quantize import Quantized, calibration_kind, export_qdq, quantize
+from mapper.quantize import (
+    Quantized,
+    calibration_kind,
+    export_qdq,
+    imprecise_nodes,
+    needs_cpu,
+    quantize,
+    shortfall,
+    without_outliers,
+)
 from mapper.report import Compiled, build_coverage, build_details, write_dump
 from mapper.target import resolve_target
 from snapshot_format import atomic, writing
 from snapshot_format.cpu_model import encode_cpu_model
-from snapshot_format.summary import Coverage, Summary
+from snapshot_format.summary import Coverage, PromotedLayer, Summary
 from snapshot_format.target import Target
 
 Source = Path | onnx.ModelProto
@@ -87,17 +98,34 @@ def load(source: Source, options: Options, progress: Progress) -> Model:
 def prepare(
     model: Model, options: Options, target: Target, progress: Progress, failsafe: Mapping[str, str] | None = None
 ) -> Prepared:
-    """`target` matters only to mixed precision, which weighs accuracy against its device's cycles."""
+    """`target` matters only to the search for BF16 layers, which weighs accuracy against its device's cycles."""
+    failsafe, settings = failsafe or {}, stage_settings.quantize(options)
+
+    def lower(imprecise: Mapping[str, str]) -> Network:
+        return build_network(model, failsafe=failsafe, imprecise=imprecise)
+
     progress.step("Lowering")
-    lowered = build_network(model, failsafe=failsafe or {})
-    quantized = quantize(
-        fuse(lowered),
-        stage_settings.quantize(options),
-        calibration_data(lowered, options, progress),
-        layer_cycles=lambda spec: layer_cycles(spec, target.device),
-        progress=progress,
-    )
-    return Prepared(model, options, failsafe or {}, lowered, quantized)
+    lowered = lower({})
+    data = calibration_data(lowered, options, progress)
+    cycles = partial(layer_cycles, device=target.device)
+    quantized = quantize(fuse(lowered), settings, data, layer_cycles=cycles, progress=progress)
+    bf16_db = quantized.accuracy.sqnr_db if quantized.accuracy else math.inf
+    if (
+        data
+        and needs_cpu(settings, bf16_db)
+        and (imprecise := imprecise_nodes(lowered, lambda nodes: fuse(lower(nodes)), settings, data, progress))
+    ):
+        before, lowered = lowered, lower(imprecise)
+        moved = _moved_to_cpu(before, lowered)
+        progress.warn(
+            f"BF16 leaves the worst output at {bf16_db:.1f} dB, so the CPU runs {len(moved)} of the nodes in float. "
+            "--precision mixed keeps them on the NPU, at the cost of that accuracy."
+        )
+        quantized = quantize(fuse(lowered), settings, data, layer_cycles=cycles, progress=progress)
+        quantized = replace(quantized, promoted=(*moved, *quantized.promoted))
+    if warning := shortfall(quantized, settings):
+        progress.warn(warning)
+    return Prepared(model, options, failsafe, lowered, quantized)
 
 
 @without_cycle_collection()
@@ -154,7 +182,13 @@ def calibration_data(network: Network, options: Options, progress: Progress) -> 
     )
     if network.inputs and not any(np.count_nonzero(array) for execution in data for array in execution):
         progress.warn("the calibration data is all zeros, so the accuracy does not hold. Give real inputs.")
-    return data
+    return without_outliers(data, network.inputs, progress)
+
+
+def _moved_to_cpu(before: Network, after: Network) -> list[PromotedLayer]:
+    known = {node.name for step in before.cpu_subgraphs for node in step.nodes}
+    nodes = (node for step in after.cpu_subgraphs for node in step.nodes if node.name not in known)
+    return [PromotedLayer(node.name, (node.name,), "cpu", node.reason) for node in nodes]
 
 
 def _check_early(model: Model, options: Options, target: Target, progress: Progress) -> None:
@@ -162,7 +196,9 @@ def _check_early(model: Model, options: Options, target: Target, progress: Progr
     stage_settings.batch_size(model, options, target)
     if options.plan:
         read_plans(options.plan)
-    for name in ("min_sqnr", "mixed_selection", "mixed_ratio"):
+    if options.min_sqnr != Options().min_sqnr and options.calibration is None and options.precision != "mixed":
+        progress.warn("--min-sqnr has no effect without --calibration, the data on which accuracy is measured.")
+    for name in ("mixed_selection", "mixed_ratio"):
         if options.precision != "mixed" and getattr(options, name) != getattr(Options(), name):
             progress.warn(f"--{name.replace('_', '-')} has no effect without --precision mixed.")
 

@@ -25,7 +25,7 @@ class L3Bytes(Record, frozen=True):
 
 
 class MixedPrecision(Record, frozen=True):
-    """What `mixed` chose. An SQNR is the worst output's on the calibration data; null if it is not finite."""
+    """What `mixed` chose. An SQNR is the worst output's, on synthetic data if there is no other."""
 
     bf16_layers: tuple[str, ...]
     int8_sqnr_db: float | None
@@ -90,4 +90,7 @@ class Summary(Coverage, frozen=True, kw_only=True):
     """Sentences to show wherever the figures are shown."""
     sqnr_db: float | None = None
     """The worst output's against the float model, on calibration data. Null without data."""
+    sqnr_executions: Count = 0
+    held_out_executions: Count = 0
+    """How many executions `sqnr_db` is measured on, and how many of those set no scale."""
     promoted: tuple[PromotedLayer, ...] = ()

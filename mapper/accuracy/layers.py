@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mapper.accuracy.metrics import LIMIT_DB, comparable, limited_sqnr_db
 from mapper.accuracy.report import LayerLoss
 from mapper.data import Execution
 from mapper.frontend import load_model
@@ -18,6 +17,7 @@ from mapper.passes.fuse import fuse
 from mapper.quantize.equalization import nearest_factors
 from mapper.quantize.evaluation import HOST, Evaluator, Key, Values
 from mapper.quantize.rounding import Floats, Reals
+from mapper.quantize.sqnr import LIMIT_DB, limited_sqnr_db, signal_and_noise
 from mapper.quantize.structure import graphs_of
 from mapper.runtime import native
 from snapshot_format.boxes import Box
@@ -33,7 +33,8 @@ def lower_again(snapshot: Snapshot, model: Path, executions_per_run: int) -> Net
         for each in manifest.inputs
     }
     failsafe = {node.name: node.cpu_reason or "failsafe" for node in snapshot.details.nodes if node.failsafe}
-    network = fuse(build_network(load_model(model, input_shapes=shapes), failsafe=failsafe))
+    imprecise = {each.name: each.reason for each in snapshot.details.summary.promoted if each.to == "cpu"}
+    network = fuse(build_network(load_model(model, input_shapes=shapes), failsafe=failsafe, imprecise=imprecise))
     ours = [[port.value.name for port in each.inputs] for each in network.npu_subgraphs]
     return network if ours == [list(step_inputs(step)) for step in manifest.npu_steps] else None
 
@@ -60,7 +61,7 @@ def layer_losses(snapshot: Snapshot, network: Network, executions: Iterable[Exec
             found = emulated[step].pop(layers[key].name, None) if key in layers else None
             if found is not None and found.shape == ideal.shape:
                 actual[key] = found = _unequalized(found, ideal) if equalized else found
-                energies[key] += [*_signal_and_noise(found, ideal), *_signal_and_noise(found, results[0])]
+                energies[key] += [*signal_and_noise(found, ideal), *signal_and_noise(found, results[0])]
     losses = (
         LayerLoss(layers[key].name, layers[key].nodes, limited_sqnr_db(*sums[:2]), limited_sqnr_db(*sums[2:]))
         for key, sums in energies.items()
@@ -93,8 +94,3 @@ def _unequalized(found: Floats, ideal: Floats) -> Floats:
         gains /= np.einsum("nchw,nchw->c", ideal, ideal, dtype=np.float64)
     known = np.isfinite(gains) & (gains > 0)
     return found / nearest_factors(np.where(known, gains, 1)).astype(np.float32)[:, None, None]
-
-
-def _signal_and_noise(found: Floats, expected: Floats) -> tuple[float, float]:
-    ours, theirs = comparable(found, expected)
-    return float(np.square(theirs).sum()), float(np.square(ours - theirs).sum())

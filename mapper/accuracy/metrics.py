@@ -7,15 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.accuracy.report import ChannelAccuracy, OutputAccuracy
-from mapper.quantize.rounding import Reals, sqnr_db
+from mapper.quantize.rounding import Reals
+from mapper.quantize.sqnr import comparable, limited_sqnr_db
 
-LIMIT_DB = 200.0
-HUGE = 1e100
 LONG_AXIS_RATIO = 8
-
-
-def limited_sqnr_db(signal: float, noise: float) -> float:
-    return round(max(-LIMIT_DB, min(LIMIT_DB, sqnr_db(signal, noise))), 2)
 
 
 def channel_axis(shape: tuple[int, ...] | None, channels_last: bool = False) -> int | None:
@@ -25,18 +20,6 @@ def channel_axis(shape: tuple[int, ...] | None, channels_last: bool = False) -> 
     if len(shape) == 3 and shape[2] > LONG_AXIS_RATIO * shape[1] > LONG_AXIS_RATIO:
         return 1
     return 1 if len(shape) > 3 and not channels_last else len(shape) - 1
-
-
-def comparable(found: NDArray[Any], expected: NDArray[Any]) -> tuple[Reals, Reals]:
-    """As finite numbers: a NaN or infinity that both have counts as nothing, and any other as a huge error."""
-    if expected.dtype.kind in "OUS":
-        return np.asarray(found == expected, dtype=np.float64), np.ones(expected.shape)
-    found, expected = found.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(found) & np.isfinite(expected)
-    if finite.all():
-        return found, expected
-    alike = (found == expected) | (np.isnan(found) & np.isnan(expected))
-    return np.where(finite, found, np.where(alike, 0, HUGE)), np.where(finite, expected, 0)
 
 
 class OutputMeter:

@@ -1,13 +1,14 @@
 """The short summary that `compile`, `inspect` and `check` print."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from mapper.cli.console import counted, print_fields, print_table, print_text
 from snapshot_format.summary import Coverage, Summary
 
 _CPU_NODES_SHOWN: Final = 8
+_LAYERS_SHOWN: Final = 3
 
 
 def print_summary(summary: Summary) -> None:
@@ -15,11 +16,7 @@ def print_summary(summary: Summary) -> None:
     fields = [("Runs on", where_it_runs(summary))]
     if summary.npu_subgraphs:
         fields += _placement_fields(summary)
-    if mixed := summary.mixed:
-        reach = "" if mixed.sqnr_db is None else f"; worst output {mixed.sqnr_db:.1f} dB on the calibration data"
-        missed = "" if mixed.reached else f", short of {mixed.min_sqnr_db:g} dB"
-        fields.append(("Mixed", f"{counted(len(mixed.bf16_layers), 'layer')} in BF16{reach}{missed}"))
-    print_fields([*fields, ("Calibration", summary.calibration)])
+    print_fields([*fields, ("Calibration", summary.calibration), *_accuracy_fields(summary)])
     print_cpu_nodes(summary, _CPU_NODES_SHOWN)
     for notice in summary.notices:
         print_text(f"Note: {notice}")
@@ -68,6 +65,19 @@ def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
             f"weights {_size(l3.weights)}, inputs {_size(l3.ifm)}, outputs {_size(l3.ofm)}, spills {_size(l3.spill)}",
         ),
     ]
+
+
+def _accuracy_fields(summary: Summary) -> Iterator[tuple[str, str]]:
+    if summary.sqnr_db is not None:
+        executions = counted(summary.sqnr_executions, "execution")
+        unseen = f"{summary.held_out_executions} of which set no scale"
+        if not summary.held_out_executions:
+            unseen = "which also set the scales"
+        yield "Accuracy", f"{summary.sqnr_db:.1f} dB at the worst output, on {executions}, {unseen}"
+    in_bf16 = [each.name for each in summary.promoted if each.to == "bf16"]
+    if names := in_bf16 or (summary.mixed.bf16_layers if summary.mixed else ()):
+        more = ", ..." if len(names) > _LAYERS_SHOWN else ""
+        yield "In BF16", f"{counted(len(names), 'layer')}: {', '.join(names[:_LAYERS_SHOWN])}{more}"
 
 
 def _ranges(columns: Sequence[int]) -> str:

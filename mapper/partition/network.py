@@ -12,10 +12,19 @@ from mapper.partition.exactness import inexact_nodes
 from mapper.partition.grouping import group_nodes
 from mapper.partition.macs import node_macs
 
+_NONE: Mapping[str, str] = MappingProxyType({})
 
-def build_network(model: Model, *, failsafe: Mapping[str, str] = MappingProxyType({})) -> Network:
-    """One float32 stage a layer. `failsafe` sends nodes that could not be placed to the CPU, each with the reason."""
-    unsupported = {node.name: why for node in model.nodes if (why := failsafe.get(node.name) or cpu_reason(node))}
+
+def build_network(
+    model: Model, *, failsafe: Mapping[str, str] = _NONE, imprecise: Mapping[str, str] = _NONE
+) -> Network:
+    """One float32 stage a layer.
+
+    Two kinds of node are sent to the CPU, each with its reason: `failsafe` ones could not be placed, and for
+    `imprecise` ones BF16 is too coarse.
+    """
+    sent = {**imprecise, **failsafe}
+    unsupported = {node.name: why for node in model.nodes if (why := sent.get(node.name) or cpu_reason(node))}
     groups, reasons = group_nodes(model, unsupported | inexact_nodes(model, unsupported))
     on_cpu = [group[0].name in reasons for group in groups]
     outputs = _outputs(model, groups)

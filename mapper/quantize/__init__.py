@@ -1,7 +1,12 @@
 """Gives a float network its number types: INT8, BF16 or a mixture."""
 
+from mapper.quantize.cpu_fallback import imprecise_nodes, needs_cpu
 from mapper.quantize.export import export_qdq
-from mapper.quantize.pipeline import calibration_kind, quantize
-from mapper.quantize.settings import MixedOutcome, Quantized, QuantizeSettings
+from mapper.quantize.outliers import without_outliers
+from mapper.quantize.pipeline import calibration_kind, quantize, shortfall
+from mapper.quantize.settings import Quantized, QuantizeSettings
 
-__all__ = ["MixedOutcome", "QuantizeSettings", "Quantized", "calibration_kind", "export_qdq", "quantize"]
+__all__ = [
+    "QuantizeSettings", "Quantized", "calibration_kind", "export_qdq", "imprecise_nodes", "needs_cpu", "quantize",
+    "shortfall", "without_outliers",
+]  # fmt: skip

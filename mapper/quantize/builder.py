@@ -10,6 +10,8 @@ from mapper.progress import Progress
 from mapper.quantize.calibration import calibrate, calibrate_synthetic
 from mapper.quantize.conversion import GraphQuantizer
 from mapper.quantize.equalization import equalize, joins_unlike_parts
+from mapper.quantize.input_units import unlike_inputs, with_even_channels
+from mapper.quantize.selection import float_weight_layers
 from mapper.quantize.statistics import GraphStatistics
 from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.manifest import Calibration
@@ -32,20 +34,26 @@ class Builder:
         elif calibration == "data" and data is not None:
             self.statistics = calibrate(network, data, progress)
         progress.step("Quantizing")
-        equalized = {
-            step: equalize(graph, self.statistics[step])
-            for step, graph in graphs_of(network)
-            if self.statistics and (calibration == "data" or joins_unlike_parts(graph, self.statistics[step]))
-        }
-        network = map_graphs(network, lambda step, graph: equalized[step][0] if step in equalized else graph)
-        self.statistics.update({step: statistics for step, (_, statistics) in equalized.items()})
-        self.network = network
+        self._quantizers: dict[int, GraphQuantizer] = {}
+        for step, graph in graphs_of(network):
+            statistics, unlike = self.statistics.get(step), frozenset[str]()
+            if statistics is not None and calibration == "data":
+                unlike = unlike_inputs(graph, statistics)
+                for name in sorted(unlike):
+                    graph, statistics = with_even_channels(graph, statistics, name)
+            if statistics is not None and (calibration == "data" or joins_unlike_parts(graph, statistics)):
+                graph, statistics = equalize(graph, statistics)
+                self.statistics[step] = statistics
+            self._quantizers[step] = GraphQuantizer(graph, statistics, power_of_two, unlike)
+        self.network = map_graphs(network, lambda step, _: self._quantizers[step].graph)
         """Still in float32, and with the model's own outputs."""
-        self._quantizers = {
-            step: GraphQuantizer(graph, self.statistics.get(step), power_of_two) for step, graph in graphs_of(network)
-        }
 
     def build(self, float_layers: Collection[str]) -> Network:
         # BLAS may sum in another order on more threads, and one last bit can change many rounded weights.
         with threadpool_limits(1):
             return map_graphs(self.network, lambda step, _: self._quantizers[step].quantize(float_layers))
+
+
+def in_bf16(network: Network) -> Network:
+    """Everything that the model does not quantize itself, in BF16."""
+    return Builder(network, "none", None, False, Progress()).build(float_weight_layers(network))

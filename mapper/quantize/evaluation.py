@@ -1,6 +1,6 @@
 """Runs a network, float or quantized, a stage at a time in onnxruntime.
 
-Integer arithmetic is imitated in float32, by rounding every 8-bit and BF16 result. Each session
+Integer arithmetic is imitated in float32, by rounding every result to its type. Each session
 has one thread, so results do not depend on the number of cores.
 """
 
@@ -134,7 +134,7 @@ class Evaluator:
             operands = [next(supplied) if each is None else each for each in constants]
             if in_bf16:
                 operands[: len(tensors)] = [round_to(each, BF16) for each in operands[: len(tensors)]]
-            return [_rounded(kernel(operands), result)]
+            return [round_to(kernel(operands), result)]
 
         return Task(tuple(inputs), ((step, stage.name),), run)
 
@@ -153,10 +153,6 @@ def input_scale(graph: Graph, layer: Layer) -> float:
 def constant_values(tensor: Tensor) -> Floats:
     assert tensor.data is not None
     return np.ascontiguousarray(decode(tensor.data, tensor.type).transpose(2, 0, 1)[None])
-
-
-def _rounded(values: Floats, number: NumberType) -> Floats:
-    return values if number.dtype == "int16" else round_to(values, number)
 
 
 def _entering(step: int, port: Port, tensor: Tensor) -> Task:

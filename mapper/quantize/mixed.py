@@ -1,28 +1,89 @@
 """Chooses the layers that buy the most accuracy in BF16 for the least time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from mapper.ir.graph import IntegerWeights
 from mapper.ir.network import Network
-from mapper.quantize.sensitivity import Sensitivity
+from mapper.progress import Progress
+from mapper.quantize.builder import Builder
+from mapper.quantize.evaluation import Evaluator
+from mapper.quantize.holdout import TestData
+from mapper.quantize.scoring import Scorer
+from mapper.quantize.search import MARGIN_DB, fewest
+from mapper.quantize.selection import layers_of
+from mapper.quantize.sensitivity import Sensitivity, int8_swaps, measure_sensitivities
+from mapper.quantize.sqnr import FLOOR_DB
 from mapper.quantize.structure import graphs_of
 from snapshot_format.layer import LayerSpec
 
-MARGIN_DB = 2.0
-"""Aimed for above the target, because unseen data does a little worse, and rounding falls differently on it."""
 LEAST_COST_SHARE = 0.02
 """BF16 is never free: it is taken to add at least this share of a layer's time, for its larger transfers."""
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    float_layers: frozenset[str]
+    reasons: Mapping[str, str]
+    """The layers that run in BF16, each with the reason."""
     network: Network
     sqnr_db: float
 
 
-def extra_cycles(int8: Network, bf16: Network, layer_cycles: Callable[[LayerSpec], float]) -> dict[str, float]:
+class Mixer:
+    """Builds a calibrated network with one choice of BF16 layers after another, and measures each."""
+
+    def __init__(self, builder: Builder, data: TestData, progress: Progress) -> None:
+        self._builder, self._progress = builder, progress
+        self._evaluator = Evaluator()
+        progress.step("Measuring accuracy")
+        self._scorer = Scorer(builder.network, data, self._evaluator)
+
+    def attempt(self, reasons: Mapping[str, str]) -> Trial:
+        network = self._builder.build(reasons.keys())
+        return Trial(reasons, network, self._scorer.sqnr_db(network))
+
+    def every_layer(self, start: Trial, bf16: Network) -> Trial:
+        """`bf16` is the network that needs no calibration, and so has none of the stages that only INT8 needs."""
+        free = (each.name for each in layers_of(bf16) if not isinstance(each.stages[0].weights, IntegerWeights))
+        reason = f"INT8 leaves the outputs at {start.sqnr_db:.1f} dB, and no fewer layers in BF16 are enough"
+        return Trial({**dict.fromkeys(free, reason), **start.reasons}, bf16, self._scorer.sqnr_db(bf16))
+
+    def search(
+        self, start: Trial, best: Trial, min_sqnr_db: float, layer_cycles: Callable[[LayerSpec], float]
+    ) -> Trial:
+        """Ranks the layers by noise for each cycle, and takes the fewest that are measured to be enough."""
+        goal_db = _goal_db(min_sqnr_db, best.sqnr_db)
+        if start.sqnr_db >= goal_db:
+            return start
+        network, int8 = self._builder.network, self._builder.build(())
+        swaps = int8_swaps(network, int8, self._evaluator)
+        swaps = {name: tasks for name, tasks in swaps.items() if name not in start.reasons}
+        cycles = _extra_cycles(int8, self._builder.build({*swaps, *start.reasons}), layer_cycles)
+        ranked = sorted(
+            measure_sensitivities(network, swaps, self._scorer, self._progress),
+            key=lambda each: -each.noise_share / sum(cycles[name] for name in each.layers),
+        )
+
+        def is_enough(promoted: Sequence[Sensitivity]) -> bool:
+            nonlocal best
+            reasons = {name: each.reason("INT8") for each in promoted for name in each.layers}
+            self._progress.step(f"Measuring accuracy with {len(reasons)} of the layers in BF16")
+            trial = self.attempt({**reasons, **start.reasons})
+            best = trial if trial.sqnr_db >= goal_db else best
+            return best is trial
+
+        fewest(ranked, is_enough, network, self._scorer.data)  # Each choice that is enough is smaller than the last.
+        return best
+
+
+def _goal_db(min_sqnr_db: float, best_db: float) -> float:
+    """The target and its margin. Near the best that BF16 gives, the last decibels cost many layers and are let go."""
+    kept = (each for each in (min_sqnr_db, min(min_sqnr_db, FLOOR_DB) + MARGIN_DB) if each <= best_db)
+    return max([min(min_sqnr_db + MARGIN_DB, best_db - MARGIN_DB), *kept])
+
+
+def _extra_cycles(int8: Network, bf16: Network, layer_cycles: Callable[[LayerSpec], float]) -> dict[str, float]:
     """What BF16 adds to each layer's time."""
     extra = {}
     for (_, narrow), (_, wide) in zip(graphs_of(int8), graphs_of(bf16), strict=True):
@@ -32,39 +93,3 @@ def extra_cycles(int8: Network, bf16: Network, layer_cycles: Callable[[LayerSpec
                 added = layer_cycles(wide.spec(layer)) - before
                 extra[layer.name] = max(added, LEAST_COST_SHARE * before, 1.0) if math.isfinite(added) else math.inf
     return extra
-
-
-def search(
-    start: Trial,
-    every_layer: frozenset[str],
-    sensitivities: Sequence[Sensitivity],
-    cycles: dict[str, float],
-    attempt: Callable[[frozenset[str]], Trial],
-    min_sqnr_db: float,
-) -> Trial:
-    """Ranks the layers by noise for each cycle, and bisects for the fewest that are measured to be enough.
-
-    Where even all of them are not, it takes the fewest that come within the margin of all.
-    """
-    ranked = sorted(sensitivities, key=lambda each: -each.noise_share / sum(cycles[name] for name in each.layers))
-
-    def layers(count: int) -> frozenset[str]:
-        if count > len(ranked):
-            return every_layer
-        return start.float_layers.union(*(each.layers for each in ranked[:count]))
-
-    low, high = 0, len(ranked) + 1
-    best = attempt(layers(high))
-    goal = min(min_sqnr_db + MARGIN_DB, best.sqnr_db - MARGIN_DB)
-    if best.sqnr_db >= min_sqnr_db:
-        goal = max(goal, min_sqnr_db)
-    if start.sqnr_db >= goal:
-        return start
-    while high - low > 1:
-        middle = (low + high) // 2
-        trial = attempt(layers(middle))
-        if trial.sqnr_db >= goal:
-            high, best = middle, trial
-        else:
-            low = middle
-    return best

@@ -1,25 +1,27 @@
 """Quantization from start to end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
 
 from mapper.data import Executions
-from mapper.ir.graph import FloatWeights, IntegerWeights
 from mapper.ir.network import Network
 from mapper.progress import Progress
-from mapper.quantize.builder import Builder
+from mapper.quantize.builder import Builder, in_bf16
 from mapper.quantize.calibration import synthetic_for
+from mapper.quantize.cpu_fallback import needs_cpu
 from mapper.quantize.evaluation import Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
+from mapper.quantize.holdout import TestData, divide
 from mapper.quantize.losses import rounded_away
-from mapper.quantize.mixed import MARGIN_DB, Trial, extra_cycles, search
+from mapper.quantize.mixed import Mixer
 from mapper.quantize.scoring import Scorer
-from mapper.quantize.selection import last_layers, layers_of, named_layers, tail_layers
-from mapper.quantize.sensitivity import measure_sensitivities
-from mapper.quantize.settings import MixedOutcome, Quantized, QuantizeSettings
+from mapper.quantize.search import MARGIN_DB
+from mapper.quantize.selection import float_weight_layers, last_layers, layers_of, named_layers, tail_layers
+from mapper.quantize.settings import Accuracy, Quantized, QuantizeSettings
 from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.manifest import Calibration
+from snapshot_format.summary import MixedPrecision, PromotedLayer
 
 SYNTHETIC_WARNING = (
     "calibrated on synthetic data: the timings hold, but the accuracy does not. Give --calibration DATA for real use."
@@ -27,8 +29,6 @@ SYNTHETIC_WARNING = (
 PARTLY_QUANTIZED_WARNING = (
     "the model leaves some Conv or MatMul in float, so those run in BF16. Give --calibration DATA to quantize them too."
 )
-JUDGED_EXECUTIONS = 32
-PROBE_EXECUTIONS = 4
 
 
 def quantize(
@@ -39,23 +39,22 @@ def quantize(
     layer_cycles: Callable[[LayerSpec], float],
     progress: Progress,
 ) -> Quantized:
-    """Gives every result of a fused float network its type. Only `mixed` asks `layer_cycles`."""
+    """Gives every result of a fused float network its type. Only a search for BF16 layers asks `layer_cycles`."""
     calibration = calibration_kind(network, settings, data is not None)
     network = map_graphs(network, lambda _, graph: with_implied_types(graph))
-    float_layers = _fixed_float_layers(network, settings)
-    if calibration == "synthetic":
-        progress.warn(SYNTHETIC_WARNING)
-    elif calibration == "model" and settings.precision != "bf16" and lacks_types(network):
+    requested = _requested_layers(network, settings)
+    if calibration in ("data", "synthetic"):
+        return _calibrated(network, settings, data, requested, layer_cycles, progress)
+    if calibration == "model" and settings.precision != "bf16" and lacks_types(network):
         progress.warn(PARTLY_QUANTIZED_WARNING)
-    builder = Builder(network, calibration, data, settings.power_of_two_scales, progress)
-    if settings.precision == "mixed" and builder.statistics:
-        trial, outcome = _mix(builder, data, float_layers, settings, layer_cycles, progress)
-        return Quantized(trial.network, calibration, outcome)
-    network = builder.build(float_layers)
-    for step, graph in graphs_of(network) if calibration == "data" else ():
-        for message in islice(rounded_away(graph, builder.statistics[step]), 1):
-            progress.warn(message)
-    return Quantized(network, calibration)
+    float_layers = {*requested, *(float_weight_layers(network) if settings.precision == "bf16" else ())}
+    built = Builder(network, calibration, None, settings.power_of_two_scales, progress).build(float_layers)
+    if data is None:
+        return Quantized(built, calibration)
+    progress.step("Measuring accuracy")
+    _, test_data = divide(data, network, hold_out=False)
+    count = len(test_data.executions)
+    return Quantized(built, calibration, Accuracy(Scorer(network, test_data, Evaluator()).sqnr_db(built), count, count))
 
 
 def calibration_kind(network: Network, settings: QuantizeSettings, has_data: bool) -> Calibration:
@@ -70,52 +69,68 @@ def calibration_kind(network: Network, settings: QuantizeSettings, has_data: boo
     return "none" if settings.precision == "auto" else "synthetic"
 
 
-def _fixed_float_layers(network: Network, settings: QuantizeSettings) -> frozenset[str]:
-    names = named_layers(network, settings.bf16_layers)
-    if settings.precision == "bf16":
-        names.update(each.name for each in layers_of(network) if isinstance(each.stages[0].weights, FloatWeights))
-    if settings.precision == "mixed" and settings.mixed_ratio is not None:
-        names |= last_layers(network, settings.mixed_ratio)
-    if settings.precision == "mixed" and settings.mixed_selection != "sensitivity":
-        names |= tail_layers(network, with_last_convs=settings.mixed_selection == "before_last_conv")
-    return frozenset(names)
+def shortfall(quantized: Quantized, settings: QuantizeSettings) -> str | None:
+    """What to tell the user if the measured accuracy is under the target."""
+    if quantized.accuracy is None or quantized.accuracy.sqnr_db >= settings.min_sqnr_db:
+        return None
+    measured = f"the worst output measures {quantized.accuracy.sqnr_db:.1f} dB, under {settings.min_sqnr_db:g} dB"
+    if settings.precision == "auto":
+        return f"{measured}, and BF16 throughout would not reach that either. Lower --min-sqnr to accept it."
+    return f"{measured}. --precision auto promotes the layers that lose most, to BF16 or to the CPU."
 
 
-def _mix(
-    builder: Builder,
-    data: Executions | None,
-    fixed: frozenset[str],
+def _calibrated(
+    network: Network,
     settings: QuantizeSettings,
+    data: Executions | None,
+    requested: Mapping[str, str],
     layer_cycles: Callable[[LayerSpec], float],
     progress: Progress,
-) -> tuple[Trial, MixedOutcome]:
-    network = builder.network
-    evaluator = Evaluator()
-    judged_on = list((data or synthetic_for(network)).spread(JUDGED_EXECUTIONS))
-    scorer = Scorer(network, builder.statistics, judged_on, evaluator)
+) -> Quantized:
+    calibration: Calibration = "synthetic" if data is None else "data"
+    if data is None:
+        progress.warn(SYNTHETIC_WARNING)
+        test_data = TestData(tuple(synthetic_for(network)), 0)
+    else:
+        data, test_data = divide(data, network, hold_out=settings.searches)
+    builder = Builder(network, calibration, data, settings.power_of_two_scales, progress)
+    if data is None and settings.precision != "mixed":
+        return Quantized(builder.build(requested.keys()), calibration, None, _promoted(network, requested))
 
-    def attempt(float_layers: frozenset[str]) -> Trial:
-        built = builder.build(float_layers)
-        progress.step(f"Measuring accuracy with {len(float_layers)} of the layers in BF16")
-        return Trial(float_layers, built, scorer.sqnr_db(built))
+    mixer = Mixer(builder, test_data, progress)
+    start = chosen = mixer.attempt(requested)
+    if settings.searches and start.sqnr_db < settings.min_sqnr_db + MARGIN_DB:
+        chosen = mixer.every_layer(start, in_bf16(network))
+        if not needs_cpu(settings, max(start.sqnr_db, chosen.sqnr_db)):
+            chosen = mixer.search(start, chosen, settings.min_sqnr_db, layer_cycles)
+    for step, graph in graphs_of(chosen.network) if data is not None and not settings.searches else ():
+        for message in islice(rounded_away(graph, builder.statistics[step]), 1):
+            progress.warn(message)
 
-    int8 = attempt(frozenset())
-    chosen = attempt(fixed) if fixed else int8
-    by_rule = settings.mixed_selection != "sensitivity" or settings.mixed_ratio is not None
-    if not by_rule and chosen.sqnr_db < settings.min_sqnr_db + MARGIN_DB:
-        every_layer = fixed | {
-            each.name for each in layers_of(network) if not isinstance(each.stages[0].weights, IntegerWeights)
-        }
-        executions = min(PROBE_EXECUTIONS, len(scorer.data))
-        sensitivities = measure_sensitivities(network, int8.network, scorer, executions, evaluator, progress)
-        cycles = extra_cycles(int8.network, builder.build(every_layer), layer_cycles)
-        chosen = search(chosen, every_layer, sensitivities, cycles, attempt, settings.min_sqnr_db)
-
-    names = tuple(each.name for each in layers_of(network) if each.name in chosen.float_layers)
-    outcome = MixedOutcome(names, int8.sqnr_db, chosen.sqnr_db, None if by_rule else settings.min_sqnr_db)
-    if not outcome.reached:
-        progress.warn(
-            f"mixed precision cannot reach {settings.min_sqnr_db:g} dB, even with every layer in BF16. "
-            f"It stops at {chosen.sqnr_db:.1f} dB, with {len(names)} of them in BF16. Lower --min-sqnr to accept that."
+    promoted, mixed = _promoted(chosen.network, chosen.reasons), None
+    if settings.precision == "mixed":
+        mixed = MixedPrecision(
+            bf16_layers=tuple(each.name for each in promoted),
+            int8_sqnr_db=(mixer.attempt({}) if requested else start).sqnr_db,
+            sqnr_db=chosen.sqnr_db,
+            min_sqnr_db=settings.min_sqnr_db if settings.searches else None,
+            reached=not settings.searches or chosen.sqnr_db >= settings.min_sqnr_db,
         )
-    return chosen, outcome
+    accuracy = None if data is None else Accuracy(chosen.sqnr_db, len(test_data.executions), test_data.held_out)
+    return Quantized(chosen.network, calibration, accuracy, promoted, mixed)
+
+
+def _requested_layers(network: Network, settings: QuantizeSettings) -> dict[str, str]:
+    """The layers that the user's flags put in BF16, each with the flag."""
+    reasons = {}
+    if settings.precision == "mixed" and settings.mixed_ratio is not None:
+        reasons |= dict.fromkeys(last_layers(network, settings.mixed_ratio), "--mixed-ratio takes it")
+    if settings.precision == "mixed" and settings.mixed_selection != "sensitivity":
+        tail = tail_layers(network, with_last_convs=settings.mixed_selection == "before_last_conv")
+        reasons |= dict.fromkeys(tail, "--mixed-selection takes it")
+    return reasons | dict.fromkeys(named_layers(network, settings.bf16_layers), "--bf16-layer names it")
+
+
+def _promoted(network: Network, reasons: Mapping[str, str]) -> tuple[PromotedLayer, ...]:
+    layers = (each for each in layers_of(network) if each.name in reasons)
+    return tuple(PromotedLayer(each.name, each.nodes, "bf16", reasons[each.name]) for each in layers)

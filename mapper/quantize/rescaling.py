@@ -40,7 +40,7 @@ class _Rewriter:
             result = self._factors[self._links.computed[stage.name]]
             self._scale_constant(inputs, stage, operands, result)
             if isinstance(stage.weights, FloatWeights):
-                stages.append(replace(stage, weights=_scaled_weights(stage, stage.weights, operands[0], result)))
+                stages.append(replace(stage, weights=scaled_weights(stage, stage.weights, operands[0], result)))
             else:
                 stages.append(stage)
             if stage.name != layer.output:
@@ -75,7 +75,7 @@ class _Rewriter:
         return name
 
 
-def _scaled_weights(stage: Stage, weights: FloatWeights, operand: Reals, result: Reals) -> FloatWeights:
+def scaled_weights(stage: Stage, weights: FloatWeights, operand: Reals, result: Reals) -> FloatWeights:
     assert isinstance(stage.operator, ops.Conv)
     if (operand == 1).all() and (result == 1).all():
         return weights

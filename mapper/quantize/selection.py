@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mapper.errors import MapperError
-from mapper.ir.graph import Layer
+from mapper.ir.graph import FloatWeights, Graph, Layer
 from mapper.ir.network import CpuSubgraph, Network
 from mapper.quantize.structure import graphs_of, multiplies
+from mapper.target.kernel_work import layer_macs
 
 
 def layers_of(network: Network) -> Iterator[Layer]:
@@ -33,9 +34,24 @@ def named_layers(network: Network, patterns: Sequence[str]) -> set[str]:
     return found
 
 
+def float_weight_layers(network: Network) -> set[str]:
+    return {layer.name for layer in layers_of(network) if isinstance(layer.stages[0].weights, FloatWeights)}
+
+
 def last_layers(network: Network, ratio: float) -> set[str]:
-    names = [layer.name for layer in layers_of(network)]
-    return set(names[len(names) - math.ceil(round(ratio * len(names), 9)) :])
+    """The fewest last layers that hold this share of the operations."""
+    counts = {layer.name: operations(graph, layer) for _, graph in graphs_of(network) for layer in graph.layers}
+    names, left = set(), round(ratio * sum(counts.values()), 6)
+    for name in reversed(counts):
+        if left > 0:
+            names.add(name)
+            left -= counts[name]
+    return names
+
+
+def operations(graph: Graph, layer: Layer) -> int:
+    """Its MACs, or for a layer with none, one for each element of its result."""
+    return layer_macs(graph.spec(layer)) or math.prod(graph.tensors[layer.output].shape)
 
 
 def tail_layers(network: Network, with_last_convs: bool) -> set[str]:

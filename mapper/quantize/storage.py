@@ -35,7 +35,9 @@ class Storage:
 class StoragePlanner:
     """Works out the 8-bit types once; `storage` then answers for any choice of BF16 layers."""
 
-    def __init__(self, graph: Graph, statistics: GraphStatistics | None, power_of_two: bool) -> None:
+    def __init__(
+        self, graph: Graph, statistics: GraphStatistics | None, power_of_two: bool, in_bf16: Collection[str]
+    ) -> None:
         self._graph = graph
         self._given = given_types(graph)
         self._outputs = set(graph.outputs)
@@ -47,7 +49,7 @@ class StoragePlanner:
             return
         self._statistics = statistics
         self.groups = list(self._sharing_groups(free))
-        self._in_bf16 = fragile_tensors(graph)
+        self._in_bf16 = {*in_bf16, *fragile_tensors(graph)}
         for group in self.groups:
             members = [statistics[name] for name in group]
             if all(each.is_finite for each in members):

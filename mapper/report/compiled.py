@@ -24,7 +24,6 @@ class Compiled:
     precision: Precision
     batch: int
     images: ImageSettings
-    notices: tuple[str, ...] = ()
 
     @cached_property
     def runs(self) -> tuple[ProgramRuns, ...]:

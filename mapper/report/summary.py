@@ -9,7 +9,7 @@ import numpy as np
 
 from mapper.ir.network import Network
 from mapper.machine.simulator import timing_model
-from mapper.quantize.settings import MixedOutcome
+from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
 from mapper.report.lifetimes import l2_peak_bytes
 from mapper.report.runs import MOVE, ProgramRuns, sum_by
@@ -18,8 +18,12 @@ from mapper.target.kernel_work import layer_macs
 from snapshot_format.details_mapping import ROLES
 from snapshot_format.manifest import SYNTHETIC_NOTICE, Calibration, Precision
 from snapshot_format.program import Program
-from snapshot_format.summary import Coverage, CpuNode, L3Bytes, MixedPrecision, Summary
+from snapshot_format.summary import Coverage, CpuNode, L3Bytes, Summary
 from snapshot_format.target import Target
+
+BF16_NOTICE = (
+    "In BF16, with its accuracy unmeasured. --calibration DATA measures it, and gives INT8 at up to twice the speed."
+)
 
 
 def build_coverage(
@@ -57,7 +61,8 @@ def build_summary(compiled: Compiled) -> Summary:
     bound_cycles = sum(each.lower_bound_cycles for each in mapped)
     baselines = [finite(each.data_parallel_cycles) for each in mapped]
     columns = {column for runs in compiled.runs for column in np.unique(runs.rounds[0].kernels.column).tolist()}
-    notices = (SYNTHETIC_NOTICE,) if quantized.calibration == "synthetic" else ()
+    # What a quantized model loses lies in last bits that only the emulator has, so the compile's figure would flatter.
+    accuracy = None if quantized.calibration == "model" else quantized.accuracy
     return Summary(
         **msgspec.structs.asdict(coverage),
         columns=tuple(sorted(columns)),
@@ -71,14 +76,29 @@ def build_summary(compiled: Compiled) -> Summary:
         l2_column_bytes=target.device.memory_rows * target.device.memory_tile_bytes,
         l3_bytes=_footprint(each.program for each in mapped),
         l3_traffic_bytes=_traffic(compiled.runs),
-        mixed=_mixed(quantized.mixed) if quantized.mixed else None,
-        notices=tuple(dict.fromkeys((*notices, *compiled.notices))),
+        mixed=quantized.mixed,
+        notices=_notices(compiled),
+        sqnr_db=accuracy.sqnr_db if accuracy else None,
+        sqnr_executions=accuracy.executions if accuracy else 0,
+        held_out_executions=accuracy.held_out if accuracy else 0,
+        promoted=quantized.promoted,
     )
 
 
 def finite(value: float | None) -> float | None:
     """JSON has no infinity."""
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _notices(compiled: Compiled) -> tuple[str, ...]:
+    quantized = compiled.quantized
+    if quantized.calibration == "synthetic":
+        return (SYNTHETIC_NOTICE,)
+    if compiled.precision == "auto" and quantized.calibration == "none" and compiled.mapped:
+        return (BF16_NOTICE,)
+    if quantized.accuracy and quantized.accuracy.sqnr_db < FLOOR_DB:
+        return (f"The outputs are not to be trusted: the worst measures {quantized.accuracy.sqnr_db:.1f} dB.",)
+    return ()
 
 
 def _peak_rate_cycles(program: Program, target: Target) -> float:
@@ -106,13 +126,3 @@ def _traffic(programs: Iterable[ProgramRuns]) -> L3Bytes:
         ddr = each.transfers.direction != MOVE
         sizes += each.repeats * sum_by(each.transfers.role[ddr], each.transfers.size_bytes[ddr], len(ROLES))
     return L3Bytes(**dict(zip(ROLES, sizes.tolist(), strict=True)))
-
-
-def _mixed(outcome: MixedOutcome) -> MixedPrecision:
-    return MixedPrecision(
-        bf16_layers=outcome.bf16_layers,
-        int8_sqnr_db=finite(outcome.int8_sqnr_db),
-        sqnr_db=finite(outcome.sqnr_db),
-        min_sqnr_db=finite(outcome.min_sqnr_db),
-        reached=bool(outcome.reached),
-    )

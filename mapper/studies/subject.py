@@ -17,14 +17,14 @@ class Subject:
         model = compiler.load(path, options, progress)
         self.model = replace(model, name=name or model.name)
         self.options, self._progress = options, progress
-        self._prepared: dict[Device | None, compiler.Prepared] = {}
+        self._prepared: dict[Device, compiler.Prepared] = {}
 
     def prepared(self, target: Target) -> compiler.Prepared:
-        # Mixed precision weighs accuracy against one device's cycles, so it alone is prepared for each device.
-        key = target.device if self.options.precision == "mixed" else None
-        if key not in self._prepared:
-            self._prepared[key] = compiler.prepare(self.model, self.options, target, self._progress)
-        return self._prepared[key]
+        # Only promoted layers are chosen by a device's cycles, so a result with none serves every device.
+        if target.device not in self._prepared:
+            shared = next((each for each in self._prepared.values() if not each.quantized.promoted), None)
+            self._prepared[target.device] = shared or compiler.prepare(self.model, self.options, target, self._progress)
+        return self._prepared[target.device]
 
     def place(self, target: Target, batch: int, strategy: str) -> Compiled:
         """What `mapper compile` would make. Only its warnings are passed on."""
