@@ -86,7 +86,7 @@ class Softmax(Primitive, frozen=True, tag="softmax"):
 
 
 class Normalize(Primitive, frozen=True, tag="normalize"):
-    """(x - mean) / sqrt(variance + epsilon) over `axes`. Needs float arithmetic.
+    """(x - mean) / sqrt(max(variance + epsilon, floor)) over `axes`. Needs float arithmetic.
 
     Without `subtract_mean` the mean is taken as zero.
     """
@@ -94,6 +94,7 @@ class Normalize(Primitive, frozen=True, tag="normalize"):
     axes: tuple[Axis, ...]
     epsilon: float
     subtract_mean: bool = True
+    floor: float = 0.0
 
 
 class Resize(Primitive, frozen=True, tag="resize"):

@@ -74,9 +74,9 @@ def _compute(operator: ops.Operator, operands: Sequence[Values], shape: Shape) -
         case ops.Softmax(axes):
             powers = np.exp(x - x.max(axes, keepdims=True))
             result = powers / powers.sum(axes, keepdims=True)
-        case ops.Normalize(axes, epsilon, subtract_mean):
+        case ops.Normalize(axes, epsilon, subtract_mean, floor):
             centred = x - x.mean(axes, keepdims=True) if subtract_mean else x
-            result = centred / np.sqrt((centred**2).mean(axes, keepdims=True) + epsilon)
+            result = centred / np.sqrt(np.maximum((centred**2).mean(axes, keepdims=True) + epsilon, floor))
         case ops.Resize(rows, width):
             result = _interpolated(_interpolated(x, rows).swapaxes(0, 1), width).swapaxes(0, 1)
         case ops.Move():

@@ -170,7 +170,7 @@ def _as_softmax(result: Polynomial, axes: tuple[Axis, ...], shape: Shape) -> _Ma
 def _as_normalize(result: Polynomial, axes: tuple[Axis, ...]) -> _Match | None:
     """`(x - mean) * gain / sqrt(spread) + bias`, with the mean only if the spread is about it."""
     spread = next((symbol for factors in result.terms for symbol, _ in factors if isinstance(symbol, Spread)), None)
-    if spread is None or spread.floor:
+    if spread is None:
         return None
     scaled, scaled_mean = (product(*each, (spread, -0.5)) for each in (SOURCE, MEAN))
     gain = result.coefficient(scaled)
@@ -178,7 +178,8 @@ def _as_normalize(result: Polynomial, axes: tuple[Axis, ...]) -> _Match | None:
         return None
     if not are_equal(-result.coefficient(scaled_mean), gain if spread.centred else 0):
         return None
-    return _Match(ops.Normalize(axes, spread.epsilon or _NO_EPSILON, spread.centred), gain, result.coefficient(ONE))
+    epsilon = spread.epsilon if spread.epsilon or spread.floor else _NO_EPSILON
+    return _Match(ops.Normalize(axes, epsilon, spread.centred, spread.floor), gain, result.coefficient(ONE))
 
 
 def _replace(editor: Editor, source: str, region: Sequence[Layer], match: _Match) -> None:

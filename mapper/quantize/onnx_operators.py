@@ -220,8 +220,10 @@ def _normalize(writer: OnnxWriter, normalize: ops.Normalize, value: str) -> str:
     if normalize.subtract_mean:
         value = writer.node("Sub", value, _reduce(writer, "mean", value, normalize.axes))
     variance = _reduce(writer, "mean", writer.node("Mul", value, value), normalize.axes)
-    spread = writer.node("Sqrt", writer.node("Add", variance, writer.constant(normalize.epsilon)))
-    return writer.node("Div", value, spread)
+    spread = writer.node("Add", variance, writer.constant(normalize.epsilon))
+    if normalize.floor:
+        spread = writer.node("Max", spread, writer.constant(normalize.floor))
+    return writer.node("Div", value, writer.node("Sqrt", spread))
 
 
 def _resize(writer: OnnxWriter, call: Call, resize: ops.Resize, value: str) -> str:

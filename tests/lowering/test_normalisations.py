@@ -3,11 +3,14 @@
 import random
 
 import numpy as np
+import onnx
 import pytest
 
+import mapper
 from mapper.ir.formula import VARIABLE, apply, binary, is_homogeneous
 from tests.lowering.harness import check, kinds, lower, run_network
 from tests.onnx_builder import GraphBuilder, run_onnxruntime
+from tests.small_models import A080
 
 SHAPE = (1, 7, 24)
 
@@ -93,7 +96,7 @@ def fused_as_in_onnxruntime(spell, x):
     return not any("reduce" in kind for kind in kinds(network))
 
 
-NORMALISATIONS = [torch_layer_norm, keras_layer_norm, flax_layer_norm, unbiased_layer_norm, rms_norm, p_norm]
+NORMALISATIONS = [torch_layer_norm, keras_layer_norm, flax_layer_norm, unbiased_layer_norm, rms_norm, l2_norm, p_norm]
 SOFTMAXES = [softmax, jax_softmax, bare_softmax]
 
 
@@ -134,8 +137,17 @@ def test_a_near_miss_keeps_its_own_results(spell):
     assert not fused_as_in_onnxruntime(spell, hard_rows(0, [1e-13, 1e-3, 1, 3]))
 
 
-def test_a_floor_under_the_length_is_kept():
-    fused_as_in_onnxruntime(l2_norm, hard_rows(0, [1e-15, 1e-13, 1e-12, 1]))
+def test_a_floor_under_the_length_is_kept(tmp_path):
+    x = hard_rows(0, [1e-15, 1e-13, 1e-12, 1])
+    assert fused_as_in_onnxruntime(l2_norm, x)
+    g = GraphBuilder()
+    model = g.model(l2_norm(g, g.input("x", x.shape)))
+    onnx.save(model, tmp_path / "model.onnx")
+    settings = {"ip": A080, "batch": 1, "precision": "bf16", "strategy": "data_parallel"}
+    mapper.compile(tmp_path / "model.onnx", output=tmp_path / "snapshot", export_qdq=tmp_path / "qdq.onnx", **settings)
+    with mapper.Runner(tmp_path / "snapshot") as runner:
+        for actual in (runner([x]), run_onnxruntime(onnx.load(tmp_path / "qdq.onnx"), {"x": x})):
+            np.testing.assert_allclose(actual, run_onnxruntime(model, {"x": x}), rtol=0.03)
 
 
 def test_a_small_bias_beside_one_huge_gain_is_kept():

@@ -36,7 +36,7 @@ def normalize(call: Call, operator: Normalize) -> Array:
     def along(lines: Array) -> Array:
         if operator.subtract_mean:
             lines -= lines.mean(axis=-1, keepdims=True)
-        lines /= np.sqrt(np.square(lines).mean(axis=-1, keepdims=True) + operator.epsilon)
+        lines /= np.sqrt(np.maximum(np.square(lines).mean(axis=-1, keepdims=True) + operator.epsilon, operator.floor))
         return lines
 
     return _map_lines(call, operator.axes, along)
