@@ -6,6 +6,7 @@ import mapper
 from mapper.ir.graph import Graph
 from mapper.ir.network import CpuSubgraph, Port, Value
 from mapper.report import Compiled
+from mapper.report.summary import accuracy_notices
 from mapper.stage_settings import native_format
 from snapshot_format import manifest as stored
 from snapshot_format.cpu_model import encode_cpu_model
@@ -46,7 +47,7 @@ def assemble(compiled: Compiled, details: Details) -> Snapshot:
         strategy=compiled.strategy,
         precision=compiled.precision,
         calibration=compiled.quantized.calibration,
-        notices=details.summary.notices,
+        notices=accuracy_notices(compiled.quantized),
         batch=compiled.batch,
         samples_per_execution=network.samples_per_execution,
         target=compiled.target,

@@ -25,6 +25,8 @@ from mapper.frontend import Model, load_model
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.machine.checker import check
 from mapper.options import Options
+from mapper.output_guard import write_output
+from mapper.output_kinds import PLAN
 from mapper.partition import build_network
 from mapper.passes.fuse import fuse
 from mapper.placement import Plan, plans_json, read_plans
@@ -41,8 +43,7 @@ from mapper.quantize import (
 )
 from mapper.report import Compiled, build_coverage, build_details, write_dump
 from mapper.target import resolve_target
-from snapshot_format import atomic, writing
-from snapshot_format.cpu_model import encode_cpu_model
+from snapshot_format import writing
 from snapshot_format.summary import Coverage, PromotedLayer, Summary
 from snapshot_format.target import Target
 
@@ -65,7 +66,7 @@ def compile_model(source: Source, options: Options, progress: Progress) -> tuple
     target = resolve_target(options.ip)
     model = load(source, options, progress)
     folder = options.output or destinations.default_folder(target, model.name)
-    destinations.check(folder, source, options)
+    destinations.check(folder, source, options, model.name)
     _check_early(model, options, target, progress)
     prepared = prepare(model, options, target, progress)
     with without_cycle_collection():
@@ -89,7 +90,7 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
 
 def load(source: Source, options: Options, progress: Progress) -> Model:
     progress.step("Reading the model")
-    shapes = data_shapes(options.calibration, options.images()) if options.calibration else {}
+    shapes = data_shapes(options.calibration, options.images())
     model = load_model(source, input_shapes=options.input_shape, data_shapes=shapes)
     # A file's name need not be valid Unicode, and JSON must be.
     return replace(model, name=model.name.encode(errors="replace").decode())
@@ -157,17 +158,12 @@ def write(compiled: Compiled, folder: Path, options: Options, progress: Progress
     """Writes the snapshot, then the other files that the options ask for."""
     progress.step("Writing the snapshot")
     details = build_details(compiled)
-    extras: dict[Path, bytes] = {}
-    if options.save_plan:
-        extras[options.save_plan] = plans_json([subgraph.plan for subgraph in compiled.mapped])
-    if options.export_qdq:
-        side_file = options.export_qdq.with_name(f"{options.export_qdq.name}.data")
-        content, side_content = encode_cpu_model(export_qdq(compiled.quantized.network), side_file.name)
-        extras |= {} if side_content is None else {side_file: side_content}
-        extras[options.export_qdq] = content
+    qdq = export_qdq(compiled.quantized.network) if options.export_qdq else None
     writing.write(assemble(compiled, details), folder)
-    for path, data in extras.items():
-        atomic.write_file(path, data)
+    if options.save_plan:
+        write_output(options.save_plan, plans_json([subgraph.plan for subgraph in compiled.mapped]), PLAN)
+    if options.export_qdq and qdq is not None:
+        destinations.write_qdq(qdq, options.export_qdq)
     if options.dump:
         write_dump(details, options.dump)
     return details.summary

@@ -1,8 +1,10 @@
 """Runs a snapshot and its model on the same data."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mapper.accuracy.layers import layer_losses, lower_again
 from mapper.accuracy.metrics import OutputMeter, channel_axis
@@ -11,15 +13,17 @@ from mapper.accuracy.report import AccuracyReport, LayerLoss, OutputAccuracy
 from mapper.data import Executions, synthetic_data
 from mapper.errors import MapperError
 from mapper.progress import Progress
+from mapper.quantize.sqnr import FLOOR_DB
 from mapper.runtime import Session
 from mapper.runtime.batches import run_all
 from snapshot_format.manifest import HostValue, Manifest
-from snapshot_format.numbers import CHANNELS
+from snapshot_format.numbers import CHANNELS, INTEGER_RANGES
 from snapshot_format.snapshot import Snapshot
 
 LAYERS_REPORTED = 5
 SYNTHETIC_SEED = 1
 """Not calibration's."""
+DEVIATIONS_IN_RANGE = 8
 FEW_VALUES = 1 << 14
 MOST_SMALL_EXECUTIONS = 8
 
@@ -27,18 +31,19 @@ MOST_SMALL_EXECUTIONS = 8
 def measure_accuracy(
     snapshot: Snapshot, model: Path, data: Executions | None, min_sqnr_db: float | None, progress: Progress
 ) -> AccuracyReport:
-    """With no data it uses synthetic data."""
+    """With no data it uses synthetic data, and with no least SQNR the default floor."""
     manifest = snapshot.manifest
     reference = Reference(model, manifest)
-    executions = data or synthetic_data(manifest.inputs, _enough_executions(manifest), SYNTHETIC_SEED)
-    outputs = compare_outputs(snapshot, reference, executions, progress)
+    executions = data or _synthetic_in_range(manifest)
+    outputs = compare_outputs(snapshot, reference, executions, progress, min_sqnr_db)
     layers = _worst_layers(snapshot, model, reference.executions_per_run, executions, progress)
-    passed = min_sqnr_db is None or all(each.sqnr_db >= min_sqnr_db for each in outputs)
-    return AccuracyReport(passed, min_sqnr_db, "given" if data else "synthetic", len(executions), outputs, layers)
+    passed = {each.passed for each in outputs} - {None} == {True}
+    floor_db = FLOOR_DB if min_sqnr_db is None else min_sqnr_db
+    return AccuracyReport(passed, floor_db, "given" if data else "synthetic", len(executions), outputs, layers)
 
 
 def compare_outputs(
-    snapshot: Snapshot, reference: Reference, data: Executions, progress: Progress
+    snapshot: Snapshot, reference: Reference, data: Executions, progress: Progress, min_sqnr_db: float | None = None
 ) -> tuple[OutputAccuracy, ...]:
     manifest = snapshot.manifest
     meters = [OutputMeter(each.name, _channel_axis(manifest, each)) for each in manifest.outputs]
@@ -53,7 +58,7 @@ def compare_outputs(
                     )
                 meter.add(ours, theirs)
             progress.step("Measuring accuracy", done + 1, len(data))
-    return tuple(meter.result() for meter in meters)
+    return tuple(meter.result(min_sqnr_db) for meter in meters)
 
 
 def _worst_layers(
@@ -65,6 +70,22 @@ def _worst_layers(
         progress.warn(f"{model} does not divide into the snapshot's subgraphs, so its layers are not compared")
         return ()
     return tuple(layer_losses(snapshot, network, data.spread(_enough_executions(snapshot.manifest)))[:LAYERS_REPORTED])
+
+
+def _synthetic_in_range(manifest: Manifest) -> Executions:
+    """An input that the NPU takes in 8 bits holds only what those can, so that it does not saturate."""
+    data = synthetic_data(manifest.inputs, _enough_executions(manifest), SYNTHETIC_SEED)
+    ports = (port for step in manifest.npu_steps for port in step.inputs if port.type.is_integer)
+    types = {port.value: port.type for port in ports if not port.holds_codes}
+
+    def in_range(value: HostValue, array: NDArray[Any]) -> NDArray[Any]:
+        if value.name not in types or array.dtype.kind != "f":
+            return array
+        number = types[value.name]
+        least, most = ((end - number.zero_point) * number.scale for end in INTEGER_RANGES[number.dtype])
+        return np.clip((least + most) / 2 + array * (most - least) / DEVIATIONS_IN_RANGE, least, most)
+
+    return Executions(len(data), lambda: (tuple(map(in_range, manifest.inputs, each)) for each in data))
 
 
 def _enough_executions(manifest: Manifest) -> int:

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from mapper.accuracy.report import ChannelAccuracy, OutputAccuracy
 from mapper.quantize.rounding import Reals
-from mapper.quantize.sqnr import comparable, limited_sqnr_db
+from mapper.quantize.sqnr import FLOOR_DB, comparable, limited_sqnr_db
 
 LONG_AXIS_RATIO = 8
+LEAST_EQUAL_SHARE = 0.9
+"""Labels have no size, so the default floor also passes integers that are this often equal."""
 
 
 def channel_axis(shape: tuple[int, ...] | None, channels_last: bool = False) -> int | None:
@@ -27,7 +29,7 @@ class OutputMeter:
         self._name, self._axis = name, axis
         self._signals = self._noises = np.zeros(1)
         self._product = self._found_energy = 0.0
-        self._agreeing = self._positions = self._shape_mismatches = 0
+        self._agreeing = self._positions = self._shape_mismatches = self._equal = self._integers = 0
 
     def add(self, found: NDArray[Any], expected: NDArray[Any]) -> None:
         if found.shape != expected.shape:
@@ -38,6 +40,9 @@ class OutputMeter:
                 found = np.zeros_like(expected)
         if not expected.size:
             return
+        if expected.dtype.kind in "iub":
+            self._integers += np.count_nonzero((found != 0) | (expected != 0))
+            self._equal += np.count_nonzero((found == expected) & (expected != 0))
         found, expected = (self._by_channel(each) for each in comparable(found, expected))
         self._signals = self._signals + np.square(expected).sum(axis=1)
         self._noises = self._noises + np.square(found - expected).sum(axis=1)
@@ -47,7 +52,8 @@ class OutputMeter:
         self._agreeing += int((chosen == expected.max(axis=0)).sum())
         self._positions += expected.shape[1]
 
-    def result(self) -> OutputAccuracy:
+    def result(self, min_sqnr_db: float | None) -> OutputAccuracy:
+        """None is the default floor."""
         signal, noise = float(self._signals.sum()), float(self._noises.sum())
         lengths = math.sqrt(signal) * math.sqrt(self._found_energy)
         cosine = self._product / lengths if lengths else float(noise == 0)
@@ -57,7 +63,10 @@ class OutputMeter:
             ratios = [limited_sqnr_db(*pair) for pair in zip(self._signals, self._noises, strict=True)]
             worst = ChannelAccuracy(self._axis, ratios.index(min(ratios)), min(ratios))
         sqnr = limited_sqnr_db(signal, noise)
-        return OutputAccuracy(self._name, sqnr, round(cosine, 6), top1, worst, self._shape_mismatches)
+        equal = float(self._equal / self._integers) if self._integers else None
+        by_default = sqnr >= FLOOR_DB or (equal or 0) >= LEAST_EQUAL_SHARE
+        passed = (by_default if min_sqnr_db is None else sqnr >= min_sqnr_db) if signal or noise else None
+        return OutputAccuracy(self._name, sqnr, round(cosine, 6), top1, worst, self._shape_mismatches, equal, passed)
 
     def _by_channel(self, values: Reals) -> Reals:
         if self._axis is None:

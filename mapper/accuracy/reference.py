@@ -9,17 +9,17 @@ import numpy as np
 
 from mapper.data import Execution
 from mapper.errors import MapperError
-from mapper.frontend import model_files
+from mapper.frontend import read_model
 from mapper.quantize.sessions import plain_session
 from snapshot_format.manifest import Manifest
 
 
 class Reference:
     def __init__(self, model: Path, manifest: Manifest) -> None:
-        model_files(model)  # Names the fault of a file that is no model, or whose side files are missing.
+        proto = read_model(model)
         self._model, self._manifest = model, manifest
         try:
-            self._session = plain_session(model, threads=0)
+            self._session = plain_session(proto, threads=0)
         except Exception as error:  # onnxruntime's errors have no base of their own.
             raise MapperError(f"onnxruntime cannot load {model}: {error}. Give a model that it runs.") from error
         self._check_names("inputs", self._session.get_inputs(), manifest.inputs)

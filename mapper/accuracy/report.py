@@ -20,6 +20,10 @@ class OutputAccuracy(Record, frozen=True):
     worst_channel: ChannelAccuracy | None
     shape_mismatches: int
     """Executions in which a shape that depends on the data differs. All their signal counts as noise."""
+    equal_share: float | None
+    """For integers and booleans: of the elements that are not zero in both, the share that are equal."""
+    passed: bool | None
+    """Null if the model and the snapshot both give nothing but zeros, NaN or infinity, which judges nothing."""
 
 
 class LayerLoss(Record, frozen=True):
@@ -33,7 +37,8 @@ class LayerLoss(Record, frozen=True):
 
 class AccuracyReport(Record, frozen=True):
     passed: bool
-    min_sqnr_db: float | None
+    """Some output was judged, and none failed."""
+    min_sqnr_db: float
     data: Literal["given", "synthetic"]
     executions: int
     outputs: tuple[OutputAccuracy, ...]

@@ -1,7 +1,7 @@
 """`mapper verify`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,13 +11,16 @@ from mapper.errors import MapperError
 from mapper.options import Options
 from snapshot_format.errors import DamagedSnapshotError
 
+if TYPE_CHECKING:
+    from snapshot_format.snapshot import Snapshot
+
 
 @takes_options(*IMAGE_FLAGS)
 def verify(
     snapshot: SnapshotArgument,
     model: Annotated[Path | None, typer.Option(metavar="MODEL", help="Measure accuracy against this model.")] = None,
     inputs: Annotated[Path | None, typer.Option(metavar="DATA", help="The data for that. Default: random.")] = None,
-    min_sqnr: Annotated[float | None, typer.Option(metavar="DB", help="Fail if an output is under this.")] = None,
+    min_sqnr: Annotated[float | None, typer.Option(metavar="DB", help="Every output's floor. Default: 20.")] = None,
     *,
     options: Options,
     as_json: JsonFlag = False,
@@ -27,46 +30,46 @@ def verify(
         raise MapperError("--inputs and --min-sqnr are for measuring accuracy. Give the ONNX file with --model.")
     if min_sqnr is not None:
         Options().with_values({"min_sqnr": min_sqnr}, {"min_sqnr": "--min-sqnr"})
-    with ConsoleProgress() as progress:
-        progress.step("Checking")
-        faults, checked = _faults(snapshot)
-        accuracy = None
-        if model is not None and not faults:
-            from mapper.cli.accuracy import check_accuracy
-
-            accuracy = check_accuracy(snapshot, model, inputs, options.images(), min_sqnr, progress)
-    passed = not faults and (accuracy is None or accuracy.passed)
-    if as_json:
-        print_json({"passed": passed, "faults": faults, "accuracy": accuracy})
-    else:
-        print_text(f"{snapshot}: {'passed' if passed else 'FAILED'}")
-        print_fields([*checked, *(("Fault", fault) for fault in faults)])
-        if accuracy is not None:
-            from mapper.cli.accuracy import print_accuracy
-
-            print_accuracy(accuracy)
-    if not passed:
-        raise typer.Exit(1)
-
-
-def _faults(folder: Path) -> tuple[list[str], list[tuple[str, str]]]:
-    """What is wrong, and a line about each check that passed."""
     from mapper.machine.checker import check
     from snapshot_format.reading import load
 
-    try:
-        snapshot = load(folder)
-        notices = snapshot.details.summary.notices
-    except DamagedSnapshotError as error:
-        return [str(error)], []
-    manifest = snapshot.manifest
-    faults = [
-        f"{step.program}: {fault}"
-        for step, program in zip(manifest.npu_steps, snapshot.programs, strict=True)
-        for fault in check(program, manifest.target)
-    ]
+    accuracy, cure, fields = None, None, []
+    outcome = "files and program passed; accuracy not judged, for which give --model"
+    with ConsoleProgress() as progress:
+        progress.step("Checking")
+        try:
+            loaded = load(snapshot)
+            manifest, summary = loaded.manifest, loaded.details.summary
+        except DamagedSnapshotError as error:
+            faults = [str(error)]
+        else:
+            programs = zip(manifest.npu_steps, loaded.programs, strict=True)
+            faults = [f"{step.program}: {fault}" for step, each in programs for fault in check(each, manifest.target)]
+            fields = _checked(loaded, is_legal=not faults)
+        if faults:
+            outcome, cure = "FAILED", "Copy the snapshot again from where it was made, or compile the model again."
+        elif model is not None:
+            from mapper.cli.accuracy import advice, check_accuracy, print_accuracy, verdict
+
+            accuracy = check_accuracy(loaded, model, inputs, options, min_sqnr, progress)
+            outcome, cure = verdict(accuracy, summary), advice(accuracy, summary)
+    if as_json:
+        print_json({"passed": cure is None, "faults": faults, "accuracy": accuracy, "advice": cure})
+    else:
+        print_text(f"{snapshot}: {outcome}")
+        print_fields([*fields, *(("Fault", fault) for fault in faults)])
+        if accuracy is not None:
+            print_accuracy(accuracy)
+        if cure is not None:
+            print_text(f"\n{cure}")
+    if cure is not None:
+        raise typer.Exit(1)
+
+
+def _checked(snapshot: "Snapshot", is_legal: bool) -> list[tuple[str, str]]:
+    """A line about each check that passed, and the snapshot's notices."""
     checked = [("Checksums", f"{counted(len(snapshot.files), 'file')} whole")]
-    if not faults:
+    if is_legal:
         instructions = sum(len(program.instructions) for program in snapshot.programs)
-        checked.append(("Legality", f"{counted(instructions, 'instruction')} legal on {manifest.target.ip}"))
-    return faults, [*checked, *(("Note", notice) for notice in notices)]
+        checked.append(("Legality", f"{counted(instructions, 'instruction')} legal on {snapshot.manifest.target.ip}"))
+    return [*checked, *(("Note", notice) for notice in snapshot.manifest.notices)]

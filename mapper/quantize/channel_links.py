@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from mapper.ir.formula import is_homogeneous
 from mapper.ir.graph import FloatWeights, Graph, Layer, Stage, Tensor
 from mapper.quantize.fragile import fragile_tensors
 from mapper.quantize.structure import Groups, only_selects, operand_tensor, stage_inputs
 from snapshot_format import operators as ops
-from snapshot_format.expression import evaluate
 from snapshot_format.layer import PREVIOUS
 from snapshot_format.numbers import CHANNELS
 
@@ -120,7 +120,9 @@ class _Tracer:
                 return np.concatenate(variables) if axis == CHANNELS else self._tie(variables)
             case ops.Move() as move if first is not None and (sources := source_channels(move, len(first))) is not None:
                 return first[sources]
-            case ops.Lookup() as lookup if first is not None and len(first) == channels and _is_homogeneous(lookup):
+            case ops.Lookup() as lookup if (
+                first is not None and len(first) == channels and is_homogeneous(lookup.steps)
+            ):
                 return first
             case ops.Pool() | ops.Resize() | ops.Reduce() if first is not None and works_by_channel(stage.operator):
                 return first
@@ -170,10 +172,3 @@ def _can_scale(tensor: Tensor | None, channels: int) -> bool:
         return True
     is_float = tensor.given_type is None and not tensor.type.is_integer
     return is_float and (tensor.shape[CHANNELS] == channels or tensor.data.size == 1)
-
-
-def _is_homogeneous(lookup: ops.Lookup) -> bool:
-    """f(a * x) = a * f(x) for positive a, as for a leaky ReLU."""
-    sizes = np.exp2(np.arange(-120, 120, 0.5))
-    slopes = np.stack([evaluate(lookup.steps, sign * sizes) / sizes for sign in (1, -1)])
-    return bool(np.isfinite(slopes).all() and np.allclose(slopes, slopes[:, :1], rtol=1e-9, atol=0))

@@ -9,6 +9,7 @@ import numpy as np
 
 from mapper.ir.network import Network
 from mapper.machine.simulator import timing_model
+from mapper.quantize.settings import Quantized
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
 from mapper.report.lifetimes import l2_peak_bytes
@@ -61,6 +62,7 @@ def build_summary(compiled: Compiled) -> Summary:
     bound_cycles = sum(each.lower_bound_cycles for each in mapped)
     baselines = [finite(each.data_parallel_cycles) for each in mapped]
     columns = {column for runs in compiled.runs for column in np.unique(runs.rounds[0].kernels.column).tolist()}
+    lacks_data = compiled.precision == "auto" and quantized.calibration == "none" and mapped
     # What a quantized model loses lies in last bits that only the emulator has, so the compile's figure would flatter.
     accuracy = None if quantized.calibration == "model" else quantized.accuracy
     return Summary(
@@ -77,7 +79,7 @@ def build_summary(compiled: Compiled) -> Summary:
         l3_bytes=_footprint(each.program for each in mapped),
         l3_traffic_bytes=_traffic(compiled.runs),
         mixed=quantized.mixed,
-        notices=_notices(compiled),
+        notices=(BF16_NOTICE,) if lacks_data else accuracy_notices(quantized),
         sqnr_db=accuracy.sqnr_db if accuracy else None,
         sqnr_executions=accuracy.executions if accuracy else 0,
         held_out_executions=accuracy.held_out if accuracy else 0,
@@ -90,12 +92,10 @@ def finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _notices(compiled: Compiled) -> tuple[str, ...]:
-    quantized = compiled.quantized
+def accuracy_notices(quantized: Quantized) -> tuple[str, ...]:
+    """What whoever runs the snapshot must know."""
     if quantized.calibration == "synthetic":
         return (SYNTHETIC_NOTICE,)
-    if compiled.precision == "auto" and quantized.calibration == "none" and compiled.mapped:
-        return (BF16_NOTICE,)
     if quantized.accuracy and quantized.accuracy.sqnr_db < FLOOR_DB:
         return (f"The outputs are not to be trusted: the worst measures {quantized.accuracy.sqnr_db:.1f} dB.",)
     return ()

@@ -26,11 +26,11 @@ def lowered(model):
     return fuse(build_network(load_model(model)))
 
 
-def quantized(model, data, progress=None, **settings):
+def quantized(model, data, progress=None, precision="int8", **settings):
     network = lowered(model)
     result = quantize(
         network,
-        QuantizeSettings(**settings),
+        QuantizeSettings(precision, **settings),
         None if data is None else open_data(data, network.inputs),
         layer_cycles=lambda spec: 1 + layer_macs(spec) * (1 if spec.stages[0].arithmetic == "integer" else 2),
         progress=progress or Progress(),
@@ -54,6 +54,7 @@ def in_onnxruntime(model, data):
 
 
 def emulated(model, folder, data, **options):
+    options.setdefault("precision", "int8")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         mapper.compile(model, ip=A080, output=folder / "snapshot", strategy="data_parallel", **options)
