@@ -83,7 +83,7 @@ def _synthetic_in_range(manifest: Manifest) -> Executions:
             return array
         number = types[value.name]
         least, most = ((end - number.zero_point) * number.scale for end in INTEGER_RANGES[number.dtype])
-        return np.clip((least + most) / 2 + array * (most - least) / DEVIATIONS_IN_RANGE, least, most)
+        return np.asarray(np.clip((least + most) / 2 + array * (most - least) / DEVIATIONS_IN_RANGE, least, most))
 
     return Executions(len(data), lambda: (tuple(map(in_range, manifest.inputs, each)) for each in data))
 

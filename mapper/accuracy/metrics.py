@@ -41,8 +41,8 @@ class OutputMeter:
         if not expected.size:
             return
         if expected.dtype.kind in "iub":
-            self._integers += np.count_nonzero((found != 0) | (expected != 0))
-            self._equal += np.count_nonzero((found == expected) & (expected != 0))
+            self._integers += int(((found != 0) | (expected != 0)).sum())
+            self._equal += int(((found == expected) & (expected != 0)).sum())
         found, expected = (self._by_channel(each) for each in comparable(found, expected))
         self._signals = self._signals + np.square(expected).sum(axis=1)
         self._noises = self._noises + np.square(found - expected).sum(axis=1)
@@ -52,7 +52,7 @@ class OutputMeter:
         self._agreeing += int((chosen == expected.max(axis=0)).sum())
         self._positions += expected.shape[1]
 
-    def result(self, min_sqnr_db: float | None) -> OutputAccuracy:
+    def result(self, min_sqnr_db: float | None = None) -> OutputAccuracy:
         """None is the default floor."""
         signal, noise = float(self._signals.sum()), float(self._noises.sum())
         lengths = math.sqrt(signal) * math.sqrt(self._found_energy)
@@ -63,7 +63,7 @@ class OutputMeter:
             ratios = [limited_sqnr_db(*pair) for pair in zip(self._signals, self._noises, strict=True)]
             worst = ChannelAccuracy(self._axis, ratios.index(min(ratios)), min(ratios))
         sqnr = limited_sqnr_db(signal, noise)
-        equal = float(self._equal / self._integers) if self._integers else None
+        equal = self._equal / self._integers if self._integers else None
         by_default = sqnr >= FLOOR_DB or (equal or 0) >= LEAST_EQUAL_SHARE
         passed = (by_default if min_sqnr_db is None else sqnr >= min_sqnr_db) if signal or noise else None
         return OutputAccuracy(self._name, sqnr, round(cosine, 6), top1, worst, self._shape_mismatches, equal, passed)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Final
 
@@ -112,7 +113,11 @@ def resolve_options(flags: Mapping[str, object], progress: Progress | None = Non
             values[name], origins[name] = value, "--" + name.replace("_", "-")
         elif setting := _setting(name, settings):
             values[name], origins[name] = setting.text, setting.origin
-    return Options().with_values(values, origins)
+    options = Options().with_values(values, origins)
+    is_amds_mixed = options.precision == "mixed" and flags.get("precision") is None
+    if is_amds_mixed and values.keys().isdisjoint(("mixed_selection", "mixed_ratio", "min_sqnr")):
+        return replace(options, mixed_selection="before_last_conv")  # What the variable alone means to AMD.
+    return options
 
 
 def _setting(option: str, settings: Mapping[str, Setting]) -> Setting | None:

@@ -20,7 +20,7 @@ MOST_NOISE_SHARE = 1e-3
 def unlike_inputs(graph: Graph, statistics: GraphStatistics) -> frozenset[str]:
     """The inputs in which one 8-bit range would round away channels that matter. They enter in BF16."""
     free = (name for name in graph.inputs if graph.tensors[name].given_type is None and statistics[name].is_finite)
-    unlike = [name for name in free if _factors(statistics[name]).max() >= UNLIKE_RATIO]
+    unlike = [name for name in free if _has_unlike_channels(statistics[name])]
     shares = estimate_relevance(graph, statistics).shares if unlike else {}
     return frozenset(name for name in unlike if _noise_shares(statistics[name]) @ shares[name] > MOST_NOISE_SHARE)
 
@@ -57,6 +57,10 @@ def _reading(even: str, factors: Reals, layer: Layer, weights: FloatWeights) -> 
     inputs[operand : operand + 1] = [even]
     conv = replace(conv, operands=(operand,), weights=scaled_weights(conv, weights, factors, np.ones(1)))
     return replace(layer, inputs=tuple(inputs), stages=(conv, *later))
+
+
+def _has_unlike_channels(seen: Statistics) -> bool:
+    return bool(((seen.powers > 0) & (seen.powers * UNLIKE_RATIO**2 < seen.powers.max())).any())
 
 
 def _factors(seen: Statistics) -> Reals:

@@ -23,5 +23,5 @@ def rounded_away(graph: Graph, statistics: GraphStatistics) -> Iterator[str]:
             if name := next(small, None):
                 yield (
                     f"{layer.name!r} joins {name!r} to far larger values, and INT8 rounds it to almost nothing. "
-                    "Use --precision mixed, or name the layers that read it with --bf16-layer."
+                    "Use --precision auto, or name the layers that read it with --bf16-layer."
                 )

@@ -122,7 +122,7 @@ def _calibrated(
 
 def _requested_layers(network: Network, settings: QuantizeSettings) -> dict[str, str]:
     """The layers that the user's flags put in BF16, each with the flag."""
-    reasons = {}
+    reasons: dict[str, str] = {}
     if settings.precision == "mixed" and settings.mixed_ratio is not None:
         reasons |= dict.fromkeys(last_layers(network, settings.mixed_ratio), "--mixed-ratio takes it")
     if settings.precision == "mixed" and settings.mixed_selection != "sensitivity":

@@ -42,3 +42,12 @@ def test_dead_scores_show_in_the_worst_channel_though_the_ratio_hides_them():
 )
 def test_odd_values_never_pass_for_agreement(found, expected, sqnr_db):
     assert measured(None, (found, expected)).sqnr_db == sqnr_db
+
+
+@pytest.mark.parametrize(("wrong", "passed"), [(5, True), (15, False)])
+def test_labels_pass_the_default_floor_by_how_often_they_are_equal(wrong, passed):
+    expected = np.r_[np.ones(100, np.int64), np.zeros(900, np.int64)]
+    found = np.r_[np.full(wrong, 900), expected[wrong:]]
+    meter = OutputMeter("labels", None)
+    meter.add(found, expected)
+    assert (meter.result().passed, meter.result(min_sqnr_db=20).passed) == (passed, False)

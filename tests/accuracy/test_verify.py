@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
+import mapper
 from tests.onnx_builder import GraphBuilder, random_inputs
 from tests.quantize.helpers import emulated, in_onnxruntime, sqnr
 from tests.small_models import DIGITS
@@ -56,3 +57,30 @@ def test_a_retrained_model_fails_and_another_model_is_refused(cli, compiled, tmp
     assert "compiled from" in cli("verify", "snapshot", "--model", DIGITS, status=2).err
     (tmp_path / "model.onnx").write_bytes(b"")
     assert "empty" in cli(*VERIFY, status=2).err
+
+
+@pytest.mark.parametrize("inputs", [(), ("--inputs", "data.npz")])
+@pytest.mark.parametrize("calibration", [None, "data.npz"])
+def test_other_weights_never_pass(cli, tmp_path, calibration, inputs):
+    def model(seed):
+        g = GraphBuilder(seed)
+        return g.model(g.conv(g.op("Relu", g.conv(g.input("x", (1, 4, 8, 8)), 8)), 4))
+
+    onnx.save(model(0), "model.onnx")
+    np.savez("data.npz", **random_inputs(model(0), executions=16))
+    mapper.compile("model.onnx", output="snapshot", calibration=calibration, strategy="data_parallel")
+    assert "passed" in cli(*VERIFY[:4], *inputs).out
+    onnx.save(model(1), "model.onnx")
+    text = cli(*VERIFY[:4], *inputs, status=1).out
+    assert "passed" not in text
+    assert "the model that was compiled" in text
+
+
+def test_verify_says_what_it_did_not_judge(cli):
+    g = GraphBuilder()
+    onnx.save(g.model(g.op("Relu", g.op("Sub", g.conv(g.input("x", (1, 4, 8, 8)), 8), 100.0))), "model.onnx")
+    mapper.compile("model.onnx", output="snapshot", strategy="data_parallel")
+    assert "accuracy not judged" in cli("verify", "snapshot").out
+    text = cli(*VERIFY[:4], status=1).out
+    assert "NOT JUDGED" in text
+    assert "--inputs" in text

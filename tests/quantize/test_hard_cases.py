@@ -53,7 +53,7 @@ def test_unlike_rows_before_a_conv_get_a_warning_whose_cure_works(tmp_path):
     warnings = Warnings()
     quantized(model, random_inputs(model, 0, executions=4), warnings)
     assert ["almost nothing" in each for each in warnings.messages] == [True]
-    for options in ({"precision": "mixed"}, {"bf16_layer": ["reader"]}):
+    for options in ({"precision": "auto"}, {"precision": "mixed"}, {"bf16_layer": ["reader"]}):
         assert sqnr(*calibrated_and_exact(model, tmp_path, **options)) > 20
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from mapper.errors import MapperError
-from mapper.quantize import export_qdq, parallel
+from mapper.quantize import QuantizeSettings, export_qdq, parallel, shortfall
 from mapper.quantize.selection import layers_of
 from mapper.quantize.structure import graphs_of
 from snapshot_format.numbers import NumberType
@@ -62,11 +62,10 @@ def test_mixed_stays_in_int8_where_that_is_enough(calibration):
 
 
 def test_mixed_says_when_it_cannot_reach_the_target(calibration):
-    warnings = Warnings()
-    result = quantized(chain(), calibration, warnings, precision="mixed", min_sqnr_db=90)
+    result = quantized(chain(), calibration, precision="mixed", min_sqnr_db=90)
     assert not result.mixed.reached
     assert result.mixed.sqnr_db > result.mixed.int8_sqnr_db + 6
-    assert "cannot reach 90 dB" in warnings.messages[0]
+    assert "under 90 dB" in shortfall(result, QuantizeSettings("mixed", min_sqnr_db=90))
 
 
 def test_mixed_judges_the_logits_behind_a_label(calibration):
@@ -84,7 +83,9 @@ def test_mixed_judges_the_logits_behind_a_label(calibration):
         ({"bf16_layers": ("f*th",)}, {"fourth", "fifth"}),
         ({"precision": "mixed", "mixed_selection": "before_last_conv"}, {"fifth"}),
         ({"precision": "mixed", "mixed_selection": "tail"}, set()),
-        ({"precision": "mixed", "mixed_ratio": 0.5}, {"fourth", "fifth"}),
+        ({"precision": "mixed", "mixed_ratio": 0.05}, {"fifth"}),
+        ({"precision": "mixed", "mixed_ratio": 0.3}, {"fourth", "fifth"}),
+        ({"precision": "mixed", "mixed_ratio": 0.5}, {"third", "fourth", "fifth"}),
         ({"precision": "mixed", "mixed_ratio": 0.0}, set()),
         ({"precision": "bf16"}, {"first", "second", "third", "fourth", "fifth"}),
     ],
@@ -102,7 +103,6 @@ def test_amds_variables_choose_the_layers_and_bf16_costs_time(cli, monkeypatch):
         arguments = ("--calibration", DIGITS_CALIBRATION, "--strategy", "data_parallel", "--json")
         return cli("compile", DIGITS, *arguments).json
 
-    monkeypatch.setenv("VAISW_FE_MIXEDSELECTION", "BEFORE_LAST_CONV")
     int8, mixed, bf16 = map(compiled, ("INT8", "MIXED", "BF16"))
     assert mixed["mixed"]["bf16_layers"] == ["classify"]
     assert int8["l3_bytes"]["weights"] < mixed["l3_bytes"]["weights"] < bf16["l3_bytes"]["weights"]
