@@ -1,6 +1,7 @@
 """Decodes image files, upright and at their full depth."""
 
 import re
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Final
@@ -11,7 +12,16 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageErr
 
 from mapper.errors import MapperError
 
-_READ_ERRORS: Final = (OSError, ValueError, SyntaxError, RuntimeError, LookupError, Image.DecompressionBombError)
+_READ_ERRORS: Final = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    RuntimeError,
+    LookupError,
+    TypeError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 _ORIENTATION: Final = ExifTags.Base.Orientation
 _QUARTER_TURNS: Final = (5, 6, 7, 8)
 _PNG_DEPTH_OFFSET: Final = 24

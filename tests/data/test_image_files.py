@@ -151,3 +151,13 @@ def test_crop_keeps_the_centre_and_letterbox_keeps_everything(tmp_path, samples)
     np.testing.assert_allclose(read(tmp_path, size=(12, 12), fit="crop"), doubled[:, 2:14], atol=1e-6)
     np.testing.assert_allclose(read(tmp_path, size=(16, 16), fit="letterbox")[2:14], doubled, atol=1e-6)
     np.testing.assert_allclose(read(tmp_path, 1, size=(8, 8), fit="letterbox")[0], 114 / 255, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_tiff_cut_anywhere_in_its_header_gets_a_message(tmp_path):
+    tiff()(tmp_path / "a.tif", FLOATS[..., :3])
+    content = (tmp_path / "a.tif").read_bytes()
+    for size_bytes in range(0, 200, 3):
+        (tmp_path / "a.tif").write_bytes(content[:size_bytes])
+        with pytest.raises(MapperError):
+            read(tmp_path)
