@@ -111,9 +111,9 @@ def _slide(
 ) -> str:
     pads = _pads(call, window)
     attributes.setdefault("pads", [max(pad, 0) for pad in pads])
-    value = writer.node(
-        op_type, *operands, kernel_shape=window.size, strides=window.stride, dilations=window.dilation, **attributes
-    )
+    if window.dilation != (1, 1):
+        attributes["dilations"] = window.dilation
+    value = writer.node(op_type, *operands, kernel_shape=window.size, strides=window.stride, **attributes)
     for axis in (ROWS, WIDTH):
         if -pads[2 + axis] >= window.stride[axis]:
             value = writer.slice(value, ONNX_AXIS[axis], 0, call.shape[axis])
@@ -162,6 +162,11 @@ def _pool(writer: OnnxWriter, call: Call, pool: ops.Pool, value: str) -> str:
         pads = [0] * 4
     if pool.function == "max":
         return _slide(writer, "MaxPool", call, window, [value], pads=pads)
+    # onnxruntime fuses a pool between DequantizeLinear and QuantizeLinear into one that refuses dilations.
+    # Doubling and halving are exact, and keep it from that.
+    factor = 1 if window.dilation == (1, 1) else 2
+    if factor != 1:
+        value = writer.node("Mul", value, writer.constant(1 / factor))
     value = _slide(writer, "AveragePool", call, window, [value], pads=pads, count_include_pad=1)
     counted = []
     for axis in (ROWS, WIDTH):
@@ -169,7 +174,7 @@ def _pool(writer: OnnxWriter, call: Call, pool: ops.Pool, value: str) -> str:
         taps = starts[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
         end = call.operand_shapes[0][axis] + pool.counted_pads[2 + axis]
         counted.append(np.maximum(((taps >= -pool.counted_pads[axis]) & (taps < end)).sum(axis=1), 1))
-    correction = window.size[0] * window.size[1] / np.outer(*counted)
+    correction = factor * window.size[0] * window.size[1] / np.outer(*counted)
     return value if (correction == 1).all() else writer.node("Mul", value, writer.constant(correction))
 
 
