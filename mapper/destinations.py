@@ -82,8 +82,3 @@ def write_qdq(model: onnx.ModelProto, path: Path) -> None:
 
 def _side_file(model: Path) -> Path:
     return model.parent / f"{model.name}.data"
-
-
-def check_output(path: Path, flag: str, others: list[Path]) -> None:
-    """For `mapper run`, which moves to the Guard next."""
-    Guard(others).file(path, flag, output_kinds.Kind("an .npz", lambda each: each.suffix == ".npz"))

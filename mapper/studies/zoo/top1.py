@@ -23,7 +23,12 @@ def measure_top1(
         )
     classes, samples = sides[-1], len(data) * rows
     names = labels.read_labels(class_names, classes) if class_names else ()
-    truths = labels.read_gold(gold, samples, classes, names, data.names if len(data.names) == samples else (), progress)
+    files = data.names if len(data.names) == samples else ()
+    try:
+        truths = labels.read_gold(gold, samples, classes, names, files, progress)
+    except MapperError as error:
+        # The reader names the flag of `mapper run`.
+        raise MapperError(str(error).replace("given as --labels", "given as class_names")) from None
     with Session(snapshot) as session:
         scores = np.concatenate([outputs[0].reshape(-1, classes) for outputs in run_all(session, data)])
     return labels.accuracy(scores, truths)[0]
