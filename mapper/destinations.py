@@ -27,7 +27,7 @@ def default_folder(target: Target, network: str) -> Path:
     return Path(f"snapshot.{target.ip}.{name}")
 
 
-def check(folder: Path, source: object, options: Options, network: str | None = None) -> None:
+def check(folder: Path, source: object, options: Options, network: str) -> None:
     """Refuses, before the work, unless all that the options ask for may be written."""
     guard = Guard(files_read(source, options))
     guard.snapshot(folder, "-o")
@@ -40,7 +40,6 @@ def check(folder: Path, source: object, options: Options, network: str | None = 
         side_kind = output_kinds.side_file_of(options.export_qdq)
         guard.file(_side_file(options.export_qdq), "--export-qdq's side file", side_kind)
     if options.dump:
-        network = network or (source.stem if isinstance(source, Path) else "model")
         check_dump(guard, options.dump, network, "plan" if options.plan else options.strategy)
 
 
