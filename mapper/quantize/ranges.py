@@ -1,19 +1,35 @@
 """Chooses the 8-bit type under which a set of tensors loses least."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from mapper.quantize.rounding import Floats, byte_type, round_to, sqnr_db
-from mapper.quantize.statistics import Statistics
+from mapper.quantize.statistics import Statistics, deviation
 from snapshot_format.numbers import INTEGER_RANGES, NumberType
 
-FRACTIONS = (1.08, 1.17, 1.27, 1.4), tuple(0.92**power for power in range(1, 17))
+FRACTIONS = tuple(1.08**power for power in range(1, 11)), tuple(0.92**power for power in range(1, 17))
 """The multiples of each end of the range that are tried: outwards, and inwards."""
 CLIPPING_WEIGHT = 4.0
 """Clipping errors all pull one way, and hit the values that matter most; rounding errors average out."""
 EXTREMES = 256
+
+
+class _Tail:
+    """Beyond the largest value seen. As much data again holds one value there, at an exponential distance.
+
+    That counts only in a small tensor, where few values have been seen and one of them is much of the signal.
+    """
+
+    def __init__(self, maxima: Floats) -> None:
+        self._largest, self._distance = float(maxima.max()), deviation(maxima.max(axis=1))
+
+    def error(self, limit: float) -> float:
+        if self._distance <= 0 or self._largest <= 0:
+            return 0.0
+        return 2 * self._distance**2 * math.exp(min(0.0, self._largest - limit) / self._distance)
 
 
 class Distribution:
@@ -32,6 +48,7 @@ class Distribution:
         self._tail_weights = np.concatenate(
             [_even(tail, 1 / each.count) for tail, each in zip(tails, members, strict=True)]
         )
+        self._beyond = [(each.count, _Tail(each.highs), _Tail(-each.lows)) for each in members]
         self._power = sum(float(each.powers.mean()) for each in members)
 
     def error(self, number: NumberType, clipping_weight: float = 1.0) -> float:
@@ -40,7 +57,8 @@ class Distribution:
         rounding = (np.square(round_to(inside, number) - inside) * self._weights).sum()
         sampled = (np.square(self._samples - inside) * self._weights).sum()
         certain = (np.square(self._tails - np.clip(self._tails, least, most)) * self._tail_weights).sum()
-        return float(rounding + clipping_weight * max(sampled, certain))
+        unseen = sum((top.error(most) + bottom.error(-least)) / count for count, top, bottom in self._beyond)
+        return float(rounding + clipping_weight * max(sampled, certain) + unseen)
 
     def sqnr_db(self, number: NumberType) -> float:
         return sqnr_db(self._power, self.error(number))

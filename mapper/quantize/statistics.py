@@ -94,13 +94,17 @@ def stand_in(channels: int) -> Statistics:
     return _summarise(np.tile(values, (1, channels, 1, 1)), _spread(len(values), 0, 1), {})
 
 
+def deviation(values: Floats) -> float:
+    """Two thirds of the values lie within one deviation, whatever the outliers."""
+    ordered, sixth = np.sort(values), len(values) // 6
+    return float(ordered[-1 - sixth] - ordered[sixth]) / 2
+
+
 def _likely_maximum(maxima: Floats) -> Floats:
     """The whole tensor's own spread is the limit, so a bounded function gets no room past its bound."""
     with np.errstate(all="ignore"):
         largest = maxima.max(axis=0)
-        ordered = np.sort(maxima.max(axis=1))
-        sixth = len(ordered) // 6  # Two thirds lie within one deviation, whatever the outliers.
-        limit = largest.max() + UNSEEN_DEVIATIONS * (ordered[-1 - sixth] - ordered[sixth]) / 2
+        limit = largest.max() + UNSEEN_DEVIATIONS * deviation(maxima.max(axis=1))
         likely = np.minimum(largest + UNSEEN_DEVIATIONS * maxima.std(axis=0), limit)
     return np.asarray(np.where(largest > 0, likely, largest), dtype=np.float32)
 
