@@ -37,7 +37,7 @@ ROOT = Path(__file__).parents[1]
 TRAINED = ("resnet18", "resnet50", "orientation", "ppocr_cls", "ppocr_det", "minilm", "magika")
 DETECTOR = "yolov8n"
 BOX_CHANNELS = 4
-PRECISIONS = ("int8", "mixed", "bf16")
+PRECISIONS = ("int8", "auto", "bf16")
 PER_CHANNEL_OPSET = 13
 IP = "VE2802_NPU_IP_O16_A080_M3"
 TABLES = re.compile(r"(?<=<!-- accuracy_table.py -->\n).*(?=<!-- end -->)", re.DOTALL)
@@ -117,12 +117,12 @@ def worst_sqnr(results: Results, tool: str, part: Any = ...) -> str:
 
 
 def sqnr_row(label: str, results: Results, part: Any = ...) -> list[str]:
-    mixed = results.summaries.get("mixed", {}).get("mixed")
+    auto = results.summaries.get("auto")
     times = (results.summaries.get(precision) for precision in PRECISIONS)
     return [
         label,
         *(worst_sqnr(results, tool, part) for tool in ("onnxruntime", *PRECISIONS)),
-        str(len(mixed["bf16_layers"])) if mixed else "",
+        *((f"{auto['sqnr_db']:.1f}", str(len(auto["promoted"]))) if auto else ("", "")),
         *(f"{summary['latency_ms']:.2f}" if summary else "" for summary in times),
     ]
 
@@ -161,9 +161,9 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
 
-    tools = ["onnxruntime INT8", "INT8", "Mixed", "BF16"]
+    tools = ["onnxruntime INT8", "INT8", "Auto", "BF16"]
     rows = corpus_rows(arguments.corpus, arguments.names, arguments.precisions, arguments.strategy)
-    text = table(["SQNR, dB", *tools, "BF16 layers in mixed", "INT8 ms", "Mixed ms", "BF16 ms"], rows)
+    text = table(["SQNR, dB", *tools, "Auto's own figure", "Promoted", "INT8 ms", "Auto ms", "BF16 ms"], rows)
     text += "\n" + table(["Labelled accuracy", "Float", *tools], [digits_row(arguments.precisions, arguments.strategy)])
     print(text, end="")
     if arguments.write:

@@ -83,7 +83,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
                 details = model
                 if model.suffix == ".onnx":
-                    mapper.compile(model, ip=IP, output=Path(folder) / "snapshot")
+                    mapper.compile(model, ip=IP, precision="int8", output=Path(folder) / "snapshot")
                     details = Path(folder) / "snapshot" / "details.json"
                 print(f"{model.name}: {details.stat().st_size / 2**20:.1f} MB of details")
                 measure(browser, details)

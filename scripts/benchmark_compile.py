@@ -50,7 +50,8 @@ def run(command: list[str], scratch: Path) -> Usage:
 
 
 def compile_model(model: Path, scratch: Path, *options: str) -> Usage:
-    return run([sys.executable, "-m", "mapper", "compile", str(model.resolve()), "-o", "snapshot", *options], scratch)
+    command = [sys.executable, "-m", "mapper", "compile", str(model.resolve()), "-o", "snapshot", "--precision", "int8"]
+    return run([*command, *options], scratch)
 
 
 def time_models(folder: Path, names: list[str], scratch: Path) -> None:
@@ -62,6 +63,13 @@ def time_models(folder: Path, names: list[str], scratch: Path) -> None:
         usage = compile_model(model, scratch, *shapes)
         size_bytes = sum(path.stat().st_size for path in folder.glob(f"{model.name}*"))
         print(f"{model.stem}: {usage}, {usage.peak_mb * 2**20 / size_bytes:.1f}x its files", flush=True)
+
+
+def time_auto(models: list[Path], scratch: Path) -> None:
+    for model in models:
+        data = f"--calibration={model.with_suffix('.calibration.npz').resolve()}"
+        int8, auto = (compile_model(model, scratch, data, f"--precision={each}") for each in ("int8", "auto"))
+        print(f"{model.stem}: int8 {int8}; auto {auto}: {auto.cpu_s / int8.cpu_s:.2f}x the CPU time", flush=True)
 
 
 def time_peer(model: Path, python: str, scratch: Path) -> None:
@@ -124,6 +132,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     models, peer = commands.add_parser("models"), commands.add_parser("peer")
     commands.add_parser("scale")
+    commands.add_parser("auto").add_argument("models", type=Path, nargs="+")
     models.add_argument("folder", type=Path)
     models.add_argument("names", nargs="*")
     peer.add_argument("model", type=Path)
@@ -132,6 +141,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.command == "models":
             time_models(arguments.folder, arguments.names, Path(scratch))
+        elif arguments.command == "auto":
+            time_auto(arguments.models, Path(scratch))
         elif arguments.command == "peer":
             time_peer(arguments.model, arguments.python, Path(scratch))
         else:

@@ -72,7 +72,7 @@ class Row:
 def load_graphs(path: Path) -> list[Graph]:
     data = path.with_suffix(".calibration.npz")
     model = compiler.load(path, Options(calibration=data if data.exists() else None), Progress())
-    network = compiler.prepare(model, Options(), resolve_target(A304), Progress()).quantized.network
+    network = compiler.prepare(model, Options(precision="int8"), resolve_target(A304), Progress()).quantized.network
     return [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
 
 

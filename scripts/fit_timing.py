@@ -87,7 +87,7 @@ class Bench:
 
     def _load(self, name: str, ip: str) -> list[Graph]:
         model = compiler.load(self._models / f"{name}.onnx", Options(), Progress())
-        network = compiler.prepare(model, Options(), resolve_target(ip), Progress()).quantized.network
+        network = compiler.prepare(model, Options(precision="int8"), resolve_target(ip), Progress()).quantized.network
         return [subgraph.graph for subgraph in network.npu_subgraphs]
 
 

@@ -35,29 +35,29 @@ def measure_accuracy(
     manifest = snapshot.manifest
     reference = Reference(model, manifest)
     executions = data or _synthetic_in_range(manifest)
-    outputs = compare_outputs(snapshot, reference, executions, progress, min_sqnr_db)
+    with Session(snapshot, progress=progress if data else Progress()) as session:  # Random data may saturate.
+        outputs = _compare_outputs(session, reference, executions, min_sqnr_db, progress)
     layers = _worst_layers(snapshot, model, reference.executions_per_run, executions, progress)
     passed = {each.passed for each in outputs} - {None} == {True}
     floor_db = FLOOR_DB if min_sqnr_db is None else min_sqnr_db
     return AccuracyReport(passed, floor_db, "given" if data else "synthetic", len(executions), outputs, layers)
 
 
-def compare_outputs(
-    snapshot: Snapshot, reference: Reference, data: Executions, progress: Progress, min_sqnr_db: float | None = None
+def _compare_outputs(
+    session: Session, reference: Reference, data: Executions, min_sqnr_db: float | None, progress: Progress
 ) -> tuple[OutputAccuracy, ...]:
-    manifest = snapshot.manifest
+    manifest = session.manifest
     meters = [OutputMeter(each.name, _channel_axis(manifest, each)) for each in manifest.outputs]
     progress.step("Measuring accuracy", 0, len(data))
-    with Session(snapshot) as session:
-        for done, (expected, found) in enumerate(zip(reference.run_all(data), run_all(session, data), strict=True)):
-            for value, meter, ours, theirs in zip(manifest.outputs, meters, found, expected, strict=True):
-                if value.shape is not None and theirs.shape != value.shape:
-                    raise MapperError(
-                        f"the model gives {value.name!r} the shape {theirs.shape}, and the snapshot {value.shape}. "
-                        "Give the model that the snapshot was compiled from."
-                    )
-                meter.add(ours, theirs)
-            progress.step("Measuring accuracy", done + 1, len(data))
+    for done, (expected, found) in enumerate(zip(reference.run_all(data), run_all(session, data), strict=True)):
+        for value, meter, ours, theirs in zip(manifest.outputs, meters, found, expected, strict=True):
+            if value.shape is not None and theirs.shape != value.shape:
+                raise MapperError(
+                    f"the model gives {value.name!r} the shape {theirs.shape}, and the snapshot {value.shape}. "
+                    "Give the model that the snapshot was compiled from."
+                )
+            meter.add(ours, theirs)
+        progress.step("Measuring accuracy", done + 1, len(data))
     return tuple(meter.result(min_sqnr_db) for meter in meters)
 
 

@@ -1,9 +1,9 @@
 """Runs the float network over the user's data, or over synthetic data."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from mapper.data import Executions, synthetic_data
-from mapper.errors import MapperError
 from mapper.ir.graph import Graph
 from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph
 from mapper.progress import Progress
@@ -16,16 +16,17 @@ MOST_SYNTHETIC_EXECUTIONS = 16
 
 
 def calibrate(network: Network, data: Executions, progress: Progress) -> dict[int, GraphStatistics]:
-    statistics = _gather(network, data, progress, with_patches=True)
+    return _gather(network, data, progress, with_patches=True)
+
+
+def unbounded_layer(network: Network, statistics: Mapping[int, GraphStatistics]) -> str | None:
+    """The first Conv or MatMul whose input has no 8-bit range, because it holds NaN, infinity or huge values."""
     for step, graph in graphs_of(network):
         for layer in graph.layers:
             names = stage_inputs(layer, layer.stages[0]) if multiplies(layer.stages[0]) else []
             if any(not statistics[step][name].is_finite for name in names if name in statistics[step]):
-                raise MapperError(
-                    f"on the calibration data, the input of {layer.name!r} holds NaN, infinity or huge values. "
-                    "Check the data's scaling, or use --precision bf16."
-                )
-    return statistics
+                return layer.name
+    return None
 
 
 def calibrate_synthetic(network: Network, progress: Progress) -> dict[int, GraphStatistics]:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 
 from mapper.data import Executions
+from mapper.errors import MapperError
 from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.builder import Builder, in_bf16
-from mapper.quantize.calibration import synthetic_for
+from mapper.quantize.calibration import synthetic_for, unbounded_layer
 from mapper.quantize.cpu_fallback import needs_cpu
 from mapper.quantize.evaluation import Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
@@ -94,6 +95,11 @@ def _calibrated(
     else:
         data, test_data = divide(data, network, hold_out=settings.searches)
     builder = Builder(network, calibration, data, settings.power_of_two_scales, progress)
+    if layer := unbounded_layer(builder.network, builder.statistics):
+        cause = f"on the calibration data, the input of {layer!r} holds NaN, infinity or huge values"
+        if settings.precision != "auto":
+            raise MapperError(f"{cause}. Check the data's scaling, or use --precision auto.")
+        progress.warn(f"{cause}, so such layers run in BF16. Check the data's scaling.")
     if data is None and settings.precision != "mixed":
         return Quantized(builder.build(requested.keys()), calibration, None, _promoted(network, requested))
 

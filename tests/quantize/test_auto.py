@@ -168,7 +168,7 @@ def test_the_measured_sqnr_is_the_emulators(compiled, seed):
 
 
 @pytest.mark.parametrize("precision", ["auto", "int8"])
-@pytest.mark.parametrize(("sample", "value"), [(0, 1e4), (7, -1e4), (20, 30), (3, 1e30)])
+@pytest.mark.parametrize(("sample", "value"), [(0, 1e4), (7, -1e4), (20, 30), (3, np.nan)])
 def test_one_wild_value_in_the_calibration_data_does_no_harm(compiled, precision, sample, value):
     ((name, images),) = np.load(DIGITS_CALIBRATION).items()
     images[sample, 0, 3, 4] = value
@@ -177,6 +177,14 @@ def test_one_wild_value_in_the_calibration_data_does_no_harm(compiled, precision
     assert outcome.sqnr_db > 38
     assert outcome.summary["promoted"] == []
     assert [f"sample {sample} " in each for each in outcome.warnings] == [True]
+
+
+def test_nan_that_a_mask_hides_is_no_reason_to_refuse_the_data(compiled):
+    g = GraphBuilder()
+    x = g.input("x", (1, 1, 6, 6))
+    model = g.model(g.op("Where", g.op("Greater", x, 0.0), g.conv(g.op("Log", x), 4), 0.0))
+    data = random_inputs(model, executions=8)
+    assert compiled(model, data, calibration=data).sqnr_db > 30
 
 
 def unlike_columns():

@@ -20,7 +20,7 @@ from tests.small_models import A080
 
 def place(model, target=None, **options):
     target, progress = target or resolve_target(A080), Progress()
-    options = Options(**{"strategy": "tensor_parallel"} | options)
+    options = Options(**{"strategy": "tensor_parallel", "precision": "int8"} | options)
     prepared = compiler.prepare(compiler.load(model, options, progress), options, target, progress)
     return compiler.place(prepared, options, target, progress)
 

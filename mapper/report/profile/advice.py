@@ -72,7 +72,7 @@ def _compute(evidence: Evidence, stake: Stake) -> tuple[str, list[str]]:
 
     advice = evidence.idle_column_advice() or evidence.ip_advice("columns", lambda ip: ip.columns)
     if mostly("bf16"):
-        advice.append("--precision int8 or mixed, since BF16 runs at half the rate")
+        advice.append("--calibration DATA, or --precision int8, since BF16 runs at half the rate")
     if mostly("depthwise"):
         advice.append("ordinary convolutions where channels are few, since a depthwise one fills part of a core's MACs")
     elif not mostly("conv") and not mostly("matmul"):
