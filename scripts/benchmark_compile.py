@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Times whole `mapper compile` commands, each in a process of its own.
+"""Times whole `mapper compile --precision int8` commands, each in a process of its own.
 
 benchmark_compile.py models FOLDER [NAME ...]   each model, at the default effort
 benchmark_compile.py peer MODEL PYTHON          against Stream, which PYTHON has installed
 benchmark_compile.py scale                      ten times the depth, image area and batch
+benchmark_compile.py auto MODEL ...             auto against int8, with NAME.calibration.npz
 """
 
 import argparse
