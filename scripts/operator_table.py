@@ -12,6 +12,7 @@ from mapper.lowering.rule import RULES
 from mapper.lowering.support import COMMON_LIMITS
 from mapper.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
 from mapper.partition.grouping import ISLAND, OPAQUE
+from mapper.partition.standardising import STANDARDISING
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 
@@ -25,6 +26,7 @@ def page() -> str:
     common = (
         *(limit.requirement for limit in COMMON_LIMITS),
         INTEGER_ARITHMETIC,
+        STANDARDISING,
         ANGLES,
         PHASES,
         DURATIONS,

@@ -10,6 +10,7 @@ from mapper.frontend.model import Model, Node
 from mapper.lowering.builder import LARGEST_CONSTANT
 from mapper.lowering.rule import RULES
 from mapper.partition.macs import node_macs
+from mapper.partition.standardising import standardising_nodes
 
 INTEGER_ARITHMETIC: Final = "float arithmetic on integer inputs must not lead back to the CPU, which may need it exact"
 INFINITY: Final = "a constant beyond BF16's range must end in a Softmax, a maximum or a clamp"
@@ -30,7 +31,7 @@ def inexact_nodes(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     """Those that must join `reasons` on the CPU, with their own."""
     from_integers = _made_from_integers(model)
     tested = _tested_for_nan(model)
-    wanted = _encodings(model) | _coordinates(model, reasons) | tested
+    wanted = standardising_nodes(model) | _encodings(model) | _coordinates(model, reasons) | tested
     found = {name: why for name, why in wanted.items() if name not in reasons}
     cpu_reader: dict[str, str] = {}
     escapes: dict[str, bool] = defaultdict(bool, {output.name: True for output in model.outputs})

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import mapper
 from tests.lowering.harness import check
 from tests.onnx_builder import GraphBuilder, random_inputs, run_onnxruntime
 
@@ -151,3 +152,11 @@ def test_an_input_that_is_masked_at_once_may_hold_nan():
     x = g.dense(masked(g, g.input("x", (1, 5, 8))), 8)
     feeds = {"x": np.where(PADDING, np.nan, g.weights(1, 5, 8)), "mask": PADDING}
     assert not finite_inputs(check(g.model(g.op("Where", "mask", 0.0, x)), feeds=feeds, on_npu=False))
+
+
+def test_the_runner_refuses_nan_that_a_mask_on_the_npu_would_spread(tmp_path):
+    g = GraphBuilder()
+    model = g.model(masked(g, g.dense(g.input("x", (1, 5, 8)), 8)))
+    mapper.compile(model, output=tmp_path / "snapshot", strategy="data_parallel")
+    with pytest.raises(mapper.MapperError, match="NaN"):
+        mapper.Runner(tmp_path / "snapshot")([np.where(PADDING, np.nan, g.weights(1, 5, 8)), PADDING])
