@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mapper.frontend.fused_operators import FUSED_KINDS
 from mapper.frontend.qlinear import quantized_kinds
-from mapper.frontend.running_sums import DURATIONS, PHASES
+from mapper.frontend.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
 from mapper.lowering.rule import RULES
 from mapper.lowering.support import COMMON_LIMITS
 from mapper.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
@@ -30,6 +30,7 @@ def page() -> str:
         ANGLES,
         PHASES,
         DURATIONS,
+        DYNAMIC_SCALES,
         COORDINATES,
         NAN_TEST,
         INFINITY,

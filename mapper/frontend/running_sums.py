@@ -3,7 +3,7 @@
 What feeds such a sum must be computed just as onnxruntime computes it. So it is found before any rewrite.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
 import onnx
@@ -12,6 +12,7 @@ from mapper.frontend.protos import read_names
 
 DURATIONS: Final = "arithmetic must not lead to rounded durations that add up to a tensor's length"
 PHASES: Final = "arithmetic must not lead to a running sum that is the phase of a sine or cosine"
+DYNAMIC_SCALES: Final = "a model whose durations or phases are quantized dynamically keeps all its dynamic scales"
 
 _SIZES_FROM: Final = {"Range": 1, "Expand": 1, "Reshape": 1, "Tile": 1, "ConstantOfShape": 0}
 _PASS_VALUES_ON: Final = frozenset((
@@ -22,21 +23,36 @@ _PASS_VALUES_ON: Final = frozenset((
 
 def exact_values(protos: Sequence[onnx.NodeProto]) -> dict[str, str]:
     """The values that must be exact, each with the reason. `protos` are in order."""
+    found = _before_sums(protos)
+    quantizers = [each for each in protos if each.op_type.startswith("DynamicQuantize")]
+    if any(name in found for each in quantizers for name in each.output):
+        # The rest of such a model rounds on the CPU too, where any error before it flips codes layer after layer.
+        return _with_sources(protos, {name: DYNAMIC_SCALES for each in quantizers for name in each.output}) | found
+    return found
+
+
+def _before_sums(protos: Sequence[onnx.NodeProto]) -> dict[str, str]:
     rounded = _results(protos, (each for each in protos if each.op_type in ("Round", "Ceil", "Floor")))
     sums = (each for each in protos if each.op_type in ("ReduceSum", "CumSum") and not rounded.isdisjoint(each.input))
     lengths = _results(protos, sums)
     phases = _results(protos, (each for each in protos if each.op_type == "CumSum"))
     found: dict[str, str] = {}
-    for proto in reversed(protos):
-        reason = next((found[name] for name in proto.output if name in found), None)
+    for proto in protos:
+        where = f"it leads to {proto.name or proto.op_type!r}"
         if proto.op_type in ("Sin", "Cos") and not phases.isdisjoint(proto.input):
-            reason = reason or f"{PHASES}: it leads to {proto.name or proto.op_type!r}"
-            found.update(dict.fromkeys(proto.output, reason))
+            found.update(dict.fromkeys(proto.output, f"{PHASES}: {where}"))
+        elif proto.op_type in _SIZES_FROM:
+            sizes = lengths.intersection(proto.input[_SIZES_FROM[proto.op_type] :])
+            found.update(dict.fromkeys(sizes, f"{DURATIONS}: {where}"))
+    return _with_sources(protos, found)
+
+
+def _with_sources(protos: Sequence[onnx.NodeProto], reasons: Mapping[str, str]) -> dict[str, str]:
+    found = dict(reasons)
+    for proto in reversed(protos):
+        reason = next((found[name] for name in proto.output if name and name in found), None)
         if reason and proto.op_type not in ("Shape", "Size"):
             found.update(dict.fromkeys(read_names(proto), reason))
-        elif proto.op_type in _SIZES_FROM:
-            for name in lengths.intersection(proto.input[_SIZES_FROM[proto.op_type] :]):
-                found[name] = f"{DURATIONS}: it leads to {proto.name or proto.op_type!r}"
     return found
 
 

@@ -31,6 +31,13 @@ def test_predicted_durations_give_onnxruntimes_length(rounding, predict):
     assert any("rounded durations" in reason for reason in cpu_reasons(network).values())
 
 
+def test_such_a_model_keeps_all_its_dynamic_scales():
+    g = GraphBuilder()
+    x = g.input("x", (1, 50, 8))
+    voice = quantized_dense(g, g.dense(x, 8))
+    check(g.model(frames(g, g.op("Ceil", g.op("Exp", quantized_dense(g, x)))), voice), on_npu=False, tolerance=0)
+
+
 def test_a_count_of_detections_leaves_the_network_on_the_npu():
     g = GraphBuilder()
     found = g.op("Cast", g.op("Greater", g.dense(g.input("x", (1, 50, 8)), 1), 0.0), to=TensorProto.FLOAT)
