@@ -115,12 +115,12 @@ def test_the_nearest_file_that_gives_a_key_wins(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("VAISW_INSTALL_DIR", str(tmp_path / "amd"))
     for folder, text in {
         "amd": "[quantization]\nnbImages=4\nmode=minmax\n" + INI,
-        "home/.amd/vaisw": "[fe]\nprecision=mixed\n[snapshot]\ndirectory=from_home",
+        "home/.amd/vaisw": "[fe]\nprecision=int8\n[snapshot]\ndirectory=from_home",
         ".": "[snapshot]\ndirectory=from_here",
     }.items():
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, "vaisw.ini").write_text(text)
-    assert resolved() == Options(calibration_count=4, precision="mixed", output=Path("from_here"))
+    assert resolved() == Options(calibration_count=4, precision="int8", output=Path("from_here"))
     assert not capsys.readouterr().err
     Path("amd/vaisw.ini").write_text("[quantization]\nnbImages=many")
     with pytest.raises(MapperError, match="nbimages in .*amd/vaisw.ini"):

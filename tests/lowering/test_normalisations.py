@@ -10,6 +10,7 @@ import mapper
 from mapper.ir.formula import VARIABLE, apply, binary, is_homogeneous
 from tests.lowering.harness import check, kinds, lower, run_network
 from tests.onnx_builder import GraphBuilder, run_onnxruntime
+from tests.quantize.helpers import emulated, sqnr
 from tests.small_models import A080
 
 SHAPE = (1, 7, 24)
@@ -135,6 +136,16 @@ def softmax_with_clipped_sum(g, x):
 )
 def test_a_near_miss_keeps_its_own_results(spell):
     assert not fused_as_in_onnxruntime(spell, hard_rows(0, [1e-13, 1e-3, 1, 3]))
+
+
+@pytest.mark.parametrize("spell", [clipped_layer_norm, softmax_with_epsilon, softmax_with_clipped_sum])
+def test_a_near_miss_compiled_without_data_gives_what_onnxruntime_gives(spell, tmp_path):
+    x = hard_rows(0, [1, 2])
+    x[0, 4] -= 30
+    g = GraphBuilder()
+    model = g.model(spell(g, g.input("x", x.shape)))
+    (found,), (expected,) = emulated(model, tmp_path, {"x": x}, precision="auto"), run_onnxruntime(model, {"x": x})
+    assert sqnr(found[0], expected) > 30
 
 
 def test_a_floor_under_the_length_is_kept(tmp_path):

@@ -109,6 +109,23 @@ def test_an_average_pool_between_quantized_layers(dilation, tmp_path):
     assert sqnr(exported, found) > 35
 
 
+@pytest.mark.parametrize("opset", [13, 21, 25])
+def test_signed_codes_round_a_cpu_node(opset, tmp_path):
+    g = GraphBuilder(opset=opset)
+
+    def rounded(value, scale):
+        return g.op("DequantizeLinear", g.op("QuantizeLinear", value, scale, np.int8(3)), scale, np.int8(3))
+
+    def conv(value):
+        codes = g.random.integers(100, 128, (8, 8, 1, 1)).astype(np.int8)
+        return rounded(g.op("Conv", value, g.op("DequantizeLinear", codes, 0.001, np.int8(0))), 0.04)
+
+    between = g.op("CumSum", conv(rounded(g.input("x", (1, 8, 3, 3)), 0.01)), np.int64(2))
+    model = g.model(conv(rounded(between, 0.03)))
+    data = {"x": g.random.uniform(0.8, 1.2, (1, 8, 3, 3)).astype(np.float32)}
+    assert sqnr(session_of_export(model, tmp_path).run(None, data), run_onnxruntime(model, data)) > 35
+
+
 CPU_NODES = {
     "unchanged": lambda g, x: g.op("CumSum", x, np.int64(2)),
     "changed": lambda g, x: g.op("Cast", g.op("Cast", g.op("Mul", x, 300.0), to=onnx.TensorProto.INT32), to=1),
