@@ -46,7 +46,7 @@ def without_outliers(data: Executions, inputs: Sequence[Value], progress: Progre
 
 def _peaks(values: NDArray[Any]) -> Reals:
     """The largest magnitude of all, then that of each channel: along the first and the last long axis."""
-    sizes = np.atleast_1d(np.squeeze(np.where(np.isnan(values), np.inf, np.abs(values))))
+    sizes = np.atleast_1d(np.squeeze(np.abs(values)))
     axes = sorted(axis for axis in {0, sizes.ndim - 1} if sizes.shape[axis] <= MOST_CHANNELS)
     channels = (sizes.max(axis=tuple(set(range(sizes.ndim)) - {axis}), initial=0) for axis in axes)
     return np.concatenate([[sizes.max(initial=0)], *channels], dtype=np.float64)

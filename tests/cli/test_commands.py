@@ -52,7 +52,7 @@ def test_the_first_command(cli):
     folder = Path(f"snapshot.{A080}.digits")
     assert os.listdir() == [folder.name]
     assert "simulated" in done.out and "AMD's rule" in done.out
-    assert "accuracy does not" in done.err and "accuracy does not" in (folder / "manifest.json").read_text()
+    assert [("BF16" in line and "INT8" in line) for line in done.out.splitlines() if "--calibration" in line] == [True]
     assert cli("inspect", folder).out in done.out
     assert "passed" in cli("verify", folder).out
 

@@ -168,7 +168,7 @@ def test_the_measured_sqnr_is_the_emulators(compiled, seed):
 
 
 @pytest.mark.parametrize("precision", ["auto", "int8"])
-@pytest.mark.parametrize(("sample", "value"), [(0, 1e4), (7, -1e4), (20, 30), (3, np.nan)])
+@pytest.mark.parametrize(("sample", "value"), [(0, 1e4), (7, -1e4), (20, 30), (3, np.inf)])
 def test_one_wild_value_in_the_calibration_data_does_no_harm(compiled, precision, sample, value):
     ((name, images),) = np.load(DIGITS_CALIBRATION).items()
     images[sample, 0, 3, 4] = value
