@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from mapper.errors import MapperError
 
 if TYPE_CHECKING:
-    from mapper.api import compile
+    from mapper.compiler.api import compile
     from mapper.runtime import Runner
 
 __all__ = ["MapperError", "Runner", "__version__", "compile"]
 __version__ = "0.1.0"
 
-_HOMES = {"compile": "mapper.api", "Runner": "mapper.runtime"}
+_HOMES = {"compile": "mapper.compiler.api", "Runner": "mapper.runtime"}
 
 
 def __dir__() -> list[str]:

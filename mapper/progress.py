@@ -1,5 +1,9 @@
 """How library code tells its caller what it is doing, without printing."""
 
+import warnings
+
+_CALLER_OF_THE_LIBRARY = 3
+
 
 class Progress:
     """Ignores everything; the command line overrides it."""
@@ -9,3 +13,14 @@ class Progress:
 
     def warn(self, message: str) -> None:
         """Something that the user should know, though the work goes on."""
+
+
+class MapperWarning(UserWarning):
+    """Something to know, though the work goes on."""
+
+
+class WarningProgress(Progress):
+    """For callers in Python, where a warning is one of Python's."""
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, MapperWarning, stacklevel=_CALLER_OF_THE_LIBRARY)

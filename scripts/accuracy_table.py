@@ -22,12 +22,12 @@ import onnx
 
 import mapper
 import snapshot_format
-from mapper.accuracy.metrics import OutputMeter
-from mapper.accuracy.reference import Reference
-from mapper.data import Execution, open_data
-from mapper.onnx_sessions import import_onnxruntime
+from mapper.io.data import Execution, open_data
+from mapper.io.onnx_sessions import import_onnxruntime
 from mapper.runtime import Session
 from mapper.runtime.batches import run_all
+from mapper.tools.verify.metrics import OutputMeter
+from mapper.tools.verify.reference import Reference
 from snapshot_format.manifest import Manifest
 
 import_onnxruntime()

@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from mapper.onnx_sessions import import_onnxruntime
+from mapper.io.onnx_sessions import import_onnxruntime
 
 _STREAM = """
 import pathlib, sys, stream, stream.api

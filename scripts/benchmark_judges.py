@@ -15,9 +15,9 @@ import numpy as np
 
 import mapper
 import snapshot_format
+from mapper.io.onnx_sessions import import_onnxruntime
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate, port_sizes
-from mapper.onnx_sessions import import_onnxruntime
 from snapshot_format.program import Kernel
 
 

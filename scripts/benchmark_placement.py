@@ -22,17 +22,17 @@ from unittest import mock
 
 import numpy as np
 
-from mapper import compiler
-from mapper.backend import Evaluator
+from mapper.compiler.backend import Evaluator
+from mapper.compiler.options import Options
+from mapper.compiler.pipeline import load, prepare
 from mapper.ir.graph import Graph
+from mapper.ir.passes.views import resolve_views
 from mapper.machine.arithmetic import encode
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
-from mapper.options import Options
-from mapper.passes.views import resolve_views
 from mapper.placement import Context, Plan, SearchSettings, splits
-from mapper.placement.bound import lower_bound_cycles
-from mapper.placement.estimate.fit import fit
+from mapper.placement.cost.bound import lower_bound_cycles
+from mapper.placement.cost.fit import fit
 from mapper.placement.problem import Problem
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
@@ -71,8 +71,8 @@ class Row:
 
 def load_graphs(path: Path) -> list[Graph]:
     data = path.with_suffix(".calibration.npz")
-    model = compiler.load(path, Options(calibration=data if data.exists() else None), Progress())
-    network = compiler.prepare(model, Options(precision="int8"), resolve_target(A304), Progress()).quantized.network
+    model = load(path, Options(calibration=data if data.exists() else None), Progress())
+    network = prepare(model, Options(precision="int8"), resolve_target(A304), Progress()).quantized.network
     return [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
 
 

@@ -18,12 +18,12 @@ from pathlib import Path
 from msgspec.structs import astuple, replace
 
 import mapper.target
-from mapper import compiler
-from mapper.backend import map_subgraph
+from mapper.compiler import pipeline
+from mapper.compiler.backend import map_subgraph
+from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.ir.graph import Graph
 from mapper.machine.simulator import simulate
-from mapper.options import Options
 from mapper.placement import SearchSettings
 from mapper.progress import Progress
 from mapper.target import resolve_target
@@ -86,8 +86,8 @@ class Bench:
         return milliseconds(self._programs(row), target_with(row, fit))
 
     def _load(self, name: str, ip: str) -> list[Graph]:
-        model = compiler.load(self._models / f"{name}.onnx", Options(), Progress())
-        network = compiler.prepare(model, Options(precision="int8"), resolve_target(ip), Progress()).quantized.network
+        model = pipeline.load(self._models / f"{name}.onnx", Options(), Progress())
+        network = pipeline.prepare(model, Options(precision="int8"), resolve_target(ip), Progress()).quantized.network
         return [subgraph.graph for subgraph in network.npu_subgraphs]
 
 

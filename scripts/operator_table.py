@@ -5,14 +5,14 @@ python scripts/operator_table.py
 
 from pathlib import Path
 
-from mapper.frontend.fused_operators import FUSED_KINDS
-from mapper.frontend.qlinear import quantized_kinds
-from mapper.frontend.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
-from mapper.lowering.rule import RULES
-from mapper.lowering.support import COMMON_LIMITS
-from mapper.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
-from mapper.partition.grouping import ISLAND, OPAQUE
-from mapper.partition.standardising import STANDARDISING
+from mapper.frontend.lowering.rule import RULES
+from mapper.frontend.lowering.support import COMMON_LIMITS
+from mapper.frontend.onnx.rewrites.fused_operators import FUSED_KINDS
+from mapper.frontend.onnx.rewrites.qlinear import quantized_kinds
+from mapper.frontend.onnx.rewrites.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
+from mapper.frontend.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
+from mapper.frontend.partition.grouping import ISLAND, OPAQUE
+from mapper.frontend.partition.standardising import STANDARDISING
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 

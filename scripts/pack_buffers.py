@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mapper.errors import MapperError
+from mapper.io.user_files import read_text
 from mapper.memory import Block, pack
-from mapper.user_files import read_text
 
 COLUMNS = ("lower", "upper", "size")
 EFFORT = 5

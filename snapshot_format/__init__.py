@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from snapshot_format.errors import SnapshotError
 
 if TYPE_CHECKING:
-    from snapshot_format.reading import load
+    from snapshot_format.files.reading import load
     from snapshot_format.snapshot import Snapshot
 
 __all__ = ["Snapshot", "SnapshotError", "load"]
 
-_HOMES = {"load": "snapshot_format.reading", "Snapshot": "snapshot_format.snapshot"}
+_HOMES = {"load": "snapshot_format.files.reading", "Snapshot": "snapshot_format.snapshot"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ PREVIOUS: Final = -1
 Arithmetic = Literal["integer", "float"]
 
 
-class Stage(Record, frozen=True):
+class StageSpec(Record, frozen=True):
     """Computes `operator`, clamps it to [minimum, maximum], and rounds once to `result`.
 
     Integer arithmetic takes integer operands, sums in 32 bits and rescales by a fixed-point
@@ -42,7 +42,7 @@ class LayerSpec(Record, frozen=True, cache_hash=True):
     Every stage's result has the shape `shape`.
     """
 
-    stages: tuple[Stage, ...]
+    stages: tuple[StageSpec, ...]
     inputs: tuple[TensorSpec, ...]
     shape: Shape
 

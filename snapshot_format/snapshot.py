@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 
 from snapshot_format.details import Details, decode_details
-from snapshot_format.encoding import decode_manifest, encode_manifest, sha256
+from snapshot_format.files.encoding import decode_manifest, encode_manifest, sha256
 from snapshot_format.manifest import DETAILS_FILE, MANIFEST_FILE, Manifest, NpuStep, StoredFile
 from snapshot_format.program import Program
 

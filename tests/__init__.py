@@ -1,4 +1,4 @@
-from mapper.onnx_sessions import import_onnxruntime
+from mapper.io.onnx_sessions import import_onnxruntime
 
 # Before any test imports it directly, which would start its telemetry.
 import_onnxruntime()

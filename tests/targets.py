@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from mapper.target import load_device, make_target
-from snapshot_format.validate_target import target_fault
+from snapshot_format.validate.target import target_fault
 
 
 def tiny_target(

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Final, Literal
 
 from snapshot_format.details import Details
-from snapshot_format.details_graph import OnnxNode
-from snapshot_format.details_partition import NpuPartition
+from snapshot_format.details.graph import OnnxNode
+from snapshot_format.details.partition import NpuPartition
 
 Stage = Literal["onnx", "lowered", "optimized"]
 STAGES: Final[tuple[Stage, ...]] = ("onnx", "lowered", "optimized")

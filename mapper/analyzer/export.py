@@ -8,8 +8,8 @@ from mapper.analyzer.dumps import Dump, named_dumps
 from mapper.analyzer.libraries import plotly_path, require_libraries
 from mapper.analyzer.resources import PLOTLY, Resources, require_readable
 from mapper.errors import MapperError
-from mapper.output_guard import Guard, write_output
-from mapper.output_kinds import PAGE
+from mapper.io.output_guard import Guard, write_output
+from mapper.io.output_kinds import PAGE
 
 
 def export_page(details_paths: Sequence[Path], destination: Path) -> None:

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Final
 
 import typer
 
-from mapper import environment
 from mapper.cli.console import ConsoleProgress
-from mapper.environment import Setting
-from mapper.options import Options
+from mapper.compiler.options import Options
+from mapper.io import environment
+from mapper.io.environment import Setting
+from mapper.io.user_files import choose
 from mapper.progress import Progress
 from mapper.target import DEFAULT_IP
-from mapper.user_files import choose
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 SnapshotArgument = Annotated[Path, typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder.", show_default=False)]

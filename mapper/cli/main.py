@@ -12,8 +12,8 @@ import typer
 
 import mapper
 from mapper.cli.console import ConsoleProgress, print_error, print_text
-from mapper.environment import warn_of_unknown_variables
 from mapper.errors import IllegalProgramError, MapperError
+from mapper.io.environment import warn_of_unknown_variables
 
 COMMANDS: Final = (
     "compile",
@@ -64,7 +64,7 @@ def _application() -> typer.Typer:
     )
     application.callback()(_root)
     for name in COMMANDS:
-        application.command(name)(getattr(importlib.import_module(f"mapper.cli.{name}"), name))
+        application.command(name)(getattr(importlib.import_module(f"mapper.cli.commands.{name}"), name))
     return application
 
 

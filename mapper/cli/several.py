@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mapper.cli.console import print_text, printable
+from mapper.compiler.options import Options
 from mapper.errors import MapperError
-from mapper.options import Options
 
 if TYPE_CHECKING:
-    from mapper.studies.markup import Table
+    from mapper.tools.markup import Table
 
 Texts = list[str] | None
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mapper.codegen.addresses import Place
 from mapper.codegen.draft import Array, Draft, Slab
-from mapper.cost.layer import MIN_WEIGHT_STREAMS, drawing_channels, weight_ddr_channels
+from mapper.placement.cost.layer import MIN_WEIGHT_STREAMS, drawing_channels, weight_ddr_channels
 from mapper.placement.plan import Units
 from snapshot_format.target import Target
 

@@ -9,9 +9,9 @@ from mapper.codegen.fragments import Fragment
 from mapper.codegen.operands import Moment, Operands, Supply
 from mapper.codegen.stores import Stores
 from mapper.codegen.weights import WeightsBuilder, WeightsLayout
-from mapper.cost.l1_tiling import best_tiling
-from mapper.cost.layer import MAP_STREAMS
 from mapper.errors import PlacementError
+from mapper.placement.cost.l1_tiling import best_tiling
+from mapper.placement.cost.layer import MAP_STREAMS
 from mapper.placement.plan import Plan
 from mapper.placement.problem import Problem
 from mapper.placement.steps import Call, Step, unroll
@@ -73,7 +73,7 @@ class _Drafter:
         inputs = self._inputs(now, step)
         blocks = self._constants(now, step)
         written = self._kernels(now, step, inputs, blocks)
-        leaves_chain = any(self._chains[reader] != step.chain for reader in self._problem.readers[name])
+        leaves_chain = any(self._chains[reader] != step.chain for reader in self._problem.consumers[name])
         for fragment in written:
             if name in self._problem.output_layers:
                 self._stores.write_output(now.layer_index, fragment, streams)

@@ -8,8 +8,8 @@ from mapper.codegen.fragments import Fragments
 from mapper.codegen.stores import Stores
 from mapper.codegen.transfers import copy, walkable
 from mapper.codegen.weights import BlockKey, WeightsBuilder
-from mapper.cost.layer import MAP_STREAMS, MAX_IN_PLACE_SHARERS, weight_streams
 from mapper.ir.graph import Piece
+from mapper.placement.cost.layer import MAP_STREAMS, MAX_IN_PLACE_SHARERS, weight_streams
 from mapper.placement.problem import Problem, piece_offset, read_from
 from snapshot_format.boxes import Box, overlap, subtract
 from snapshot_format.constants import block_size_bytes, weights_per_channel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mapper.codegen.draft import ALIGNMENT_BYTES, Array, Draft, RegionKey
 from mapper.ir.graph import Graph, Tensor
 from mapper.placement.cuts import cut_span
-from mapper.quantize.constants import layer_constants, tensor_bytes
+from mapper.quantize.weights.constants import layer_constants, tensor_bytes
 from snapshot_format.boxes import Box
 from snapshot_format.numbers import ceil_div, padded_channels, round_up
 from snapshot_format.program import Access

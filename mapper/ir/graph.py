@@ -56,7 +56,7 @@ class IntegerWeights:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """See `snapshot_format.layer.Stage`. `name` names its result, uniquely in the network."""
+    """See `snapshot_format.layer.StageSpec`. `name` names its result, uniquely in the network."""
 
     name: str
     operator: Operator
@@ -127,7 +127,7 @@ class Graph:
         return {layer.output: layer for layer in self.layers}
 
     @cached_property
-    def readers(self) -> Mapping[str, tuple[Layer, ...]]:
+    def consumers(self) -> Mapping[str, tuple[Layer, ...]]:
         found: dict[str, list[Layer]] = {name: [] for name in self.tensors}
         for layer in self.layers:
             for name in self.sources(layer):
@@ -137,7 +137,7 @@ class Graph:
     def spec(self, layer: Layer) -> spec.LayerSpec:
         """The layer without its names and weights, as the program stores it."""
         stages = tuple(
-            spec.Stage(each.operator, each.operands, each.result, each.arithmetic, each.minimum, each.maximum)
+            spec.StageSpec(each.operator, each.operands, each.result, each.arithmetic, each.minimum, each.maximum)
             for each in layer.stages
         )
         tensors = (self.tensors[name] for name in layer.inputs)

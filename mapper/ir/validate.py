@@ -8,7 +8,7 @@ from mapper.ir.graph import Graph, Layer
 from mapper.ir.network import Network, NpuSubgraph, Port
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS
-from snapshot_format.validate_layer import layer_fault
+from snapshot_format.validate.layer import layer_fault
 
 
 class InvalidGraphError(AssertionError):
@@ -50,7 +50,7 @@ def _graph_faults(graph: Graph) -> Iterator[str]:
     if len(outputs) < len(graph.outputs) or not outputs <= graph.producers.keys():
         yield "the outputs are not distinct, or not each made by a layer"
     for layer in graph.layers:
-        if layer.output not in outputs and not graph.readers[layer.output]:
+        if layer.output not in outputs and not graph.consumers[layer.output]:
             yield f"layer {layer.name!r} is dead"
 
 

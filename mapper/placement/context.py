@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from mapper.errors import CrowdedError, MapperError, PlacementError
-from mapper.placement.estimate.costs import Costs
-from mapper.placement.estimate.fit import fit
+from mapper.placement.cost.costs import Costs
+from mapper.placement.cost.fit import fit
 from mapper.placement.plan import Plan, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch

@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Iterator
 
-from mapper.cost.layer import kernel_cycles
 from mapper.errors import PlacementError
+from mapper.placement.cost.fit import BUFFER_SHARE
+from mapper.placement.cost.layer import kernel_cycles
+from mapper.placement.cost.price import Intake
+from mapper.placement.cost.shares import Cell, cell_of
+from mapper.placement.cost.tilings import Share
 from mapper.placement.cuts import finest_grid, largest_cell, whole_output
-from mapper.placement.estimate.fit import BUFFER_SHARE
-from mapper.placement.estimate.price import Intake
-from mapper.placement.estimate.shares import Cell, cell_of
-from mapper.placement.estimate.tilings import Share
 from mapper.placement.plan import Grid
 from mapper.placement.problem import Problem
 from snapshot_format.layer import LayerSpec

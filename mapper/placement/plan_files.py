@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from mapper.errors import MapperError
+from mapper.io.user_files import read_text, suggestion
 from mapper.placement.plan import Plan
-from mapper.user_files import read_text, suggestion
 from snapshot_format.record import Record
 
 PLAN_FORMAT = 1

@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Iterator
 
-from mapper.cost.layer import kernel_cycles
+from mapper.placement.cost.layer import kernel_cycles
+from mapper.placement.cost.rates import Rates
+from mapper.placement.cost.shares import share_of
 from mapper.placement.cuts import finest_grid, whole_output
-from mapper.placement.estimate.rates import Rates
-from mapper.placement.estimate.shares import share_of
 from mapper.placement.plan import Grid
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs

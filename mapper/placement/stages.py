@@ -3,11 +3,11 @@
 import random
 from collections.abc import Sequence
 
-from mapper.cost.layer import kernel_cycles
+from mapper.placement.cost.costs import Costs
+from mapper.placement.cost.fit import BUFFER_SHARE
+from mapper.placement.cost.layer import kernel_cycles
+from mapper.placement.cost.shares import layer_weight_bytes, share_of
 from mapper.placement.cuts import finest_grid, whole_output
-from mapper.placement.estimate.costs import Costs
-from mapper.placement.estimate.fit import BUFFER_SHARE
-from mapper.placement.estimate.shares import layer_weight_bytes, share_of
 from mapper.placement.plan import Grid
 from mapper.placement.sketch import Spot
 from mapper.placement.splits import good_splits

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from mapper.errors import MapperError
+from mapper.io.user_files import suggestion
 from mapper.placement.cuts import finest_grid, whole_output
 from mapper.placement.plan import WHOLE, Chain, Grid, LayerPlan, Plan, Units
 from mapper.placement.problem import Problem
-from mapper.user_files import suggestion
 from snapshot_format.numbers import ROWS
 
 MAX_KERNEL_CALLS = 2_000_000

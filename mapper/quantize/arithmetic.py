@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
-from mapper.quantize.constants import table_points
+from mapper.quantize.calibration.statistics import GraphStatistics, Statistics
 from mapper.quantize.rounding import int16_type
-from mapper.quantize.statistics import GraphStatistics, Statistics
 from mapper.quantize.structure import needs_float, operand_tensor, selects
-from mapper.quantize.weights import ACCUMULATOR_LIMIT, LARGEST_INPUT
+from mapper.quantize.weights.constants import table_points
+from mapper.quantize.weights.scales import ACCUMULATOR_LIMIT, LARGEST_INPUT
 from snapshot_format import operators as ops
 from snapshot_format.expression import evaluate
 from snapshot_format.layer import PREVIOUS

@@ -16,12 +16,12 @@ from onnx import TensorProto, helper
 from mapper.errors import MapperError
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
 from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph, Port
-from mapper.quantize.onnx_operators import Call, write_call
-from mapper.quantize.onnx_writer import OnnxWriter
+from mapper.quantize.onnx_export.operators import OnnxCall, write_call
+from mapper.quantize.onnx_export.writer import OnnxWriter
 from mapper.quantize.rounding import Floats, decode, encode, round_to
 from mapper.quantize.sessions import plain_session
 from mapper.quantize.structure import multiplies, operand_tensor, stage_call
-from mapper.quantize.weights import real_weights
+from mapper.quantize.weights.scales import real_weights
 from snapshot_format.layer import PREVIOUS
 from snapshot_format.numbers import BF16, NumberType
 
@@ -178,7 +178,7 @@ def _leaving(step: int, port: Port, tensor: Tensor) -> Task:
     return Task(((step, tensor.name),), ((HOST, port.value.name),), run)
 
 
-def _kernel(call: Call) -> Callable[[Arrays], Floats]:
+def _kernel(call: OnnxCall) -> Callable[[Arrays], Floats]:
     names = [f"operand_{position}" for position in range(len(call.operand_shapes) + 2 * call.has_weights)]
     writer = OnnxWriter(names)
     result = write_call(writer, call, names)

@@ -25,7 +25,7 @@ def with_implied_types(graph: Graph) -> Graph:
     outputs = set(graph.outputs)
     for layer in reversed(selecting):
         for name in layer.inputs:
-            if layer.output in given and len(graph.readers[name]) == 1 and name not in outputs:
+            if layer.output in given and len(graph.consumers[name]) == 1 and name not in outputs:
                 given.setdefault(name, given[layer.output])
     tensors = {name: replace(tensor, given_type=given.get(name)) for name, tensor in graph.tensors.items()}
     return replace(graph, tensors=tensors)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mapper.ir.graph import Graph
-from mapper.quantize.statistics import GraphStatistics
+from mapper.quantize.calibration.statistics import GraphStatistics
 from mapper.quantize.structure import only_selects
 from snapshot_format import operators as ops
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Mapping
 from itertools import islice
 
-from mapper.data import Executions
 from mapper.errors import MapperError
+from mapper.io.data import Executions
 from mapper.ir.network import Network
 from mapper.progress import Progress
-from mapper.quantize.builder import Builder, in_bf16
-from mapper.quantize.calibration import synthetic_for, unbounded_layer
-from mapper.quantize.cpu_fallback import needs_cpu
+from mapper.quantize.calibration.holdout import TestData, divide
+from mapper.quantize.calibration.observe import synthetic_for, unbounded_layer
 from mapper.quantize.evaluation import Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
-from mapper.quantize.holdout import TestData, divide
 from mapper.quantize.losses import rounded_away
-from mapper.quantize.mixed import Mixer
-from mapper.quantize.scoring import Scorer
-from mapper.quantize.search import MARGIN_DB
-from mapper.quantize.selection import float_weight_layers, last_layers, layers_of, named_layers, tail_layers
+from mapper.quantize.mixed.cpu_fallback import needs_cpu
+from mapper.quantize.mixed.promotion import Mixer
+from mapper.quantize.mixed.scoring import Scorer
+from mapper.quantize.mixed.search import MARGIN_DB
+from mapper.quantize.mixed.selection import float_weight_layers, last_layers, layers_of, named_layers, tail_layers
+from mapper.quantize.network_quantizer import NetworkQuantizer, in_bf16
 from mapper.quantize.settings import Accuracy, Quantized, QuantizeSettings
 from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.layer import LayerSpec
@@ -49,7 +49,7 @@ def quantize(
     if calibration == "model" and settings.precision != "bf16" and lacks_types(network):
         progress.warn(PARTLY_QUANTIZED_WARNING)
     float_layers = {*requested, *(float_weight_layers(network) if settings.precision == "bf16" else ())}
-    built = Builder(network, calibration, None, settings.power_of_two_scales, progress).build(float_layers)
+    built = NetworkQuantizer(network, calibration, None, settings.power_of_two_scales, progress).build(float_layers)
     if data is None:
         return Quantized(built, calibration)
     progress.step("Measuring accuracy")
@@ -94,23 +94,23 @@ def _calibrated(
         test_data = TestData(tuple(synthetic_for(network)), 0)
     else:
         data, test_data = divide(data, network, hold_out=settings.searches)
-    builder = Builder(network, calibration, data, settings.power_of_two_scales, progress)
-    if layer := unbounded_layer(builder.network, builder.statistics):
+    quantizer = NetworkQuantizer(network, calibration, data, settings.power_of_two_scales, progress)
+    if layer := unbounded_layer(quantizer.network, quantizer.statistics):
         cause = f"on the calibration data, the input of {layer!r} holds NaN, infinity or huge values"
         if settings.precision != "auto":
             raise MapperError(f"{cause}. Check the data's scaling, or use --precision auto.")
         progress.warn(f"{cause}, so such layers run in BF16. Check the data's scaling.")
     if data is None and settings.precision != "mixed":
-        return Quantized(builder.build(requested.keys()), calibration, None, _promoted(network, requested))
+        return Quantized(quantizer.build(requested.keys()), calibration, None, _promoted(network, requested))
 
-    mixer = Mixer(builder, test_data, progress)
+    mixer = Mixer(quantizer, test_data, progress)
     start = chosen = mixer.attempt(requested)
     if settings.searches and start.sqnr_db < settings.min_sqnr_db + MARGIN_DB:
         chosen = mixer.every_layer(start, in_bf16(network))
         if not needs_cpu(settings, max(start.sqnr_db, chosen.sqnr_db)):
             chosen = mixer.search(start, chosen, settings.min_sqnr_db, layer_cycles)
     for step, graph in graphs_of(chosen.network) if data is not None and not settings.searches else ():
-        for message in islice(rounded_away(graph, builder.statistics[step]), 1):
+        for message in islice(rounded_away(graph, quantizer.statistics[step]), 1):
             progress.warn(message)
 
     promoted, mixed = _promoted(chosen.network, chosen.reasons), None

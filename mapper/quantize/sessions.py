@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx
 
-from mapper.onnx_sessions import import_onnxruntime, session_of_model
+from mapper.io.onnx_sessions import import_onnxruntime, session_of_model
 
 FATAL_ONLY = 4
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapper.ir.graph import Graph
+from mapper.quantize.calibration.ranges import Distribution
+from mapper.quantize.calibration.statistics import GraphStatistics, Statistics
 from mapper.quantize.fragile import fragile_tensors
 from mapper.quantize.given import given_types
-from mapper.quantize.ranges import Distribution
-from mapper.quantize.statistics import GraphStatistics, Statistics
 from mapper.quantize.structure import Groups, multiplies, only_selects, stage_inputs
 from snapshot_format import operators as ops
 from snapshot_format.numbers import BF16, NumberType
@@ -81,7 +81,7 @@ class StoragePlanner:
             if only_selects(layer) and layer.output in groups:
                 reach = self._statistics[layer.output].magnitude / ALIKE_RATIO
                 for name in filter(groups.__contains__, layer.inputs):
-                    alone = len(self._graph.readers[name]) == 1 and name not in self._outputs
+                    alone = len(self._graph.consumers[name]) == 1 and name not in self._outputs
                     if alone or self._statistics[name].magnitude >= reach:
                         groups.join(layer.output, name)
         return groups
@@ -91,7 +91,7 @@ class StoragePlanner:
         return not self._outputs.isdisjoint(group) or any(
             name in stage_inputs(layer, stage)
             for name in group
-            for layer in self._graph.readers[name]
+            for layer in self._graph.consumers[name]
             if not only_selects(layer)
             for stage in layer.stages
             if not multiplies(stage)

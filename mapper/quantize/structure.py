@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
 from mapper.ir.names import Names
 from mapper.ir.network import Network, NpuSubgraph
-from mapper.quantize.onnx_operators import Call
+from mapper.quantize.onnx_export.operators import OnnxCall
 from snapshot_format import operators as ops
 from snapshot_format.layer import PREVIOUS
 
@@ -41,10 +41,10 @@ def stage_inputs(layer: Layer, stage: Stage) -> list[str]:
     return [layer.inputs[operand] for operand in stage.operands if operand != PREVIOUS]
 
 
-def stage_call(graph: Graph, layer: Layer, index: int) -> Call:
+def stage_call(graph: Graph, layer: Layer, index: int) -> OnnxCall:
     stage, shape = layer.stages[index], graph.tensors[layer.output].shape
     shapes = tuple(shape if each == PREVIOUS else graph.tensors[layer.inputs[each]].shape for each in stage.operands)
-    return Call(stage.operator, shapes, shape, stage.minimum, stage.maximum)
+    return OnnxCall(stage.operator, shapes, shape, stage.minimum, stage.maximum)
 
 
 def multiplies(stage: Stage) -> bool:

@@ -3,13 +3,36 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from mapper.backend import MappedSubgraph
-from mapper.data import ImageSettings
+from mapper.codegen.weights import WeightsLayout
+from mapper.io.data import ImageSettings
+from mapper.ir.graph import Graph
 from mapper.ir.network import Network
+from mapper.machine.timeline import Timeline
+from mapper.placement import Plan, SearchPoint
 from mapper.quantize.settings import Quantized
 from mapper.report.runs import ProgramRuns, program_runs
+from snapshot_format.layout import NativeFormat
 from snapshot_format.manifest import Precision
+from snapshot_format.program import Program
 from snapshot_format.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class MappedSubgraph:
+    graph: Graph
+    plan: Plan
+    program: Program
+    weights_layout: WeightsLayout
+    timeline: Timeline
+    lower_bound_cycles: float
+    data_parallel_cycles: float
+    history: tuple[SearchPoint, ...]
+    output_formats: tuple[NativeFormat, ...]
+    interrupted: bool
+    """Ctrl-C stopped the search."""
+
+    def weights(self) -> bytes:
+        return self.weights_layout.pack(self.graph)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.machine.timeline import KernelRun, Timeline, TransferRun
-from snapshot_format.details_mapping import ROLES
-from snapshot_format.details_profile import Direction
+from snapshot_format.details.mapping import ROLES
+from snapshot_format.details.profile import Direction
 from snapshot_format.program import DdrBuffer, Instruction, Kernel, Program
 from snapshot_format.target import Target
 

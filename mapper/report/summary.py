@@ -12,11 +12,11 @@ from mapper.machine.simulator import timing_model
 from mapper.quantize.settings import Quantized
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
-from mapper.report.lifetimes import l2_peak_bytes
+from mapper.report.details.lifetimes import l2_peak_bytes
 from mapper.report.runs import MOVE, ProgramRuns, sum_by
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
-from snapshot_format.details_mapping import ROLES
+from snapshot_format.details.mapping import ROLES
 from snapshot_format.manifest import SYNTHETIC_NOTICE, Calibration, Precision
 from snapshot_format.program import Program
 from snapshot_format.summary import Coverage, CpuNode, L3Bytes, Summary

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapper.data.executions import Execution
+from mapper.io.data.executions import Execution
 from mapper.machine.arithmetic import Array
 from mapper.runtime.endpoints import Endpoint
 from mapper.runtime.session import Session

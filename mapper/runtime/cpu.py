@@ -15,7 +15,7 @@ _FATAL_ONLY: Final = 4
 
 class CpuSubgraph:
     def __init__(self, snapshot: Snapshot, step: CpuStep) -> None:
-        from mapper.onnx_sessions import import_onnxruntime, session_of_files
+        from mapper.io.onnx_sessions import import_onnxruntime, session_of_files
 
         onnxruntime = import_onnxruntime()
         self._step = step

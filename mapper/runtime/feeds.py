@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from mapper.data.executions import shape_text
 from mapper.errors import MapperError
+from mapper.io.data.executions import shape_text
 from mapper.machine.arithmetic import Array
 from mapper.runtime.buffers import Buffers, is_plain_bytes
 from mapper.runtime.endpoints import Endpoint, Form

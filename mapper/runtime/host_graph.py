@@ -18,7 +18,7 @@ from mapper.runtime.endpoints import Form, Interface
 from mapper.runtime.feeds import Feed
 from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
-from snapshot_format.encoding import damaged
+from snapshot_format.files.encoding import damaged
 from snapshot_format.manifest import CpuStep, NpuPort, NpuStep, step_inputs
 from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.snapshot import Snapshot

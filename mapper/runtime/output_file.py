@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mapper.data.executions import Execution
 from mapper.errors import MapperError
+from mapper.io.data.executions import Execution
+from mapper.io.output_kinds import RUN_OUTPUTS_MARK
 from mapper.machine.arithmetic import Array
-from mapper.output_kinds import RUN_OUTPUTS_MARK
 from snapshot_format.manifest import HostValue
 
 

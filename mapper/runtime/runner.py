@@ -4,11 +4,11 @@ import os
 import sys
 from typing import Final
 
-from mapper import environment
-from mapper.python_warnings import WarningProgress
+from mapper.io import environment
+from mapper.progress import WarningProgress
 from mapper.runtime.board import Board
 from mapper.runtime.session import Session
-from snapshot_format.reading import load
+from snapshot_format.files.reading import load
 
 _PROCESS_BOARD: Final = Board()
 

@@ -1,6 +1,6 @@
 """The run summary, as text."""
 
-from mapper.data.executions import shape_text
+from mapper.io.data.executions import shape_text
 from mapper.runtime.endpoints import Endpoint, Interface
 from mapper.runtime.history import History
 from snapshot_format.manifest import Manifest, NpuStep

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from mapper.errors import MapperError
+from mapper.io.user_files import choose
+from mapper.io.user_tables import COULD_BE_THOUSANDS, read_table, whole_number
 from mapper.target.catalogue import resolve_target
-from mapper.user_files import choose
-from mapper.user_tables import COULD_BE_THOUSANDS, read_table, whole_number
 from snapshot_format.record import Record
 
 FIELDS = ("model", "ip", "batch", "strategy", "ms", "use")

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Final
 
 from mapper.errors import MapperError
+from mapper.io.user_files import suggestion
 from mapper.target.devices import DEVICE_NAMES, DeviceEntry, load_device, refuse_other_architecture
-from mapper.user_files import suggestion
 from snapshot_format.target import Device, Target
-from snapshot_format.validate_target import target_fault
+from snapshot_format.validate.target import target_fault
 
 DEFAULT_IP: Final = "VE2802_NPU_IP_O00_A304_M3"
 
@@ -43,7 +43,7 @@ def listed_targets(device: str | Path | None = None) -> tuple[Target, ...]:
 
 
 def make_target(device: Device, first_column: int, columns: int, ddr_memories: int, suffix: str = "") -> Target:
-    """A Target under its standard name. `snapshot_format.validate_target` says whether it fits."""
+    """A Target under its standard name. `snapshot_format.validate.target` says whether it fits."""
     name = f"{device.name}{_INFIX}O{first_column:02d}_A{columns * device.compute_rows:03d}_M{ddr_memories}{suffix}"
     return Target(_AMD_NAMES.get(name, name), device, first_column, columns, ddr_memories)
 

@@ -9,9 +9,9 @@ from typing import Any, Final
 import msgspec
 
 from mapper.errors import MapperError
-from mapper.user_files import choose, convert, match_keys, read_toml
+from mapper.io.user_files import choose, convert, match_keys, read_toml
 from snapshot_format.target import Device
-from snapshot_format.validate_target import device_fault
+from snapshot_format.validate.target import device_fault
 
 DATA_DIRECTORY: Final = Path(__file__).parent / "data"
 DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858")

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from snapshot_format.details import read_details
-from snapshot_format.details_mapping import ROLES
+from snapshot_format.details.mapping import ROLES
 from tests.analyzer.browser import PANES, facts, marked, serving
 
 

@@ -15,12 +15,12 @@ from PIL import Image
 
 import mapper
 import snapshot_format
-from mapper import compiler
 from mapper.cli.main import COMMANDS
+from mapper.compiler import pipeline
 from mapper.errors import PlacementError
-from snapshot_format.encoding import encode_program
+from snapshot_format.files.encoding import encode_program
+from snapshot_format.files.writing import write
 from snapshot_format.snapshot import seal
-from snapshot_format.writing import write
 from tests.small_models import (
     A080,
     A304,
@@ -122,14 +122,14 @@ def test_a_batch_must_hold_whole_executions(cli):
 
 
 def test_subgraphs_share_the_time_limit_and_an_interruption(cli, monkeypatch):
-    limits, map_subgraph = [], compiler.map_subgraph
+    limits, map_subgraph = [], pipeline.map_subgraph
 
     def record(graph, target, samples, settings, **keywords):
         limits.append(settings.time_limit_s)
         mapped = map_subgraph(graph, target, samples, settings, **keywords)
         return dataclasses.replace(mapped, interrupted=len(limits) == 3)
 
-    monkeypatch.setattr(compiler, "map_subgraph", record)
+    monkeypatch.setattr(pipeline, "map_subgraph", record)
     for _ in range(2):
         compiled(split_model(), "snap", time_limit=10_000)
     assert limits == pytest.approx([5000, 10_000, 5000, 0], abs=100)
@@ -149,14 +149,14 @@ def test_a_layer_that_cannot_be_placed_goes_to_the_cpu_alone(cli, monkeypatch):
         v=(8, 8, 5, 5),
         w=(8, 8, 1, 1),
     )
-    map_subgraph = compiler.map_subgraph
+    map_subgraph = pipeline.map_subgraph
 
     def refuse_wide(graph, *arguments, **keywords):
         if wide := [layer.name for layer in graph.layers if "wide" in layer.nodes]:
             raise PlacementError({wide[0]: "its window needs more room"})
         return map_subgraph(graph, *arguments, **keywords)
 
-    monkeypatch.setattr(compiler, "map_subgraph", refuse_wide)
+    monkeypatch.setattr(pipeline, "map_subgraph", refuse_wide)
     summary = cli("inspect", compiled(model, "snap"), "--json").json
     ((name, reason),) = [(node["name"], node["reason"]) for node in summary["cpu_nodes"]]
     assert (name, summary["npu_subgraphs"]) == ("wide", 2) and "its window needs more room" in reason
@@ -197,8 +197,8 @@ def test_an_illegal_program_fails_verify_and_does_not_run(cli, digits_snapshot):
 
 
 def test_a_compile_that_fails_the_checker_writes_nothing(cli, monkeypatch):
-    check = compiler.check
-    monkeypatch.setattr(compiler, "check", lambda program, target: check(_unordered(program), target))
+    check = pipeline.check
+    monkeypatch.setattr(pipeline, "check", lambda program, target: check(_unordered(program), target))
     assert "fails the checker" in cli("compile", DIGITS, *QUICK, status=1).err
     assert not os.listdir()
 

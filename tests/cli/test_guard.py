@@ -14,14 +14,15 @@ import typer
 from PIL import Image
 
 import mapper
-from mapper import MapperError, output_kinds
+from mapper import MapperError
 from mapper.cli.main import COMMANDS, _application
-from mapper.output_guard import write_output
+from mapper.io import output_kinds
+from mapper.io.output_guard import write_output
 from mapper.report.profile.views import MEASURED_TABLES, TABLES
 from tests.small_models import DIGITS, DIGITS_CALIBRATION, contents
 
 QUICK = ("--strategy", "data_parallel")
-RELEASED_RESULTS = Path(__file__).parent.parent / "studies" / "results.format1.json"
+RELEASED_RESULTS = Path(__file__).parent.parent / "released" / "results.format1.json"
 COMPILING = ("model.onnx", "--calibration", "images", *QUICK)
 LINES = {
     "compile": (
@@ -51,7 +52,7 @@ def output_flags():
     """Every flag that takes a path and is not known to read it, so a new one is tried without being listed."""
     commands = typer.main.get_command(_application()).commands
     for name in COMMANDS:
-        parameters = inspect.signature(getattr(importlib.import_module(f"mapper.cli.{name}"), name)).parameters
+        parameters = inspect.signature(getattr(importlib.import_module(f"mapper.cli.commands.{name}"), name)).parameters
         for flag in commands[name].params:
             takes_path = re.search("FILE|DIR|DATA|PATH|Path", f"{flag.metavar} {parameters[flag.name].annotation}")
             if flag.param_type_name == "option" and takes_path and READ_ONLY.isdisjoint(flag.opts):
@@ -167,7 +168,7 @@ def test_the_names_that_a_command_chooses_are_guarded_too(cli, files):
 def test_a_large_export_replaces_only_its_own_side_file(cli, monkeypatch):
     line = ("compile", DIGITS, *QUICK, "--precision", "int8", "--export-qdq", "q.onnx")
     with monkeypatch.context() as patch:
-        patch.setattr("snapshot_format.cpu_model.INLINE_BYTES", 0)
+        patch.setattr("snapshot_format.files.cpu_model.INLINE_BYTES", 0)
         cli(*line)
         cli(*line)
     assert Path("q.onnx.data").stat().st_size

@@ -5,8 +5,8 @@ import pytest
 from mapper import MapperError
 from mapper.cli.console import ConsoleProgress
 from mapper.cli.flags import ALL_FLAGS, resolve_options
-from mapper.environment import read_settings, wants_summary
-from mapper.options import Options
+from mapper.compiler.options import Options
+from mapper.io.environment import read_settings, wants_summary
 from mapper.progress import Progress
 
 INI = "[snapshot]\ndirectory=from_ini\n[fe]\nprecision=bf16\n"

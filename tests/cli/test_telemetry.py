@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from mapper.onnx_sessions import import_onnxruntime
+from mapper.io.onnx_sessions import import_onnxruntime
 from tests.small_models import A080, DIGITS, DIGITS_CALIBRATION
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from mapper.machine.simulator import simulate, simulate_together, timing_model
 from mapper.target import make_target, resolve_target
 from mapper.target.dma import descriptor_count
-from snapshot_format.layer import LayerSpec, Stage, TensorSpec
+from snapshot_format.layer import LayerSpec, StageSpec, TensorSpec
 from snapshot_format.numbers import NumberType
 from snapshot_format.operators import Conv, Lookup
 from snapshot_format.program import (
@@ -74,7 +74,7 @@ class Script:
         return self.add(Transfer(0, (), self.l2((source,), dims), self.l2((target,), dims), channel, channel))
 
     def kernel(self, operator, pixels, inputs, outputs, tiling, *, after=(), layer=None):
-        stage = Stage(operator, (0,), INT8, "integer")
+        stage = StageSpec(operator, (0,), INT8, "integer")
         spec = LayerSpec((stage,), (TensorSpec((pixels, 1, inputs), INT8),), (pixels, 1, outputs))
         if layer is None:
             self.layers.append(ProgramLayer(f"layer{len(self.layers)}", spec))

@@ -5,14 +5,14 @@ import random
 
 import numpy as np
 
-from mapper import compiler
-from mapper.backend import Evaluator, map_subgraph
+from mapper.compiler import pipeline
+from mapper.compiler.backend import Evaluator, map_subgraph
+from mapper.compiler.options import Options
 from mapper.errors import PlacementError
+from mapper.ir.passes.views import resolve_views
 from mapper.machine.arithmetic import encode
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
-from mapper.options import Options
-from mapper.passes.views import resolve_views
 from mapper.placement import Chain, Context, Grid, LayerPlan, Plan, SearchSettings, Sketch, Spot, Units
 from mapper.placement.cuts import finest_grid, whole_output
 from mapper.placement.placeable import require_placeable
@@ -28,7 +28,7 @@ from tests.targets import tiny_target
 def quantized_graph(model, precision="int8"):
     """The model's largest NPU subgraph."""
     options = Options(precision=precision)
-    prepared = compiler.prepare(compiler.load(model, options, Progress()), options, resolve_target(A080), Progress())
+    prepared = pipeline.prepare(pipeline.load(model, options, Progress()), options, resolve_target(A080), Progress())
     return max((each.graph for each in prepared.quantized.network.npu_subgraphs), key=lambda graph: len(graph.layers))
 
 

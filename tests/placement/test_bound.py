@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from mapper.cost.floor import least_column_cycles
-from mapper.cost.l1_tiling import best_tiling
 from mapper.placement import Grid
+from mapper.placement.cost.floor import least_column_cycles
+from mapper.placement.cost.l1_tiling import best_tiling
 from mapper.placement.cuts import cut, finest_grid, whole_output
 from mapper.target import resolve_target
 from mapper.target.kernel_work import kernel_work

@@ -11,7 +11,7 @@ from tests.placement.support import context_of, random_graph, random_plan
 from tests.small_models import A080, DIGITS, ROOT
 from tests.targets import tiny_target
 
-RELEASED = Path(__file__).with_name("digits.format1.plan.json")
+RELEASED = Path(__file__).parents[1] / "released" / "digits.format1.plan.json"
 COMPILE = ("compile", DIGITS, "--ip", A080, "--batch", 4, "--json")
 
 

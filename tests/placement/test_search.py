@@ -6,7 +6,7 @@ import pytest
 
 from mapper.errors import MapperError
 from mapper.placement import Grid, Units
-from mapper.placement.estimate.fit import fit
+from mapper.placement.cost.fit import fit
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
 from mapper.placement.sketch import sketch_of

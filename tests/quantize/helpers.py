@@ -6,15 +6,15 @@ import numpy as np
 
 import mapper
 import snapshot_format
-from mapper.data import open_data
 from mapper.frontend import load_model
+from mapper.frontend.partition import build_network
+from mapper.io.data import open_data
+from mapper.ir.passes.fuse import fuse
 from mapper.ir.validate import validate_network
-from mapper.partition import build_network
-from mapper.passes.fuse import fuse
 from mapper.progress import Progress
 from mapper.quantize import QuantizeSettings, quantize
 from mapper.quantize.evaluation import Evaluator
-from mapper.quantize.selection import layers_of
+from mapper.quantize.mixed.selection import layers_of
 from mapper.runtime import Session
 from mapper.runtime.batches import run_all
 from mapper.target.kernel_work import layer_macs

@@ -9,7 +9,7 @@ import pytest
 
 import mapper
 import snapshot_format
-from mapper.data import open_data
+from mapper.io.data import open_data
 from mapper.runtime import Session
 from mapper.runtime.batches import run_all
 from tests.onnx_builder import GraphBuilder, random_inputs

@@ -7,7 +7,7 @@ import pytest
 
 from mapper.ir.moves import moved
 from mapper.quantize.evaluation import _kernel
-from mapper.quantize.onnx_operators import Call
+from mapper.quantize.onnx_export.operators import OnnxCall
 from snapshot_format.operators import Move
 from tests.onnx_builder import GraphBuilder, random_inputs
 from tests.quantize.helpers import evaluated, in_onnxruntime, lowered, sqnr
@@ -47,5 +47,5 @@ def test_any_strided_view_is_a_move():
             tried += 1
             move = Move(int(random.integers(least, most)), digits)
             shape = tuple(math.prod(extent for extent, _ in axis) for axis in digits)
-            found = _kernel(Call(move, (source.shape,), shape))([source.transpose(2, 0, 1)[None].copy()])
+            found = _kernel(OnnxCall(move, (source.shape,), shape))([source.transpose(2, 0, 1)[None].copy()])
             assert np.array_equal(found[0].transpose(1, 2, 0), moved(move, source)), move

@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 
 import mapper
-from mapper.data import open_data
+from mapper.io.data import open_data
 from mapper.ir.network import Value
 from mapper.quantize import export_qdq
 from tests.onnx_builder import GraphBuilder, random_inputs, run_onnxruntime

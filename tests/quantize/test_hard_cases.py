@@ -5,9 +5,9 @@ import pytest
 
 from mapper.errors import MapperError
 from mapper.ir.graph import FloatWeights
-from mapper.quantize.constants import fixed_point
-from mapper.quantize.weights import can_overflow, quantize_weights
-from tests.data.test_arrays import Warnings
+from mapper.quantize.weights.constants import fixed_point
+from mapper.quantize.weights.scales import can_overflow, quantize_weights
+from tests.io.test_arrays import Warnings
 from tests.onnx_builder import GraphBuilder, random_inputs
 from tests.quantize.helpers import conv_arithmetic, emulated, in_onnxruntime, quantized, sqnr
 

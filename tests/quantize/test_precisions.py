@@ -6,10 +6,10 @@ import pytest
 
 from mapper.errors import MapperError
 from mapper.quantize import QuantizeSettings, export_qdq, parallel, shortfall
-from mapper.quantize.selection import layers_of
+from mapper.quantize.mixed.selection import layers_of
 from mapper.quantize.structure import graphs_of
 from snapshot_format.numbers import NumberType
-from tests.data.test_arrays import Warnings
+from tests.io.test_arrays import Warnings
 from tests.onnx_builder import GraphBuilder, random_inputs
 from tests.quantize.helpers import conv_arithmetic, emulated, evaluated, in_onnxruntime, lowered, quantized, sqnr
 from tests.random_models import random_cnn, random_model

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from mapper.data import open_data
+from mapper.io.data import open_data
 from mapper.ir.graph import FloatWeights
 from mapper.ir.validate import validate_network
 from mapper.progress import Progress
-from mapper.quantize.calibration import calibrate
-from mapper.quantize.channel_links import PINNED, link_channels
-from mapper.quantize.fitting import fit_weights
-from mapper.quantize.rescaling import rescale_channels
+from mapper.quantize.calibration.observe import calibrate
+from mapper.quantize.equalization.channel_links import PINNED, link_channels
+from mapper.quantize.equalization.rescaling import rescale_channels
 from mapper.quantize.structure import graphs_of, map_graphs
-from mapper.quantize.weights import quantize_weights, real_weights
+from mapper.quantize.weights.error_feedback import fit_weights
+from mapper.quantize.weights.scales import quantize_weights, real_weights
 from snapshot_format.numbers import NumberType
 from tests.onnx_builder import GraphBuilder, random_inputs
 from tests.quantize.helpers import emulated, evaluated, in_onnxruntime, lowered, quantized, sqnr

@@ -13,7 +13,7 @@ import pytest
 
 import mapper
 from mapper.placement import plans_json, read_plans
-from mapper.studies.zoo.results import read_results
+from mapper.tools.zoo.results import read_results
 from snapshot_format.details import read_details
 
 KEPT = Path(__file__).parent

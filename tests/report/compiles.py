@@ -4,11 +4,11 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from mapper import compiler
-from mapper.backend import map_subgraph
+from mapper.compiler import pipeline
+from mapper.compiler.backend import map_subgraph
+from mapper.compiler.options import Options
 from mapper.machine.checker import check
 from mapper.machine.simulator import simulate
-from mapper.options import Options
 from mapper.placement import SearchSettings
 from mapper.placement.plan import Chain, Grid, LayerPlan, Plan, Units
 from mapper.progress import Progress
@@ -21,8 +21,8 @@ from tests.small_models import A080
 def place(model, target=None, **options):
     target, progress = target or resolve_target(A080), Progress()
     options = Options(**{"strategy": "tensor_parallel", "precision": "int8"} | options)
-    prepared = compiler.prepare(compiler.load(model, options, progress), options, target, progress)
-    return compiler.place(prepared, options, target, progress)
+    prepared = pipeline.prepare(pipeline.load(model, options, progress), options, target, progress)
+    return pipeline.place(prepared, options, target, progress)
 
 
 def dense_layers(count, width):

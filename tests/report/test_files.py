@@ -16,7 +16,7 @@ from mapper.report.profile import trace
 from mapper.report.profile.metrics import METRICS
 from mapper.report.profile.views import TABLES
 from snapshot_format.details import decode_details, encode_details, read_details
-from snapshot_format.details_mapping import PHASES, ROLES
+from snapshot_format.details.mapping import PHASES, ROLES
 from tests.report.compiles import conv_layers, pipelined, place
 from tests.small_models import compiled, split_model
 from tests.targets import tiny_target

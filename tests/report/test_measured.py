@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mapper.errors import MapperError
-from mapper.report.csv_text import csv_text
+from mapper.io.csv_text import csv_text
 from mapper.report.profile.measured import measured_profile
 from mapper.report.profile.samples import Sample, read_samples
 from mapper.report.profile.throughput import analyze, grade

@@ -8,11 +8,11 @@ import msgspec
 import pytest
 
 from mapper.report import build_details
-from mapper.report import details as details_module
+from mapper.report.details import build as details_module
 from mapper.target import resolve_target
 from snapshot_format.details import decode_details, encode_details
-from snapshot_format.details_mapping import ROLES
-from snapshot_format.details_partition import NpuPartition
+from snapshot_format.details.mapping import ROLES
+from snapshot_format.details.partition import NpuPartition
 from snapshot_format.program import DdrBuffer, L2Buffer, Transfer
 from tests.random_models import random_cnn
 from tests.report.compiles import conv_layers, pipelined, place

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mapper import MapperError
 from mapper.target import DEFAULT_IP, listed_targets, load_device, resolve_target
 from mapper.target.devices import DATA_DIRECTORY
-from snapshot_format.validate_target import target_fault
+from snapshot_format.validate.target import target_fault
 
 OWN_DEVICE = """\
 base = "VE2302"

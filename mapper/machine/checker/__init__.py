@@ -11,7 +11,7 @@ from mapper.machine.checker.instructions import instruction_faults
 from snapshot_format.errors import SnapshotError
 from snapshot_format.program import Program
 from snapshot_format.target import Target
-from snapshot_format.validate_program import validate_program
+from snapshot_format.validate.program import validate_program
 
 __all__ = ["MAX_FAULTS", "Fault", "FaultKind", "check"]
 

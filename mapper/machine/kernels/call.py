@@ -8,7 +8,7 @@ import numpy as np
 from mapper.machine.arithmetic import Array, storage_dtype
 from snapshot_format.boxes import Box, overlap
 from snapshot_format.errors import SnapshotError
-from snapshot_format.layer import Stage, TensorSpec
+from snapshot_format.layer import StageSpec, TensorSpec
 from snapshot_format.numbers import Shape
 
 MAX_WORKING_ELEMENTS: Final = 1 << 27
@@ -62,10 +62,10 @@ def _within(inner: Box, outer: Box) -> tuple[slice, ...]:
     )
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """One stage on one box. A kernel returns the result's codes, in a shape that broadcasts to the box."""
 
-    stage: Stage
+    stage: StageSpec
     shape: Shape
     box: Box
     """Holds no padding channels."""

@@ -9,7 +9,7 @@ from typing import Final
 import numpy as np
 
 from mapper.machine.arithmetic import Array, decode, encode, saturate
-from mapper.machine.kernels.call import Call, require_room
+from mapper.machine.kernels.call import KernelCall, require_room
 from mapper.machine.kernels.rounding import finish_fixed, finish_real, magnitude
 from mapper.machine.kernels.windows import bordered_input, patches
 from snapshot_format.numbers import BF16, CHANNELS, INTEGER_RANGES, NumberType, ceil_div
@@ -28,7 +28,7 @@ def bf16_values(codes: Array, number_type: NumberType) -> Array:
     return decode(codes, BF16, np.float64)
 
 
-def conv(call: Call, operator: Conv) -> Array:
+def conv(call: KernelCall, operator: Conv) -> Array:
     tensor, records = call.operands[0].tensor, call.constants
     depth = math.prod(operator.window.size) * (tensor.shape[CHANNELS] // operator.groups)
     if not call.integer:
@@ -51,7 +51,7 @@ def conv(call: Call, operator: Conv) -> Array:
     return finish_fixed(sums, records["shift"].astype(np.int64), call.stage)
 
 
-def _sums(call: Call, operator: Conv, weights: Array, run: int) -> Array:
+def _sums(call: KernelCall, operator: Conv, weights: Array, run: int) -> Array:
     box, tensor = call.box, call.operands[0].tensor
     inputs, outputs = tensor.shape[CHANNELS] // operator.groups, call.shape[CHANNELS] // operator.groups
     first, last = box.c0 // outputs, ceil_div(box.c1, outputs)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from mapper.machine.arithmetic import Array
-from mapper.machine.kernels.call import Call, Span, require_room, spans_of
+from mapper.machine.kernels.call import KernelCall, Span, require_room, spans_of
 from mapper.machine.kernels.conv import bf16_values
 from mapper.machine.kernels.rounding import centred, finish_real, finish_scaled, magnitude
 from snapshot_format.numbers import CHANNELS, ROWS, WIDTH, ceil_div
 from snapshot_format.operators import MatMul
 
 
-def matmul(call: Call, operator: MatMul) -> Array:
+def matmul(call: KernelCall, operator: MatMul) -> Array:
     rows, heads, columns = spans_of(call.box)
     skipped = 0
     if operator.packed[2]:
@@ -42,7 +42,7 @@ def matmul(call: Call, operator: MatMul) -> Array:
     return finish_scaled(sums.astype(np.int64), unit, bound, call.stage)
 
 
-def _matrices(call: Call, operator: MatMul, position: int, rows: Span, heads: Span, columns: Span) -> Array:
+def _matrices(call: KernelCall, operator: MatMul, position: int, rows: Span, heads: Span, columns: Span) -> Array:
     """An operand as float64 (samples, heads, rows, columns), with one head if that serves them all."""
     operand = call.operands[position]
     tensor = operand.tensor

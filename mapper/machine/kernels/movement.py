@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 
 from mapper.machine.arithmetic import Array, decode, storage_dtype
-from mapper.machine.kernels.call import Call, Span, require_room, spans_of
+from mapper.machine.kernels.call import KernelCall, Span, require_room, spans_of
 from mapper.machine.kernels.rounding import centred, convert, finish_real, finish_scaled, magnitude
 from snapshot_format.operators import Concat, Digits, Move, Resize
 
@@ -13,7 +13,7 @@ RESIZE_FRACTION_BITS: Final = 12
 """Integer arithmetic rounds a position between two elements to this many bits."""
 
 
-def move(call: Call, operator: Move) -> Array:
+def move(call: KernelCall, operator: Move) -> Array:
     operand = call.operands[0]
     _, width, channels = operand.tensor.shape
     down, along, deep = (_offsets(*each) for each in zip(operator.digits, spans_of(call.box), strict=True))
@@ -38,7 +38,7 @@ def _offsets(digits: Digits, span: Span) -> Array:
     return offsets
 
 
-def concat(call: Call, operator: Concat) -> Array:
+def concat(call: KernelCall, operator: Concat) -> Array:
     joined = np.empty(call.box.extent, storage_dtype(call.stage.result))
     spans = list(spans_of(call.box))
     first, last = spans[operator.axis]
@@ -54,7 +54,7 @@ def concat(call: Call, operator: Concat) -> Array:
     return joined
 
 
-def resize(call: Call, operator: Resize) -> Array:
+def resize(call: KernelCall, operator: Resize) -> Array:
     box, source = call.box, call.operands[0].tensor.type
     rows, width = np.array(operator.rows[box.h0 : box.h1]), np.array(operator.width[box.w0 : box.w1])
     spans = [(int(each.min()), int(np.ceil(each.max())) + 1) for each in (rows, width)]

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from mapper.machine.arithmetic import Array, decode, storage_dtype
-from mapper.machine.kernels.call import Call, Operand, spans_of
+from mapper.machine.kernels.call import KernelCall, Operand, spans_of
 from mapper.machine.kernels.rounding import (
     centred,
     convert,
@@ -19,7 +19,7 @@ from mapper.machine.kernels.rounding import (
 )
 from snapshot_format.constants import TABLE_FRACTION_BITS, TABLE_STEP_BITS
 from snapshot_format.expression import evaluate
-from snapshot_format.layer import Stage
+from snapshot_format.layer import StageSpec
 from snapshot_format.numbers import INTEGER_RANGES, NumberType
 from snapshot_format.operators import Elementwise, Lookup
 
@@ -34,7 +34,7 @@ _FUNCTIONS: Final[dict[str, Callable[[Array, Array], Array]]] = {
 }
 
 
-def elementwise(call: Call, operator: Elementwise) -> Array:
+def elementwise(call: KernelCall, operator: Elementwise) -> Array:
     stage, function = call.stage, _FUNCTIONS[operator.function]
     first, second = (operand.tensor.type for operand in call.operands)
     left, right = (_read_broadcast(call, operand) for operand in call.operands)
@@ -52,7 +52,7 @@ def elementwise(call: Call, operator: Elementwise) -> Array:
     return finish_fixed(function(values, others), shift, stage)
 
 
-def lookup(call: Call, operator: Lookup) -> Array:
+def lookup(call: KernelCall, operator: Lookup) -> Array:
     source = call.operands[0].tensor.type
     codes = _read_broadcast(call, call.operands[0])
     if not operator.steps:
@@ -64,12 +64,12 @@ def lookup(call: Call, operator: Lookup) -> Array:
     return _every_result(operator, source, call.stage).take(codes.view(f"u{source.element_bytes}"))
 
 
-def _read_broadcast(call: Call, operand: Operand) -> Array:
+def _read_broadcast(call: KernelCall, operand: Operand) -> Array:
     spans = zip(operand.tensor.shape, spans_of(call.box), strict=True)
     return operand.read(call.box, *((0, 1) if length == 1 else span for length, span in spans))
 
 
-def _from_table(codes: Array, source: NumberType, table: Array, stage: Stage) -> Array:
+def _from_table(codes: Array, source: NumberType, table: Array, stage: StageSpec) -> Array:
     positions = codes.astype(np.int64) - INTEGER_RANGES[source.dtype][0]
     if source.dtype != "int16":
         return finish_fixed(table, TABLE_FRACTION_BITS, stage).take(positions)
@@ -81,7 +81,7 @@ def _from_table(codes: Array, source: NumberType, table: Array, stage: Stage) ->
 
 
 @functools.lru_cache(maxsize=256)
-def _every_result(operator: Lookup, source: NumberType, stage: Stage) -> Array:
+def _every_result(operator: Lookup, source: NumberType, stage: StageSpec) -> Array:
     """A narrow type has fewer codes than a feature map has elements, so each is evaluated once."""
     codes = np.arange(1 << (8 * source.element_bytes), dtype=f"u{source.element_bytes}").view(storage_dtype(source))
     return finish_real(evaluate(operator.steps, decode(codes, source, np.float64)), stage)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from mapper.machine.arithmetic import Array, decode
-from mapper.machine.kernels.call import Call, require_room, spans_of
+from mapper.machine.kernels.call import KernelCall, require_room, spans_of
 from mapper.machine.kernels.rounding import centred, convert, finish_fixed, finish_real, fixed_point, magnitude
 from mapper.machine.kernels.windows import bordered_input
 from snapshot_format.numbers import INTEGER_RANGES, ROWS, WIDTH
 from snapshot_format.operators import Pool
 
 
-def pool(call: Call, operator: Pool) -> Array:
+def pool(call: KernelCall, operator: Pool) -> Array:
     source = call.operands[0].tensor.type
     channels = (call.box.c0, call.box.c1)
     if operator.function == "max" and source.is_integer:
@@ -39,7 +39,7 @@ def pool(call: Call, operator: Pool) -> Array:
     return finish_fixed(sums * chosen[..., 0], chosen[..., 1], call.stage)
 
 
-def _slide(combine: np.ufunc, values: Array, call: Call, operator: Pool) -> Array:
+def _slide(combine: np.ufunc, values: Array, call: KernelCall, operator: Pool) -> Array:
     """Down the rows and then along the width, tap by tap, so the order never depends on the box."""
     window = operator.window
     for axis in (ROWS, WIDTH):
@@ -53,7 +53,7 @@ def _slide(combine: np.ufunc, values: Array, call: Call, operator: Pool) -> Arra
     return values
 
 
-def _counted(call: Call, operator: Pool, axis: int) -> Array:
+def _counted(call: KernelCall, operator: Pool, axis: int) -> Array:
     """For each output position along an axis, the taps that count in the divisor."""
     window = operator.window
     starts = np.arange(*spans_of(call.box)[axis]) * window.stride[axis] - window.pad_before[axis]

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from mapper.machine.arithmetic import Array, decode
-from mapper.machine.kernels.call import Call, spans_of
+from mapper.machine.kernels.call import KernelCall, spans_of
 from mapper.machine.kernels.rounding import centred, finish_real, finish_scaled, magnitude
 from snapshot_format.operators import Normalize, Reduce, Softmax
 
 
-def reduce(call: Call, operator: Reduce) -> Array:
+def reduce(call: KernelCall, operator: Reduce) -> Array:
     source = call.operands[0].tensor.type
     lines, shape = _lines(call, operator.axes)
     count = lines.shape[-1]
@@ -23,7 +23,7 @@ def reduce(call: Call, operator: Reduce) -> Array:
     return finish_scaled(totals, source.scale / divisor, count * magnitude(source), call.stage)
 
 
-def softmax(call: Call, operator: Softmax) -> Array:
+def softmax(call: KernelCall, operator: Softmax) -> Array:
     def along(lines: Array) -> Array:
         powers: Array = np.exp(lines - lines.max(axis=-1, keepdims=True))
         powers /= powers.sum(axis=-1, keepdims=True)
@@ -32,7 +32,7 @@ def softmax(call: Call, operator: Softmax) -> Array:
     return _map_lines(call, operator.axes, along)
 
 
-def normalize(call: Call, operator: Normalize) -> Array:
+def normalize(call: KernelCall, operator: Normalize) -> Array:
     def along(lines: Array) -> Array:
         if operator.subtract_mean:
             lines -= lines.mean(axis=-1, keepdims=True)
@@ -46,7 +46,7 @@ def _order(axes: tuple[int, ...]) -> list[int]:
     return sorted(range(4), key=lambda axis: axis - 1 in axes)
 
 
-def _lines(call: Call, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
+def _lines(call: KernelCall, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
     """The values read, with `axes` as one last and contiguous axis, and the shape that they had.
 
     numpy then sums every line in the same order, whatever the box.
@@ -60,7 +60,7 @@ def _lines(call: Call, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
     return centred(moved, source) if call.integer else decode(moved, source, np.float64), codes.shape
 
 
-def _map_lines(call: Call, axes: tuple[int, ...], function: Callable[[Array], Array]) -> Array:
+def _map_lines(call: KernelCall, axes: tuple[int, ...], function: Callable[[Array], Array]) -> Array:
     lines, shape = _lines(call, axes)
     order = _order(axes)
     values = function(lines).reshape([shape[axis] for axis in order]).transpose(np.argsort(order))

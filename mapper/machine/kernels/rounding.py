@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from mapper.machine.arithmetic import Array, decode, encode, saturate, storage_dtype
-from snapshot_format.layer import Stage
+from snapshot_format.layer import StageSpec
 from snapshot_format.numbers import INTEGER_RANGES, NumberType
 
 MULTIPLIER_BITS: Final = 31
@@ -35,7 +35,7 @@ def fixed_point(ratio: float, bound: int) -> tuple[int, int]:
     return round(math.ldexp(fraction, bits)), bits - exponent
 
 
-def finish_real(values: Array, stage: Stage) -> Array:
+def finish_real(values: Array, stage: StageSpec) -> Array:
     if stage.minimum is not None:
         values = np.maximum(values, stage.minimum)
     if stage.maximum is not None:
@@ -43,13 +43,13 @@ def finish_real(values: Array, stage: Stage) -> Array:
     return encode(values, stage.result)
 
 
-def finish_scaled(values: Array, unit: float, bound: int, stage: Stage) -> Array:
+def finish_scaled(values: Array, unit: float, bound: int, stage: StageSpec) -> Array:
     """Codes for int64 `values` that count in `unit` and never pass `bound`."""
     multiplier, shift = fixed_point(unit / stage.result.scale, bound)
     return finish_fixed(values * multiplier, shift, stage)
 
 
-def finish_fixed(products: Array, shift: int | Array, stage: Stage) -> Array:
+def finish_fixed(products: Array, shift: int | Array, stage: StageSpec) -> Array:
     """Codes for the result over its scale, given as int64 `products` / 2**shift. Overwrites `products`."""
     result = stage.result
     if not result.is_integer:
@@ -60,7 +60,7 @@ def finish_fixed(products: Array, shift: int | Array, stage: Stage) -> Array:
     return saturate(steps, *_code_range(result, stage.minimum, stage.maximum)).astype(storage_dtype(result))
 
 
-def convert(codes: Array, source: NumberType, stage: Stage) -> Array:
+def convert(codes: Array, source: NumberType, stage: StageSpec) -> Array:
     """The same values in the result's type."""
     if source == stage.result and stage.minimum is None and stage.maximum is None:
         return codes

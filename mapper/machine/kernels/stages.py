@@ -7,14 +7,14 @@ import numpy as np
 
 from mapper.machine.arithmetic import Array
 from mapper.machine.kernels import conv, matmul, movement, pointwise, pool, reductions
-from mapper.machine.kernels.call import Call, Operand
+from mapper.machine.kernels.call import KernelCall, Operand
 from snapshot_format import operators as ops
 from snapshot_format.boxes import Box
 from snapshot_format.constants import TABLE_ENTRY, block_size_bytes, channel_record, table_entries
 from snapshot_format.errors import SnapshotError
 from snapshot_format.layer import PREVIOUS, LayerSpec, TensorSpec
 
-_KERNELS: Final[dict[type, Callable[[Call, Any], Array]]] = {
+_KERNELS: Final[dict[type, Callable[[KernelCall, Any], Array]]] = {
     ops.Conv: conv.conv,
     ops.MatMul: matmul.matmul,
     ops.Pool: pool.pool,
@@ -43,7 +43,7 @@ def compute(layer: LayerSpec, box: Box, inputs: Sequence[Operand], constants: Ar
         else:
             entry, count = TABLE_ENTRY, table_entries(layer, index)
         own, constants = constants[: count * entry.itemsize].view(entry), constants[count * entry.itemsize :]
-        call = Call(stage, layer.shape, box, [operands[operand] for operand in stage.operands], own)
+        call = KernelCall(stage, layer.shape, box, [operands[operand] for operand in stage.operands], own)
         codes = _KERNELS[type(stage.operator)](call, stage.operator)
         if codes.shape != box.extent:
             codes = np.broadcast_to(codes, box.extent)

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from mapper.machine.arithmetic import Array
-from mapper.machine.kernels.call import Call, Span, require_room, spans_of
+from mapper.machine.kernels.call import KernelCall, Span, require_room, spans_of
 from snapshot_format.numbers import ROWS, WIDTH
 from snapshot_format.operators import Window
 
 
 def bordered_input(
-    call: Call, window: Window, channels: Span, to_values: Callable[[Array], Array], border: Array
+    call: KernelCall, window: Window, channels: Span, to_values: Callable[[Array], Array], border: Array
 ) -> Array:
     """From the first tap of the box's first window to the last of its last, with `border` outside the input."""
     operand = call.operands[0]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ortools.sat.python import cp_model
 
-from mapper.placement.estimate.shares import layer_weight_bytes
+from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.plan import Grid
 from mapper.placement.search.solver import solve, ticks
 from mapper.placement.search.state import Lane, Proposal, State

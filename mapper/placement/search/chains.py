@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ortools.sat.python import cp_model
 
-from mapper.placement.estimate.fit import BUFFER_SHARE, USABLE_SHARE
-from mapper.placement.estimate.shares import share_of
+from mapper.placement.cost.fit import BUFFER_SHARE, USABLE_SHARE
+from mapper.placement.cost.shares import share_of
 from mapper.placement.plan import Grid
 from mapper.placement.search.shared_columns import across_the_width, by_heads
 from mapper.placement.search.solver import solve, ticks

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mapper.errors import PlacementError
 from mapper.placement.context import Context
-from mapper.placement.estimate.fit import fit
+from mapper.placement.cost.fit import fit
 from mapper.placement.search import branches, chains, order, resplit
 from mapper.placement.search.state import Proposal, State
 

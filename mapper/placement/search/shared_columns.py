@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from mapper.placement.cost.fit import USABLE_SHARE
+from mapper.placement.cost.shares import share_of
 from mapper.placement.cuts import finest_grid, whole_output
-from mapper.placement.estimate.fit import USABLE_SHARE
-from mapper.placement.estimate.shares import share_of
 from mapper.placement.plan import Grid
 from mapper.placement.search.state import State
 from mapper.placement.sketch import Spot

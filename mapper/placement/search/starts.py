@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from mapper.cost.layer import kernel_cycles
 from mapper.placement.context import Context
+from mapper.placement.cost.fit import Fitted, fit
+from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cuts import whole_output
-from mapper.placement.estimate.fit import Fitted, fit
 from mapper.placement.finalists import DEEP_PREFETCH
 from mapper.placement.plan import Units
 from mapper.placement.search.state import State, opening_state

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from mapper.placement.context import Context
-from mapper.placement.estimate.costs import Costs
-from mapper.placement.estimate.fit import Fitted
+from mapper.placement.cost.costs import Costs
+from mapper.placement.cost.fit import Fitted
 from mapper.placement.sketch import Sketch
 
 

@@ -1,8 +1,8 @@
 """The estimate broken into terms of one layer or two, as a CP-SAT model needs it."""
 
-from mapper.cost.layer import kernel_cycles
-from mapper.placement.estimate.costs import Costs
-from mapper.placement.estimate.shares import layer_weight_bytes, share_of
+from mapper.placement.cost.costs import Costs
+from mapper.placement.cost.layer import kernel_cycles
+from mapper.placement.cost.shares import layer_weight_bytes, share_of
 from mapper.placement.sketch import Spot
 
 _TILES = 6
@@ -25,7 +25,7 @@ class Terms:
         costs, compute = self._costs, self.compute_cycles(name, spot)
         intakes = [costs.intake(name, spot, feed, None) for feed in costs.feeds[name] if not feed.producer]
         moving = sum(self._rates.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in intakes)
-        writes = costs.output_writes(name, spot) + (spot.home == "l3" and bool(self._problem.readers[name]))
+        writes = costs.output_writes(name, spot) + (spot.home == "l3" and bool(self._problem.consumers[name]))
         made_bytes = writes * costs.kept_bytes(name, spot.split)
         moving += self._rates.map_cycles(made_bytes, made_bytes * spot.split.count)
         return costs.overhead_cycles + compute + self._shown(moving, compute)

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator
 
 from mapper.placement.context import Context
-from mapper.placement.estimate.clock import Clock
-from mapper.placement.estimate.costs import Costs, Quote
-from mapper.placement.estimate.fit import BUFFER_SHARE, USABLE_SHARE, fit
-from mapper.placement.estimate.price import Price
+from mapper.placement.cost.clock import Clock
+from mapper.placement.cost.costs import Costs, Quote
+from mapper.placement.cost.fit import BUFFER_SHARE, USABLE_SHARE, fit
+from mapper.placement.cost.price import Price
 from mapper.placement.plan import Plan, Units
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
 from mapper.placement.splits import fits, good_splits, rows_or_channels

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mapper.placement.context import Context
-from mapper.placement.estimate.fit import Fitted, fit
+from mapper.placement.cost.fit import Fitted, fit
 from mapper.placement.finalists import Finalists
 from mapper.placement.plan import Plan
 from mapper.placement.search.starts import Rival, rival_outlines, starting_points

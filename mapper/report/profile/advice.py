@@ -8,7 +8,7 @@ from typing import Final
 from mapper.report.profile.critical_path import Cause, Charge, Phase
 from mapper.report.profile.wording import size_text
 from mapper.target import listed_targets
-from snapshot_format.details_profile import ChannelProfile, ColumnProfile, LayerProfile
+from snapshot_format.details.profile import ChannelProfile, ColumnProfile, LayerProfile
 from snapshot_format.target import Target
 
 _QUEUED_SHARE: Final = 0.2

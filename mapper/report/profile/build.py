@@ -17,7 +17,7 @@ from mapper.report.profile.layers import OPERATIONS_PER_MAC, ddr_bytes_per_cycle
 from mapper.report.profile.throughput import Reals, analyze, channel_peak_mb_s
 from mapper.report.runs import counts, ddr_channels
 from mapper.target.kernel_cycles import peak_macs_per_cycle
-from snapshot_format.details_profile import ChannelProfile, ChannelStatistics, LayerChannels, Profile
+from snapshot_format.details.profile import ChannelProfile, ChannelStatistics, LayerChannels, Profile
 
 NOT_MODELLED: Final = ("memory bank conflicts", "floating-point exceptions", "cascade stalls", "packet switching")
 

@@ -16,7 +16,7 @@ from mapper.report.runs import (
     integers,
     sum_by,
 )
-from snapshot_format.details_profile import ColumnProfile
+from snapshot_format.details.profile import ColumnProfile
 from snapshot_format.program import Kernel, L2Buffer, Program
 from snapshot_format.target import Device, Target
 

@@ -8,8 +8,8 @@ from typing import Final, Literal, NamedTuple
 import numpy as np
 
 from mapper.report.runs import MOVE, NO_CHANNEL, ProgramRuns, RoundRuns
-from snapshot_format.details_mapping import ROLES
-from snapshot_format.details_profile import Limit
+from snapshot_format.details.mapping import ROLES
+from snapshot_format.details.profile import Limit
 from snapshot_format.program import Program
 
 Cause = Literal["compute", "overhead", "streams", "moves", "weights", "feature_maps", "spills"]

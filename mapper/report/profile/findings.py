@@ -8,7 +8,7 @@ from mapper.report.profile.advice import EXPLANATIONS, Evidence, Stake, ddr_advi
 from mapper.report.profile.critical_path import LIMITS, Cause, Charge
 from mapper.report.profile.throughput import slow_channels
 from mapper.report.profile.wording import channel_text, share_text, slow_channel_text, time_text
-from snapshot_format.details_profile import Finding, Limit
+from snapshot_format.details.profile import Finding, Limit
 
 _OWN_FINDING_SHARE: Final = 0.05
 """A layer that loses this much of the latency to one cause is named in a finding of its own."""

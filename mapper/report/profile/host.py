@@ -7,7 +7,7 @@ from typing import Final
 
 from mapper.ir.network import Network, Port
 from mapper.report.profile.wording import share_text, time_text
-from snapshot_format.details_profile import Finding
+from snapshot_format.details.profile import Finding
 
 _CONVERSION_MS_PER_VALUE: Final = 17 / (19 * 3 * 224 * 224)
 """AMD's Vitis AI tutorials: a VEK280 takes about 17 ms to convert and copy 19 float images for ResNet-50."""

@@ -8,7 +8,7 @@ from typing import Final, Literal
 
 import numpy as np
 
-from mapper.report.graphs import kernel_name
+from mapper.report.details.graphs import kernel_name
 from mapper.report.profile.critical_path import LIMITS, Charge
 from mapper.report.profile.throughput import Reals
 from mapper.report.runs import MOVE, READ, WRITE, Integers, ProgramRuns, RoundRuns, free_since, sum_by
@@ -16,8 +16,8 @@ from mapper.target.dma import bytes_per_cycle, memory_bytes_per_cycle
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import kernel_work
 from snapshot_format.boxes import box_at
-from snapshot_format.details_mapping import ROLES
-from snapshot_format.details_profile import CriticalCycles, LayerProfile, Limit, Lowest
+from snapshot_format.details.mapping import ROLES
+from snapshot_format.details.profile import CriticalCycles, LayerProfile, Limit, Lowest
 from snapshot_format.layer import LayerSpec
 from snapshot_format.summary import L3Bytes
 from snapshot_format.target import Device, Target

@@ -11,7 +11,7 @@ from mapper.report.profile.measured_records import MeasuredLayer, MeasuredProfil
 from mapper.report.profile.samples import Sample
 from mapper.report.profile.throughput import LOW_SHARE, Reals, Throughput, analyze, channel_peak_mb_s
 from mapper.report.runs import Integers, integers
-from snapshot_format.details_profile import (
+from snapshot_format.details.profile import (
     ChannelStatistics,
 )
 from snapshot_format.target import Target

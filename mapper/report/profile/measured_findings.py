@@ -8,7 +8,7 @@ import numpy as np
 from mapper.report.profile.measured_records import MeasuredLayer, Trend
 from mapper.report.profile.throughput import LOW_SHARE, Reals, Throughput, slow_channels
 from mapper.report.profile.wording import channel_text, slow_channel_text
-from snapshot_format.details_profile import Finding
+from snapshot_format.details.profile import Finding
 
 _MOST_LAYER_FINDINGS: Final = 10
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from snapshot_format.details_profile import (
+from snapshot_format.details.profile import (
     ChannelStatistics,
     Correlation,
     Direction,

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Final
 
 from mapper.errors import MapperError
-from mapper.user_files import choose
-from snapshot_format.details_profile import Profile
+from mapper.io.user_files import choose
+from snapshot_format.details.profile import Profile
 
 METRICS: Final = {
     "heat_map": ("active_cycles", "stalled_cycles", "idle_cycles"),

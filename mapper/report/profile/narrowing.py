@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from mapper.errors import MapperError
+from mapper.report.details.tables import table_of
 from mapper.report.profile.throughput import analyze
-from mapper.report.tables import table_of
-from snapshot_format.details_profile import LayerChannels, Profile
+from snapshot_format.details.profile import LayerChannels, Profile
 from snapshot_format.target import Device
 
 Selection = Collection[tuple[str, int]]

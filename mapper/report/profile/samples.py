@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from mapper.errors import MapperError
-from mapper.user_tables import COULD_BE_THOUSANDS, Row, read_table, whole_number
-from snapshot_format.details_profile import Direction
+from mapper.io.user_tables import COULD_BE_THOUSANDS, Row, read_table, whole_number
+from snapshot_format.details.profile import Direction
 from snapshot_format.target import Device
 
 FIELDS: Final = ("inference", "layer", "column", "channel", "direction", "MB/s")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.report.runs import DIRECTIONS
-from snapshot_format.details_profile import (
+from snapshot_format.details.profile import (
     ChannelStatistics,
     Correlation,
     Direction,

@@ -6,8 +6,8 @@ from typing import Final
 import msgspec
 
 from snapshot_format.details import Details
-from snapshot_format.details_mapping import Lane, Mapping, RoundTimeline
-from snapshot_format.details_partition import NpuPartition
+from snapshot_format.details.mapping import Lane, Mapping, RoundTimeline
+from snapshot_format.details.partition import NpuPartition
 
 MOST_EVENTS: Final = 100_000
 """A round's repeats past this many events are drawn as one slice."""

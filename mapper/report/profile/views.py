@@ -5,13 +5,13 @@ from typing import Final
 
 import msgspec
 
-from mapper.report.csv_text import csv_text
+from mapper.io.csv_text import csv_text
 from mapper.report.profile.measured_records import MeasuredProfile
 from mapper.report.profile.metrics import METRICS, metric_rows
 from mapper.report.profile.throughput import LOW_SHARE, grade
 from mapper.report.profile.wording import channel_text
 from snapshot_format.details import Details
-from snapshot_format.details_profile import Lowest, Profile
+from snapshot_format.details.profile import Lowest, Profile
 
 Row = dict[str, object]
 

@@ -1,6 +1,6 @@
 """Figures as findings and tables write them."""
 
-from snapshot_format.details_profile import ChannelStatistics, Lowest
+from snapshot_format.details.profile import ChannelStatistics, Lowest
 
 
 def time_text(milliseconds: float) -> str:

@@ -1,6 +1,0 @@
-"""Measures a snapshot, run on the emulator, against the ONNX model that it came from."""
-
-from mapper.accuracy.measure import measure_accuracy
-from mapper.accuracy.report import AccuracyReport, ChannelAccuracy, LayerLoss, OutputAccuracy
-
-__all__ = ["AccuracyReport", "ChannelAccuracy", "LayerLoss", "OutputAccuracy", "measure_accuracy"]

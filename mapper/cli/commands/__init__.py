@@ -1,0 +1,1 @@
+"""A file for each command, and those that only one command uses."""

@@ -1,0 +1,110 @@
+"""`mapper plan`."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mapper.cli.commands.plan_flags import ModelNames
+from mapper.cli.console import ConsoleProgress, print_error, print_json, print_text
+from mapper.cli.flags import IMAGE_FLAGS, SEARCH_FLAGS, JsonFlag, resolve_options, takes_options
+from mapper.cli.several import Texts, print_study_table, several, values_of
+from mapper.compiler.options import Options
+from mapper.errors import MapperError
+from mapper.target import listed_targets, load_device, resolve_target
+from snapshot_format.target import Target
+
+if TYPE_CHECKING:
+    from mapper.tools.plan.results import Answer
+
+
+@takes_options(
+    *("strategy", *SEARCH_FLAGS, "calibration_count", "power_of_two_scales"),
+    *("min_sqnr", "mixed_selection", "mixed_ratio", *IMAGE_FLAGS, "dump"),
+)
+def plan(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)],
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Holds the snapshots. Default: here.")
+    ] = None,
+    rate: Annotated[Texts, several("--rate", metavar="[MODEL=]N", text="Samples a second to reach.")] = None,
+    latency: Annotated[Texts, several("--latency", metavar="[MODEL=]MS", text="The most from batch to batch.")] = None,
+    ip: Annotated[Texts, several("--ip", "--ips", metavar="NAME,...", text="Choose among these IPs only.")] = None,
+    any_ip: Annotated[bool, typer.Option("--any-ip", help="Also IPs that the catalogue lacks.")] = False,
+    max_ips: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="The most IPs to use.")] = 2,
+    batch: Annotated[
+        Texts, several("--batch", "--batches", metavar="[MODEL=]N,...", text="Choose among these; also native.")
+    ] = None,
+    tries: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The most divisions to place. Default: by effort.")
+    ] = None,
+    precision: Annotated[Texts, several("--precision", metavar="[MODEL=]NAME", text="Default: auto.")] = None,
+    calibration: Annotated[Texts, several("--calibration", metavar="[MODEL=]DATA", text="Data for INT8.")] = None,
+    input_shape: Annotated[
+        Texts, several("--input-shape", metavar="[MODEL:]NAME=1x3x224x224", text="Fix an input's shape.")
+    ] = None,
+    *,
+    options: Options,
+    as_json: JsonFlag = False,
+) -> None:
+    """Divide a device among models, and write their snapshots.
+
+    It chooses each model's IP and batch. It meets each --rate and --latency, and for the other models maximises the
+    smallest share of what each would reach alone. In a flag, MODEL is a file's stem; without it the flag is for all.
+    """
+    from mapper.tools.plan.demands import Demand
+    from mapper.tools.plan.run import Request, divide
+
+    targets = _targets(device, values_of("ip", ip), any_ip, max_ips)
+    names = ModelNames(models)
+    rates, latencies = names.numbers("--rate", rate), names.numbers("--latency", latency)
+    precisions, calibrations = names.one_each("--precision", precision), names.one_each("--calibration", calibration)
+    batches, shapes = names.lists("--batch", batch), names.shapes(input_shape)
+    requests = []
+    for name, path in names.paths.items():
+        given = resolve_options({"precision": precisions[name], "calibration": calibrations[name]})
+        own = replace(options, precision=given.precision, calibration=given.calibration, input_shape=shapes[name])
+        requests.append(
+            Request(name, path, own, Demand(rates[name], latencies[name]), values_of("batch", batches[name]))
+        )
+    with ConsoleProgress() as progress:
+        answer = divide(requests, targets, max_ips, tries, output, progress)
+    if as_json:
+        print_json(answer)
+    else:
+        _print_answer(answer)
+    for each in answer.unmet:
+        print_error(f"error: {each.message}")
+    if answer.unmet:
+        raise typer.Exit(1)
+
+
+def _targets(device: str | None, ips: Sequence[str], any_ip: bool, max_ips: int) -> tuple[Target, ...]:
+    from mapper.tools.plan.candidates import cut_freely, widest_in_ddr
+
+    if not ips:
+        listed = listed_targets(device or "VE2802")
+        return widest_in_ddr([*listed, *(cut_freely(listed[0].device, max_ips) if any_ip else ())])
+    if any_ip:
+        raise MapperError("--ip names the IPs to choose among, and --any-ip allows all. Give one of the two.")
+    targets = tuple(dict.fromkeys(map(resolve_target, ips)))
+    wanted = load_device(device).device if device else targets[0].device
+    for target in targets:
+        if target.device != wanted:
+            raise MapperError(f"--ip {target.ip} is not on the device {wanted.name}. Name IPs of one device.")
+    return targets
+
+
+def _print_answer(answer: "Answer") -> None:
+    from mapper.tools.plan.results import answer_table
+
+    if answer.unmet:
+        print_text(f"No division of {answer.device} meets the demands, so nothing was written. The closest:")
+    print_study_table(answer_table(answer))
+    if answer.assignments:
+        folders = "+".join(each.snapshot or "" for each in answer.assignments)
+        print_text(f"Wrote the snapshots. To run them together: mapper run {shlex.quote(folders)}")

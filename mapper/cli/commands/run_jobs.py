@@ -1,0 +1,213 @@
+"""The work of `mapper run`: snapshots on one device, a batch of each in turn."""
+
+import contextlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+import msgspec
+import numpy as np
+
+from mapper.cli.console import ConsoleProgress, counted, print_error, print_fields, print_json, print_text
+from mapper.cli.summary import cpu_caveat
+from mapper.compiler.options import Options
+from mapper.errors import MapperError
+from mapper.io import environment, labels
+from mapper.io.data import Execution, ImageSettings, open_data, synthetic_data
+from mapper.io.data.images import warn_of_order
+from mapper.io.output_guard import Guard, write_output
+from mapper.io.output_kinds import Kind, run_outputs
+from mapper.machine.arithmetic import Array
+from mapper.progress import Progress
+from mapper.runtime import Board, Session
+from mapper.runtime.batches import Exchange, run_batches
+from mapper.runtime.output_file import joined_outputs, npz_bytes
+from snapshot_format.files.reading import load
+
+_SAMPLES_SHOWN: Final = 20
+
+
+@dataclass(frozen=True)
+class JobFiles:
+    snapshot: Path
+    inputs: Path | None
+    outputs: Path | None
+    labels: Path | None
+    gold: Path | None
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    options: Options
+    """Its image flags."""
+    repeat: int
+    seed: int
+    npu_only: bool
+    exchange: Exchange
+
+
+class _Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    network: str
+    ip: str
+    batch: int
+    latency_ms: float
+    alone_ms: float
+    cpu_subgraphs: int
+    samples: int
+    inferences: int
+    top1: float | None = None
+    top5: float | None = None
+
+
+class _Job:
+    """One snapshot with its data. Every file is read and checked before anything runs."""
+
+    def __init__(self, session: Session, files: JobFiles, settings: RunSettings, progress: Progress) -> None:
+        self.session, self.files, self._settings = session, files, settings
+        manifest = session.manifest
+        inputs = [endpoint.value for endpoint in session.interface.inputs]
+        # Under --npu-only an input may lie behind a CPU subgraph, where the model's preparation does not apply.
+        images = settings.options.images(manifest if set(inputs) <= set(manifest.inputs) else None)
+        if files.inputs is None:
+            self._data = synthetic_data(inputs, manifest.executions, settings.seed)
+        else:
+            self._data = open_data(files.inputs, inputs, images=images, progress=progress)
+        self.images = images if self._data.names else None
+        self.samples = len(self._data) * manifest.samples_per_execution
+        self.inferences = math.ceil(len(self._data) / manifest.executions) * settings.repeat
+        self.results: list[Execution] = []
+        self._names = self._data.names if len(self._data.names) == self.samples else ()
+        if files.outputs:
+            warn_of_order(self._data.names, "--outputs", progress)
+        self._labels = labels.read_labels(files.labels, self._classes()) if files.labels else ()
+        self._truths: list[int] = []
+        if files.gold:
+            if files.inputs is None:
+                raise MapperError("--gold needs the samples that it describes. Give them with --inputs.")
+            self._truths = labels.read_gold(
+                files.gold, self.samples, self._classes(), self._labels, self._names, progress
+            )
+
+    def run(self) -> Iterator[bool]:
+        """Yields after each batch."""
+        is_wanted = self.files.outputs or self.files.labels or self.files.gold
+        for turn in range(self._settings.repeat):
+            for batch in run_batches(self.session, self._data, self._settings.exchange):
+                if is_wanted and turn == 0:
+                    self.results += batch
+                yield True
+
+    def outcome(self) -> _Outcome:
+        session = self.session
+        top1, top5 = labels.accuracy(self._scores(), self._truths) if self._truths else (None, None)
+        return _Outcome(
+            *(session.network, session.ip, session.batch, session.latency_ms, session.alone_latency_ms),
+            *(len(session.manifest.cpu_steps), self.samples, self.inferences, top1, top5),
+        )
+
+    def predictions(self) -> Iterator[str]:
+        """Shown where there are names and no true classes."""
+        if self._labels and not self._truths:
+            scores = self._scores()[:_SAMPLES_SHOWN]
+            for index, best in enumerate(labels.top_classes(scores)):
+                sample = self._names[index] if self._names else f"sample {index}"
+                yield f"{sample}: " + "; ".join(f"{self._labels[each]} ({scores[index, each]:.3g})" for each in best)
+            if self.samples > _SAMPLES_SHOWN:
+                yield f"... and {self.samples - _SAMPLES_SHOWN} more, which --outputs saves."
+
+    def _classes(self) -> int:
+        value, rows = self.session.interface.outputs[0].value, self.session.manifest.samples_per_execution
+        sides = [side for side in value.shape or () if side > 1]
+        if sides[:-1] != ([rows] if rows > 1 else []) or not sides:
+            raise MapperError(
+                f"the first output, {value.name!r}, is not one score for each class and sample, "
+                "so --labels and --gold do not apply. Save it with --outputs instead."
+            )
+        return sides[-1]
+
+    def _scores(self) -> Array:
+        return np.concatenate([outputs[0].reshape(-1, self._classes()) for outputs in self.results])
+
+
+def run_jobs(all_files: Sequence[JobFiles], settings: RunSettings, as_json: bool) -> None:
+    shows_summary = environment.wants_summary(environment.read_settings(Progress()))
+    with contextlib.ExitStack() as stack:
+        with ConsoleProgress() as progress:
+            board, sessions = Board(), []
+            for files in all_files:
+                warns = progress if files.inputs else None  # Random data is bound to saturate.
+                session = stack.enter_context(Session(load(files.snapshot), settings.npu_only, board, warns))
+                for notice in session.manifest.notices:
+                    progress.warn(f"{session.network}: {notice}")
+                sessions.append(session)
+            kind = run_outputs([name for session in sessions for name in session.output_names])
+            _check_outputs(all_files, kind)
+            jobs = [_Job(*each, settings, progress) for each in zip(sessions, all_files, strict=True)]
+            _run_in_turn(jobs, progress)
+            _save(jobs, kind, progress)
+            progress.step("Simulating")
+            outcomes = [job.outcome() for job in jobs]
+        if as_json:
+            print_json({"models": outcomes})
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if not as_json:
+                _print_outcome(job, outcome, is_alone=len(jobs) == 1)
+            if shows_summary:
+                (print_error if as_json else print_text)(f"\n{job.session.summary()}\n")
+
+
+def _check_outputs(all_files: Sequence[JobFiles], kind: Kind) -> None:
+    guard = Guard(path for files in all_files for path in (files.snapshot, files.inputs, files.labels, files.gold))
+    for path in dict.fromkeys(files.outputs for files in all_files if files.outputs):
+        guard.file(path, "--outputs", kind)
+
+
+def _run_in_turn(jobs: Sequence[_Job], progress: Progress) -> None:
+    total = max(job.inferences for job in jobs)
+    progress.step("Running on the emulator", 0, total)
+    for done, _ in enumerate(itertools.zip_longest(*(job.run() for job in jobs)), 1):
+        progress.step("Running on the emulator", done, total)
+
+
+def _save(jobs: Sequence[_Job], kind: Kind, progress: Progress) -> None:
+    """Where snapshots share a file, a key begins with its network's name; with its place too, if that repeats."""
+    for path in dict.fromkeys(job.files.outputs for job in jobs if job.files.outputs):
+        sharing = [job for job in jobs if job.files.outputs == path]
+        networks = Counter(job.session.network for job in sharing)
+        arrays: dict[str, Array] = {}
+        for place, job in enumerate(sharing):
+            network = job.session.network
+            prefix = "" if len(sharing) == 1 else f"{network}/" if networks[network] == 1 else f"{network}.{place}/"
+            values = [endpoint.value for endpoint in job.session.interface.outputs]
+            arrays |= {prefix + name: array for name, array in joined_outputs(values, job.results).items()}
+        if aside := write_output(path, npz_bytes(arrays), kind):
+            progress.warn(f"{path} had no mark of mapper's, so the earlier file is kept as {aside}.")
+
+
+def _preparation(images: ImageSettings) -> str:
+    mean, std = (",".join(f"{each:g}" for each in numbers) for numbers in (images.mean, images.std))
+    doubt = "; the defaults, since the snapshot records none" if images.origin == "assumed" else ""
+    return f"{images.fit}, {images.channel_order}, mean {mean}, std {std}{doubt}"
+
+
+def _print_outcome(job: _Job, outcome: _Outcome, is_alone: bool) -> None:
+    print_text(f"{outcome.network} on {outcome.ip}, emulated")
+    data = f"from {job.files.inputs}" if job.files.inputs else "of random data"
+    latency = f"{outcome.latency_ms:.4g} ms a batch of {outcome.batch}, simulated{cpu_caveat(outcome.cpu_subgraphs)}"
+    fields = [
+        ("Ran", f"{counted(outcome.samples, 'sample')} {data}, in {counted(outcome.inferences, 'inference')}"),
+        ("Latency", latency if is_alone else f"{latency}; {outcome.alone_ms:.4g} ms with the device to itself"),
+    ]
+    if job.images:
+        fields.insert(1, ("Images", _preparation(job.images)))
+    if outcome.top1 is not None:
+        fields.append(("Accuracy", f"top-1 {outcome.top1:.2%}, top-5 {outcome.top5:.2%}"))
+    if job.files.outputs:
+        fields.append(("Outputs", str(job.files.outputs)))
+    print_fields(fields)
+    for line in job.predictions():
+        print_text(f"  {line}")

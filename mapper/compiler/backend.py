@@ -1,0 +1,84 @@
+"""From one quantized subgraph to its program: placement, steered by codegen and the simulator."""
+
+from collections.abc import Sequence
+
+from mapper.codegen.generate import Code, generate
+from mapper.compiler.collector import without_cycle_collection
+from mapper.errors import MapperError
+from mapper.ir.graph import Graph
+from mapper.ir.passes.views import resolve_views
+from mapper.machine.simulator import simulate
+from mapper.machine.timeline import Timeline
+from mapper.placement import Context, Plan, SearchSettings
+from mapper.placement.cost.bound import lower_bound_cycles
+from mapper.placement.placeable import require_placeable
+from mapper.placement.problem import Problem
+from mapper.placement.registry import load_strategy
+from mapper.placement.validate import validate_plan
+from mapper.progress import Progress
+from mapper.report.compiled import MappedSubgraph
+from snapshot_format.layout import NativeFormat
+from snapshot_format.target import Target
+
+
+class Evaluator:
+    """Generates and simulates each Plan once, and keeps the programs of the last and the best."""
+
+    def __init__(self, problem: Problem, output_formats: Sequence[NativeFormat]) -> None:
+        self._problem, self._formats = problem, output_formats
+        self._cycles: dict[Plan, float] = {}
+        self._kept: dict[Plan, tuple[Code, Timeline]] = {}
+
+    def __call__(self, plan: Plan) -> float:
+        if plan not in self._cycles:
+            self.build(plan)
+        return self._cycles[plan]
+
+    def build(self, plan: Plan) -> tuple[Code, Timeline]:
+        if plan not in self._kept:
+            validate_plan(self._problem, plan)
+            code = generate(self._problem, plan, self._formats)
+            timeline = simulate(code.program, self._problem.target)
+            self._cycles[plan] = timeline.cycles
+            best = sorted(self._kept, key=self._cycles.__getitem__)[:1]
+            self._kept = {each: self._kept[each] for each in best} | {plan: (code, timeline)}
+        return self._kept[plan]
+
+
+@without_cycle_collection()
+def map_subgraph(
+    graph: Graph,
+    target: Target,
+    samples: int,
+    settings: SearchSettings,
+    *,
+    output_formats: Sequence[NativeFormat],
+    plan: Plan | None = None,
+    progress: Progress | None = None,
+) -> MappedSubgraph:
+    """Raises PlacementError, naming the layers that no Plan can fit on the target."""
+    progress = progress or Progress()
+    problem = Problem(resolve_views(graph), target, samples)
+    require_placeable(problem)
+    evaluate = Evaluator(problem, output_formats)
+    context = Context(problem, settings, evaluate, progress)
+    amd_rule = load_strategy("data_parallel")(Context(problem, SearchSettings(), evaluate, progress))
+    if plan is not None and (settings.dp_size or settings.tp_size):
+        progress.warn("--dp-size and --tp-size have no effect with --plan. Edit the Plan's units instead.")
+    if plan is None:
+        plan = load_strategy(settings.strategy)(context)
+        if not isinstance(plan, Plan):
+            raise MapperError(f"strategy {settings.strategy!r} returned {type(plan).__name__}. It must return a Plan.")
+    code, timeline = evaluate.build(plan)
+    return MappedSubgraph(
+        graph=problem.graph,
+        plan=plan,
+        program=code.program,
+        weights_layout=code.weights,
+        timeline=timeline,
+        lower_bound_cycles=lower_bound_cycles(problem),
+        data_parallel_cycles=evaluate(amd_rule),
+        history=tuple(context.history),
+        output_formats=tuple(output_formats),
+        interrupted=context.interrupted,
+    )

@@ -1,0 +1,249 @@
+"""The compiler as a flat line: load, prepare, place, write.
+
+`prepare` lowers and quantizes. One result serves any number of `place` calls, for other IPs,
+batches and strategies. Nothing before `write` touches the disk.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from mapper.compiler import destinations, stage_settings
+from mapper.compiler.assemble import assemble
+from mapper.compiler.backend import map_subgraph
+from mapper.compiler.collector import without_cycle_collection
+from mapper.compiler.options import Options
+from mapper.errors import IllegalProgramError, MapperError, PlacementError
+from mapper.frontend import Model, load_model
+from mapper.frontend.partition import build_network
+from mapper.io.data import Executions, data_shapes, open_data
+from mapper.io.output_guard import write_output
+from mapper.io.output_kinds import PLAN
+from mapper.ir.network import Network, NpuSubgraph
+from mapper.ir.passes.fuse import fuse
+from mapper.machine.checker import check
+from mapper.placement import Plan, plans_json, read_plans
+from mapper.placement.cost.layer import layer_cycles
+from mapper.progress import Progress
+from mapper.quantize import (
+    Quantized,
+    calibration_kind,
+    export_qdq,
+    imprecise_nodes,
+    needs_cpu,
+    quantize,
+    shortfall,
+    without_outliers,
+)
+from mapper.report import Compiled, build_coverage, build_details, write_dump
+from mapper.report.compiled import MappedSubgraph
+from mapper.target import resolve_target
+from snapshot_format.files import writing
+from snapshot_format.summary import Coverage, PromotedLayer, Summary
+from snapshot_format.target import Target
+
+Source = Path | onnx.ModelProto
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    model: Model
+    options: Options
+    """Those that it was quantized with."""
+    failsafe: Mapping[str, str]
+    """The nodes that could not be placed, each with the reason."""
+    lowered: Network
+    quantized: Quantized
+
+
+def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
+    """The whole line. Returns the summary and the snapshot's folder."""
+    target = resolve_target(options.ip)
+    model = load(source, options, progress)
+    folder = options.output or destinations.default_folder(target, model.name)
+    destinations.check(folder, source, options, model.name)
+    _check_early(model, options, target, progress)
+    prepared = prepare(model, options, target, progress)
+    with without_cycle_collection():
+        return write(place(prepared, options, target, progress), folder, options, progress), folder
+
+
+def check_model(source: Source, options: Options, progress: Progress) -> tuple[Coverage, Network]:
+    """The line as far as partitioning: what would run where."""
+    target = resolve_target(options.ip)
+    model = load(source, options, progress)
+    batch = stage_settings.batch_size(model, options, target)
+    progress.step("Lowering")
+    network = build_network(model, failsafe={})
+    has_data = calibration_data(network, options, progress) is not None
+    calibration = calibration_kind(fuse(network), stage_settings.quantize(options), has_data)
+    coverage = build_coverage(
+        network, target, strategy=options.strategy, precision=options.precision, batch=batch, calibration=calibration
+    )
+    return coverage, network
+
+
+def load(source: Source, options: Options, progress: Progress) -> Model:
+    progress.step("Reading the model")
+    shapes = data_shapes(options.calibration, options.images())
+    model = load_model(source, input_shapes=options.input_shape, data_shapes=shapes)
+    # A file's name need not be valid Unicode, and JSON must be.
+    return replace(model, name=model.name.encode(errors="replace").decode())
+
+
+def prepare(
+    model: Model, options: Options, target: Target, progress: Progress, failsafe: Mapping[str, str] | None = None
+) -> Prepared:
+    """`target` matters only to the search for BF16 layers, which weighs accuracy against its device's cycles."""
+    failsafe, settings = failsafe or {}, stage_settings.quantize(options)
+
+    def lower(imprecise: Mapping[str, str]) -> Network:
+        return build_network(model, failsafe=failsafe, imprecise=imprecise)
+
+    progress.step("Lowering")
+    lowered = lower({})
+    data = calibration_data(lowered, options, progress)
+    cycles = partial(layer_cycles, device=target.device)
+    quantized = quantize(fuse(lowered), settings, data, layer_cycles=cycles, progress=progress)
+    bf16_db = quantized.accuracy.sqnr_db if quantized.accuracy else math.inf
+    if (
+        data
+        and needs_cpu(settings, bf16_db)
+        and (imprecise := imprecise_nodes(lowered, lambda nodes: fuse(lower(nodes)), settings, data, progress))
+    ):
+        before, lowered = lowered, lower(imprecise)
+        moved = _moved_to_cpu(before, lowered)
+        progress.warn(
+            f"BF16 leaves the worst output at {bf16_db:.1f} dB, so the CPU runs {len(moved)} of the nodes in float. "
+            "--precision mixed keeps them on the NPU, at the cost of that accuracy."
+        )
+        quantized = quantize(fuse(lowered), settings, data, layer_cycles=cycles, progress=progress)
+        quantized = replace(quantized, promoted=(*moved, *quantized.promoted))
+    if warning := shortfall(quantized, settings):
+        progress.warn(warning)
+    return Prepared(model, options, failsafe, lowered, quantized)
+
+
+@without_cycle_collection()
+def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
+    """Maps and checks every NPU subgraph. A layer that cannot be placed goes to the CPU, and the line resumes."""
+    batch = stage_settings.batch_size(prepared.model, options, target)
+    started = time.monotonic()
+    while True:
+        network = prepared.quantized.network
+        try:
+            mapped = tuple(_map_subgraphs(network, batch, options, target, started, progress))
+            break
+        except PlacementError as error:
+            unplaced = _unplaced_nodes(network, error, prepared.failsafe)
+            prepared = prepare(prepared.model, prepared.options, target, progress, {**prepared.failsafe, **unplaced})
+    for node, reason in prepared.failsafe.items():
+        progress.warn(f"node {node!r} cannot be placed on {target.ip}, and runs on the CPU: {reason}")
+    progress.step("Checking")
+    for subgraph in mapped:
+        if faults := check(subgraph.program, target):
+            raise IllegalProgramError([str(fault) for fault in faults])
+    strategy = "plan" if options.plan else options.strategy
+    precision, images = prepared.options.precision, prepared.options.images()
+    return Compiled(prepared.lowered, prepared.quantized, mapped, target, strategy, precision, batch, images)
+
+
+@without_cycle_collection()
+def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:
+    """Writes the snapshot, then the other files that the options ask for."""
+    progress.step("Writing the snapshot")
+    details = build_details(compiled)
+    qdq = export_qdq(compiled.quantized.network) if options.export_qdq else None
+    writing.write(assemble(compiled, details), folder)
+    if options.save_plan:
+        write_output(options.save_plan, plans_json([subgraph.plan for subgraph in compiled.mapped]), PLAN)
+    if options.export_qdq and qdq is not None:
+        destinations.write_qdq(qdq, options.export_qdq)
+    if options.dump:
+        write_dump(details, options.dump)
+    return details.summary
+
+
+def calibration_data(network: Network, options: Options, progress: Progress) -> Executions | None:
+    if options.calibration is None:
+        return None
+    images = options.images()
+    data = open_data(
+        options.calibration, network.inputs, images=images, limit=options.calibration_count, progress=progress
+    )
+    if network.inputs and not any(np.count_nonzero(array) for execution in data for array in execution):
+        progress.warn("the calibration data is all zeros, so the accuracy does not hold. Give real inputs.")
+    return without_outliers(data, network.inputs, progress)
+
+
+def _moved_to_cpu(before: Network, after: Network) -> list[PromotedLayer]:
+    known = {node.name for step in before.cpu_subgraphs for node in step.nodes}
+    nodes = (node for step in after.cpu_subgraphs for node in step.nodes if node.name not in known)
+    return [PromotedLayer(node.name, (node.name,), "cpu", node.reason) for node in nodes]
+
+
+def _check_early(model: Model, options: Options, target: Target, progress: Progress) -> None:
+    """Finds before the slow stages what they would otherwise find only at their end."""
+    stage_settings.batch_size(model, options, target)
+    if options.plan:
+        read_plans(options.plan)
+    if options.min_sqnr != Options().min_sqnr and options.calibration is None and options.precision != "mixed":
+        progress.warn("--min-sqnr has no effect without --calibration, the data on which accuracy is measured.")
+    for name in ("mixed_selection", "mixed_ratio"):
+        if options.precision != "mixed" and getattr(options, name) != getattr(Options(), name):
+            progress.warn(f"--{name.replace('_', '-')} has no effect without --precision mixed.")
+
+
+def _map_subgraphs(
+    network: Network, batch: int, options: Options, target: Target, started: float, progress: Progress
+) -> Iterator[MappedSubgraph]:
+    subgraphs = network.npu_subgraphs
+    layers_left = sum(len(subgraph.graph.layers) for subgraph in subgraphs)
+    interrupted = False
+    for subgraph, plan in zip(subgraphs, _given_plans(subgraphs, options), strict=True):
+        settings = stage_settings.search(options)
+        if interrupted:
+            settings = replace(settings, time_limit_s=0.0)
+        elif options.time_limit is not None:
+            # What is left of the limit is shared by layer count.
+            seconds_left = max(0.0, options.time_limit - (time.monotonic() - started))
+            settings = replace(settings, time_limit_s=seconds_left * len(subgraph.graph.layers) / layers_left)
+        layers_left -= len(subgraph.graph.layers)
+        progress.step("Placing")
+        mapped = map_subgraph(
+            subgraph.graph,
+            target,
+            batch // network.samples_per_execution,
+            settings,
+            output_formats=stage_settings.output_formats(subgraph, options),
+            plan=plan,
+            progress=progress,
+        )
+        interrupted = interrupted or mapped.interrupted
+        yield mapped
+
+
+def _given_plans(subgraphs: tuple[NpuSubgraph, ...], options: Options) -> tuple[Plan | None, ...]:
+    if options.plan is None:
+        return (None,) * len(subgraphs)
+    plans = read_plans(options.plan)
+    if len(plans) != len(subgraphs):
+        raise MapperError(
+            f"{options.plan} holds {len(plans)} Plans, and the model has {len(subgraphs)} NPU subgraphs. "
+            "Start from the file that --save-plan writes for this model and these options."
+        )
+    return plans
+
+
+def _unplaced_nodes(network: Network, error: PlacementError, known: Mapping[str, str]) -> dict[str, str]:
+    layers = (layer for subgraph in network.npu_subgraphs for layer in subgraph.graph.layers)
+    nodes = {node: error.reasons[layer.name] for layer in layers if layer.name in error.reasons for node in layer.nodes}
+    if nodes.keys() <= known.keys():
+        raise MapperError(f"{error}. Choose an IP with more memory, or a smaller input.")
+    return nodes

@@ -1,0 +1,59 @@
+"""What each stage is told, worked out from the options."""
+
+from mapper.compiler.options import Options
+from mapper.errors import MapperError
+from mapper.frontend import Model
+from mapper.ir.network import NpuSubgraph
+from mapper.placement import SearchSettings
+from mapper.quantize import QuantizeSettings
+from snapshot_format.layout import NativeFormat
+from snapshot_format.limits import MAX_BATCH
+from snapshot_format.numbers import CHANNELS, WORD_BYTES, Shape
+from snapshot_format.target import Target
+
+
+def quantize(options: Options) -> QuantizeSettings:
+    return QuantizeSettings(
+        precision=options.precision,
+        power_of_two_scales=options.power_of_two_scales,
+        bf16_layers=options.bf16_layer,
+        min_sqnr_db=options.min_sqnr,
+        mixed_selection=options.mixed_selection,
+        mixed_ratio=options.mixed_ratio,
+    )
+
+
+def search(options: Options) -> SearchSettings:
+    return SearchSettings(
+        strategy=options.strategy,
+        effort=options.effort,
+        seed=options.seed,
+        time_limit_s=options.time_limit,
+        dp_size=options.dp_size,
+        tp_size=options.tp_size,
+    )
+
+
+def batch_size(model: Model, options: Options, target: Target) -> int:
+    """In samples."""
+    together = model.samples_per_execution
+    batch = target.native_batch * together if options.batch == "native" else options.batch or model.model_batch
+    if batch % together:
+        raise MapperError(
+            f"the batch is {batch}, but the model is fixed at {together} samples that an operator mixes. "
+            f"Give a multiple of {together}."
+        )
+    if batch > MAX_BATCH:
+        raise MapperError(f"the batch is {batch}, past the limit of {MAX_BATCH}. Give a smaller --batch.")
+    return batch
+
+
+def output_formats(subgraph: NpuSubgraph, options: Options) -> tuple[NativeFormat, ...]:
+    shapes = (subgraph.graph.tensors[port.tensor].shape for port in subgraph.outputs)
+    return tuple(native_format(shape, options.direct_nhwc) for shape in shapes)
+
+
+def native_format(shape: Shape, nhwc: bool = True) -> NativeFormat:
+    if shape[CHANNELS] <= WORD_BYTES:
+        return "NHWC4"
+    return "NHWC8" if nhwc else "NC8HW8"

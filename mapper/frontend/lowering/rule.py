@@ -1,0 +1,62 @@
+"""A rule lowers an operator. Each of its limits is at once a check, a message and a line of the docs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mapper.frontend.lowering.builder import Builder
+from mapper.frontend.lowering.strided import Strided
+from mapper.frontend.model import Node
+
+Lower = Callable[[Builder, Node], Strided | Sequence[Strided]]
+
+
+@dataclass(frozen=True)
+class Limit:
+    requirement: str
+    offence: Callable[[Node], str | None]
+    """The offending value, or None if the node is within the limit."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    kinds: tuple[str, ...]
+    becomes: str
+    limits: tuple[Limit, ...]
+    lower: Lower
+    data_inputs: int | None
+    """How many of the inputs carry data; the rest are arguments, and must be constant. None for all."""
+    computes: bool
+    """False if it only rearranges."""
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    *kinds: str, becomes: str, limits: Sequence[Limit] = (), data_inputs: int | None = 1, computes: bool = True
+) -> Callable[[Lower], Lower]:
+    def register(lower: Lower) -> Lower:
+        RULES.update(dict.fromkeys(kinds, Rule(kinds, becomes, tuple(limits), lower, data_inputs, computes)))
+        return lower
+
+    return register
+
+
+def limit(requirement: str) -> Callable[[Callable[[Node], str | None]], Limit]:
+    return lambda offence: Limit(requirement, offence)
+
+
+def one_of(attribute: str, *allowed: str | int) -> Limit:
+    """The first allowed value is the attribute's default."""
+
+    def offence(node: Node) -> str | None:
+        value = node.attribute(attribute, allowed[0])
+        return None if value in allowed else f"it is {value}"
+
+    listed = " or ".join(filter(None, (", ".join(map(str, allowed[:-1])), str(allowed[-1]))))
+    return Limit(f"{attribute} must be {listed}", offence)
+
+
+@limit("only the first output may be asked for")
+def single_output(node: Node) -> str | None:
+    return f"it has {len(node.outputs)} outputs" if len(node.outputs) > 1 or not node.proto.output[0] else None

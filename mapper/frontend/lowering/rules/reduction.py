@@ -1,0 +1,128 @@
+"""Reductions over whole axes."""
+
+import math
+from collections.abc import Collection
+from typing import Final, Literal
+
+from mapper.frontend.lowering.builder import Builder, literal
+from mapper.frontend.lowering.layout import NPU_AXES, Part, lying, separating
+from mapper.frontend.lowering.rule import rule
+from mapper.frontend.lowering.rules.activations import lookup
+from mapper.frontend.lowering.rules.arithmetic import elementwise
+from mapper.frontend.lowering.strided import Strided
+from mapper.frontend.model import Node, Operand
+from mapper.ir.formula import VARIABLE, Formula, apply
+from mapper.ir.sizes import MAX_NORMALIZED_ELEMENTS, MAX_REDUCED_PIXELS
+from snapshot_format import operators as ops
+from snapshot_format.numbers import CHANNELS, ROWS, WIDTH, Axis
+
+Function = Literal["mean", "sum", "max", "min"]
+_JOINS: Final[dict[Function, Literal["add", "max", "min"]]] = {"mean": "add", "sum": "add", "max": "max", "min": "min"}
+
+
+def separated(builder: Builder, operand: Operand, axes: Collection[int]) -> Strided:
+    """The value, lying so that `axes` can be reduced. What reads it next is likely to want the same."""
+    view = builder.view(operand)
+    if _pixels_to_go_first(view, axes):
+        return view
+    view = builder.settle(view, separating(view, axes))
+    builder.rebind(operand, view)
+    return view
+
+
+def reduce(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
+    """Keeps the reduced axes, at length 1."""
+    pixels = _pixels_to_go_first(view, axes)
+    if not pixels:
+        return _reduce_together(builder, view, function, axes)
+    layout = lying(view)
+    parts = [part for axis in range(view.rank) for part in layout.parts_of(axis)]
+    in_parts = builder.reshape(view, [part.extent for part in parts])
+    result = _reduce_together(builder, in_parts, function, [parts.index(part) for part in pixels])
+    result = reduce(builder, result, function, [index for index, part in enumerate(parts) if part.axis in axes])
+    return builder.reshape(result, _reduced_shape(view, axes))
+
+
+def _reduced_shape(view: Strided, axes: Collection[int]) -> list[int]:
+    return [1 if axis in axes else size for axis, size in enumerate(view.shape)]
+
+
+def _pixels_to_go_first(view: Strided, axes: Collection[int]) -> list[Part]:
+    """A large reduction over pixels and channels, as in a GroupNorm, takes the pixels where they lie, with no move."""
+    if math.prod(view.shape[axis] for axis in axes) <= MAX_NORMALIZED_ELEMENTS:
+        return []
+    layout = lying(view)
+    whole = (group for group in layout.groups[:CHANNELS] if all(part.axis in axes for part in group))
+    pixels = [part for group in whole for part in group]
+    return pixels if len(pixels) < sum(part.axis in axes for part in layout.parts) else []
+
+
+def _reduce_together(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
+    layout = separating(view, axes)
+    npu_axes = layout.npu_axes_of(axes)
+    if not npu_axes:
+        return view
+    shape = layout.tensor_shape
+    pixels = [axis for axis in npu_axes if axis != CHANNELS]
+    too_long = len(pixels) == 1 and shape[pixels[0]] > MAX_REDUCED_PIXELS
+    if too_long or (CHANNELS in npu_axes and shape[CHANNELS] > MAX_NORMALIZED_ELEMENTS):
+        return _in_two_steps(builder, view, function, axes)
+    large = len(pixels) == 2 and shape[ROWS] * shape[WIDTH] > MAX_REDUCED_PIXELS
+    passes: list[tuple[Axis, ...]] = [npu_axes[1:], (ROWS,)] if large else [npu_axes]
+    tensor = builder.arrange(view, layout)
+    for reduced in passes:
+        rows, width, channels = (1 if axis in reduced else shape[axis] for axis in NPU_AXES)
+        shape = (rows, width, channels)
+        tensor = builder.emit(ops.Reduce(function, reduced), [tensor], shape)
+    return layout.without(axes).view(tensor)
+
+
+def _in_two_steps(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
+    """In blocks, and then over the blocks. A length with no fitting divisor leaves a rest, which joins at the end."""
+    kept = [axis for axis in range(view.rank) if axis not in axes]
+    sizes, last, count = [view.shape[axis] for axis in kept], len(kept), math.prod(view.shape[axis] for axis in axes)
+    root = math.isqrt(count)
+    block = next((each for each in range(root, count // MAX_REDUCED_PIXELS, -1) if count % each == 0), root)
+    line, even = builder.reshape(view.transposed([*kept, *axes]), [*sizes, count]), count - count % block
+    blocks = builder.reshape(builder.slice(line, last, range(even)), [*sizes, even // block, block])
+    result = builder.reshape(
+        reduce(builder, reduce(builder, blocks, function, [last + 1]), function, [last]), [*sizes, 1]
+    )
+    if even < count:
+        rest = reduce(builder, builder.slice(line, last, range(even, count)), function, [last])
+        if function == "mean":
+            result = elementwise(builder, "mul", result, literal(even / count))
+            rest = elementwise(builder, "mul", rest, literal(1 - even / count))
+        result = elementwise(builder, _JOINS[function], result, rest)
+    return builder.reshape(result, _reduced_shape(view, axes))
+
+
+_SQUARE: Final = VARIABLE * VARIABLE
+_REDUCTIONS: Final[dict[str, tuple[Formula | None, Function, Formula | None]]] = {
+    "GlobalAveragePool": (None, "mean", None),
+    "GlobalMaxPool": (None, "max", None),
+    "ReduceMean": (None, "mean", None),
+    "ReduceSum": (None, "sum", None),
+    "ReduceMax": (None, "max", None),
+    "ReduceMin": (None, "min", None),
+    "ReduceL1": (apply("abs", VARIABLE), "sum", None),
+    "ReduceL2": (_SQUARE, "sum", apply("sqrt", VARIABLE)),
+    "ReduceSumSquare": (_SQUARE, "sum", None),
+}
+"""What is applied before the reduction, the reduction, and what is applied after."""
+
+
+def reduced_axes(node: Node) -> list[int]:
+    rank = node.input(0).rank
+    if node.kind.startswith("Global"):
+        return list(range(2, rank))
+    return sorted(set(node.axes(1) or ([] if node.attribute("noop_with_empty_axes") else range(rank))))
+
+
+@rule(*_REDUCTIONS, becomes="A reduction; two for a very large map")
+def _reduce(builder: Builder, node: Node) -> Strided:
+    before, function, after = _REDUCTIONS[node.kind]
+    axes = reduced_axes(node)
+    view = separated(builder, node.input(0), axes)
+    view = reduce(builder, view if before is None else lookup(builder, view, before), function, axes)
+    return builder.reshape(view if after is None else lookup(builder, view, after), node.output.shape)

@@ -1,0 +1,164 @@
+"""Lowers the nodes of one NPU subgraph, and joins it to the host."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Final
+
+from mapper.frontend.lowering.builder import Builder
+from mapper.frontend.lowering.layout import host_layout, with_channels
+from mapper.frontend.lowering.rule import RULES
+from mapper.frontend.lowering.rules.quantized import code_type
+from mapper.frontend.lowering.strided import Strided, cut, simplified
+from mapper.frontend.model import CODE_TYPES, Node, Operand
+from mapper.ir.graph import Graph, Layer, Tensor
+from mapper.ir.names import Names
+from mapper.ir.network import NpuSubgraph, Port, Value
+from snapshot_format import operators as ops
+from snapshot_format.layout import HostLayout
+
+_CHANNELS_FIRST: Final = frozenset((
+    "Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "BatchNormalization",
+    "InstanceNormalization", "GroupNormalization", "DepthToSpace", "SpaceToDepth", "LRN",
+))  # fmt: skip
+_CHANNELS_LAST: Final = frozenset(("MatMul", "Gemm", "LayerNormalization", "RMSNormalization", "Softmax"))
+_LOOKAHEAD_NODES: Final = 32
+_COLOUR_CHANNELS: Final = 4
+
+
+def lower_subgraph(
+    nodes: Sequence[Node], outputs: Sequence[Operand], tensor_names: Names, layer_names: Names
+) -> NpuSubgraph:
+    builder = Builder(tensor_names, layer_names)
+    readers: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for operand in node.variables:
+            readers[operand.name].append(node)
+    made = {output.name for node in nodes for output in node.outputs}
+    entering = {each.name: each for node in nodes for each in node.variables if each.name not in made}
+    inputs = [_enter(builder, operand, readers) for operand in entering.values()]
+    for node in nodes:
+        builder.start(node.name, node.output.name, list(node.reads))
+        results = RULES[node.kind].lower(builder, node)
+        builder.finish(node, [results] if isinstance(results, Strided) else results)
+    producers = {output.name: node for node in nodes for output in node.outputs}
+    leaving: dict[str, Port] = {}
+    for operand in outputs:
+        port = _leave(builder, operand, producers[operand.name], leaving)
+        leaving[port.tensor] = port
+    return _assemble(builder, inputs, list(leaving.values()))
+
+
+def _port(operand: Operand, view: Strided) -> Port:
+    return Port(
+        Value(operand.name, operand.shape, operand.dtype), view.tensor, host_layout(view), operand.dtype in CODE_TYPES
+    )
+
+
+def _enter(builder: Builder, operand: Operand, readers: Mapping[str, list[Node]]) -> Port:
+    layout = with_channels(operand.shape, _channel_axis(operand, readers))
+    name = operand.name
+    given_type = code_type(readers[name][0]) if operand.dtype in CODE_TYPES else None
+    builder.tensors[name] = Tensor(name, layout.tensor_shape, given_type=given_type)
+    builder.values[name] = layout.view(name)
+    return _port(operand, builder.values[name])
+
+
+def _channel_axis(operand: Operand, readers: Mapping[str, list[Node]]) -> int:
+    """The axis that the first operator with a preference takes as channels."""
+    if operand.rank < 3:
+        return operand.rank - 1
+    frontier = deque([(operand.name, tuple(range(operand.rank)))])
+    for _ in range(_LOOKAHEAD_NODES):
+        name, axes = frontier.popleft() if frontier else ("", ())
+        for node in readers.get(name, ())[:_LOOKAHEAD_NODES]:
+            if node.kind in _CHANNELS_FIRST or node.kind in _CHANNELS_LAST:
+                return axes[1 if node.kind in _CHANNELS_FIRST else -1]
+            if node.kind == "Transpose":
+                frontier.append(
+                    (node.output.name, tuple(axes[i] for i in node.attribute("perm", range(len(axes))[::-1])))
+                )
+            elif node.output.rank == operand.rank and node.kind != "Reshape":
+                frontier.append((node.output.name, axes))
+    channels_last = operand.rank == 3 or operand.shape[-1] <= _COLOUR_CHANNELS < operand.shape[1]
+    return operand.rank - 1 if channels_last else 1
+
+
+def _leave(builder: Builder, operand: Operand, producer: Node, taken: Mapping[str, Port]) -> Port:
+    builder.start(producer.name, operand.name, [operand.name])
+    view = builder.values[operand.name]
+    if not view.is_whole:
+        view = builder.settle(view)
+    if view.tensor not in builder.layers or view.tensor in taken:
+        given_type = builder.tensors[view.tensor].given_type
+        view = replace(view, tensor=builder.emit(ops.Lookup(), [view.tensor], view.tensor_shape, given_type=given_type))
+    builder.credit_producer(operand.name, view.tensor)
+    return _port(operand, view)
+
+
+def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port]) -> NpuSubgraph:
+    layers = _live(list(builder.layers.values()), outputs)
+    counts = Counter(name for layer in layers for name in layer.inputs)
+    counts.update(port.tensor for port in outputs)
+    only_reader = {name: layer for layer in layers for name in layer.inputs if counts[name] == 1}
+    leaving = {port.tensor for port in outputs}
+    names = {tensor: value for value, tensor in builder.holders.items()}
+    tensors, entering = builder.tensors, []
+    for port in (port for port in inputs if counts[port.tensor]):
+        reader = only_reader.get(port.tensor)
+        layout = None if reader is None or reader.output in leaving else _done_by_host(port, reader, tensors)
+        if reader is not None and layout is not None:
+            names[reader.output] = port.tensor
+            port = replace(port, tensor=reader.output, layout=layout)
+        entering.append(port)
+    hosted = {port.tensor for port in entering}
+    layers = [layer for layer in layers if layer.output not in hosted]
+    used = [*(port.tensor for port in entering), *(name for layer in layers for name in (*layer.inputs, layer.output))]
+    new = {name: names.get(name, name) for name in used}
+    graph = Graph(
+        {new[name]: replace(tensors[name], name=new[name]) for name in new},
+        tuple(_renamed(layer, new) for layer in layers),
+        tuple(new[port.tensor] for port in entering),
+        tuple(new[port.tensor] for port in outputs),
+    )
+    return NpuSubgraph(
+        graph, *(tuple(replace(port, tensor=new[port.tensor]) for port in ports) for ports in (entering, outputs))
+    )
+
+
+def _live(layers: Sequence[Layer], outputs: Sequence[Port]) -> list[Layer]:
+    wanted = {port.tensor for port in outputs}
+    kept = []
+    for layer in reversed(layers):
+        if layer.output in wanted:
+            wanted.update(layer.inputs)
+            kept.append(layer)
+    return kept[::-1]
+
+
+def _done_by_host(port: Port, reader: Layer, tensors: Mapping[str, Tensor]) -> HostLayout | None:
+    """The host reorders an input anyway, so it can also do a Move that only permutes it."""
+    move = reader.stages[0].operator
+    if not isinstance(move, ops.Move):
+        return None
+    view = Strided(port.tensor, tensors[port.tensor].shape, move.first, move.digits)
+    if not view.is_whole:
+        return None
+    dims = port.layout.dims
+    host_steps = [1] * len(dims)
+    for axis in reversed(range(len(dims) - 1)):
+        host_steps[axis] = host_steps[axis + 1] * dims[axis + 1]
+    as_stored = sorted(view.digits, key=lambda digit: -digit[1])
+    pieces = cut(
+        simplified((dims[axis], host_steps[axis]) for axis in port.layout.order), [each[0] for each in as_stored]
+    )
+    if pieces is None:
+        return None
+    digits = [piece for digit in view.digits for piece in pieces[as_stored.index(digit)]] or [(1, 1)]
+    on_host = sorted(digits, key=lambda digit: -digit[1])
+    return HostLayout(tuple(extent for extent, _ in on_host), tuple(on_host.index(digit) for digit in digits))
+
+
+def _renamed(layer: Layer, names: Mapping[str, str]) -> Layer:
+    stage = replace(layer.stages[0], name=names[layer.output])
+    return Layer(layer.name, tuple(names[name] for name in layer.inputs), (stage,), tuple(dict.fromkeys(layer.nodes)))

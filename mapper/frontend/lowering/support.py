@@ -1,0 +1,73 @@
+"""Whether a node can run on the NPU, and if not, why."""
+
+from typing import Final
+
+import numpy as np
+
+from mapper.frontend.lowering import rules as _registered  # noqa: F401
+from mapper.frontend.lowering.rule import RULES, Limit, limit
+from mapper.frontend.model import Node, Operand
+from mapper.frontend.onnx.limits import shape_text
+
+_MAX_RANK: Final = 12
+TOO_LARGE_TO_FOLD: Final = "it computes constants that are too large to fold while compiling"
+
+
+def _data_inputs(node: Node) -> list[Operand]:
+    return [node.reads[name] for name in node.proto.input[: RULES[node.kind].data_inputs] if name]
+
+
+@limit("shapes must not depend on the data")
+def _fixed_shapes(node: Node) -> str | None:
+    return next(
+        (f"that of {each.name!r} does" for each in (*node.inputs, *node.outputs) if each.known_shape is None), None
+    )
+
+
+@limit("weights and arguments such as axes, sizes and bounds must be constant")
+def _constant_arguments(node: Node) -> str | None:
+    count = RULES[node.kind].data_inputs
+    arguments = [] if count is None else [node.reads[name] for name in node.proto.input[count:] if name]
+    return next((f"{each.name!r} is computed at run time" for each in arguments if not each.is_constant), None)
+
+
+@limit("data must be float16, float32 or float64, or pass through QuantizeLinear and DequantizeLinear")
+def _float_data(node: Node) -> str | None:
+    inputs = [] if node.op_type == "DequantizeLinear" else _data_inputs(node)
+    outputs = () if node.op_type == "QuantizeLinear" else node.outputs[:1]
+    return next((f"{each.name!r} is {each.dtype}" for each in (*inputs, *outputs) if not each.is_float), None)
+
+
+@limit(f"a tensor must have some elements, and at most {_MAX_RANK} axes")
+def _usual_tensors(node: Node) -> str | None:
+    tensors = (*node.variables, *node.outputs, *(() if node.kind == "Concat" else _data_inputs(node)))
+    odd = (each for each in tensors if not each.size or each.rank > _MAX_RANK)
+    return next((f"{each.name!r} has shape {shape_text(each.shape)}" for each in odd), None)
+
+
+@limit("some input must depend on the model's inputs")
+def _not_constant(node: Node) -> str | None:
+    return None if node.variables else "all are constant, but could not be folded"
+
+
+@limit("constants must not hold NaN")
+def _no_nan(node: Node) -> str | None:
+    floats = (each for each in node.inputs if each.is_float and each.size)
+    return next((f"{each.name!r} does" for each in floats if each.data is not None and np.isnan(each.data.min())), None)
+
+
+COMMON_LIMITS: Final[tuple[Limit, ...]] = (
+    _constant_arguments, _fixed_shapes, _float_data, _usual_tensors, _not_constant, _no_nan,
+)  # fmt: skip
+
+
+def cpu_reason(node: Node) -> str | None:
+    """The rule that the node breaks and the offending value, or None if it lowers."""
+    if node.too_large_to_fold:
+        return TOO_LARGE_TO_FOLD
+    if node.kind not in RULES:
+        return f"the NPU has no rule for {node.kind}"
+    for each in (*COMMON_LIMITS, *RULES[node.kind].limits):
+        if (offence := each.offence(node)) is not None:
+            return f"{each.requirement}: {offence}"
+    return node.exact_reason

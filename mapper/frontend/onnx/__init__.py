@@ -1,0 +1,1 @@
+"""Reads an ONNX file, fixes its shapes and folds its constants."""

@@ -1,0 +1,167 @@
+"""One pass over the nodes that fixes shapes, folds constants and applies the rewrites."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+import onnx
+
+from mapper.errors import MapperError
+from mapper.frontend.model import Array, Dialect, Model, Node, Operand
+from mapper.frontend.onnx.budget import FoldingBudget
+from mapper.frontend.onnx.evaluation import evaluate, is_foldable
+from mapper.frontend.onnx.inference import estimate_outputs, infer_outputs
+from mapper.frontend.onnx.protos import attributes_of, copy_of, in_order, nested_nodes, read_names
+from mapper.frontend.onnx.reading import sparse_values, tensor_values
+from mapper.frontend.onnx.rewrites.running_sums import exact_values
+from mapper.frontend.onnx.rewrites.table import rewrite
+from mapper.frontend.onnx.scope import Scope
+from mapper.ir.names import Names
+
+_WITH_EXTRAS: Final = frozenset((
+    "Dropout", "MaxPool", "LayerNormalization", "SimplifiedLayerNormalization", "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+))  # fmt: skip
+"""Their first output is the same whether or not the others are asked for."""
+
+
+def fold(
+    name: str,
+    dialect: Dialect,
+    inputs: Sequence[Operand],
+    constants: Iterable[Operand],
+    protos: Sequence[onnx.NodeProto],
+    outputs: Sequence[onnx.ValueInfoProto],
+    stored_bytes: int,
+) -> Model:
+    operands = {operand.name: operand for operand in (*inputs, *constants)}
+    made = [value for proto in nested_nodes(protos) for value in proto.output]
+    scope = Scope(dialect, operands, Names([*operands, *made]))
+    folder = _Folder(scope, FoldingBudget(stored_bytes, protos))
+    names = [value.name for value in outputs]
+    folder.run(_without_unread_extras(_needed(in_order(protos), names), names))
+    results = tuple(_result(scope, value) for value in outputs)
+    live = _needed_nodes(folder.nodes, results)
+    kept = {node.name for node in live}
+    folded = folder.folded + [(node.name, node.op_type) for node in folder.nodes if node.name not in kept]
+    finite = scope.finiteness.finite_inputs
+    inputs = [replace(each, must_be_finite=True) if each.name in finite else each for each in inputs]
+    return Model(name, dialect, tuple(inputs), results, tuple(live), tuple(folded))
+
+
+class _Folder:
+    def __init__(self, scope: Scope, budget: FoldingBudget) -> None:
+        self.scope = scope
+        self.nodes: list[Node] = []
+        self.folded: list[tuple[str, str]] = []
+        self._node_names = Names()
+        self._budget = budget
+        self._unfolded: set[str] = set()
+        """The constants that are too large to compute now."""
+
+    def run(self, protos: Sequence[onnx.NodeProto]) -> None:
+        exact = exact_values(protos)
+        pending = [(each, next(filter(None, map(exact.get, each.output)), None)) for each in reversed(protos)]
+        while pending:
+            proto, exact_reason = pending.pop()
+            if proto.op_type == "Constant" and not proto.domain:
+                self._define(Operand.constant(proto.output[0], _constant_value(proto)))
+                continue
+            node = self._node(proto, exact_reason)
+            replacement = rewrite(node, self.scope)
+            if replacement is None:
+                self._add(node)
+            else:
+                pending += ((each, exact_reason) for each in reversed(replacement))
+
+    def _node(self, proto: onnx.NodeProto, exact_reason: str | None) -> Node:
+        name = proto.name or f"{proto.op_type}_{next((value for value in proto.output if value), '')}"
+        reads = {}
+        for value in read_names(proto):
+            if value not in self.scope.operands:
+                raise MapperError(f"node {name!r} reads {value!r}, which nothing in the model makes. Export it again.")
+            reads[value] = self.scope.operands[value]
+        opset = self.scope.dialect.opsets.get(proto.domain, 1)
+        return Node(name, copy_of(proto), opset, reads, attributes=attributes_of(proto), exact_reason=exact_reason)
+
+    def _add(self, node: Node) -> None:
+        node.proto.name = self._node_names.fresh(node.name)
+        node = replace(node, name=node.proto.name)
+        estimate = estimate_outputs(node, self.scope.dialect)
+        if is_foldable(node) and all(each.name in self._unfolded for each in node.variables):
+            node = replace(node, too_large_to_fold=not self._budget.admits(node, estimate.outputs))
+        node = replace(node, outputs=infer_outputs(node, self.scope.dialect, estimate))
+        constants = evaluate(node, self.scope.dialect)
+        for operand in constants or node.outputs:
+            self._define(operand)
+        if constants is None:
+            self.nodes.append(node)
+            self._unfolded.update(output.name for output in node.outputs if node.too_large_to_fold)
+            self.scope.producers.update((output.name, node) for output in node.outputs)
+        else:
+            self.folded.append((node.name, node.op_type))
+
+    def _define(self, operand: Operand) -> None:
+        if operand.name in self.scope.operands:
+            raise MapperError(f"the model makes the tensor {operand.name!r} twice. Export it again.")
+        self.scope.operands[operand.name] = operand
+
+
+def _constant_value(proto: onnx.NodeProto) -> Array:
+    if len(proto.attribute) != 1:
+        raise MapperError(f"the Constant that makes {proto.output[0]!r} has no single value. Export the model again.")
+    value = onnx.helper.get_attribute_value(proto.attribute[0])
+    if isinstance(value, onnx.TensorProto):
+        return tensor_values(value)
+    if isinstance(value, onnx.SparseTensorProto):
+        return sparse_values(value)
+    key = proto.attribute[0].name
+    return np.array(value, np.float32 if "float" in key else np.int64 if "int" in key else object)
+
+
+def _result(scope: Scope, declared: onnx.ValueInfoProto) -> Operand:
+    """Only the declared type is believed, and only where inference found none."""
+    if declared.name not in scope.operands:
+        raise MapperError(f"nothing in the model makes its output {declared.name!r}. Export it again.")
+    operand = scope.operands[declared.name]
+    if not operand.type.WhichOneof("value") and declared.type.tensor_type.elem_type:
+        return Operand.of_type(
+            operand.name, onnx.helper.make_tensor_type_proto(declared.type.tensor_type.elem_type, None)
+        )
+    if not operand.type.HasField("tensor_type"):
+        raise MapperError(
+            f"output {declared.name!r} is a sequence, map or optional, not a tensor. "
+            "Export the model with tensor outputs."
+        )
+    return operand
+
+
+def _needed(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    wanted = set(outputs)
+    kept = []
+    for proto in reversed(protos):
+        if not wanted.isdisjoint(proto.output):
+            wanted.update(read_names(proto))
+            kept.append(proto)
+    return kept[::-1]
+
+
+def _without_unread_extras(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """Exporters name optional outputs that nothing reads, such as Dropout's mask."""
+    read = {*outputs, *(name for proto in protos for name in read_names(proto))}
+    kept = []
+    for proto in protos:
+        if proto.op_type in _WITH_EXTRAS and proto.output[1:] and read.isdisjoint(filter(None, proto.output[1:])):
+            proto = copy_of(proto)
+            del proto.output[1:]
+        elif proto.op_type.startswith("Skip") and proto.op_type in _WITH_EXTRAS and len(proto.output) == 4:
+            proto = copy_of(proto)
+            proto.output[1:3] = [name if name in read else "" for name in proto.output[1:3]]
+        kept.append(proto)
+    return kept
+
+
+def _needed_nodes(nodes: Sequence[Node], outputs: Sequence[Operand]) -> list[Node]:
+    names = {proto.name for proto in _needed([node.proto for node in nodes], [output.name for output in outputs])}
+    return [node for node in nodes if node.name in names]

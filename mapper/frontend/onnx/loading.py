@@ -1,0 +1,102 @@
+"""The frontend's steps, in order."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+
+import onnx
+
+from mapper.errors import MapperError
+from mapper.frontend.model import Dialect, Model, Operand
+from mapper.frontend.onnx.batch import cut_batch
+from mapper.frontend.onnx.excerpt import newest_opset
+from mapper.frontend.onnx.folding import fold
+from mapper.frontend.onnx.functions import inlined
+from mapper.frontend.onnx.input_shapes import Shapes, fixed_inputs
+from mapper.frontend.onnx.limits import MAX_NESTING, MAX_NODES
+from mapper.frontend.onnx.protos import check_names, nested_nodes, stored_tensors, subgraphs
+from mapper.frontend.onnx.reading import embed, open_model, sparse_values, tensor_values
+
+OLDEST_OPSET = 7
+_NO_SHAPES: Shapes = MappingProxyType({})
+_IR_VERSIONS = (4, 10)
+"""Initializers need not be inputs from the first; onnxruntime lags behind the newest."""
+_FunctionKey = tuple[str, str, str]
+
+
+def load_model(
+    source: Path | onnx.ModelProto, *, input_shapes: Shapes = _NO_SHAPES, data_shapes: Shapes = _NO_SHAPES
+) -> Model:
+    """`data_shapes` are those of the calibration arrays; the key "" stands for a model's only input."""
+    name, skeleton, constants, stored_bytes = _take_apart(source)
+    dialect = _dialect(skeleton)
+    variables = [value for value in skeleton.graph.input if value.name not in constants]
+    inputs = fixed_inputs(variables, input_shapes, data_shapes)
+    graph = skeleton.graph
+    return cut_batch(fold(name, dialect, inputs, constants.values(), graph.node, graph.output, stored_bytes))
+
+
+def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand], int]:
+    """Its name, a copy without initializers or functions, the initializers, and the bytes that it stores.
+
+    The file's own record is then freed.
+    """
+    model, path = open_model(source)
+    _check_extent(model)
+    check_names(model)
+    skeleton = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    skeleton.graph.node.extend(model.graph.node)
+    skeleton.graph.input.extend(model.graph.input)
+    skeleton.graph.output.extend(model.graph.output)
+    for tensor in stored_tensors(skeleton):
+        embed(tensor, path)
+    arrays = {tensor.name: tensor_values(tensor, path) for tensor in model.graph.initializer}
+    stored_bytes = sum(array.nbytes for array in arrays.values())
+    stored_bytes += sum(len(tensor.raw_data) or tensor.ByteSize() for tensor in stored_tensors(skeleton))
+    arrays |= {tensor.values.name: sparse_values(tensor, path) for tensor in model.graph.sparse_initializer}
+    if skeleton.functions:
+        skeleton = inlined(skeleton, arrays)
+    for node in nested_nodes(skeleton.graph.node):
+        if node.domain == "ai.onnx":
+            node.domain = ""
+    name = path.stem if path else model.graph.name or "model"
+    return name, skeleton, {key: Operand.constant(key, array) for key, array in arrays.items()}, stored_bytes
+
+
+def _dialect(model: onnx.ModelProto) -> Dialect:
+    opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
+    opset = opsets.setdefault("", 13)
+    if not OLDEST_OPSET <= opset <= newest_opset():
+        raise MapperError(
+            f"the model has opset {opset}; opsets {OLDEST_OPSET} to {newest_opset()} are taken. "
+            "Export it with one of them, or convert it with onnx.version_converter."
+        )
+    return Dialect(opsets, min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1]))
+
+
+def _check_extent(model: onnx.ModelProto) -> None:
+    bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
+    if _node_count(model.graph.node, bodies, {}, 0) > MAX_NODES:
+        raise MapperError(f"the model has more than the limit of {MAX_NODES:,} nodes. Cut it into smaller models.")
+
+
+def _node_count(
+    nodes: Sequence[onnx.NodeProto],
+    bodies: Mapping[_FunctionKey, Sequence[onnx.NodeProto]],
+    counted: dict[_FunctionKey, int],
+    depth: int,
+) -> int:
+    """Counts as if functions were inlined, without inlining them."""
+    if depth > MAX_NESTING:
+        raise MapperError(
+            f"the model nests subgraphs or functions past the limit of {MAX_NESTING} levels. Export it flattened."
+        )
+    count = len(nodes)
+    for node in nodes if count <= MAX_NODES else ():
+        key = (node.domain, node.op_type, node.overload)
+        if key in bodies and key not in counted:
+            counted[key] = _node_count(bodies[key], bodies, counted, depth + 1)
+        count += counted.get(key, 0) + sum(
+            _node_count(each.node, bodies, counted, depth + 1) for each in subgraphs(node)
+        )
+    return count

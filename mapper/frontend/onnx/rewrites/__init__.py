@@ -1,0 +1,1 @@
+"""Replaces nodes by simpler ones with the same result."""

@@ -1,0 +1,137 @@
+"""A Where that masks a tensor becomes arithmetic, so that it does not cut the NPU's work in two."""
+
+from typing import Final
+
+import numpy as np
+import onnx
+
+from mapper.frontend.model import Array, Node, Operand
+from mapper.frontend.onnx.rewrites.finiteness import Worst
+from mapper.frontend.onnx.rewrites.provenance import is_light, is_plain_mask
+from mapper.frontend.onnx.scope import Protos, Replacement, Scope
+
+_SWAMPS: Final = -1e30
+"""Adding a number below this to any feature map gives that number, in float32."""
+
+
+def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
+    """`Where(mask, x, fill)` is `x * Where(mask, 1, 0) + Where(mask, 0, fill)`, whose two Wheres do not wait for x."""
+    if len(node.inputs) != 3 or not node.has_fixed_inputs:
+        return None
+    condition, first, second = node.inputs
+    if not first.is_constant and not second.is_constant:
+        return _blend(node, scope)
+    kept, fill = (second, first) if first.is_constant else (first, second)
+    if not kept.is_float or kept.is_constant or fill.data is None or not fill.size:
+        return None
+    if kept is second and not fill.data.any() and (guarded := _guarded_softmax(node, scope)) is not None:
+        return guarded
+    swamps = kept.dtype == "float32" and float(fill.data.max()) < _SWAMPS
+    if not is_plain_mask(condition, scope) or is_light(kept, scope):
+        return None
+    new = Replacement(node, scope)
+    is_safe = scope.finiteness.is_within(kept, Worst.MINUS_INFINITY if swamps else Worst.HUGE)
+    if (finite := kept.name if is_safe else _finite_shares(new, kept, scope)) is None:
+        return None
+    scope.finiteness.rely_on(kept)
+    mask = _unexpanded(condition, kept, scope)
+
+    def choose(for_kept: float, for_filled: str) -> str:
+        branches = [new.constant(np.array(for_kept, kept.dtype)), for_filled]
+        return new.add("Where", [mask.name, *(branches[::-1] if kept is second else branches)])
+
+    if swamps:
+        return new.finish("Add", [finite, choose(0, fill.name)])
+    factors = [finite, choose(1, new.constant(np.array(0, kept.dtype)))]
+    if fill.size == 1 and fill.rank <= kept.rank and not fill.data.any():
+        return new.finish("Mul", factors)
+    return new.finish("Add", [new.add("Mul", factors), choose(0, fill.name)])
+
+
+def _blend(node: Node, scope: Scope) -> Protos | None:
+    """A choice between two feature maps."""
+    condition, *branches = node.inputs
+    if not is_plain_mask(condition, scope) or not all(each.is_float for each in branches):
+        return None
+    if any(is_light(each, scope) or not scope.finiteness.is_within(each) for each in branches):
+        return None
+    scope.finiteness.rely_on(*branches)
+    new = Replacement(node, scope)
+    one, zero = (new.constant(np.array(each, branches[0].dtype)) for each in (1, 0))
+    shares = (new.add("Where", [condition.name, *pair]) for pair in ((one, zero), (zero, one)))
+    return new.finish("Add", [new.add("Mul", [each.name, share]) for each, share in zip(branches, shares, strict=True)])
+
+
+def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
+    """PyTorch turns the NaN of a wholly masked row into zeros. The mask alone shows which rows those are."""
+    tested, softmax = _maker(node.input(0), scope), _maker(node.input(2), scope)
+    if tested is None or softmax is None or (tested.kind, softmax.kind) != ("IsNaN", "Softmax"):
+        return None
+    zero, new = node.input(1), Replacement(node, scope)
+    if _maker(tested.input(0), scope) is not softmax or zero.size > 1 or zero.rank > softmax.output.rank:
+        return None
+    if scope.finiteness.is_within(softmax.input(0), Worst.FINITE):
+        scope.finiteness.rely_on(softmax.input(0))
+        return new.finish("Identity", [node.input(2).name])
+    terms = _scores_and_mask(softmax, scope)
+    # With a second mask among the scores, a row may be wholly masked though neither mask shows it.
+    if terms is None or not scope.finiteness.is_within(terms[0], Worst.FINITE):
+        return None
+    if (shares := _finite_shares(new, node.input(2), scope)) is None:
+        return None
+    scope.finiteness.rely_on(terms[0])
+    rows = rows_above(new, terms[1].name, np.array(-np.inf, terms[1].dtype), node.opset)
+    return new.finish("Mul", [shares, new.add("Cast", [rows], to=zero.type.tensor_type.elem_type)])
+
+
+def _scores_and_mask(softmax: Node, scope: Scope) -> tuple[Operand, Operand] | None:
+    """The terms of the sum that a Softmax over the last axis reads."""
+    total = _maker(softmax.input(0), scope)
+    if total is None or total.kind != "Add" or softmax.axis(-1 if softmax.opset >= 13 else 1) != total.output.rank - 1:
+        return None
+    scores, mask = total.inputs if is_light(total.input(1), scope) else total.inputs[::-1]
+    if not mask.rank or not is_light(mask, scope) or is_light(scores, scope):
+        return None
+    masked = scope.finiteness.is_within(mask, Worst.MINUS_INFINITY)
+    return (scores, mask) if masked and scope.finiteness.is_within(scores) else None
+
+
+def _finite_shares(new: Replacement, shares: Operand, scope: Scope) -> str | None:
+    """The same Softmax, with equal shares in place of NaN where a row is wholly masked."""
+    softmax = _maker(shares, scope)
+    if softmax is None or softmax.kind != "Softmax":
+        return None
+    if (terms := _scores_and_mask(softmax, scope)) is None:
+        return None
+    scores, mask = terms
+    nothing, lowest = (new.constant(np.array(each, mask.dtype)) for each in (-np.inf, np.finfo(mask.dtype).min))
+    finite = new.add("Where", [new.add("Greater", [mask.name, nothing]), mask.name, lowest])
+    result = new.add("Softmax", [new.add("Add", [scores.name, finite])], axis=shares.rank - 1)
+    return result if shares.dtype == mask.dtype else new.add("Cast", [result], to=shares.type.tensor_type.elem_type)
+
+
+def _maker(operand: Operand, scope: Scope) -> Node | None:
+    """The node before any changes of float type, which a conversion to float16 scatters about."""
+    producer = scope.producers.get(operand.name)
+    while producer is not None and producer.kind == "Cast" and producer.input(0).is_float and producer.output.is_float:
+        producer = scope.producers.get(producer.input(0).name)
+    return producer
+
+
+def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:
+    """1 for each row of the mask that has an element above `bound`, else 0."""
+    above = new.add("Cast", [new.add("Greater", [mask, new.constant(bound)])], to=onnx.TensorProto.INT32)
+    if opset < 18:
+        counts = new.add("ReduceMax", [above], axes=[-1])
+    else:
+        counts = new.add("ReduceMax", [above, new.constant(np.array([-1], np.int64))])
+    return new.add("Cast", [counts], to=onnx.helper.np_dtype_to_tensor_dtype(bound.dtype))
+
+
+def _unexpanded(condition: Operand, kept: Operand, scope: Scope) -> Operand:
+    producer = scope.producers.get(condition.name)
+    while producer is not None and producer.kind == "Cast" and producer.input(0).dtype == "bool":
+        producer = scope.producers.get(producer.input(0).name)
+    if producer is not None and producer.kind == "Expand" and condition.shape == kept.shape:
+        return producer.input(0)
+    return condition

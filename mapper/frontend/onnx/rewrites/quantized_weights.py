@@ -1,0 +1,114 @@
+"""Products whose weights alone have fixed scales. Each becomes a float product with those weights."""
+
+import numpy as np
+
+from mapper.frontend.model import Array, Codes, Node, Operand
+from mapper.frontend.onnx.scope import Protos, Replacement, Scope
+
+
+def dynamically_quantized(node: Node, scope: Scope) -> Protos | None:
+    """`Cast(MatMulInteger(DynamicQuantizeLinear(x), codes)) * (x's scale * scale)` stands for a float product.
+
+    The NPU has no scales that follow the data, so x is quantized like any other tensor. Likewise for ConvInteger.
+    """
+    cast, scales = (scope.producers.get(name) for name in node.proto.input)
+    if cast is None or scales is None or (cast.kind, scales.kind) != ("Cast", "Mul"):
+        return None
+    product, bias = scope.producers.get(cast.proto.input[0]), None
+    if product is not None and product.kind == "Add":
+        if (bias := _rounded_bias(product.input(1), scales, scope)) is None:
+            return None
+        product = scope.producers.get(product.proto.input[0])
+    if product is None or product.kind not in ("MatMulInteger", "ConvInteger"):
+        return None
+    quantizer = scope.producers.get(product.proto.input[0])
+    if (
+        quantizer is None
+        or quantizer.kind != "DynamicQuantizeLinear"
+        or scales.proto.input[0] != quantizer.proto.output[1]
+    ):
+        return None
+    codes = _weight_codes(product, scales.input(1))
+    if codes is None or product.proto.input[2:3] != quantizer.proto.output[2:3] or cast.output.dtype != "float32":
+        return None
+    new = Replacement(product, scope)
+    operands = [quantizer.proto.input[0], new.constant(codes.dequantized())]
+    result = new.add(product.op_type.removesuffix("Integer"), operands, **product.attributes)
+    if bias is None:
+        new.protos[-1].output[0] = node.proto.output[0]
+    else:
+        new.add("Add", [result, new.constant(bias)], output=node.proto.output[0])
+    return new.protos
+
+
+def _rounded_bias(addend: Operand, scales: Node, scope: Scope) -> Array | None:
+    """Older quantizers add `Reshape(Cast(Floor(bias / scales)))` to the integer sums."""
+    value = addend
+    for kind in ("Reshape", "Cast", "Floor", "Div"):
+        producer = scope.producers.get(value.name)
+        if producer is None or producer.kind != kind:
+            return None
+        value, last = producer.input(0), producer
+    divisor = scope.producers.get(last.proto.input[1])
+    if value.data is None or divisor is None or (divisor.kind, divisor.inputs) != (scales.kind, scales.inputs):
+        return None
+    return value.data.reshape(addend.shape)
+
+
+def dynamic_matmul(node: Node, scope: Scope) -> Protos | None:
+    """DynamicQuantizeMatMul, and MatMulIntegerToFloat behind DynamicQuantizeLinear: the optimiser's forms of that."""
+    names, positions = [*node.proto.input, "", "", ""], (1, 2, 3, 4)
+    source = names[0]
+    if node.op_type == "MatMulIntegerToFloat":
+        quantizer, positions = scope.producers.get(source), (1, 3, 5, 6)
+        if quantizer is None or quantizer.kind != "DynamicQuantizeLinear" or node.input(3).dtype != "float32":
+            return None
+        if list(quantizer.proto.output) != [names[0], names[2], names[4]]:
+            return None
+        source = quantizer.proto.input[0]
+    values, scales, zero_points = (node.constant(position) for position in positions[:3])
+    if values is None or values.ndim != 2 or scales is None or (zero_points is None and names[positions[2]]):
+        return None
+    weights = Codes(values, scales, np.zeros(()) if zero_points is None else zero_points).dequantized()
+    return _dense(Replacement(node, scope), source, weights, names[positions[3]])
+
+
+def matmul_n_bits(node: Node, scope: Scope) -> Protos | None:
+    """Each output's weights lie in blocks with a scale and zero point each, packed with the lowest bits first."""
+    codes, scales, zero_points = (node.constant(position) for position in (1, 2, 3))
+    outputs, bits, names = node.attribute("N"), node.attribute("bits", 4), [*node.proto.input, "", "", ""]
+    if codes is None or scales is None or (zero_points is None and names[3]) or names[4] or bits not in (2, 4, 8):
+        return None
+    if node.attribute("weight_prepacked"):
+        return None
+    scales = scales.reshape(outputs, -1, 1)
+
+    def unpacked(packed: Array) -> Array:
+        return (packed.reshape(outputs, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
+
+    if zero_points is None:
+        zero_points = np.full(scales.shape, 2 ** (bits - 1))
+    elif zero_points.dtype == np.uint8:
+        zero_points = unpacked(zero_points).reshape(outputs, -1)[:, : scales.shape[1]]
+    blocks = unpacked(codes).reshape(outputs, -1, node.attribute("block_size"))
+    weights = Codes(blocks, scales, zero_points.reshape(scales.shape)).dequantized().reshape(outputs, -1)
+    return _dense(
+        Replacement(node, scope), names[0], weights[:, : node.attribute("K")].T.astype(scales.dtype), names[5]
+    )
+
+
+def _dense(new: Replacement, source: str, weights: Array, bias: str) -> Protos:
+    operands = [source, new.constant(weights)]
+    if not bias:
+        return new.finish("MatMul", operands)
+    return new.finish("Add", [new.add("MatMul", operands, main=True), bias], main=False)
+
+
+def _weight_codes(product: Node, scales: Operand) -> Codes | None:
+    values, zero_points = product.constant(1), product.constant(3) if product.optional(3) else np.zeros(())
+    if values is None or zero_points is None or scales.data is None:
+        return None
+    by_column = product.kind == "MatMulInteger" and values.ndim == 2
+    if any(each.shape not in ((), (1,)) and not (by_column and each.ndim == 1) for each in (scales.data, zero_points)):
+        return None
+    return Codes(values, scales.data, zero_points)

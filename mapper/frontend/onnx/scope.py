@@ -1,0 +1,63 @@
+"""What is known so far while folding, and the means to write new nodes into it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+
+from mapper.frontend.model import Array, Codes, Dialect, Node, Operand
+from mapper.frontend.onnx.rewrites.finiteness import Finiteness
+from mapper.ir.names import Names
+
+Protos = list[onnx.NodeProto]
+
+
+@dataclass
+class Scope:
+    dialect: Dialect
+    operands: dict[str, Operand]
+    names: Names
+    producers: dict[str, Node] = field(default_factory=dict)
+
+    @cached_property
+    def finiteness(self) -> Finiteness:
+        return Finiteness(self.producers)
+
+
+class Replacement:
+    """The nodes that stand in for one. They are named after it."""
+
+    def __init__(self, node: Node, scope: Scope) -> None:
+        self.protos: list[onnx.NodeProto] = []
+        self._node = node
+        self._scope = scope
+
+    def constant(self, values: Array, codes: Codes | None = None) -> str:
+        name = self._scope.names.fresh(f"{self._node.name}/constant")
+        self._scope.operands[name] = Operand.constant(name, np.asarray(values), codes)
+        return name
+
+    def dequantized(self, codes: Codes) -> str:
+        return self.constant(codes.dequantized(), codes)
+
+    def add(
+        self, op_type: str, inputs: Sequence[str], *, output: str = "", main: bool = False, **attributes: Any
+    ) -> str:
+        """Returns the output's name. The `main` node takes the name of the node that is replaced."""
+        name = self._node.name if main else f"{self._node.name}/{op_type}"
+        output = output or self._scope.names.fresh(f"{self._node.proto.output[0]}/{op_type}")
+        self.protos.append(onnx.helper.make_node(op_type, inputs, [output], name, **attributes))
+        return output
+
+    def reshape(self, name: str, shape: Sequence[int]) -> str:
+        return self.add("Reshape", [name, self.constant(np.array(shape, np.int64))])
+
+    def finish(
+        self, op_type: str, inputs: Sequence[str], *, main: bool = True, **attributes: Any
+    ) -> list[onnx.NodeProto]:
+        """Adds the node that makes the first output."""
+        self.add(op_type, inputs, output=self._node.proto.output[0], main=main, **attributes)
+        return self.protos

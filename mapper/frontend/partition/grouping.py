@@ -1,0 +1,123 @@
+"""The fewest subgraphs with no cycle between them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from mapper.frontend.lowering.rule import RULES
+from mapper.frontend.model import Model, Node
+from mapper.frontend.partition.macs import node_macs
+
+_WORK_TO_REPAY: Final = 4
+ISLAND: Final = (
+    "an island beside CPU nodes with no Conv or MatMul must repay its transfers, "
+    f"by computing {_WORK_TO_REPAY} elements for each one that it moves"
+)
+OPAQUE: Final = "no sequence, optional, or bfloat16, 8-bit float or 4-bit tensor may pass between two CPU subgraphs"
+
+
+def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[list[list[Node]], dict[str, str]]:
+    """The subgraphs in order, and `reasons` for running on the CPU with those of the islands added."""
+    reasons = dict(reasons)
+    while True:
+        groups = _alternate(model.nodes, reasons)
+        moved = _amid_opaque_values(groups, reasons) or _poor_islands(model, groups, reasons)
+        if not moved:
+            return groups, reasons
+        reasons |= moved
+
+
+def _alternate(nodes: Sequence[Node], reasons: Mapping[str, str]) -> list[list[Node]]:
+    """Each node goes to the earliest turn of its side, which needs the fewest turns. Either side may start."""
+    choices = [_turns(nodes, reasons, cpu_starts) for cpu_starts in (True, False)]
+    return min(choices, key=lambda groups: (sum(group[0].name not in reasons for group in groups), len(groups)))
+
+
+def _turns(nodes: Sequence[Node], reasons: Mapping[str, str], cpu_starts: bool) -> list[list[Node]]:
+    made_in: dict[str, int] = {}
+    turn_of: dict[str, int] = {}
+    for node in nodes:
+        turn = max((made_in.get(name, 0) for name in node.reads), default=0)
+        if (turn % 2 == 0) != ((node.name in reasons) == cpu_starts):
+            turn += 1
+        turn_of[node.name] = turn
+        made_in.update((output.name, turn) for output in node.outputs)
+    _delay_opaque_values(nodes, turn_of)
+    turns: dict[int, list[Node]] = defaultdict(list)
+    for node in nodes:
+        turns[turn_of[node.name]].append(node)
+    return [turns[turn] for turn in sorted(turns)]
+
+
+def _delay_opaque_values(nodes: Sequence[Node], turn_of: dict[str, int]) -> None:
+    """They cannot leave their subgraph, so they are made in that of their first reader."""
+    first_read: dict[str, int] = {}
+    for node in reversed(nodes):
+        if not any(output.is_plain for output in node.outputs):
+            readers = [first_read[output.name] for output in node.outputs if output.name in first_read]
+            turn_of[node.name] = min(readers, default=turn_of[node.name])
+        turn = turn_of[node.name]
+        first_read.update((name, min(turn, first_read.get(name, turn))) for name in node.reads)
+
+
+def _amid_opaque_values(groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
+    made_in = {each.name: index for index, group in enumerate(groups) for node in group for each in node.outputs}
+    for index, group in enumerate(groups):
+        for value in (each for node in group for each in node.variables if not each.is_plain):
+            between = (node for each in groups[made_in.get(value.name, index) : index] for node in each)
+            reason = f"{OPAQUE}: {value.name!r} would"
+            if found := {node.name: reason for node in between if node.name not in reasons}:
+                return found
+    return {}
+
+
+def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
+    if not reasons:
+        return {}
+    readers: dict[str, list[str]] = defaultdict(list)
+    for node in model.nodes:
+        for operand in node.variables:
+            readers[operand.name].append(node.name)
+    producers = {output.name: node.name for node in model.nodes for output in node.outputs}
+    results = {output.name for output in model.outputs}
+    found: dict[str, str] = {}
+    for island in (island for group in groups if group[0].name not in reasons for island in _connected(group)):
+        names = {node.name for node in island}
+        entering = {
+            each.name: each.size for node in island for each in node.variables if producers.get(each.name) not in names
+        }
+        made = [output for node in island for output in node.outputs]
+        leaving = [each for each in made if each.name in results or not names.issuperset(readers[each.name])]
+        neighbours = [producers.get(name) for name in entering] + [
+            name for each in leaving for name in readers[each.name]
+        ]
+        if any(node_macs(node) for node in island) or not any(name in reasons for name in neighbours):
+            continue
+        moved = sum(entering.values()) + sum(each.size for each in leaving)
+        work = sum(
+            max(each.size for each in (*node.variables, node.output)) for node in island if RULES[node.kind].computes
+        )
+        if work < _WORK_TO_REPAY * moved:
+            reason = f"{ISLAND}: it computes {work:,} and would move {moved:,}"
+            found |= {node.name: reason for node in island}
+    return found
+
+
+def _connected(nodes: Sequence[Node]) -> list[list[Node]]:
+    leader = list(range(len(nodes)))
+
+    def find(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = leader[leader[index]]
+            index = leader[index]
+        return index
+
+    producer = {output.name: index for index, node in enumerate(nodes) for output in node.outputs}
+    for index, node in enumerate(nodes):
+        for name in node.reads:
+            if name in producer:
+                leader[find(index)] = find(producer[name])
+    islands: dict[int, list[Node]] = defaultdict(list)
+    for index, node in enumerate(nodes):
+        islands[find(index)].append(node)
+    return list(islands.values())

@@ -1,0 +1,1 @@
+"""Users' files, settings and data, and onnxruntime."""

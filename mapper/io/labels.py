@@ -1,0 +1,162 @@
+"""Class names and true classes, from text files as people save them, and top-k accuracy."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mapper.errors import MapperError
+from mapper.io.data.images import warn_of_order
+from mapper.io.data.sources import SILENT
+from mapper.io.label_lines import bare, is_header, read_lines
+from mapper.io.user_files import suggestion
+from mapper.progress import Progress
+
+TOP: Final = 5
+
+_NUMBERED: Final = re.compile(r"""["']?(\d{1,9})(?:\.0)?["']?[\s:,;]+(.+)""")
+_DECIMAL: Final = re.compile(r"[0-9]{1,9}(\.[0-9]*)?(e\+?0?[0-9])?", re.IGNORECASE)
+"""Spreadsheets and numpy.savetxt write whole numbers in these ways too."""
+_KEYED: Final = (
+    re.compile(r"(.+?)\t+(.+)"),
+    re.compile(r"""(.+?\.(?:jpe?g|png|bmp|gif|tiff?|webp|ppm|pgm)["']?)[\s:,;]+(.+)""", re.IGNORECASE),
+    re.compile(r"(.+?)\s*[,;]\s*(.+)"),
+    re.compile(r"(\S+)\s+(.+)"),
+)
+
+
+def read_labels(path: Path, classes: int) -> tuple[str, ...]:
+    """A name a line, in the order of the classes. Lines may begin with their class's number."""
+    texts = [line.text for line in read_lines(path)]
+    if len(texts) == classes + 1 and is_header(texts[0]):
+        del texts[0]
+    if len(texts) != classes:
+        raise MapperError(
+            f"{path} names {len(texts)} classes, and the model scores {classes}. Give one name a line for each, "
+            "any background class included. Each sample's true class belongs in --gold."
+        )
+    numbered = {int(found[1]): bare(found[2]) for found in map(_NUMBERED.fullmatch, texts) if found}
+    counts_up = sorted(numbered) in (list(range(classes)), list(range(1, classes + 1)))
+    # In "1 star", "2 stars", ... the number is part of the name.
+    if counts_up and 2 * len(set(numbered.values())) > classes:
+        return tuple(name for _, name in sorted(numbered.items()))
+    return tuple(texts)
+
+
+def read_gold(
+    path: Path, samples: int, classes: int, labels: Sequence[str], files: Sequence[str], progress: Progress = SILENT
+) -> list[int]:
+    """Each sample's true class. A line is a class, by number or name, with or without a file's name before it.
+
+    `files` names the samples where they are images; lines that name files are then matched by name.
+    """
+    names = _Names(labels, classes)
+    lines = read_lines(path)
+    if lines and is_header(lines[0].text) and not names.knows(lines[0].text):
+        del lines[0]
+    entries = [_key_and_class(line.text, names) for line in lines]
+    by_name = all(names.is_name(text) for _, text in entries)
+    truths = [
+        names.index(text, by_name, f"{path}, line {line.number}")
+        for line, (_, text) in zip(lines, entries, strict=True)
+    ]
+    keys = [key for key, _ in entries]
+    if files and keys and all(keys):
+        return _by_file(path, keys, truths, files)
+    warn_of_order(files, f"{path}, which names no images,", progress)
+    if all(key.isdecimal() for key in keys):
+        if len({int(key) for key in keys}) < len(keys):
+            raise MapperError(f"{path} gives a sample's number twice. Write the number first, then the class.")
+        truths = [truth for _, truth in sorted(zip(keys, truths, strict=True), key=lambda entry: int(entry[0]))]
+    if len(truths) != samples:
+        raise MapperError(f"{path} gives {len(truths)} classes, for {samples} samples. Give one line for each sample.")
+    return truths
+
+
+def top_classes(scores: NDArray[Any]) -> NDArray[Any]:
+    """Each row's best classes, best first. A tie goes to the lower number, as in argmax."""
+    return np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :TOP]
+
+
+def accuracy(scores: NDArray[Any], truths: Sequence[int]) -> tuple[float, float]:
+    """Top-1 and top-5, as shares."""
+    hits = top_classes(scores) == np.array(truths)[:, None]
+    return float(hits[:, 0].mean()), float(hits.any(axis=1).mean())
+
+
+class _Names:
+    """The ways to write each class: its number, its label, and the parts of `n01440764 tench, Tinca tinca`."""
+
+    def __init__(self, labels: Sequence[str], classes: int) -> None:
+        self._classes = classes
+        whole: defaultdict[str, set[int]] = defaultdict(set)
+        parts: defaultdict[str, set[int]] = defaultdict(set)
+        for index, label in enumerate(labels):
+            whole[_folded(label)].add(index)
+            synset = re.fullmatch(r"(n\d{8})\s+(.+)", label, re.IGNORECASE)
+            name = synset[2] if synset else label
+            for part in (*(synset.groups() if synset else ()), *name.split(",")):
+                parts[_folded(part)].add(index)
+        self._indices = {**parts, **whole}
+
+    def is_name(self, text: str) -> bool:
+        return _folded(text) in self._indices
+
+    def knows(self, text: str) -> bool:
+        return self.is_name(text) or _class_number(text) is not None
+
+    def index(self, text: str, by_name: bool, where: str) -> int:
+        number = _class_number(text)
+        if number is not None and not by_name:
+            if number >= self._classes:
+                raise MapperError(f"{where}: there is no class {text}. Count classes from 0 to {self._classes - 1}.")
+            return number
+        found = sorted(self._indices.get(_folded(text), ()))
+        if len(found) > 1:
+            raise MapperError(f"{where}: {text!r} names the classes {found}. Write the class's number instead.")
+        if not found:
+            cure = suggestion(text, self._indices) or " Write its number, or a name from the file given as --labels."
+            raise MapperError(f"{where}: {text!r} is no class.{cure}")
+        return found[0]
+
+
+def _class_number(text: str) -> int | None:
+    return int(float(text)) if _DECIMAL.fullmatch(text) and float(text).is_integer() else None
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).replace("_", " ").casefold().split())
+
+
+def _key_and_class(text: str, names: _Names) -> tuple[str, str]:
+    if not names.knows(text):
+        pairs = [(bare(found[1]), bare(found[2])) for pattern in _KEYED if (found := pattern.fullmatch(text))]
+        # Only a tab or an image's name shows for certain where an unknown class begins.
+        unknown = pairs[0] if any(pattern.fullmatch(text) for pattern in _KEYED[:2]) else ("", text)
+        return next((pair for pair in pairs if names.knows(pair[1])), unknown)
+    return "", text
+
+
+def _by_file(path: Path, keys: Sequence[str], truths: Sequence[int], files: Sequence[str]) -> list[int]:
+    known: defaultdict[str, set[int]] = defaultdict(set)
+    for key, truth in zip(keys, truths, strict=True):
+        for spelling in _spellings(key):
+            known[spelling].add(truth)
+    matched = []
+    for file in files:
+        found = next((known[spelling] for spelling in _spellings(file) if spelling in known), set())
+        if len(found) != 1:
+            raise MapperError(f"{path} gives {len(found)} classes for the image {file}. Give it exactly one.")
+        matched.append(min(found))
+    return matched
+
+
+def _spellings(file: str) -> tuple[str, ...]:
+    """From the most exact to the least."""
+    path = PurePosixPath(_folded(file.replace("\\", "/")))
+    return str(path), path.name, path.stem

@@ -1,5 +1,0 @@
-"""Dividing a model between the NPU and the CPU."""
-
-from mapper.partition.network import build_network
-
-__all__ = ["build_network"]

@@ -1,0 +1,1 @@
+"""What layers and Plans cost: the estimate that steers the search, and the lower bound."""

@@ -1,0 +1,130 @@
+"""Ways to cut one column's share of a layer into kernel calls, and the L2 that each needs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from mapper.placement.cost.price import Intake
+from mapper.placement.cost.shares import Cell, cell_of
+from mapper.placement.cuts import finest_grid, largest_cell
+from mapper.placement.plan import Grid
+from snapshot_format.layer import LayerSpec
+from snapshot_format.numbers import CHANNELS, ceil_div
+from snapshot_format.operators import MatMul
+from snapshot_format.target import Device
+
+_SMALL_SHARE = 1 / 16
+"""Of L2. A buffer below it is not cut further for the sake of memory."""
+_WORTH_HIDING_CALLS = 6
+"""Transfers are not cut to hide less than this many kernel calls' worth of time."""
+_MOST_AREAS_FOR_HIDING = 16
+_MOST_BLOCKS_FOR_HIDING = 8
+_MAX_CALLS = 1 << 16
+
+
+class Tiling(NamedTuple):
+    tiles: Grid
+    channels_outer: bool
+    cell: Cell
+    fetches: tuple[int, ...]
+    """For each input, how often a call needs another box than the call before."""
+    single_bytes: int
+    double_bytes: int
+    """With ping-pong buffers."""
+    largest_buffer_bytes: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """The busiest column's part of a layer. `stays` keeps its output in L2."""
+
+    layer: LayerSpec
+    cell: Cell
+    intakes: tuple[Intake, ...]
+    stays: bool
+
+    def all_tilings(self) -> Iterator[Tiling]:
+        finest = finest_grid(self.cell.box)
+        for blocks in self._blocks(finest):
+            for areas in self._areas(finest):
+                yield from self._both_orders(areas, blocks)
+
+    def likely_tilings(self, device: Device, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
+        """Ever finer, until the buffers are small and little of moving maps and fetching weights shows."""
+        small_bytes = _SMALL_SHARE * device.memory_rows * device.memory_tile_bytes
+        worth_cycles = _WORTH_HIDING_CALLS * device.overheads.kernel_call_cycles
+        finest = finest_grid(self.cell.box)
+        for blocks in self._blocks(finest):
+            for areas in self._areas(finest):
+                tilings = self._both_orders(areas, blocks)
+                yield from tilings
+                maps_bytes = tilings[-1].single_bytes - tilings[-1].cell.weight_bytes
+                is_small = max(maps_bytes, self.stays * self.cell.output_bytes / areas.count / 2) <= small_bytes
+                is_hidden = moving_cycles / areas.count < worth_cycles or areas.count >= _MOST_AREAS_FOR_HIDING
+                if (is_small and is_hidden) or 2 * areas.count * blocks > _MAX_CALLS:
+                    break
+            block_bytes = tilings[-1].cell.weight_bytes
+            is_small = block_bytes <= small_bytes and tilings[-1].double_bytes <= 2 * (small_bytes + block_bytes)
+            is_hidden = fetching_cycles / blocks < device.fit.layer_overhead_cycles / 2 + worth_cycles
+            if finest.count == finest.channels:  # With one pixel, only blocks can hide the maps.
+                is_hidden &= moving_cycles / blocks <= 4 * worth_cycles or blocks >= _MOST_BLOCKS_FOR_HIDING
+            if is_small and is_hidden:
+                return
+
+    def _blocks(self, finest: Grid) -> Iterable[int]:
+        """A block that straddles two heads reads the operands of both."""
+        operator, box = self.layer.operator, self.cell.box
+        if not (isinstance(operator, MatMul) and operator.packed[2]):
+            return _doublings(finest.channels)
+        heads = ceil_div((box.c1 - box.c0) * operator.heads, self.layer.shape[CHANNELS])
+        return sorted({*_doublings(finest.channels), min(heads, finest.channels)})
+
+    def _areas(self, finest: Grid) -> Iterator[Grid]:
+        """Ever finer cuts: by samples, rows, then width. A MatMul's width is its heads, which share nothing."""
+        axes = ("width", "rows") if isinstance(self.layer.operator, MatMul) else ("rows", "width")
+        grid = Grid()
+        yield grid
+        for axis in ("samples", *axes):
+            for parts in _doublings(getattr(finest, axis)):
+                if parts > 1:
+                    yield (grid := replace(grid, **{axis: parts}))
+
+    def _both_orders(self, areas: Grid, blocks: int) -> list[Tiling]:
+        orders = (False, True) if blocks > 1 and areas.count > 1 else (False,)
+        return [self._tiling(areas, blocks, channels_outer) for channels_outer in orders]
+
+    def _tiling(self, areas: Grid, blocks: int, channels_outer: bool) -> Tiling:
+        tiles = Grid(areas.samples, areas.rows, areas.width, blocks)
+        cell, area, block = (self._largest(grid) for grid in (tiles, areas, Grid(channels=blocks)))
+        fetches = []
+        for part, of_area, of_block in zip(cell.input_bytes, area.input_bytes, block.input_bytes, strict=True):
+            loops = [(part < of_area, blocks), (part < of_block, areas.count)]
+            (follows_inner, _), (follows_outer, outer_count) = reversed(loops) if channels_outer else loops
+            fetches.append(tiles.count if follows_inner else outer_count if follows_outer else 1)
+        staged = [
+            min(part, intake.staged_bytes) if intake.is_halo(whole) else part
+            for part, whole, intake in zip(cell.input_bytes, self.cell.input_bytes, self.intakes, strict=True)
+        ]
+        output_bytes = 0 if self.stays else cell.output_bytes
+        single_bytes = sum(staged) + cell.weight_bytes + output_bytes
+        pong_bytes = (blocks > 1) * cell.weight_bytes + (tiles.count > 1) * output_bytes
+        pong_bytes += sum(size for size, count in zip(staged, fetches, strict=True) if count > 1)
+        largest_bytes = max(*staged, cell.weight_bytes, (area if self.stays else cell).output_bytes)
+        return Tiling(
+            tiles, channels_outer, cell, tuple(fetches), single_bytes, single_bytes + pong_bytes, largest_bytes
+        )
+
+    def _largest(self, grid: Grid) -> Cell:
+        return cell_of(self.layer, largest_cell(self.cell.box, grid)) if grid.count > 1 else self.cell
+
+
+def _doublings(limit: int) -> Iterator[int]:
+    """1, 2, 4, ... parts, each lowered to the fewest that give the same largest part."""
+    parts, last = 1, 0
+    while last < limit:
+        even = ceil_div(limit, ceil_div(limit, parts))
+        if even > last:
+            yield even
+        last, parts = even, parts * 2

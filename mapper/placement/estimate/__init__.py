@@ -1,1 +1,0 @@
-"""The quick model of time and memory that steers every strategy."""

@@ -1,0 +1,1 @@
+"""What the data shows of each tensor's range."""

@@ -1,0 +1,1 @@
+"""Rescales channels so that one 8-bit range suits them all."""

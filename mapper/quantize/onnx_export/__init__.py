@@ -1,0 +1,1 @@
+"""Primitives and quantized networks as ONNX."""

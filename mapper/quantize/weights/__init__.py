@@ -1,0 +1,1 @@
+"""Weights and tables as integers, and their bytes."""

@@ -1,0 +1,1 @@
+"""details.json and the dump."""

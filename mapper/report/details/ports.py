@@ -1,0 +1,140 @@
+"""Each layer's DMA ports, with its accesses folded into repeating patterns."""
+
+import math
+import operator
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from mapper.report.details.lifetimes import reads_of
+from mapper.report.details.tables import Vectors, table_of
+from snapshot_format.details.mapping import Patterns, Port, Route, Transfers
+from snapshot_format.program import Access, Buffer, DdrBuffer, Kernel, L2Buffer, Program, Role, Transfer
+
+_Vector = tuple[int, ...]
+_NO_STRIDE = (0, 0, 0, 0)
+
+
+@dataclass(slots=True)
+class _Pattern:
+    dims: _Vector
+    tile: _Vector
+    offset: _Vector
+    last: _Vector
+    stride: _Vector = _NO_STRIDE
+    repetition: int = 1
+
+    def extend(self, dims: _Vector, access: Access) -> bool:
+        if access.tile != self.tile or dims != self.dims:
+            return False
+        stride = tuple(map(operator.sub, access.start, self.last))
+        if min(stride) < 0 or (self.repetition > 1 and stride != self.stride):
+            return False
+        self.stride, self.last = stride, access.start
+        self.repetition += 1
+        return True
+
+
+@dataclass(slots=True)
+class _End:
+    channels: set[int] = field(default_factory=set)
+    patterns: dict[_Vector, list[_Pattern]] = field(default_factory=dict)
+
+    def add(self, columns: _Vector, buffer: Buffer, access: Access) -> None:
+        patterns = self.patterns.setdefault(columns, [])
+        if not patterns or not patterns[-1].extend(buffer.dims, access):
+            patterns.append(_Pattern(buffer.dims, access.tile, access.start, access.start))
+
+    def table(self, vectors: Vectors, *, in_ddr: bool) -> Patterns | None:
+        """Columns that make the same access to their own L2 share a row. In DDR each access is its own."""
+        if not self.patterns:
+            return None
+        sharers: dict[tuple[tuple[int, ...], int], list[int]] = defaultdict(list)
+        for group, (columns, patterns) in enumerate(self.patterns.items()):
+            seen: Counter[tuple[int, ...]] = Counter()
+            for each in patterns:
+                row = (vectors[each.dims], vectors[each.tile], vectors[each.offset], vectors[each.stride])
+                row_and_count = (*row, each.repetition, group if in_ddr else 0)
+                seen[row_and_count] += 1
+                sharers[row_and_count, seen[row_and_count]] += columns
+        rows = ((vectors[tuple(sorted(columns))], *row[:-1]) for (row, _), columns in sharers.items())
+        return table_of(Patterns, rows)
+
+
+@dataclass(slots=True)
+class _Port:
+    index: int
+    shared: bool = False
+    size_bytes: int = 0
+    source: _End = field(default_factory=_End)
+    target: _End = field(default_factory=_End)
+
+
+_LayerPorts = dict[tuple[Route, Role, int], _Port]
+
+
+def layer_ports(program: Program, vectors: Vectors) -> tuple[list[tuple[Port, ...]], Transfers]:
+    """Each layer's ports, and the transfers that refer to them."""
+    layers: list[_LayerPorts] = [{} for _ in program.layers]
+    transfers = []
+    for each in program.instructions:
+        if isinstance(each, Kernel):
+            _add_kernel(program, each, layers[each.layer])
+        else:
+            port = _add_transfer(program, each, layers[each.layer])
+            transfers.append((each.layer, port, each.source.buffer, each.target.buffer, math.prod(each.source.tile)))
+    return [_records(ports, vectors) for ports in layers], table_of(Transfers, transfers)
+
+
+def _port(ports: _LayerPorts, route: Route, role: Role, tensor: int, access: Access) -> _Port:
+    key = (route, role, tensor)
+    if key not in ports:
+        ports[key] = _Port(len(ports))
+    ports[key].size_bytes += math.prod(access.tile)
+    return ports[key]
+
+
+def _add_kernel(program: Program, kernel: Kernel, ports: _LayerPorts) -> None:
+    column = (kernel.column,)
+    for access in reads_of(kernel):
+        buffer = program.buffers[access.buffer]
+        role: Role = "weights" if buffer.role == "weights" else "ifm"
+        _port(ports, "l2_to_l1", role, buffer.tensor, access).source.add(column, buffer, access)
+    access = kernel.output.access
+    buffer = program.buffers[access.buffer]
+    _port(ports, "l1_to_l2", "ofm", buffer.tensor, access).target.add(column, buffer, access)
+
+
+def _add_transfer(program: Program, transfer: Transfer, ports: _LayerPorts) -> int:
+    source, target = program.buffers[transfer.source.buffer], program.buffers[transfer.target.buffer]
+    if isinstance(source, DdrBuffer):
+        port = _port(ports, "ddr_to_l2", source.role, source.tensor, transfer.source)
+        port.shared = program.units > 1 and program.regions[source.region].kind == "weights"
+    else:
+        route: Route = "l2_to_ddr" if isinstance(target, DdrBuffer) else "l2_to_l2"
+        port = _port(ports, route, target.role, target.tensor, transfer.source)
+    port.source.add(_l2_columns(source) or _l2_columns(target), source, transfer.source)
+    port.target.add(_l2_columns(target) or _l2_columns(source), target, transfer.target)
+    port.source.channels.add(transfer.source_channel)
+    port.target.channels.add(transfer.target_channel)
+    return port.index
+
+
+def _l2_columns(buffer: Buffer) -> _Vector:
+    return buffer.columns if isinstance(buffer, L2Buffer) else ()
+
+
+def _records(ports: _LayerPorts, vectors: Vectors) -> tuple[Port, ...]:
+    return tuple(
+        Port(
+            route=route,
+            role=role,
+            tensor=tensor,
+            shared=port.shared,
+            size_bytes=port.size_bytes,
+            source_channels=tuple(sorted(port.source.channels)),
+            target_channels=tuple(sorted(port.target.channels)),
+            source=port.source.table(vectors, in_ddr=route == "ddr_to_l2"),
+            target=port.target.table(vectors, in_ddr=route == "l2_to_ddr"),
+        )
+        for (route, role, tensor), port in ports.items()
+    )

@@ -1,0 +1,74 @@
+"""What `mapper plan` answers. Times are simulated."""
+
+from mapper.tools import figures
+from mapper.tools.figures import number
+from mapper.tools.markup import Heading, Table
+from snapshot_format.record import Record
+
+
+class Assignment(Record, frozen=True, kw_only=True):
+    network: str
+    ip: str
+    first_column: int
+    columns: int
+    batch: int
+    latency_ms: float
+    """From batch to batch, with the turns of the others on its IP and the DDR that it shares."""
+    samples_per_s: float
+    alone_samples_per_s: float | None
+    """The best found with the device to itself. Null for a model with a demand."""
+    share: float | None
+    demanded_samples_per_s: float | None
+    demanded_latency_ms: float | None
+    cpu_subgraphs: int
+    snapshot: str | None = None
+
+
+class Unmet(Record, frozen=True):
+    network: str
+    message: str
+
+
+class Answer(Record, frozen=True, kw_only=True):
+    assignments: tuple[Assignment, ...]
+    """Empty if no division meets the demands."""
+    unmet: tuple[Unmet, ...]
+    closest: tuple[Assignment, ...]
+    """If none meets them, the division that comes nearest."""
+    device: str
+    strategy: str
+    proven: bool
+    """No other choice among the candidates does better."""
+    candidates: int
+    placed: int
+    simulated_together: int
+
+
+def answer_table(answer: Answer) -> Table:
+    shown = answer.assignments or answer.closest
+    texts, numbers = ("Model", "IP", "Columns"), ("Batch", "Latency ms", "Samples/s")
+    headings = (*map(Heading, texts), *(Heading(text, True) for text in numbers), Heading("Against"))
+    notes = list(figures.time_notes(each.cpu_subgraphs for each in shown))
+    if len({each.ip for each in shown}) < len(shown):
+        notes.append("Models on one IP take turns, a batch each, so each one's latency includes the others' turns.")
+    work = f"Placed {answer.placed} of {answer.candidates} candidates with {answer.strategy}"
+    verdict = (
+        "no other choice does better." if answer.proven else "more --tries or --effort might find a better choice."
+    )
+    return Table(headings, tuple(map(_row, shown)), (*notes, f"{work}: {verdict}"))
+
+
+def demand_text(samples_per_s: float | None, latency_ms: float | None) -> str:
+    parts = [f"{samples_per_s:,.8g} samples/s"] if samples_per_s else []
+    return " and ".join(parts + ([f"{latency_ms:.10g} ms"] if latency_ms else []))
+
+
+def _row(each: Assignment) -> tuple[str, ...]:
+    if each.share is None:
+        against = f"its demand of {demand_text(each.demanded_samples_per_s, each.demanded_latency_ms)}"
+    else:
+        against = f"{each.share:.1%} of its {number(each.alone_samples_per_s)} samples/s alone"
+    return (
+        *(each.network, each.ip, f"{each.first_column}-{each.first_column + each.columns - 1}", str(each.batch)),
+        *(figures.latency(each.latency_ms, each.cpu_subgraphs), number(each.samples_per_s), against),
+    )

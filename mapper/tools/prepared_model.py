@@ -1,0 +1,50 @@
+"""A model that is lowered and quantized once, and placed many times."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from mapper.compiler import pipeline
+from mapper.compiler.options import Options
+from mapper.frontend.onnx.reading import open_model
+from mapper.progress import Progress
+from mapper.report import Compiled
+from snapshot_format.target import Device, Target
+
+
+class Subject:
+    def __init__(self, path: Path, options: Options, progress: Progress, name: str | None = None) -> None:
+        model = pipeline.load(path, options, progress)
+        self.model = replace(model, name=name or model.name)
+        self.options, self._progress = options, progress
+        self._prepared: dict[Device, pipeline.Prepared] = {}
+
+    def prepared(self, target: Target) -> pipeline.Prepared:
+        # Only promoted layers are chosen by a device's cycles, so a result with none serves every device.
+        if target.device not in self._prepared:
+            shared = next((each for each in self._prepared.values() if not each.quantized.promoted), None)
+            self._prepared[target.device] = shared or pipeline.prepare(self.model, self.options, target, self._progress)
+        return self._prepared[target.device]
+
+    def place(self, target: Target, batch: int, strategy: str) -> Compiled:
+        """What `mapper compile` would make. Only its warnings are passed on."""
+        options = replace(self.options, batch=batch, strategy=strategy)
+        return pipeline.place(self.prepared(target), options, target, _WarningsOnly(self._progress))
+
+
+def was_interrupted(compiled: Compiled) -> bool:
+    return any(subgraph.interrupted for subgraph in compiled.mapped)
+
+
+def shapes_for(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """Of shapes that were given for several models, those of this model's inputs."""
+    names = {value.name for value in open_model(path)[0].graph.input} if shapes else set()
+    return {name: shape for name, shape in shapes.items() if name in names}
+
+
+class _WarningsOnly(Progress):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def warn(self, message: str) -> None:
+        self._progress.warn(message)

@@ -1,0 +1,71 @@
+"""The user's model in onnxruntime, with no step of the compiler between."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mapper.errors import MapperError
+from mapper.frontend import read_model
+from mapper.io.data import Execution
+from mapper.quantize.sessions import plain_session
+from snapshot_format.manifest import Manifest
+
+
+class Reference:
+    def __init__(self, model: Path, manifest: Manifest) -> None:
+        proto = read_model(model)
+        self._model, self._manifest = model, manifest
+        try:
+            self._session = plain_session(proto, threads=0)
+        except Exception as error:  # onnxruntime's errors have no base of their own.
+            raise MapperError(f"onnxruntime cannot load {model}: {error}. Give a model that it runs.") from error
+        self._check_names("inputs", self._session.get_inputs(), manifest.inputs)
+        self._check_names("outputs", self._session.get_outputs(), manifest.outputs)
+        self.executions_per_run = self._executions_per_run()
+        """Above 1 for a model fixed at a batch that the compiler cut into samples."""
+
+    def run_all(self, executions: Iterable[Execution]) -> Iterator[Execution]:
+        stream, size = iter(executions), self.executions_per_run
+        while group := list(itertools.islice(stream, size)):
+            if size == 1:
+                yield self._run(group[0])
+                continue
+            padded = group + group[-1:] * (size - len(group))
+            outputs = self._run(tuple(np.concatenate(arrays) for arrays in zip(*padded, strict=True)))
+            parts = [np.split(each, size) for each in outputs]
+            yield from (tuple(each[index] for each in parts) for index in range(len(group)))
+
+    def _run(self, inputs: Execution) -> Execution:
+        feeds = {value.name: array for value, array in zip(self._manifest.inputs, inputs, strict=True)}
+        try:
+            outputs = self._session.run([each.name for each in self._manifest.outputs], feeds)
+        except Exception as error:
+            raise MapperError(
+                f"onnxruntime cannot run {self._model} on this data: {error}. "
+                "Give the model that the snapshot was compiled from, and --inputs that it accepts."
+            ) from error
+        return tuple(np.asarray(each) for each in outputs)
+
+    def _check_names(self, role: str, declared: Iterable[Any], compiled: Iterable[Any]) -> None:
+        theirs, ours = (sorted({each.name for each in values}) for values in (declared, compiled))
+        if theirs != ours:
+            raise MapperError(
+                f"{self._model} has the {role} {theirs}, but the snapshot has {ours}. "
+                "Give the model that the snapshot was compiled from."
+            )
+
+    def _executions_per_run(self) -> int:
+        shapes = {each.name: each.shape for each in self._manifest.inputs}
+        for declared in self._session.get_inputs():
+            compiled = shapes[declared.name]
+            if (
+                declared.shape
+                and compiled
+                and isinstance(declared.shape[0], int)
+                and declared.shape[0] > compiled[0] > 0
+            ):
+                return declared.shape[0] // compiled[0]
+        return 1

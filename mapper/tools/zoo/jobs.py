@@ -1,0 +1,92 @@
+"""A zoo's jobs, and their shards."""
+
+import fnmatch
+import functools
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from mapper.compiler.options import Options
+from mapper.errors import MapperError
+from mapper.io.user_files import suggestion
+from mapper.target import resolve_target
+from mapper.tools.zoo.entries import AXES, Entry
+from mapper.tools.zoo.results import Shard
+from snapshot_format.target import Target
+
+MAX_JOBS: Final = 100_000
+
+_LONGEST_PART: Final = 64
+_SHARD: Final = re.compile(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", re.ASCII)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    name: str
+    """Distinct within its zoo, and safe as a file's name."""
+    entry: Entry
+    options: Options
+    target: Target
+
+
+def selected(entries: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:
+    """Those whose name is one of the patterns or matches one; all, if there are none."""
+    names = [entry.name for entry in entries]
+    wanted: set[str] = set()
+    for pattern in patterns:
+        matching = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not matching:
+            raise MapperError(
+                f"--only {pattern} matches no model.{suggestion(pattern, names) or ' Check its spelling.'}"
+            )
+        wanted.update(matching)
+    return [entry for entry in entries if entry.name in wanted or not patterns]
+
+
+def check_job_count(count: int) -> None:
+    if count > MAX_JOBS:
+        raise MapperError(f"the zoo has {count:,} jobs or more, over the limit of {MAX_JOBS:,}. Cross fewer values.")
+
+
+def jobs_of(entries: Sequence[Entry]) -> list[Job]:
+    check_job_count(sum(math.prod(map(len, entry.recipe.axes.values())) for entry in entries))
+    resolve = functools.cache(resolve_target)
+    jobs: dict[str, Job] = {}
+    for job in (job for entry in entries for job in _crossed(entry, resolve)):
+        # Some file systems ignore letter case.
+        other = jobs.setdefault(job.name.lower(), job)
+        if other.entry is not job.entry or other.target != job.target:
+            raise MapperError(f"two jobs would both be called {job.name}. Rename one of their models or devices.")
+    return list(jobs.values())
+
+
+def take_shard(jobs: Sequence[Job], text: str) -> tuple[list[Job], Shard]:
+    """Jobs are dealt in turn, so a large model's are spread over the shards."""
+    parts = _SHARD.fullmatch(text)
+    if parts is None or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise MapperError(f"--shard {text} cannot be used. Write I/N with I from 1 to N, as in 1/4.")
+    index, count = int(parts[1]), int(parts[2])
+    zoo = hashlib.sha256("\n".join(job.name for job in jobs).encode()).hexdigest()
+    return list(jobs[index - 1 :: count]), Shard(index, count, zoo)
+
+
+def _crossed(entry: Entry, resolve: Callable[[str], Target]) -> Iterator[Job]:
+    recipe = entry.recipe
+    for values in itertools.product(*(recipe.axes.get(axis, (getattr(recipe.options, axis),)) for axis in AXES)):
+        options = replace(recipe.options, **dict(zip(AXES, values, strict=True)))
+        try:
+            target = resolve(options.ip)
+        except MapperError as error:
+            raise MapperError(f"{entry.name}: {error}") from None
+        batch = [] if options.batch is None else [options.batch if options.batch == "native" else f"b{options.batch}"]
+        parts = (entry.name, target.ip, *batch, options.precision, options.strategy)
+        yield Job(".".join(map(_file_name, parts)), entry, options, target)
+
+
+def _file_name(text: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", text)[:_LONGEST_PART]
+    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"

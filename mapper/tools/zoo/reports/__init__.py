@@ -1,0 +1,1 @@
+"""A zoo's results for people and for CI."""

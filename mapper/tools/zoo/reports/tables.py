@@ -1,0 +1,113 @@
+"""A zoo's results as a table, CSV and Markdown."""
+
+import math
+from typing import Final, Literal, NamedTuple
+
+from mapper.io.csv_text import csv_text
+from mapper.tools import figures
+from mapper.tools.figures import number
+from mapper.tools.markup import Heading, Table, markdown_table, markdown_text
+from mapper.tools.zoo.results import Failed, Passed, Result, Results
+
+_HEADINGS: Final = (
+    *(Heading("Model"), Heading("IP"), Heading("Batch", True), Heading("Precision"), Heading("Strategy")),
+    Heading("Status"),
+    *(Heading(text, True) for text in ("Latency ms", "Samples/s", "To bound", "On NPU", "SQNR dB", "Top-1")),
+)
+_CSV_FIELDS: Final = ("job", "status", *figures.CSV_FIELDS, "sqnr_db", "error", "regressions", "top1", "missed_limits")
+
+HOW_TO_ACCEPT: Final = "If these changes are meant, accept them: copy a whole run's results.json over the baseline."
+
+
+class Fault(NamedTuple):
+    """Why a job fails the run."""
+
+    kind: Literal["failed", "limit", "regression"]
+    message: str
+
+
+def faults_by_job(results: Results) -> dict[str, list[Fault]]:
+    """A job that has vanished is among them."""
+    faults: dict[str, list[Fault]] = {each.job: [Fault("failed", each.error)] for each in results.failed}
+    for job, miss in results.misses:
+        faults.setdefault(job, []).append(Fault("limit", miss.message))
+    for change in results.regressions:
+        faults.setdefault(change.job, []).append(Fault("regression", change.message))
+    return faults
+
+
+def headline(results: Results) -> str:
+    total, failed = len(results.results), len(results.failed)
+    text = f"{total - failed} of {total} jobs compiled" + (f", {failed} failed" if failed else "")
+    if results.misses:
+        text += f", {len(dict(results.misses))} missed a limit"
+    if results.changes is not None:
+        text += f", {len({each.job for each in results.regressions}) or 'none'} worse than the baseline"
+    return text + (f" (shard {results.shard.index}/{results.shard.count})" if results.shard else "")
+
+
+def remarks(results: Results) -> dict[str, list[tuple[str, str]]]:
+    """The sections that are not empty, each with its jobs and what is said of them."""
+    changes = results.changes or ()
+    sections = {
+        "Failed": [(each.job, each.error) for each in results.failed],
+        "Missed limits": [(job, miss.message) for job, miss in results.misses],
+        "Regressions": [(each.job, each.message) for each in changes if each.regression],
+        "Other changes": [(each.job, each.message) for each in changes if not each.regression],
+    }
+    return {title: lines for title, lines in sections.items() if lines}
+
+
+def results_table(results: Results) -> Table:
+    faults = faults_by_job(results)
+    passed = [each for each in results.results if isinstance(each, Passed)]
+    notes = list(figures.time_notes(each.cpu_subgraphs for each in passed))
+    if synthetic := dict.fromkeys(each.network for each in passed if each.calibration == "synthetic"):
+        notes.append(
+            f"Calibrated on synthetic data, so the timings hold but the accuracy does not: {', '.join(synthetic)}."
+        )
+    headings = _HEADINGS if any(each.top1 is not None for each in passed) else _HEADINGS[:-1]
+    rows = tuple(_row(each, faults.get(each.job, []))[: len(headings)] for each in results.results)
+    return Table(headings, rows, tuple(notes))
+
+
+def results_csv(results: Results) -> str:
+    worse: dict[str, list[str]] = {}
+    for change in results.regressions:
+        worse.setdefault(change.job, []).append(change.kind)
+    rows = []
+    for each in results.results:
+        if isinstance(each, Passed):
+            values = {"status": "ok", "sqnr_db": each.sqnr_db, "top1": each.top1, **figures.csv_values(each)}
+            values["missed_limits"] = " ".join(miss.limit for miss in each.missed_limits)
+        else:
+            values = {"status": "failed", **{name: getattr(each, name) for name in each.__struct_fields__}}
+        values |= {"job": each.job, "regressions": " ".join(worse.get(each.job, ()))}
+        rows.append([values.get(name) for name in _CSV_FIELDS])
+    return csv_text(_CSV_FIELDS, rows)
+
+
+def results_markdown(results: Results) -> str:
+    parts = [f"## Model zoo: {headline(results)}\n"]
+    for title, lines in remarks(results).items():
+        items = "".join(f"- **{markdown_text(job)}**: {markdown_text(text)}\n" for job, text in lines)
+        parts.append(f"### {title}\n\n{items}")
+    if results.regressions:
+        parts.append(f"{HOW_TO_ACCEPT}\n")
+    return "\n".join([*parts, f"### Results\n\n{markdown_table(results_table(results))}"])
+
+
+def _row(result: Result, faults: list[Fault]) -> tuple[str, ...]:
+    case = (result.network, result.ip, str(result.batch or ""), result.precision, result.strategy)
+    if isinstance(result, Failed):
+        return (*case, "FAILED", "", "", "", "", "", "")
+    return (
+        *(*case, "ok" if not faults else "MISSED" if faults[0].kind == "limit" else "WORSE"),
+        figures.latency(result.latency_ms, result.cpu_subgraphs),
+        number(result.samples_per_s),
+        figures.ratio(result.bound_ratio),
+        # Rounded down, so that 100% means all.
+        f"{math.floor(1000 * result.npu_share) / 10:g}%",
+        "" if result.sqnr_db is None else f"{result.sqnr_db:.1f}",
+        "" if result.top1 is None else f"{result.top1:.2%}",
+    )

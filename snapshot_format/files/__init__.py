@@ -1,0 +1,1 @@
+"""A snapshot's files: encoding, reading and writing."""

@@ -1,0 +1,1 @@
+"""What the records must satisfy beyond the types of their fields."""
