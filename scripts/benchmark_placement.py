@@ -27,7 +27,6 @@ from mapper.compiler.options import Options
 from mapper.compiler.pipeline import load, prepare
 from mapper.ir.graph import Graph
 from mapper.ir.passes.views import resolve_views
-from mapper.machine.arithmetic import encode
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
 from mapper.placement import Context, Plan, SearchSettings, splits
@@ -40,6 +39,7 @@ from mapper.placement.sketch import sketch_of
 from mapper.placement.strategies import data_parallel, greedy, local_search, pipeline
 from mapper.progress import Progress
 from mapper.target import resolve_target
+from mapper.target.arithmetic import encode
 from snapshot_format.numbers import padded_channels
 
 A304, A080 = "VE2802_NPU_IP_O00_A304_M3", "VE2802_NPU_IP_O16_A080_M3"

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import assert_never
 
 from snapshot_format import operators as ops
 from snapshot_format.boxes import Box
@@ -53,6 +54,8 @@ def _spans(layer: LayerSpec, operator: ops.Operator, operands: tuple[int, ...], 
             spans = list(wanted)
             spans[axis] = (max(wanted[axis][0] - before, 0), min(wanted[axis][1] - before, shape[axis]))
             return spans[0], spans[1], spans[2]
+        case _:
+            assert_never(operator)
 
 
 def _slide(window: ops.Window, axis: int, span: Span, shape: Shape) -> Span:

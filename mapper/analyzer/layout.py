@@ -25,7 +25,7 @@ _Arrow = tuple[int, int]
 _Point = tuple[int, int]
 
 
-class Box(Record, frozen=True):
+class NodeBox(Record, frozen=True):
     key: str
     x: int
     y: int
@@ -35,19 +35,19 @@ class Box(Record, frozen=True):
 class Route(Record, frozen=True):
     source: int
     target: int
-    """These index `Layout.boxes`."""
+    """These index `DiagramLayout.boxes`."""
     points: tuple[_Point, ...]
     """A cubic Bezier spline, or none if the page is to draw a plain curve."""
 
 
-class Layout(Record, frozen=True):
+class DiagramLayout(Record, frozen=True):
     box_width: int
     box_height: int
-    boxes: tuple[Box, ...]
+    boxes: tuple[NodeBox, ...]
     routes: tuple[Route, ...]
 
 
-def lay_out(diagram: Diagram) -> Layout:
+def lay_out(diagram: Diagram) -> DiagramLayout:
     order = _flow_order(len(diagram.keys), diagram.arrows)
     places = {box: place for place, box in enumerate(order)}
     arrows = [(places[source], places[target]) for source, target in diagram.arrows]
@@ -66,10 +66,10 @@ def lay_out(diagram: Diagram) -> Layout:
         centres += [(x + left, y + top) for x, y in own_centres]
         splines |= {arrow: tuple((x + left, y + top) for x, y in points) for arrow, points in own_splines.items()}
         top += max(y for _, y in own_centres) + BOX_HEIGHT // 2 + _GAP
-    return Layout(
+    return DiagramLayout(
         BOX_WIDTH,
         BOX_HEIGHT,
-        tuple(Box(diagram.keys[box], *centre) for box, centre in zip(order, centres, strict=True)),
+        tuple(NodeBox(diagram.keys[box], *centre) for box, centre in zip(order, centres, strict=True)),
         tuple(Route(*arrow, splines.get(arrow, ())) for arrow in arrows),
     )
 

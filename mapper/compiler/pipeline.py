@@ -1,17 +1,14 @@
-"""The compiler as a flat line: load, prepare, place, write.
+"""The pipeline: load, prepare, place, write.
 
 `prepare` lowers and quantizes. One result serves any number of `place` calls, for other IPs,
 batches and strategies. Nothing before `write` touches the disk.
 """
 
-import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from mapper.compiler import destinations, stage_settings
@@ -19,51 +16,36 @@ from mapper.compiler.assemble import assemble
 from mapper.compiler.backend import map_subgraph
 from mapper.compiler.collector import without_cycle_collection
 from mapper.compiler.options import Options
+from mapper.compiler.prepare import Prepared, calibration_data, prepare
 from mapper.errors import IllegalProgramError, MapperError, PlacementError
 from mapper.frontend import Model, load_model
 from mapper.frontend.partition import build_network
-from mapper.io.data import Executions, data_shapes, open_data
+from mapper.io.data import data_shapes
 from mapper.io.output_guard import write_output
 from mapper.io.output_kinds import PLAN
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.ir.passes.fuse import fuse
 from mapper.machine.checker import check
 from mapper.placement import Plan, plans_json, read_plans
-from mapper.placement.cost.layer import layer_cycles
 from mapper.progress import Progress
 from mapper.quantize import (
-    Quantized,
     calibration_kind,
     export_qdq,
-    imprecise_nodes,
-    needs_cpu,
-    quantize,
-    shortfall,
-    without_outliers,
 )
 from mapper.report import Compiled, build_coverage, build_details, write_dump
 from mapper.report.compiled import MappedSubgraph
 from mapper.target import resolve_target
 from snapshot_format.files import writing
-from snapshot_format.summary import Coverage, PromotedLayer, Summary
+from snapshot_format.summary import Coverage, Summary
 from snapshot_format.target import Target
+
+__all__ = ["Prepared", "check_model", "compile_model", "load", "place", "prepare", "write"]
 
 Source = Path | onnx.ModelProto
 
 
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    model: Model
-    options: Options
-    """Those that it was quantized with."""
-    failsafe: Mapping[str, str]
-    """The nodes that could not be placed, each with the reason."""
-    lowered: Network
-    quantized: Quantized
-
-
 def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
-    """The whole line. Returns the summary and the snapshot's folder."""
+    """The whole pipeline. Returns the summary and the snapshot's folder."""
     target = resolve_target(options.ip)
     model = load(source, options, progress)
     folder = options.output or destinations.default_folder(target, model.name)
@@ -75,7 +57,7 @@ def compile_model(source: Source, options: Options, progress: Progress) -> tuple
 
 
 def check_model(source: Source, options: Options, progress: Progress) -> tuple[Coverage, Network]:
-    """The line as far as partitioning: what would run where."""
+    """The pipeline as far as partitioning: what would run where."""
     target = resolve_target(options.ip)
     model = load(source, options, progress)
     batch = stage_settings.batch_size(model, options, target)
@@ -97,42 +79,9 @@ def load(source: Source, options: Options, progress: Progress) -> Model:
     return replace(model, name=model.name.encode(errors="replace").decode())
 
 
-def prepare(
-    model: Model, options: Options, target: Target, progress: Progress, failsafe: Mapping[str, str] | None = None
-) -> Prepared:
-    """`target` matters only to the search for BF16 layers, which weighs accuracy against its device's cycles."""
-    failsafe, settings = failsafe or {}, stage_settings.quantize(options)
-
-    def lower(imprecise: Mapping[str, str]) -> Network:
-        return build_network(model, failsafe=failsafe, imprecise=imprecise)
-
-    progress.step("Lowering")
-    lowered = lower({})
-    data = calibration_data(lowered, options, progress)
-    cycles = partial(layer_cycles, device=target.device)
-    quantized = quantize(fuse(lowered), settings, data, layer_cycles=cycles, progress=progress)
-    bf16_db = quantized.accuracy.sqnr_db if quantized.accuracy else math.inf
-    if (
-        data
-        and needs_cpu(settings, bf16_db)
-        and (imprecise := imprecise_nodes(lowered, lambda nodes: fuse(lower(nodes)), settings, data, progress))
-    ):
-        before, lowered = lowered, lower(imprecise)
-        moved = _moved_to_cpu(before, lowered)
-        progress.warn(
-            f"BF16 leaves the worst output at {bf16_db:.1f} dB, so the CPU runs {len(moved)} of the nodes in float. "
-            "--precision mixed keeps them on the NPU, at the cost of that accuracy."
-        )
-        quantized = quantize(fuse(lowered), settings, data, layer_cycles=cycles, progress=progress)
-        quantized = replace(quantized, promoted=(*moved, *quantized.promoted))
-    if warning := shortfall(quantized, settings):
-        progress.warn(warning)
-    return Prepared(model, options, failsafe, lowered, quantized)
-
-
 @without_cycle_collection()
 def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
-    """Maps and checks every NPU subgraph. A layer that cannot be placed goes to the CPU, and the line resumes."""
+    """Maps and checks every NPU subgraph. A layer that cannot be placed goes to the CPU, and lowering starts again."""
     batch = stage_settings.batch_size(prepared.model, options, target)
     started = time.monotonic()
     while True:
@@ -154,7 +103,6 @@ def place(prepared: Prepared, options: Options, target: Target, progress: Progre
     return Compiled(prepared.lowered, prepared.quantized, mapped, target, strategy, precision, batch, images)
 
 
-@without_cycle_collection()
 def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:
     """Writes the snapshot, then the other files that the options ask for."""
     progress.step("Writing the snapshot")
@@ -168,24 +116,6 @@ def write(compiled: Compiled, folder: Path, options: Options, progress: Progress
     if options.dump:
         write_dump(details, options.dump)
     return details.summary
-
-
-def calibration_data(network: Network, options: Options, progress: Progress) -> Executions | None:
-    if options.calibration is None:
-        return None
-    images = options.images()
-    data = open_data(
-        options.calibration, network.inputs, images=images, limit=options.calibration_count, progress=progress
-    )
-    if network.inputs and not any(np.count_nonzero(array) for execution in data for array in execution):
-        progress.warn("the calibration data is all zeros, so the accuracy does not hold. Give real inputs.")
-    return without_outliers(data, network.inputs, progress)
-
-
-def _moved_to_cpu(before: Network, after: Network) -> list[PromotedLayer]:
-    known = {node.name for step in before.cpu_subgraphs for node in step.nodes}
-    nodes = (node for step in after.cpu_subgraphs for node in step.nodes if node.name not in known)
-    return [PromotedLayer(node.name, (node.name,), "cpu", node.reason) for node in nodes]
 
 
 def _check_early(model: Model, options: Options, target: Target, progress: Progress) -> None:

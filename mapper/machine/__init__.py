@@ -1,1 +1,1 @@
-"""The three judges: checker, emulator and simulator."""
+"""The checker, the emulator and the simulator. They read only the snapshot and the target."""

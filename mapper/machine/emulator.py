@@ -7,10 +7,10 @@ from typing import Final
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, storage_dtype
 from mapper.machine.ddr import Bytes, Ddr
-from mapper.machine.kernels import Operand, compute
+from mapper.machine.kernels import KernelOperand, compute
 from mapper.machine.parts import part_box
+from mapper.target.arithmetic import Array, storage_dtype
 from snapshot_format.boxes import Box
 from snapshot_format.errors import MapperError, SnapshotError
 from snapshot_format.numbers import CHANNELS, NumberType
@@ -156,7 +156,7 @@ class _Unit:
     def _kernel(self, kernel: Kernel) -> None:
         layer = self._program.layers[kernel.layer].spec
         operands = [
-            Operand(tensor, [self._codes(part, tensor.type, kernel.column) for part in parts])
+            KernelOperand(tensor, [self._codes(part, tensor.type, kernel.column) for part in parts])
             for tensor, parts in zip(layer.inputs, kernel.inputs, strict=True)
         ]
         constants = np.empty(0, np.uint8)

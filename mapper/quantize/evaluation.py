@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from mapper.errors import MapperError
+from mapper.io.onnx_sessions import session_of_model
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
 from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph, Port
 from mapper.quantize.onnx_export.operators import OnnxCall, write_call
 from mapper.quantize.onnx_export.writer import OnnxWriter
-from mapper.quantize.rounding import Floats, decode, encode, round_to
-from mapper.quantize.sessions import plain_session
+from mapper.quantize.rounding import Floats, from_data, round_to, to_data
 from mapper.quantize.structure import multiplies, operand_tensor, stage_call
 from mapper.quantize.weights.scales import real_weights
 from snapshot_format.layer import PREVIOUS
@@ -152,7 +152,7 @@ def input_scale(graph: Graph, layer: Layer) -> float:
 
 def constant_values(tensor: Tensor) -> Floats:
     assert tensor.data is not None
-    return np.ascontiguousarray(decode(tensor.data, tensor.type).transpose(2, 0, 1)[None])
+    return np.ascontiguousarray(from_data(tensor.data, tensor.type).transpose(2, 0, 1)[None])
 
 
 def _entering(step: int, port: Port, tensor: Tensor) -> Task:
@@ -161,7 +161,7 @@ def _entering(step: int, port: Port, tensor: Tensor) -> Task:
     def run(arrays: Arrays) -> Arrays:
         values = arrays[0].reshape(port.layout.dims).transpose(port.layout.order).reshape(tensor.shape)
         values = np.ascontiguousarray(values.transpose(2, 0, 1)[None], dtype=np.float32)
-        return [decode(values, number) if port.holds_codes else round_to(values, number)]
+        return [from_data(values, number) if port.holds_codes else round_to(values, number)]
 
     return Task(((HOST, port.value.name),), ((step, tensor.name),), run)
 
@@ -172,7 +172,7 @@ def _leaving(step: int, port: Port, tensor: Tensor) -> Task:
     def run(arrays: Arrays) -> Arrays:
         values = arrays[0][0].transpose(1, 2, 0).reshape([dims[axis] for axis in order]).transpose(np.argsort(order))
         if port.holds_codes:
-            values = encode(values, tensor.given_type or tensor.type)
+            values = to_data(values, tensor.given_type or tensor.type)
         return [values.astype(port.value.dtype, order="C").reshape(port.value.shape or ())]
 
     return Task(((step, tensor.name),), ((HOST, port.value.name),), run)
@@ -186,7 +186,7 @@ def _kernel(call: OnnxCall) -> Callable[[Arrays], Floats]:
         return lambda operands: operands[0]
     writer.graph.input.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
     writer.graph.output.append(helper.make_tensor_value_info(result, TensorProto.FLOAT, None))
-    session = plain_session(writer.model())
+    session = session_of_model(writer.model())
 
     def run(operands: Arrays) -> Floats:
         try:
@@ -201,7 +201,7 @@ def _kernel(call: OnnxCall) -> Callable[[Arrays], Floats]:
 
 
 def _cpu_task(subgraph: CpuSubgraph) -> Task:
-    session = functools.cache(lambda: plain_session(subgraph.model))
+    session = functools.cache(lambda: session_of_model(subgraph.model))
     inputs, outputs = [each.name for each in subgraph.inputs], [each.name for each in subgraph.outputs]
 
     def run(arrays: Arrays) -> Arrays:

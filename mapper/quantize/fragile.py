@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mapper.ir.graph import Graph, Layer, Stage
-from mapper.quantize.structure import multiplies, only_selects, stage_inputs
+from mapper.quantize.structure import multiplies, needs_float, only_selects, stage_inputs
 from snapshot_format import operators as ops
 from snapshot_format.layer import PREVIOUS
 
@@ -54,7 +54,7 @@ def _amplifies(stage: Stage) -> bool:
     """A small absolute error in its last operand can be a large relative one in its result."""
     operator = stage.operator
     if not isinstance(operator, ops.Lookup):
-        return isinstance(operator, ops.Softmax | ops.Normalize) or operator == ops.Elementwise("div")
+        return needs_float(stage)
     constants = {index + 1: step.constant for index, step in enumerate(operator.steps) if step.function == "constant"}
     return any(
         step.function in ("log", "sqrt")

@@ -10,7 +10,7 @@ from mapper.ir.names import Names
 from mapper.quantize.arithmetic import ArithmeticPlanner, StagePlan
 from mapper.quantize.calibration.statistics import GraphStatistics, patch_grid
 from mapper.quantize.evaluation import input_scale
-from mapper.quantize.rounding import Floats, byte_type, decode, encode, int16_type, round_to
+from mapper.quantize.rounding import Floats, byte_type, from_data, int16_type, round_to, to_data
 from mapper.quantize.storage import Storage, StoragePlanner
 from mapper.quantize.structure import multiplies, names_in, selects
 from mapper.quantize.weights.error_feedback import fit_weights
@@ -89,7 +89,7 @@ class GraphQuantizer:
             for name in operands
         )
 
-    def _as_bytes(self, draft: _Draft, name: str, reader: Layer) -> str:
+    def _as_bytes(self, draft: _Draft, name: str, consumer: Layer) -> str:
         """The tensor in 8 bits, through a layer that converts it if it is stored in BF16."""
         if self._is_constant(name) or draft.tensors[name].type.is_integer:
             return name
@@ -97,18 +97,18 @@ class GraphQuantizer:
         if (name, number) not in draft.copies:
             copy = draft.copies[name, number] = draft.names.fresh(f"{name}/to_{number.dtype}")
             draft.tensors[copy] = Tensor(copy, draft.tensors[name].shape, number)
-            draft.layers.append(Layer(copy, (name,), (Stage(copy, ops.Lookup(), (0,), number),), reader.nodes))
+            draft.layers.append(Layer(copy, (name,), (Stage(copy, ops.Lookup(), (0,), number),), consumer.nodes))
         return draft.copies[name, number]
 
     def _constant(self, draft: _Draft, tensor: Tensor, stage: Stage, plan: StagePlan) -> str:
         assert tensor.data is not None
-        values = decode(tensor.data, tensor.type)
+        values = from_data(tensor.data, tensor.type)
         number = tensor.given_type or (tensor.type if tensor.type.is_integer else None)
         number = number or self._constant_type(values, stage, plan)
         if (tensor.name, number) not in draft.copies:
             name = draft.names.fresh(f"{tensor.name}/{number.dtype}") if tensor.name in draft.tensors else tensor.name
             draft.copies[tensor.name, number] = name
-            draft.tensors[name] = replace(tensor, name=name, type=number, data=encode(values, number))
+            draft.tensors[name] = replace(tensor, name=name, type=number, data=to_data(values, number))
         return draft.copies[tensor.name, number]
 
     def _constant_type(self, values: Floats, stage: Stage, plan: StagePlan) -> NumberType:

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from mapper.target.arithmetic import decode, encode
 from snapshot_format.numbers import INTEGER_RANGES, NumberType
 
 Floats = NDArray[np.float32]
@@ -14,43 +14,22 @@ Reals = NDArray[np.float64]
 
 LEAST_SCALE = 2.0**-60
 """The product of two scales is still a normal float32."""
-BF16_MAX = (2 - 2.0**-7) * 2.0**127
-
-
-def to_bf16(values: NDArray[Any]) -> NDArray[Any]:
-    """Finite values stay finite: masks are often float32's least value, which would round to -inf."""
-    single = np.asarray(values, dtype=np.float32)
-    if single.size and not (single.min() >= -BF16_MAX and single.max() <= BF16_MAX):
-        single = np.where(np.isinf(single), single, np.clip(single, -BF16_MAX, BF16_MAX))
-    return single.astype(ml_dtypes.bfloat16)
-
-
-def encode(values: NDArray[Any], number: NumberType) -> NDArray[Any]:
-    """What a Tensor of this type holds: integer codes, or float32 values."""
-    if not number.is_integer:
-        return round_to(np.asarray(values, dtype=np.float32), number)
-    codes = np.rint(np.nan_to_num(np.asarray(values, dtype=np.float64) / number.scale)) + number.zero_point
-    return np.asarray(np.clip(codes, *INTEGER_RANGES[number.dtype]).astype(number.dtype))
-
-
-def decode(held: NDArray[Any], number: NumberType) -> Floats:
-    values = np.asarray(held, dtype=np.float32)
-    return (values - np.float32(number.zero_point)) * np.float32(number.scale) if number.is_integer else values
 
 
 def round_to(values: Floats, number: NumberType) -> Floats:
     """The nearest values that the type can hold."""
-    if number.dtype == "float32":
-        return values
-    if number.dtype == "bf16":
-        return to_bf16(values).astype(np.float32)
-    least, most = INTEGER_RANGES[number.dtype]
-    with np.errstate(over="ignore"):
-        steps = values / np.float32(number.scale)
-    np.rint(steps, out=steps)
-    np.clip(steps, least - number.zero_point, most - number.zero_point, out=steps)
-    steps *= np.float32(number.scale)
-    return steps
+    return values if number.dtype == "float32" else decode(encode(values, number), number)
+
+
+def to_data(values: NDArray[Any], number: NumberType) -> NDArray[Any]:
+    """What a Tensor of this type holds: integer codes, or float32 values."""
+    if number.is_integer:
+        return encode(values.astype(np.float64), number)
+    return round_to(values.astype(np.float32), number)
+
+
+def from_data(data: NDArray[Any], number: NumberType) -> Floats:
+    return decode(data, number) if number.is_integer else np.asarray(data, dtype=np.float32)
 
 
 def usable_scales(scales: Reals, power_of_two: bool) -> Reals:

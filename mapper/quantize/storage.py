@@ -16,10 +16,10 @@ from snapshot_format import operators as ops
 from snapshot_format.numbers import BF16, NumberType
 
 ALIKE_RATIO = 4.0
-"""A tensor with readers of its own shares a Concat's type only if the ranges are within this ratio."""
+"""A tensor with consumers of its own shares a Concat's type only if the ranges are within this ratio."""
 RUINED_DB = 22.0
 OUTPUT_RUINED_DB = 34.0
-"""Below these, a tensor is stored in BF16 if any reader can use that."""
+"""Below these, a tensor is stored in BF16 if any consumer can use that."""
 RUINED_CHANNEL_SHARE = 0.1
 LOST_SHARES = 0.1
 """A Softmax that would lose more stays in BF16, and so does the product that reads it."""
@@ -56,7 +56,7 @@ class StoragePlanner:
                 number = Distribution(members).best_type(power_of_two)
                 if all(self._lost_shares(name, number) <= LOST_SHARES for name in group):
                     self._as_bytes.update(dict.fromkeys(group, number))
-                    if not (self._has_flexible_reader(group) and self._is_ruined(group, number)):
+                    if not (self._has_flexible_consumer(group) and self._is_ruined(group, number)):
                         continue
             self._in_bf16.update(group)
 
@@ -86,7 +86,7 @@ class StoragePlanner:
                         groups.join(layer.output, name)
         return groups
 
-    def _has_flexible_reader(self, group: Sequence[str]) -> bool:
+    def _has_flexible_consumer(self, group: Sequence[str]) -> bool:
         """Something other than an integer Conv or MatMul uses the values."""
         return not self._outputs.isdisjoint(group) or any(
             name in stage_inputs(layer, stage)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar, assert_never
 
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
 from mapper.ir.names import Names
@@ -47,21 +47,33 @@ def stage_call(graph: Graph, layer: Layer, index: int) -> OnnxCall:
     return OnnxCall(stage.operator, shapes, shape, stage.minimum, stage.maximum)
 
 
+def stage_class(stage: Stage) -> Literal["multiplies", "selects", "needs_float", "computes"]:
+    """What quantization may do with a stage. The first three are explained by the functions of those names."""
+    match operator := stage.operator:
+        case ops.Conv() | ops.MatMul():
+            return "multiplies"
+        case ops.Move() | ops.Concat():
+            return "selects"
+        case ops.Pool() | ops.Reduce():
+            return "selects" if operator.function in ("max", "min") else "computes"
+        case ops.Resize(rows=rows, width=width):
+            return "selects" if all(position == int(position) for position in (*rows, *width)) else "computes"
+        case ops.Softmax() | ops.Normalize():
+            return "needs_float"
+        case ops.Elementwise() | ops.Lookup():
+            return "needs_float" if operator == ops.Elementwise("div") else "computes"
+        case _:
+            assert_never(operator)
+
+
 def multiplies(stage: Stage) -> bool:
     """It runs on the matrix unit, and takes only 8-bit integers or only BF16."""
-    return isinstance(stage.operator, ops.Conv | ops.MatMul)
+    return stage_class(stage) == "multiplies"
 
 
 def selects(stage: Stage) -> bool:
     """Its result holds only values of its operands, so their type serves it without rounding."""
-    match stage.operator:
-        case ops.Move() | ops.Concat():
-            return True
-        case ops.Pool(function=function) | ops.Reduce(function=function):
-            return function in ("max", "min")
-        case ops.Resize(rows=rows, width=width):
-            return all(position == int(position) for position in (*rows, *width))
-    return False
+    return stage_class(stage) == "selects"
 
 
 def only_selects(layer: Layer) -> bool:
@@ -70,7 +82,8 @@ def only_selects(layer: Layer) -> bool:
 
 
 def needs_float(stage: Stage) -> bool:
-    return isinstance(stage.operator, ops.Softmax | ops.Normalize) or stage.operator == ops.Elementwise("div")
+    """It divides, which the integer kernels cannot."""
+    return stage_class(stage) == "needs_float"
 
 
 class Groups(Generic[Member]):

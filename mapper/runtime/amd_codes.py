@@ -11,9 +11,9 @@ from typing import Final
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.machine.arithmetic import Array
 from mapper.progress import Progress
 from mapper.runtime.saturation import saturates
+from mapper.target.arithmetic import Array
 from snapshot_format.manifest import NpuPort
 
 _INT8: Final = np.iinfo(np.int8)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapper.io.data.executions import Execution
-from mapper.machine.arithmetic import Array
 from mapper.runtime.endpoints import Endpoint
 from mapper.runtime.session import Session
+from mapper.target.arithmetic import Array
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.machine.arithmetic import Array
 from mapper.machine.ddr import Ddr
 from mapper.runtime.endpoints import Endpoint, Form
 from mapper.runtime.native import lies_natively
+from mapper.target.arithmetic import Array
 
 
 class Buffers:

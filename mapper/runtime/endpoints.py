@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.machine.arithmetic import Array, storage_dtype
 from mapper.runtime.native import from_native, host_dtype, quantize, to_native, unquantize
+from mapper.target.arithmetic import Array, storage_dtype
 from snapshot_format.manifest import HostValue, Manifest, NpuPort, NpuStep, Step, step_inputs, step_outputs
 
 Form = Literal["model", "quantized", "native"]

@@ -9,10 +9,10 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.io.data.executions import shape_text
-from mapper.machine.arithmetic import Array
 from mapper.runtime.buffers import Buffers, is_plain_bytes
 from mapper.runtime.endpoints import Endpoint, Form
 from mapper.runtime.sides import Side
+from mapper.target.arithmetic import Array
 
 
 @dataclass(frozen=True)

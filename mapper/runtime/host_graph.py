@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.machine.arithmetic import Array, storage_dtype
 from mapper.machine.checker import check
 from mapper.machine.emulator import Emulator
 from mapper.runtime import native
@@ -18,6 +17,7 @@ from mapper.runtime.endpoints import Form, Interface
 from mapper.runtime.feeds import Feed
 from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
+from mapper.target.arithmetic import Array, storage_dtype
 from snapshot_format.files.encoding import damaged
 from snapshot_format.manifest import CpuStep, NpuPort, NpuStep, step_inputs
 from snapshot_format.numbers import WORD_BYTES

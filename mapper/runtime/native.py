@@ -3,7 +3,7 @@
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.machine.arithmetic import Array, decode, encode, storage_dtype
+from mapper.target.arithmetic import Array, decode, encode, storage_dtype
 from snapshot_format.manifest import HostValue, NpuPort
 from snapshot_format.numbers import CHANNEL_GROUP, CHANNELS, padded_channels
 

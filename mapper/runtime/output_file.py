@@ -9,7 +9,7 @@ import numpy as np
 from mapper.errors import MapperError
 from mapper.io.data.executions import Execution
 from mapper.io.output_kinds import RUN_OUTPUTS_MARK
-from mapper.machine.arithmetic import Array
+from mapper.target.arithmetic import Array
 from snapshot_format.manifest import HostValue
 
 

@@ -4,8 +4,8 @@ from typing import Final
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array
 from mapper.progress import Progress
+from mapper.target.arithmetic import Array
 from snapshot_format.manifest import NpuPort
 from snapshot_format.numbers import INTEGER_RANGES
 

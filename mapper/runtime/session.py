@@ -15,7 +15,6 @@ from typing import Any, Self
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.machine.arithmetic import Array
 from mapper.progress import Progress
 from mapper.runtime.board import Board, Seat, Workload
 from mapper.runtime.buffers import Buffers
@@ -27,6 +26,7 @@ from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
 from mapper.runtime.summary import run_summary
 from mapper.runtime.tensors import Tensors
+from mapper.target.arithmetic import Array
 from snapshot_format.snapshot import Snapshot
 
 

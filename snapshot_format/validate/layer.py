@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Final
+from typing import Final, assert_never
 
 from snapshot_format import operators as ops
 from snapshot_format.constants import weights_per_channel
@@ -123,6 +123,8 @@ def _shapes_agree(operator: ops.Operator, shapes: list[Shape], result: Shape) ->
         case ops.Concat(axis):
             across = all(shape[other] == result[other] for shape in shapes for other in range(3) if other != axis)
             return across and sum(shape[axis] for shape in shapes) == result[axis]
+        case _:
+            assert_never(operator)
 
 
 def _matmul_agrees(operator: ops.MatMul, shapes: tuple[Shape, ...]) -> bool:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mapper.machine.arithmetic import encode, storage_dtype
-from mapper.machine.kernels import Operand, compute
+from mapper.machine.kernels import KernelOperand, compute
+from mapper.target.arithmetic import encode, storage_dtype
 from snapshot_format import operators as ops
 from snapshot_format.boxes import box_at
 from snapshot_format.constants import TABLE_ENTRY, channel_record, table_entries, weights_per_channel
@@ -172,7 +172,7 @@ class Case:
     def run(self, box=None, pieces=None):
         box = box or box_at((0, 0, 0, 0), (SAMPLES, *self.layer.shape))
         pieces = pieces or [[(box_at((0, 0, 0, 0), codes.shape), codes)] for codes in self.inputs]
-        operands = [Operand(*each) for each in zip(self.layer.inputs, pieces, strict=True)]
+        operands = [KernelOperand(*each) for each in zip(self.layer.inputs, pieces, strict=True)]
         with np.errstate(all="ignore"):
             return compute(self.layer, box, operands, self.constants(box))
 

@@ -1,4 +1,4 @@
-"""Whatever a file holds, the judges answer or raise the project's own error."""
+"""Whatever a file holds, the checker, emulator and simulator answer or raise the project's own error."""
 
 import contextlib
 import random

@@ -1,4 +1,4 @@
-"""The checker's shortcuts against a judge that looks at every pair of accesses."""
+"""The checker's shortcuts against a reference that looks at every pair of accesses."""
 
 import itertools
 import random

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from mapper.machine.arithmetic import encode
+from mapper.target.arithmetic import encode
 from snapshot_format import operators as ops
 from snapshot_format.boxes import Box, box_at
 from snapshot_format.constants import channel_record

@@ -10,7 +10,6 @@ from mapper.compiler.backend import Evaluator, map_subgraph
 from mapper.compiler.options import Options
 from mapper.errors import PlacementError
 from mapper.ir.passes.views import resolve_views
-from mapper.machine.arithmetic import encode
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
 from mapper.placement import Chain, Context, Grid, LayerPlan, Plan, SearchSettings, Sketch, Spot, Units
@@ -19,6 +18,7 @@ from mapper.placement.placeable import require_placeable
 from mapper.placement.problem import Problem
 from mapper.progress import Progress
 from mapper.target import resolve_target
+from mapper.target.arithmetic import encode
 from snapshot_format.numbers import padded_channels
 from tests.random_models import random_cnn, random_model
 from tests.small_models import A080

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from mapper.compiler import pipeline
+from mapper.compiler import prepare
 from mapper.tools.markup import Heading, Table, markdown_table
 from tests.small_models import A080, A128, DIGITS, conv_model, from_text, split_model
 from tests.tools.helpers import saved
@@ -36,8 +36,8 @@ def test_by_default_it_runs_every_strategy_but_exact_and_draws_them(cli, tmp_pat
 
 
 def test_it_quantizes_once_and_agrees_with_compile(cli, monkeypatch):
-    calls, quantize = [], pipeline.quantize
-    monkeypatch.setattr(pipeline, "quantize", lambda *args, **more: calls.append(1) or quantize(*args, **more))
+    calls, quantize = [], prepare.quantize
+    monkeypatch.setattr(prepare, "quantize", lambda *args, **more: calls.append(1) or quantize(*args, **more))
     cases = (
         "--ip",
         f"{A080},{A128.lower()}",

@@ -21,11 +21,11 @@ from mapper.io.data import Execution, ImageSettings, open_data, synthetic_data
 from mapper.io.data.images import warn_of_order
 from mapper.io.output_guard import Guard, write_output
 from mapper.io.output_kinds import Kind, run_outputs
-from mapper.machine.arithmetic import Array
 from mapper.progress import Progress
 from mapper.runtime import Board, Session
 from mapper.runtime.batches import Exchange, run_batches
 from mapper.runtime.output_file import joined_outputs, npz_bytes
+from mapper.target.arithmetic import Array
 from snapshot_format.files.reading import load
 
 _SAMPLES_SHOWN: Final = 20

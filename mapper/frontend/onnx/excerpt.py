@@ -12,9 +12,8 @@ import onnx.parser
 
 from mapper.frontend.model import SHAPE_ARGUMENT_ELEMENTS, Array, Dialect, Node, Operand
 from mapper.frontend.onnx.protos import nested_nodes
-from mapper.io.onnx_sessions import import_onnxruntime, session_of_model
+from mapper.io.onnx_sessions import session_of_model
 
-_SILENT = 4
 _OUT_OF_MEMORY = re.compile(r"bad.alloc|(failed to|could not|cannot|unable to) allocate|out of memory", re.IGNORECASE)
 
 
@@ -56,14 +55,8 @@ def node_model(node: Node, dialect: Dialect) -> onnx.ModelProto:
 
 
 def open_session(model: onnx.ModelProto) -> Any:
-    onnxruntime = import_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = _SILENT
-    options.enable_cpu_mem_arena = False
     with _refusals():
-        return session_of_model(model, options)
+        return session_of_model(model)
 
 
 def run_node(node: Node, dialect: Dialect, feeds: Mapping[str, Array]) -> list[Any]:

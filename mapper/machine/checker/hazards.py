@@ -8,7 +8,7 @@ from typing import Final
 
 from mapper.machine.checker.faults import Fault, buffer_fault, buffer_name, instruction_fault, instruction_name
 from mapper.machine.checker.history import ALL_COLUMNS, NOBODY, Use, buffer_uses, last_writers, next_writers
-from mapper.machine.checker.order import Order, TooTangledError
+from mapper.machine.checker.order import HappensBefore, TooTangledError
 from snapshot_format.program import Access, DdrBuffer, L2Buffer, Program
 
 _FEW_TRANSFERS: Final = 8
@@ -16,11 +16,11 @@ _FEW_TRANSFERS: Final = 8
 
 def hazard_faults(program: Program) -> Iterator[Fault]:
     try:
-        judge = _Judge(program)
-        for buffer, uses in judge.uses.items():
-            yield from judge.within(buffer, uses)
-            yield from judge.between(buffer, uses)
-        yield from judge.outputs()
+        finder = _HazardFinder(program)
+        for buffer, uses in finder.uses.items():
+            yield from finder.within(buffer, uses)
+            yield from finder.between(buffer, uses)
+        yield from finder.outputs()
     except TooTangledError:
         yield Fault("limit", "the program's accesses and dependencies are too tangled to check")
 
@@ -42,11 +42,11 @@ class _Owners:
         return before
 
 
-class _Judge:
+class _HazardFinder:
     def __init__(self, program: Program) -> None:
         self.uses = buffer_uses(program)
         self._program = program
-        self._order = Order(program)
+        self._order = HappensBefore(program)
         self._memories: defaultdict[tuple[int, int], _Owners] = defaultdict(_Owners)
         self._last_kernels: dict[int, dict[int, int]] = {}
         self._last_transfers: dict[int, dict[int, set[int]]] = {}

@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from mapper.machine.checker.order import Order, TooTangledError
+from mapper.machine.checker.order import HappensBefore, TooTangledError
 from snapshot_format.program import Access, DdrBuffer, L2Buffer, Program, Transfer
 
 NOBODY: Final = -1
@@ -54,10 +54,10 @@ def buffer_uses(program: Program) -> dict[int, list[Use]]:
     return uses
 
 
-class Grid:
+class UseGrid:
     """A buffer, cut into cells at the edges of its writes, so that each write covers whole cells."""
 
-    def __init__(self, dims: tuple[int, ...], writes: list[Access], order: Order) -> None:
+    def __init__(self, dims: tuple[int, ...], writes: list[Access], order: HappensBefore) -> None:
         self._order = order
         self._cuts = []
         for axis, size in enumerate(dims):
@@ -86,19 +86,19 @@ class Grid:
                 touched[...] = use.instruction
 
 
-def last_writers(dims: tuple[int, ...], uses: list[Use], order: Order) -> Iterable[tuple[Use, set[int]]]:
+def last_writers(dims: tuple[int, ...], uses: list[Use], order: HappensBefore) -> Iterable[tuple[Use, set[int]]]:
     first = uses[0]
     writes = [use.access for use in uses if use.writes]
     if first.writes and len(writes) == 1 and first.access.tile == dims:
         writer = {first.instruction}
         return [(use, writer) for use in uses[1:]]
-    return Grid(dims, writes, order).writers(uses)
+    return UseGrid(dims, writes, order).writers(uses)
 
 
-def next_writers(dims: tuple[int, ...], uses: list[Use], order: Order) -> Iterable[tuple[Use, set[int]]]:
+def next_writers(dims: tuple[int, ...], uses: list[Use], order: HappensBefore) -> Iterable[tuple[Use, set[int]]]:
     """Each read that a write follows, with whoever next writes its bytes."""
     first_read = next((position for position, use in enumerate(uses) if not use.writes), len(uses))
     writes = [use.access for use in uses[first_read:] if use.writes]
     if not writes:
         return ()
-    return (pair for pair in Grid(dims, writes, order).writers(reversed(uses[first_read:])) if not pair[0].writes)
+    return (pair for pair in UseGrid(dims, writes, order).writers(reversed(uses[first_read:])) if not pair[0].writes)

@@ -15,7 +15,7 @@ class TooTangledError(Exception):
     """Judging the program would take far more work than its size warrants."""
 
 
-class Order:
+class HappensBefore:
     """An instruction's clock holds, for each column, the last kernel there that precedes it.
 
     That answers for a kernel at once. From a transfer we search forward, through transfers only.

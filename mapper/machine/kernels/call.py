@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, storage_dtype
+from mapper.target.arithmetic import Array, storage_dtype
 from snapshot_format.boxes import Box, overlap
 from snapshot_format.errors import SnapshotError
 from snapshot_format.layer import StageSpec, TensorSpec
@@ -26,7 +26,7 @@ def spans_of(box: Box) -> tuple[Span, Span, Span]:
     return (box.h0, box.h1), (box.w0, box.w1), (box.c0, box.c1)
 
 
-class Operand(NamedTuple):
+class KernelOperand(NamedTuple):
     """A tensor, of which only some disjoint boxes are at hand."""
 
     tensor: TensorSpec
@@ -69,7 +69,7 @@ class KernelCall(NamedTuple):
     shape: Shape
     box: Box
     """Holds no padding channels."""
-    operands: Sequence[Operand]
+    operands: Sequence[KernelOperand]
     constants: Array
     """A Conv's records for the box's channels, or a Lookup's table."""
 

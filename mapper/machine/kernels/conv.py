@@ -8,10 +8,10 @@ from typing import Final
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, decode, encode, saturate
 from mapper.machine.kernels.call import KernelCall, require_room
 from mapper.machine.kernels.rounding import finish_fixed, finish_real, magnitude
 from mapper.machine.kernels.windows import bordered_input, patches
+from mapper.target.arithmetic import Array, decode, encode, saturate
 from snapshot_format.numbers import BF16, CHANNELS, INTEGER_RANGES, NumberType, ceil_div
 from snapshot_format.operators import Conv
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array
 from mapper.machine.kernels.call import KernelCall, Span, require_room, spans_of
 from mapper.machine.kernels.conv import bf16_values
 from mapper.machine.kernels.rounding import centred, finish_real, finish_scaled, magnitude
+from mapper.target.arithmetic import Array
 from snapshot_format.numbers import CHANNELS, ROWS, WIDTH, ceil_div
 from snapshot_format.operators import MatMul
 

@@ -4,9 +4,9 @@ from typing import Final
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, decode, storage_dtype
 from mapper.machine.kernels.call import KernelCall, Span, require_room, spans_of
 from mapper.machine.kernels.rounding import centred, convert, finish_real, finish_scaled, magnitude
+from mapper.target.arithmetic import Array, decode, storage_dtype
 from snapshot_format.operators import Concat, Digits, Move, Resize
 
 RESIZE_FRACTION_BITS: Final = 12

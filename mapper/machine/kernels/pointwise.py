@@ -6,8 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, decode, storage_dtype
-from mapper.machine.kernels.call import KernelCall, Operand, spans_of
+from mapper.machine.kernels.call import KernelCall, KernelOperand, spans_of
 from mapper.machine.kernels.rounding import (
     centred,
     convert,
@@ -17,6 +16,7 @@ from mapper.machine.kernels.rounding import (
     fixed_point,
     magnitude,
 )
+from mapper.target.arithmetic import Array, decode, storage_dtype
 from snapshot_format.constants import TABLE_FRACTION_BITS, TABLE_STEP_BITS
 from snapshot_format.expression import evaluate
 from snapshot_format.layer import StageSpec
@@ -64,7 +64,7 @@ def lookup(call: KernelCall, operator: Lookup) -> Array:
     return _every_result(operator, source, call.stage).take(codes.view(f"u{source.element_bytes}"))
 
 
-def _read_broadcast(call: KernelCall, operand: Operand) -> Array:
+def _read_broadcast(call: KernelCall, operand: KernelOperand) -> Array:
     spans = zip(operand.tensor.shape, spans_of(call.box), strict=True)
     return operand.read(call.box, *((0, 1) if length == 1 else span for length, span in spans))
 

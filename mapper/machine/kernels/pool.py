@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, decode
 from mapper.machine.kernels.call import KernelCall, require_room, spans_of
 from mapper.machine.kernels.rounding import centred, convert, finish_fixed, finish_real, fixed_point, magnitude
 from mapper.machine.kernels.windows import bordered_input
+from mapper.target.arithmetic import Array, decode
 from snapshot_format.numbers import INTEGER_RANGES, ROWS, WIDTH
 from snapshot_format.operators import Pool
 

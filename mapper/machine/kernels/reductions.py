@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, decode
 from mapper.machine.kernels.call import KernelCall, spans_of
 from mapper.machine.kernels.rounding import centred, finish_real, finish_scaled, magnitude
+from mapper.target.arithmetic import Array, decode
 from snapshot_format.operators import Normalize, Reduce, Softmax
 
 

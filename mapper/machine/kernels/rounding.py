@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array, decode, encode, saturate, storage_dtype
+from mapper.target.arithmetic import Array, decode, encode, saturate, storage_dtype
 from snapshot_format.layer import StageSpec
 from snapshot_format.numbers import INTEGER_RANGES, NumberType
 

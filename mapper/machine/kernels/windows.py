@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mapper.machine.arithmetic import Array
 from mapper.machine.kernels.call import KernelCall, Span, require_room, spans_of
+from mapper.target.arithmetic import Array
 from snapshot_format.numbers import ROWS, WIDTH
 from snapshot_format.operators import Window
 

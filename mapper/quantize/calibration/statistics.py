@@ -150,15 +150,15 @@ def gather_statistics(
 
 
 def _patch_counts(network: Network) -> dict[Key, dict[PatchGrid, int]]:
-    readers = [
+    consumers = [
         (step, graph.tensors[layer.inputs[layer.stages[0].operands[0]]], grid)
         for step, graph in graphs_of(network)
         for layer in graph.layers
         if (grid := patch_grid(graph, layer))
     ]
     counts: dict[Key, dict[PatchGrid, int]] = defaultdict(dict)
-    for step, tensor, grid in readers:
-        budget = min(PATCH_VALUES_PER_CONV, PATCH_VALUES_IN_ALL // len(readers))
+    for step, tensor, grid in consumers:
+        budget = min(PATCH_VALUES_PER_CONV, PATCH_VALUES_IN_ALL // len(consumers))
         affordable = budget // (math.prod(grid.window.size) * tensor.shape[CHANNELS])
         counts[step, tensor.name][grid] = max(FEWEST_PATCHES, min(MOST_PATCHES, affordable))
     return counts

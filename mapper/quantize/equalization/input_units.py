@@ -43,8 +43,8 @@ def with_even_channels(graph: Graph, statistics: GraphStatistics, name: str) -> 
     }
     nodes = next(iter(convs.values()))[0].nodes
     scaling = Layer(even, (name, constant), (Stage(even, ops.Elementwise("mul"), (0, 1)),), nodes)
-    readers = {key: _reading(even, factors, *conv) for key, conv in convs.items()}
-    layers = (scaling, *(readers.get(layer.name, layer) for layer in graph.layers))
+    consumers = {key: _reading(even, factors, *conv) for key, conv in convs.items()}
+    layers = (scaling, *(consumers.get(layer.name, layer) for layer in graph.layers))
     graph = replace(graph, tensors={**graph.tensors, **tensors}, layers=layers)
     return graph, {**statistics, even: statistics[name].scaled(factors)}
 

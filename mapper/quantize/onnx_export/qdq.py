@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, helper, shape_inference, version_converter
 
 from mapper.errors import MapperError
+from mapper.io.onnx_sessions import session_of_model
 from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Tensor
 from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph, Port, Value
 from mapper.quantize.evaluation import constant_values, input_scale
@@ -17,7 +18,6 @@ from mapper.quantize.onnx_export.moves import TO_CHANNELS_LAST, nchw
 from mapper.quantize.onnx_export.operators import OnnxCall, write_call
 from mapper.quantize.onnx_export.writer import OPSET, OnnxWriter
 from mapper.quantize.rounding import round_to
-from mapper.quantize.sessions import plain_session
 from mapper.quantize.structure import multiplies, stage_call
 from snapshot_format.layer import PREVIOUS
 from snapshot_format.numbers import BF16, NumberType
@@ -94,7 +94,7 @@ def _declare_ranks(model: onnx.ModelProto, network: Network) -> None:
 def _rank_in_a_run(model: onnx.ModelProto, network: Network, output: str) -> int:
     feeds = {each.name: np.ones(each.shape or (), each.dtype) for each in network.inputs}
     try:
-        return int(plain_session(model).run([output], feeds)[0].ndim)
+        return int(session_of_model(model).run([output], feeds)[0].ndim)
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise MapperError(
             f"cannot export a QDQ model: ONNX cannot infer the rank of {output!r}, and the model does not run "

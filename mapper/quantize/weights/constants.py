@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Tensor
-from mapper.quantize.rounding import Reals, to_bf16
+from mapper.quantize.rounding import Reals
+from mapper.target.arithmetic import encode
 from snapshot_format import constants as block_format
 from snapshot_format import operators as ops
 from snapshot_format.expression import Step, evaluate
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import CHANNELS, INTEGER_RANGES, NumberType, padded_channels
+from snapshot_format.numbers import BF16, CHANNELS, INTEGER_RANGES, NumberType, padded_channels
 
 MULTIPLIER_BITS = 31
 LARGEST_SHIFT = 62
@@ -47,7 +48,7 @@ def tensor_bytes(tensor: Tensor) -> bytes:
     """A constant as (rows, width, padded channels); the padding is zero bytes."""
     assert tensor.data is not None
     if tensor.type.dtype == "bf16":
-        held = to_bf16(tensor.data).view(np.uint16).astype("<u2")
+        held = encode(tensor.data, BF16).view(np.uint16).astype("<u2")
     else:
         held = tensor.data.astype(np.dtype(tensor.type.dtype).newbyteorder("<"))
     channels = tensor.shape[CHANNELS]
@@ -81,7 +82,7 @@ def _records(spec: LayerSpec, weights: FloatWeights | IntegerWeights) -> NDArray
     flat = weights.values.reshape(len(records), -1)
     records["bias"] = weights.bias
     if isinstance(weights, FloatWeights):
-        records["weights"][:, : flat.shape[1]] = to_bf16(flat).view(np.uint16)
+        records["weights"][:, : flat.shape[1]] = encode(flat, BF16).view(np.uint16)
         return records
     records["weights"][:, : flat.shape[1]] = flat
     records["weight_zero_point"] = weights.zero_points

@@ -1,6 +1,7 @@
 """The ONNX graph and the graphs of primitives, as details.json holds them."""
 
 from collections.abc import Iterable, Mapping
+from typing import assert_never
 
 import msgspec
 
@@ -111,8 +112,8 @@ def _parameters(operator: ops.Operator) -> dict[str, str]:
             return _window(window) | {"groups": str(groups)}
         case ops.Pool(_, window):
             return _window(window)
-        case ops.Lookup(steps) if steps:
-            return {"steps": ", ".join(step.function for step in steps if step.function != "constant")}
+        case ops.Lookup(steps):
+            return {"steps": ", ".join(step.function for step in steps if step.function != "constant")} if steps else {}
         case ops.Reduce() | ops.Softmax() | ops.Normalize():
             return {"axes": ", ".join(_AXIS_NAMES[axis] for axis in operator.axes)}
         case ops.Resize(rows, width):
@@ -121,7 +122,10 @@ def _parameters(operator: ops.Operator) -> dict[str, str]:
             return {"axis": _AXIS_NAMES[axis]}
         case ops.MatMul() | ops.Move():
             return {name: str(value) for name, value in msgspec.structs.asdict(operator).items()}
-    return {}
+        case ops.Elementwise():
+            return {}
+        case _:
+            assert_never(operator)
 
 
 def _window(window: ops.Window) -> dict[str, str]:

@@ -45,7 +45,9 @@ class Evidence:
 
 
 @dataclass(eq=False)
-class Stake:
+class CauseCycles:
+    """The cycles of the critical path that one cause takes."""
+
     layers: Counter[int] = field(default_factory=Counter)
     phases: Counter[Phase] = field(default_factory=Counter)
 
@@ -58,17 +60,17 @@ class Stake:
         return tuple(sorted(self.layers, key=lambda layer: (-self.layers[layer], layer)))
 
 
-def _layers(evidence: Evidence, stake: Stake) -> list[LayerProfile]:
-    return [evidence.layers[index] for index in stake.worst_first]
+def _layers(evidence: Evidence, lost: CauseCycles) -> list[LayerProfile]:
+    return [evidence.layers[index] for index in lost.worst_first]
 
 
-def _compute(evidence: Evidence, stake: Stake) -> tuple[str, list[str]]:
-    target, layers, cycles = evidence.target, _layers(evidence, stake), stake.layers.total()
-    columns = round(sum(evidence.layers[index].columns * own for index, own in stake.layers.items()) / cycles)
-    efficiency = sum(evidence.layers[index].vector_efficiency * own for index, own in stake.layers.items()) / cycles
+def _compute(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
+    target, layers, cycles = evidence.target, _layers(evidence, lost), lost.layers.total()
+    columns = round(sum(evidence.layers[index].columns * own for index, own in lost.layers.items()) / cycles)
+    efficiency = sum(evidence.layers[index].vector_efficiency * own for index, own in lost.layers.items()) / cycles
 
     def mostly(word: str) -> bool:
-        return 2 * sum(own for index, own in stake.layers.items() if word in evidence.layers[index].operator) > cycles
+        return 2 * sum(own for index, own in lost.layers.items() if word in evidence.layers[index].operator) > cycles
 
     advice = evidence.idle_column_advice() or evidence.ip_advice("columns", lambda ip: ip.columns)
     if mostly("bf16"):
@@ -85,52 +87,52 @@ def _compute(evidence: Evidence, stake: Stake) -> tuple[str, list[str]]:
     return f"computing{kernel} on {where} columns, at {efficiency:.0%} of their peak", advice
 
 
-def _overhead(_evidence: Evidence, _stake: Stake) -> tuple[str, list[str]]:
+def _overhead(_evidence: Evidence, _lost: CauseCycles) -> tuple[str, list[str]]:
     advice = ["a model with fewer, larger layers", "a larger batch, whose samples share the cost"]
     return "starting and synchronising kernels", advice
 
 
-def _streams(evidence: Evidence, _stake: Stake) -> tuple[str, list[str]]:
+def _streams(evidence: Evidence, _lost: CauseCycles) -> tuple[str, list[str]]:
     advice = evidence.idle_column_advice() or [evidence.search_advice("gives each column more reuse of what it loads")]
     return "with cores stalled on the streams between L2 and L1", advice
 
 
-def _moves(evidence: Evidence, stake: Stake) -> tuple[str, list[str]]:
-    size = size_text(sum(layer.l2_move_bytes for layer in _layers(evidence, stake)))
+def _moves(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
+    size = size_text(sum(layer.l2_move_bytes for layer in _layers(evidence, lost)))
     advice = [evidence.search_advice("keeps one split from layer to layer"), "a smaller --tp-size with a larger batch"]
     return f"waiting for halos and re-layout to cross the links between columns ({size} moved)", advice
 
 
-def _weights(evidence: Evidence, stake: Stake) -> tuple[str, list[str]]:
-    size = size_text(sum(layer.l3_bytes.weights for layer in _layers(evidence, stake)))
-    advice = ["a larger batch, whose samples share each fetch", ddr_advice(evidence, stake)]
+def _weights(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
+    size = size_text(sum(layer.l3_bytes.weights for layer in _layers(evidence, lost)))
+    advice = ["a larger batch, whose samples share each fetch", ddr_advice(evidence, lost)]
     return f"waiting for weights from DDR ({size} fetched)", [*advice, evidence.search_advice("fetches them earlier")]
 
 
-def _feature_maps(evidence: Evidence, stake: Stake) -> tuple[str, list[str]]:
-    size = size_text(sum(layer.l3_bytes.ifm + layer.l3_bytes.ofm for layer in _layers(evidence, stake)))
-    advice = [ddr_advice(evidence, stake), evidence.search_advice("computes while they stream")]
+def _feature_maps(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
+    size = size_text(sum(layer.l3_bytes.ifm + layer.l3_bytes.ofm for layer in _layers(evidence, lost)))
+    advice = [ddr_advice(evidence, lost), evidence.search_advice("computes while they stream")]
     return f"waiting for inputs and outputs to pass through DDR ({size})", advice
 
 
-def _spills(evidence: Evidence, stake: Stake) -> tuple[str, list[str]]:
-    size = size_text(sum(layer.l3_bytes.spill for layer in _layers(evidence, stake)))
+def _spills(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
+    size = size_text(sum(layer.l3_bytes.spill for layer in _layers(evidence, lost)))
     advice = [evidence.search_advice("keeps them in L2"), "more columns a sample (--tp-size), and so more L2"]
-    return f"waiting for feature maps spilled to DDR ({size} of traffic)", [*advice, ddr_advice(evidence, stake)]
+    return f"waiting for feature maps spilled to DDR ({size} of traffic)", [*advice, ddr_advice(evidence, lost)]
 
 
-def ddr_advice(evidence: Evidence, stake: Stake) -> str:
-    setup, waiting = stake.phases["setup"], stake.phases["waiting"]
-    if setup > stake.phases.total() / 2:
+def ddr_advice(evidence: Evidence, lost: CauseCycles) -> str:
+    setup, waiting = lost.phases["setup"], lost.phases["waiting"]
+    if setup > lost.phases.total() / 2:
         return "fewer, larger transfers, since most of this time goes to starting them"
-    if waiting > _QUEUED_SHARE * stake.phases.total():
+    if waiting > _QUEUED_SHARE * lost.phases.total():
         better = evidence.ip_advice("DDR memories", lambda ip: ip.ddr_memories)
         return better[0] if better else "fewer bytes, since transfers queue for the DDR memories"
     better = evidence.ip_advice("DDR channels", lambda ip: len(ip.ddr_channels))
     return better[0] if better else "fewer bytes, since the channels that carry them run at their full rate"
 
 
-EXPLANATIONS: Final[dict[Cause, Callable[[Evidence, Stake], tuple[str, list[str]]]]] = {
+EXPLANATIONS: Final[dict[Cause, Callable[[Evidence, CauseCycles], tuple[str, list[str]]]]] = {
     "compute": _compute,
     "overhead": _overhead,
     "streams": _streams,

@@ -1,10 +1,10 @@
-"""Findings on the NPU's time, in plain words. Each cycle of the critical path is at stake in exactly one."""
+"""Findings on the NPU's time, in plain words. Each cycle of the critical path counts in exactly one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from mapper.report.profile.advice import EXPLANATIONS, Evidence, Stake, ddr_advice
+from mapper.report.profile.advice import EXPLANATIONS, CauseCycles, Evidence, ddr_advice
 from mapper.report.profile.critical_path import LIMITS, Cause, Charge
 from mapper.report.profile.throughput import slow_channels
 from mapper.report.profile.wording import channel_text, share_text, slow_channel_text, time_text
@@ -22,21 +22,21 @@ def npu_findings(evidence: Evidence, charged: Counter[Charge]) -> Iterator[Findi
     by_layer: Counter[tuple[int, Cause]] = Counter()
     for charge, cycles in charged.items():
         by_layer[charge.layer, charge.cause] += cycles
-    stakes: dict[tuple[Cause, int | None], Stake] = defaultdict(Stake)
+    losses: dict[tuple[Cause, int | None], CauseCycles] = defaultdict(CauseCycles)
     for charge, cycles in sorted((+charged).items()):
         alone = by_layer[charge.layer, charge.cause] >= _OWN_FINDING_SHARE * evidence.cycles
-        stakes[charge.cause, charge.layer if alone else None].add(charge, cycles)
-    findings_by_cause = Counter(cause for cause, _ in stakes)
-    for (cause, _), stake in stakes.items():
-        what, advice = EXPLANATIONS[cause](evidence, stake)
-        worst, *others = stake.worst_first
-        name, amount = evidence.layers[worst].name, _amount(evidence, stake)
+        losses[charge.cause, charge.layer if alone else None].add(charge, cycles)
+    findings_by_cause = Counter(cause for cause, _ in losses)
+    for (cause, _), lost in losses.items():
+        what, advice = EXPLANATIONS[cause](evidence, lost)
+        worst, *others = lost.worst_first
+        name, amount = evidence.layers[worst].name, _amount(evidence, lost)
         message = f"{name} spends {amount} {what}."
         if others:
-            most = time_text(evidence.target.milliseconds(stake.layers[worst]))
-            layers = f"{len(stake.layers)}{' other' if findings_by_cause[cause] > 1 else ''} layers"
+            most = time_text(evidence.target.milliseconds(lost.layers[worst]))
+            layers = f"{len(lost.layers)}{' other' if findings_by_cause[cause] > 1 else ''} layers"
             message = f"{layers} spend {amount} {what}. The worst is {name} ({most})."
-        yield _finding(evidence, stake, cause, LIMITS[cause], message, advice)
+        yield _finding(evidence, lost, cause, LIMITS[cause], message, advice)
 
 
 def _channel_findings(evidence: Evidence, charged: Counter[Charge]) -> Iterator[Finding]:
@@ -57,22 +57,22 @@ def _channel_findings(evidence: Evidence, charged: Counter[Charge]) -> Iterator[
         taken = Counter({each: int(cycles * excess) for each, cycles in charged.items() if each.channel == index})
         if not taken.total() or taken.total() < _OWN_FINDING_SHARE * evidence.cycles:
             continue
-        stake = Stake()
+        lost = CauseCycles()
         for charge, cycles in (+taken).items():
-            stake.add(charge, cycles)
+            lost.add(charge, cycles)
         charged.subtract(taken)
-        worst = evidence.layers[stake.worst_first[0]].name
-        message = f"{what}. That costs {_amount(evidence, stake)}, most of all in {worst}."
+        worst = evidence.layers[lost.worst_first[0]].name
+        message = f"{what}. That costs {_amount(evidence, lost)}, most of all in {worst}."
         if kind == "overloaded_channel":
             advice = [evidence.search_advice("spreads its transfers over the other channels")]
         else:
-            advice = [ddr_advice(evidence, stake), evidence.search_advice("moves its transfers to other channels")]
-        yield _finding(evidence, stake, kind, "ddr", message, advice, channel=index)
+            advice = [ddr_advice(evidence, lost), evidence.search_advice("moves its transfers to other channels")]
+        yield _finding(evidence, lost, kind, "ddr", message, advice, channel=index)
 
 
 def _finding(
     evidence: Evidence,
-    stake: Stake,
+    lost: CauseCycles,
     kind: str,
     limit: Limit,
     message: str,
@@ -82,15 +82,15 @@ def _finding(
     return Finding(
         kind=kind,
         limit=limit,
-        layer=evidence.layers[stake.worst_first[0]].name,
-        layers=stake.worst_first,
+        layer=evidence.layers[lost.worst_first[0]].name,
+        layers=lost.worst_first,
         channel=channel,
-        stake_ms=evidence.target.milliseconds(stake.layers.total()),
+        stake_ms=evidence.target.milliseconds(lost.layers.total()),
         message=message,
         advice=f"Try {'; or '.join(advice)}.",
     )
 
 
-def _amount(evidence: Evidence, stake: Stake) -> str:
-    cycles = stake.layers.total()
+def _amount(evidence: Evidence, lost: CauseCycles) -> str:
+    cycles = lost.layers.total()
     return f"{time_text(evidence.target.milliseconds(cycles))} ({share_text(cycles, evidence.cycles)} of the latency)"

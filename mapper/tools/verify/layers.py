@@ -11,7 +11,6 @@ from mapper.frontend.partition import build_network
 from mapper.io.data import Execution
 from mapper.ir.network import Network
 from mapper.ir.passes.fuse import fuse
-from mapper.machine.arithmetic import Array, decode, storage_dtype
 from mapper.machine.emulator import emulate
 from mapper.quantize.equalization.factors import nearest_factors
 from mapper.quantize.evaluation import HOST, Evaluator, Key, Values
@@ -19,6 +18,7 @@ from mapper.quantize.rounding import Floats, Reals
 from mapper.quantize.sqnr import LIMIT_DB, limited_sqnr_db, signal_and_noise
 from mapper.quantize.structure import graphs_of
 from mapper.runtime import native
+from mapper.target.arithmetic import Array, decode, storage_dtype
 from mapper.tools.verify.report import LayerLoss
 from snapshot_format.boxes import Box
 from snapshot_format.manifest import NpuStep, step_inputs

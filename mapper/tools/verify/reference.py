@@ -10,7 +10,7 @@ import numpy as np
 from mapper.errors import MapperError
 from mapper.frontend import read_model
 from mapper.io.data import Execution
-from mapper.quantize.sessions import plain_session
+from mapper.io.onnx_sessions import session_of_model
 from snapshot_format.manifest import Manifest
 
 
@@ -19,7 +19,7 @@ class Reference:
         proto = read_model(model)
         self._model, self._manifest = model, manifest
         try:
-            self._session = plain_session(proto, threads=0)
+            self._session = session_of_model(proto, threads=0)
         except Exception as error:  # onnxruntime's errors have no base of their own.
             raise MapperError(f"onnxruntime cannot load {model}: {error}. Give a model that it runs.") from error
         self._check_names("inputs", self._session.get_inputs(), manifest.inputs)

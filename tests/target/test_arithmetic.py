@@ -3,7 +3,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from mapper.machine.arithmetic import decode, encode
+from mapper.target.arithmetic import decode, encode
 from snapshot_format.numbers import BF16, NumberType
 from tests.machine.reference import nearest_bf16
 
