@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print the accuracy tables of docs/accuracy.md: mapper beside onnxruntime's static quantizer.
+"""Print the accuracy tables of docs/guides/accuracy.md: mapper beside onnxruntime's static quantizer.
 
 CORPUS holds NAME.onnx, NAME.calibration.npz and NAME.samples.npz for each model. Both tools
 calibrate on the first and are judged on the second, against the float model in onnxruntime.
@@ -157,7 +157,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=[*TRAINED, DETECTOR])
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS)
     parser.add_argument("--strategy", default="tensor_parallel", help="it changes the times only")
-    parser.add_argument("--write", action="store_true", help="put the tables into docs/accuracy.md too")
+    parser.add_argument("--write", action="store_true", help="put the tables into docs/guides/accuracy.md too")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
 
@@ -167,7 +167,7 @@ def main() -> None:
     text += "\n" + table(["Labelled accuracy", "Float", *tools], [digits_row(arguments.precisions, arguments.strategy)])
     print(text, end="")
     if arguments.write:
-        page = ROOT / "docs" / "accuracy.md"
+        page = ROOT / "docs/guides/accuracy.md"
         page.write_text(TABLES.sub(lambda _: text, page.read_text(encoding="utf-8")), encoding="utf-8")
 
 

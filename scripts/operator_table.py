@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the lowering rules and their limits.
+"""Writes docs/reference/operators.md from the lowering rules and their limits.
 
 python scripts/operator_table.py
 """
@@ -14,7 +14,7 @@ from mapper.frontend.partition.exactness import ANGLES, COORDINATES, INFINITY, I
 from mapper.frontend.partition.grouping import ISLAND, OPAQUE
 from mapper.frontend.partition.standardising import STANDARDISING
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/reference/operators.md"
 
 
 def page() -> str:

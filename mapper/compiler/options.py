@@ -30,7 +30,7 @@ _NO: Final = ("false", "no", "off", "0")
 
 @dataclass(frozen=True)
 class Options:
-    """Each field has its flag's name. docs/commands.md says what they mean."""
+    """Each field has its flag's name. docs/reference/commands.md says what they mean."""
 
     ip: str = DEFAULT_IP
     output: Path | None = None

@@ -93,7 +93,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_reference_names_every_command_and_flag(cli):
-    pages = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    pages = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     for command in COMMANDS:
         assert f"mapper {command}" in pages
         flags = re.findall(r"--[\w-]+", cli(command, "--help").out)

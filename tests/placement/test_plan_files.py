@@ -71,7 +71,7 @@ def test_a_bad_plan_is_refused_with_its_cause(cli, change, message):
 
 
 def test_the_strategy_in_the_docs_works_through_its_entry_point(cli, tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "strategies.md").read_text()
+    page = (ROOT / "docs/guides/strategies.md").read_text()
     (tmp_path / "halves.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     entry = re.search(r'\[project.entry-points."(.*)"\]\n(\w+) = "(.*)"', page)
     metadata = tmp_path / "halves-1.dist-info"

@@ -333,7 +333,7 @@ def test_the_summary_shows_simulated_time_and_never_the_emulators(conv, monkeypa
 
 
 def test_the_example_application_runs_as_the_docs_give_it(digits_snapshot, monkeypatch, capsys, tmp_path):
-    code = re.search(r"## An application\n.*?```python\n(.*?)```", (ROOT / "docs" / "runner.md").read_text(), re.S)[1]
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/application.md").read_text(), re.S)[1]
     (tmp_path / "classify.py").write_text(code)
     monkeypatch.setattr(sys, "argv", ["classify.py", str(digits_snapshot), str(DIGITS_TEST)])
     runpy.run_path(str(tmp_path / "classify.py"), run_name="__main__")
