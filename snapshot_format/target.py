@@ -1,9 +1,11 @@
-"""A device and the NPU IP cut from it: all that the compiler and the judges know of hardware."""
+"""A device and the NPU IP cut from it: all that mapper knows of hardware."""
+
+from msgspec import UNSET, UnsetType, structs
 
 from snapshot_format.record import Natural, Positive, PositiveFloat, Record, Share
 
 
-class Core(Record, frozen=True, cache_hash=True):
+class Core(Record, frozen=True, cache_hash=True, kw_only=True):
     """One compute tile. Rates are per cycle; matrix shapes are M, K, N of the full-rate step."""
 
     l1_bytes: Positive
@@ -16,9 +18,20 @@ class Core(Record, frozen=True, cache_hash=True):
     bf16_lanes: Positive
     lookups: Positive
     interpolation_lanes: Positive
-    load_bytes: Positive
+    load_bytes: Positive | UnsetType = UNSET
+    """No time depends on it, and device files leave it out. Stored files and the timing model's id include it."""
     store_bytes: Positive
     dma_channels: Positive
+
+    def __post_init__(self) -> None:
+        if self.load_bytes is UNSET:
+            structs.force_setattr(self, "load_bytes", 2 * self.store_bytes)
+
+    def matrix(self, integer: bool) -> tuple[int, int, int]:
+        return self.int8_matrix if integer else self.bf16_matrix
+
+    def lanes(self, integer: bool) -> int:
+        return self.int8_lanes if integer else self.bf16_lanes
 
 
 class Dma(Record, frozen=True, cache_hash=True):
@@ -41,6 +54,14 @@ class Streams(Record, frozen=True):
     down: Positive
     sideways: Positive
     hop_cycles: Natural
+
+    @property
+    def up_bytes_per_cycle(self) -> int:
+        return self.up * self.bytes_per_cycle
+
+    @property
+    def down_bytes_per_cycle(self) -> int:
+        return self.down * self.bytes_per_cycle
 
 
 class Ddr(Record, frozen=True):
@@ -87,6 +108,10 @@ class Device(Record, frozen=True, cache_hash=True):
     ddr: Ddr
     overheads: Overheads
     fit: Fit
+
+    @property
+    def l2_column_bytes(self) -> int:
+        return self.memory_rows * self.memory_tile_bytes
 
 
 class Target(Record, frozen=True, cache_hash=True):

@@ -73,7 +73,7 @@ class _Drafter:
         inputs = self._inputs(now, step)
         blocks = self._constants(now, step)
         written = self._kernels(now, step, inputs, blocks)
-        leaves_chain = any(self._chains[reader] != step.chain for reader in self._problem.consumers[name])
+        leaves_chain = any(self._chains[reader] != step.chain for reader in self._problem.readers[name])
         for fragment in written:
             if name in self._problem.output_layers:
                 self._stores.write_output(now.layer_index, fragment, streams)

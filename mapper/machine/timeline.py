@@ -25,10 +25,6 @@ class KernelRun(NamedTuple):
     down_bytes: float
     macs: int
 
-    @property
-    def stall_cycles(self) -> float:
-        return max(self.end - self.start - self.setup_cycles - self.vector_cycles, 0.0)
-
 
 class TransferRun(NamedTuple):
     """It waits for channels and streams from `ready` to `start`, and holds them until `end`.

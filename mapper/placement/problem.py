@@ -38,7 +38,7 @@ class Problem:
         }
 
     @cached_property
-    def consumers(self) -> Mapping[str, tuple[str, ...]]:
+    def readers(self) -> Mapping[str, tuple[str, ...]]:
         """The layers that read each layer's output."""
         readers = self.graph.consumers
         return {layer.name: tuple(reader.name for reader in readers[layer.output]) for layer in self.graph.layers}

@@ -39,7 +39,7 @@ def _tile_steps(problem: Problem, layer: LayerPlan, samples: int) -> Iterator[tu
     shares = cut(whole_output(problem.specs[layer.layer], samples), layer.split)
     areas, blocks = Grid(tiles.samples, tiles.rows, tiles.width), Grid(channels=tiles.channels)
     columns = [(column, cut(share, areas)) for column, share in zip(layer.columns, shares, strict=True) if share]
-    stays = layer.home == "l2" and bool(problem.consumers[layer.layer])
+    stays = layer.home == "l2" and bool(problem.readers[layer.layer])
     order = list(itertools.product(range(areas.count), range(blocks.count)))
     if layer.channels_outer:
         order.sort(key=lambda pair: pair[1])

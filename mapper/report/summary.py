@@ -75,7 +75,7 @@ def build_summary(compiled: Compiled) -> Summary:
         data_parallel_ms=None if None in baselines else target.milliseconds(sum(filter(None, baselines))),
         peak_share=sum(_peak_rate_cycles(each.program, target) for each in mapped) / cycles if cycles else None,
         l2_peak_bytes=max(map(l2_peak_bytes, compiled.runs), default=0),
-        l2_column_bytes=target.device.memory_rows * target.device.memory_tile_bytes,
+        l2_column_bytes=target.device.l2_column_bytes,
         l3_bytes=_footprint(each.program for each in mapped),
         l3_traffic_bytes=_traffic(compiled.runs),
         mixed=quantized.mixed,

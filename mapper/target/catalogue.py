@@ -52,7 +52,9 @@ def _cut(entry: DeviceEntry, short_name: str) -> Target:
     device = entry.device
     parts = _SHORT_NAME.fullmatch(short_name.strip())
     if parts is None:
-        raise MapperError(f"{short_name!r} is no IP of {device.name}. Write first column, tiles and DDRs: O00_A032_M1.")
+        raise MapperError(
+            f"{short_name!r} is not an IP of {device.name}. Write first column, tiles and DDRs: O00_A032_M1."
+        )
     first_column, tiles, memories = (int(number) for number in parts.groups()[:3])
     columns, spare_tiles = divmod(tiles, device.compute_rows)
     target = make_target(device, first_column, columns, memories, (parts[4] or "").lower())

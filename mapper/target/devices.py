@@ -61,7 +61,7 @@ def _read_device(path: Path, defaults: dict[str, Any]) -> DeviceEntry:
         # Under its base's name, a changed device would pass for the real one.
         del defaults["name"]
     elif "core" not in table:
-        raise MapperError(f'{path} describes no whole device. Add `base = "VE2802"`, or give every key.')
+        raise MapperError(f'{path} does not describe a whole device. Add `base = "VE2802"`, or give every key.')
     described = convert(_overlay(defaults, table), _DeviceFile, str(path))
     device = Device(**{name: getattr(described, name) for name in Device.__struct_fields__})
     if fault := device_fault(device):

@@ -49,7 +49,7 @@ def device_fault(device: Device) -> str | None:
             return (
                 f"{key}.descriptors times {key}.max_length_words must cover memory_tile_bytes, at {WORD_BYTES} a word"
             )
-    if device.columns * device.memory_rows * device.memory_tile_bytes > MAX_L2_BYTES:
+    if device.columns * device.l2_column_bytes > MAX_L2_BYTES:
         return f"columns x memory_rows x memory_tile_bytes must be at most {MAX_L2_BYTES}"
     if device.core.stack_bytes >= device.core.l1_bytes:
         return f"core.stack_bytes is {device.core.stack_bytes}, and must be below core.l1_bytes"
@@ -71,7 +71,7 @@ def target_fault(target: Target) -> str | None:
     if last >= device.columns:
         return f"it takes {span}, past the edge of {device.name}, whose last column is {device.columns - 1}"
     if target.first_column % device.column_alignment:
-        return f"it starts at column {target.first_column}, which is no multiple of {device.column_alignment}"
+        return f"it starts at column {target.first_column}, which is not a multiple of {device.column_alignment}"
     if not 1 <= target.ddr_memories <= device.ddr.memories:
         return f"it uses {target.ddr_memories} DDR memories, and {device.name} has 1 to {device.ddr.memories}"
     if not target.ddr_channels:

@@ -57,7 +57,7 @@ def test_every_device_shares_the_fitted_constants():
         ("VE2802_NPU_IP_O00_A081_M3", "not whole columns of 8"),
         ("VE2802_NPU_IP_O00_A000_M3", "not whole columns"),
         ("VE2302_NPU_IP_O00_A032_M3", "3 DDR memories"),
-        ("XC2VE3858_NPU_IP_O02_A016_M1", "no multiple of 4"),
+        ("XC2VE3858_NPU_IP_O02_A016_M1", "not a multiple of 4"),
         ("VC1902_NPU_IP_O00_A320_M3", "VC1902 is another architecture"),
         ("vr1602_npu_ip_o00_a064_m1", "VR1602 is another architecture"),
         ("ZU9EG", "ZU9EG is another architecture"),
@@ -143,3 +143,13 @@ def test_a_damaged_device_gives_a_sound_target_or_a_clear_error(tmp_path_factory
         assert "damaged.toml" in str(error) or "IP" in str(error)
     else:
         assert target_fault(target) is None
+
+
+@pytest.mark.parametrize(
+    ("core", "same_as"),
+    [("", "load_bytes = 64"), ("store_bytes = 16", "store_bytes = 16\nload_bytes = 64")],
+)
+def test_leaving_load_bytes_out_changes_no_device(tmp_path, core, same_as):
+    for name, keys in (("new", core), ("old", same_as)):
+        (tmp_path / f"{name}.toml").write_text(f"{OWN_DEVICE}\n[core]\n{keys}\n")
+    assert load_device(tmp_path / "new.toml") == load_device(tmp_path / "old.toml")

@@ -59,7 +59,7 @@ def _describe(target: Target) -> _Ip:
         tiles=tiles,
         native_batch=target.native_batch,
         int8_tops=2 * math.prod(device.core.int8_matrix) * tiles * device.clock_mhz / 1e6,
-        l2_bytes=target.columns * device.memory_rows * device.memory_tile_bytes,
+        l2_bytes=target.columns * device.l2_column_bytes,
         ddr_memories=target.ddr_memories,
         ddr_channels=len(target.ddr_channels),
     )

@@ -31,10 +31,6 @@ class Strided:
         return simplified(digit for digits in self.axes for digit in digits)
 
     @property
-    def distinct_elements(self) -> int:
-        return math.prod(extent for extent, step in self.digits if step)
-
-    @property
     def is_whole(self) -> bool:
         """It shows each element of its tensor once."""
         size = math.prod(self.tensor_shape)

@@ -147,7 +147,7 @@ class Costs:
             outer[feed.position] = _add(outer[feed.position], intake)
             if feed.producer:
                 waits[feed.producer] = waits.get(feed.producer, 0.0) + intake.exchange_cycles
-        leaves = any(reader not in chain for reader in self.problem.consumers[name])
+        leaves = any(reader not in chain for reader in self.problem.readers[name])
         writes = self.output_writes(name, spot, striped=len(chain) > 1) + (leaves and spot.home == "l3")
         spec, stays = self.problem.specs[name], leaves and spot.home == "l2"
         share = share_of(spec, self.units.samples, spot.split)

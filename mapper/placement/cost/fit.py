@@ -109,7 +109,7 @@ class _Walk:
         for name, spot, size_bytes in quote.kept:
             self._live[name] = (spot, size_bytes)
             self._occupy(spot, size_bytes)
-            last_reader = max(self._positions[reader] for reader in self._costs.problem.consumers[name])
+            last_reader = max(self._positions[reader] for reader in self._costs.problem.readers[name])
             self._leaving.setdefault(last_reader, []).append(name)
         if self.changed:
             return None
@@ -147,7 +147,7 @@ class _Walk:
     def _tightened(self, chain: tuple[str, ...]) -> tuple[float, float]:
         """Smaller buffers often pack where larger ones did not; failing that, the chain gets less room."""
         failures = max(self._crowding.get(name, 0) for name in chain)
-        readers = (reader for name in chain for reader in self._costs.problem.consumers[name])
+        readers = (reader for name in chain for reader in self._costs.problem.readers[name])
         crowded = failures or any(self._crowding.get(reader) for reader in readers)
         shrinking = max(failures - 1, 0)
         budget_bytes = self._usable_bytes * math.pow(_SHRINK, shrinking * (shrinking + 1) / 2)
@@ -186,7 +186,7 @@ class _Walk:
         def merit(candidate: tuple[str, Spot, int]) -> float:
             """Room gained for the bytes moved, with a liking for tensors that are large or not needed soon."""
             name, _, size_bytes = candidate
-            uses = [self._positions[reader] for reader in costs.problem.consumers[name]]
+            uses = [self._positions[reader] for reader in costs.problem.readers[name]]
             idle_chains = min((use - index for use in uses if use >= index), default=0)
             return (
                 min(size_bytes, missing_bytes)
@@ -199,7 +199,7 @@ class _Walk:
         if best is None:
             return None
         name, spot, size_bytes = best
-        trips = 1 + len(costs.problem.consumers[name])
+        trips = 1 + len(costs.problem.readers[name])
         return (
             name
             if trips * costs.rates.map_cycles(size_bytes, size_bytes * spot.split.count) < 2 * loss_cycles

@@ -46,7 +46,7 @@ class ChainPricer:
         best, best_cycles, worse = None, math.inf, 0
         for grid in self._grids:
             if grid not in self._memories:
-                self._memories[grid] = chain_memory(self._links, self._stripes(grid), self._problem.consumers)
+                self._memories[grid] = chain_memory(self._links, self._stripes(grid), self._problem.readers)
             working_bytes, largest_bytes = self._memories[grid]
             if working_bytes > room_bytes or largest_bytes > buffer_bytes:
                 continue

@@ -34,5 +34,5 @@ def _freedom(state: State, index: int) -> tuple[int, int]:
     """The first and last place in the order that a chain can take."""
     problem, chain = state.costs.problem, state.sketch.chains[index]
     feeders = [state.positions[each] for name in chain for each in problem.feeders[name] if each not in chain]
-    readers = [state.positions[each] for name in chain for each in problem.consumers[name] if each not in chain]
+    readers = [state.positions[each] for name in chain for each in problem.readers[name] if each not in chain]
     return max(feeders, default=-1) + 1, min(readers, default=index + 1) - 1

@@ -52,7 +52,7 @@ def homes(state: State, site: str, rng: random.Random) -> Iterator[Proposal]:
     offers = {
         name: [spots[name]._replace(home="l2"), spots[name]._replace(home="l3")]
         for name in names
-        if state.costs.problem.consumers[name]
+        if state.costs.problem.readers[name]
     }
     yield from _proposals(state, choose_spots(state, window, offers, _SOLVE_WORK) if offers else {})
 
@@ -76,7 +76,7 @@ def _split_offers(state: State, name: str, rng: random.Random) -> list[Spot]:
     costs, lane, own = state.costs, state.lanes[name], state.sketch.spots[name]
     problem, samples = costs.problem, costs.units.samples
     spec = problem.specs[name]
-    neighbours = (*problem.feeders[name][:2], *problem.consumers[name][:2])
+    neighbours = (*problem.feeders[name][:2], *problem.readers[name][:2])
     # A neighbour's split, or one that it may be offered, needs no re-layout.
     near = [state.sketch.spots[other].split for other in neighbours]
     grids = [grid for grid in near if grid.count <= lane.width and fits(spec, samples, grid)]

@@ -25,7 +25,7 @@ class Terms:
         costs, compute = self._costs, self.compute_cycles(name, spot)
         intakes = [costs.intake(name, spot, feed, None) for feed in costs.feeds[name] if not feed.producer]
         moving = sum(self._rates.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in intakes)
-        writes = costs.output_writes(name, spot) + (spot.home == "l3" and bool(self._problem.consumers[name]))
+        writes = costs.output_writes(name, spot) + (spot.home == "l3" and bool(self._problem.readers[name]))
         made_bytes = writes * costs.kept_bytes(name, spot.split)
         moving += self._rates.map_cycles(made_bytes, made_bytes * spot.split.count)
         return costs.overhead_cycles + compute + self._shown(moving, compute)

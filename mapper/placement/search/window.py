@@ -107,7 +107,7 @@ class _WindowModel:
                 self.model.add(self._starts[index] >= self._ends.get(at, ended) + wait)
                 if len(fittings[index].names) == 1:
                     self._busy[index].append(streaming)
-            for reader in self._problem.consumers[name] if name in self.choices else ():
+            for reader in self._problem.readers[name] if name in self.choices else ():
                 if positions[reader] not in self._window:
                     wait, streaming = self._pair_terms(name, reader)
                     self._busy[index].append(streaming)
@@ -188,7 +188,7 @@ class _WindowModel:
             return costs.kept_bytes(name, spot.split) if spot.home == "l2" else 0
 
         last_uses = {
-            name: max((positions[reader] for reader in self._problem.consumers[name]), default=-1)
+            name: max((positions[reader] for reader in self._problem.readers[name]), default=-1)
             for name in self.choices
         }
         for index in self._window:

@@ -66,14 +66,14 @@ def _offers(state: State, name: str) -> list[Spot]:
     """Against either edge of the unit; narrower too if some other layer could run beside it."""
     costs, columns = state.costs, state.costs.units.columns
     problem = costs.problem
-    has_forks = any(len(readers) > 1 for readers in problem.consumers.values())
+    has_forks = any(len(readers) > 1 for readers in problem.readers.values())
     has_forks |= sum(not feeders for feeders in problem.feeders.values()) > 1
     widths = {max(columns * part // _WIDTHS, 1) for part in range(1, _WIDTHS)} if has_forks else set()
     grids = [*good_splits(problem.specs[name], costs.units.samples, columns, costs.rates, 2 * _SPLITS_KEPT)]
     grids += [
         good_splits(problem.specs[name], costs.units.samples, width, costs.rates, 1)[0] for width in sorted(widths)
     ]
-    is_tight = any(spot.home == "l3" for spot in state.sketch.spots.values()) and problem.consumers[name]
+    is_tight = any(spot.home == "l3" for spot in state.sketch.spots.values()) and problem.readers[name]
     homes: tuple[Home, ...] = ("l2", "l3") if is_tight else ("l2",)
     spots = [
         Spot(first, grid, home)
