@@ -11,6 +11,7 @@ QUICK_MACS = 4 * 10**9
 """About a tenth of a second on one core."""
 PLACING_MACS = 16 * NODE_MACS
 """For each node: a small share of the time that placing it takes."""
+NOISE_CHECK_MACS = 2 * QUICK_MACS
 SEARCH_MACS = 50 * QUICK_MACS
 
 

@@ -1,5 +1,6 @@
 """Quantization from start to end."""
 
+import math
 from collections.abc import Callable, Mapping
 from itertools import islice
 
@@ -7,9 +8,10 @@ from mapper.errors import MapperError
 from mapper.io.data import Executions
 from mapper.ir.network import Network
 from mapper.progress import Progress
+from mapper.quantize.budget import NOISE_CHECK_MACS, affordable_runs
 from mapper.quantize.calibration.holdout import TestData, divide
 from mapper.quantize.calibration.observe import synthetic_for, unbounded_layer
-from mapper.quantize.evaluation import Evaluator
+from mapper.quantize.evaluation import CpuStepError, Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
 from mapper.quantize.losses import rounded_away
 from mapper.quantize.mixed.cpu_fallback import needs_cpu
@@ -19,6 +21,7 @@ from mapper.quantize.mixed.search import MARGIN_DB
 from mapper.quantize.mixed.selection import float_weight_layers, last_layers, layers_of, named_layers, tail_layers
 from mapper.quantize.network_quantizer import NetworkQuantizer, in_bf16
 from mapper.quantize.settings import Accuracy, Quantized, QuantizeSettings
+from mapper.quantize.sqnr import FLOOR_DB
 from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.manifest import Calibration
@@ -30,6 +33,8 @@ SYNTHETIC_WARNING = (
 PARTLY_QUANTIZED_WARNING = (
     "the model leaves some Conv or MatMul in float, so those run in BF16. Give --calibration DATA to quantize them too."
 )
+SILENT_POWER = 1e-4
+"""A detector finds nothing in noise, and the SQNR of so small an output says nothing."""
 
 
 def quantize(
@@ -51,6 +56,15 @@ def quantize(
     float_layers = {*requested, *(float_weight_layers(network) if settings.precision == "bf16" else ())}
     built = NetworkQuantizer(network, calibration, None, settings.power_of_two_scales, progress).build(float_layers)
     if data is None:
+        if (
+            settings.precision == "auto"
+            and calibration == "none"
+            and (db := _sqnr_on_noise_db(network, built)) < FLOOR_DB
+        ):
+            progress.warn(
+                f"BF16 may be too coarse for this model: on random inputs an output is at {db:.1f} dB. "
+                "Give --calibration DATA, so that the compile can measure it and move the cause to the CPU."
+            )
         return Quantized(built, calibration)
     progress.step("Measuring accuracy")
     _, test_data = divide(data, network, hold_out=False)
@@ -78,6 +92,16 @@ def shortfall(quantized: Quantized, settings: QuantizeSettings) -> str | None:
     if settings.precision == "auto":
         return f"{measured}, and BF16 throughout would not reach that either. Lower --min-sqnr to accept it."
     return f"{measured}. --precision auto promotes the layers that lose most, to BF16 or to the CPU."
+
+
+def _sqnr_on_noise_db(network: Network, built: Network) -> float:
+    """Noise can show that BF16 is too coarse, though not that it is enough. A slow model is not tried."""
+    if not network.npu_subgraphs or not affordable_runs(network, NOISE_CHECK_MACS):
+        return math.inf
+    try:
+        return Scorer(network, TestData(tuple(synthetic_for(network)), 0), Evaluator(), SILENT_POWER).sqnr_db(built)
+    except CpuStepError:  # Some CPU operator refuses random values.
+        return math.inf
 
 
 def _calibrated(

@@ -159,6 +159,14 @@ def test_without_data_it_is_bf16_and_right_on_inputs_unlike_noise(compiled):
     assert "--calibration" in notice
 
 
+@pytest.mark.parametrize("build", [fourier_features, fraction, variance_by_moments])
+def test_without_data_it_warns_where_even_noise_shows_bf16_too_coarse(compiled, build):
+    model, data, _ = hard_case(build)
+    outcome = compiled(model, data)
+    assert outcome.sqnr_db < 20
+    assert ["too coarse" in each for each in outcome.warnings] == [True]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_the_measured_sqnr_is_the_emulators(compiled, seed):
     model = random_model(seed)

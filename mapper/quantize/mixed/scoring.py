@@ -17,7 +17,8 @@ SMALL_PART = 0.01
 
 
 class Scorer:
-    def __init__(self, network: Network, data: TestData, evaluator: Evaluator) -> None:
+    def __init__(self, network: Network, data: TestData, evaluator: Evaluator, least_power: float = 0.0) -> None:
+        """Values whose mean square is under `least_power` are not measured."""
         self.data = data
         self._network = network
         self._evaluator = evaluator
@@ -26,9 +27,9 @@ class Scorer:
         results = list(in_order(self._schedule(tasks).run, data.executions))
         arrays = {key: [each[place] for each in results] for place, key in enumerate(self._keys)}
         energies = {key: np.array([signal_and_noise(each, each)[0] for each in arrays[key]]) for key in arrays}
-        powers = {key: energies[key].sum() / max(np.size(arrays[key][0]), 1) for key in arrays}
+        powers = {key: energies[key].mean() / max(np.size(arrays[key][0]), 1) for key in arrays}
         small = (part for part, whole in parts.items() if powers[part] < SMALL_PART * powers[whole])
-        self._keys = [*_measured_values(network), *small]
+        self._keys = [key for key in (*_measured_values(network), *small) if powers[key] >= least_power]
         self._expected = [[arrays[key][index] for key in self._keys] for index in range(len(results))]
         self._signals = np.array([energies[key] for key in self._keys]).reshape(-1, len(results)).T
         self.float_schedule = self._schedule(tasks)
