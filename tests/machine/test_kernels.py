@@ -2,6 +2,7 @@ import itertools
 import random
 from fractions import Fraction
 
+import ml_dtypes
 import msgspec
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from snapshot_format.footprint import footprints
 from snapshot_format.layer import PREVIOUS, LayerSpec, StageSpec, TensorSpec
 from snapshot_format.numbers import BF16, INTEGER_RANGES, NumberType
 from snapshot_format.validate.layer import layer_fault
-from tests.machine import reference
+from tests import reference
 from tests.machine.random_layers import PRIMITIVES, SAMPLES, Case, conv, random_case, random_layer
 
 INT8 = NumberType("int8")
@@ -41,6 +42,28 @@ def approximation(stage):
     return 3e-3 if stage.arithmetic == "integer" and isinstance(stage.operator, ops.Resize) else 1e-6
 
 
+def real_weights(case):
+    records, stage = case.records, case.layer.stages[0]
+    if stage.arithmetic == "float":
+        values, bias = records["weights"].view(ml_dtypes.bfloat16).astype(np.float64), records["bias"]
+    else:
+        scales = records["multiplier"] / 2.0 ** records["shift"] * stage.result.scale
+        steps = records["weights"].astype(np.float64) - records["weight_zero_point"][:, None]
+        values, bias = steps * scales[:, None] / case.layer.inputs[0].type.scale, records["bias"] * scales
+    shape = (len(values), *stage.operator.window.size, case.layer.inputs[0].shape[2] // stage.operator.groups)
+    return values[:, : np.prod(shape[1:])].reshape(shape), bias
+
+
+def first_stage(case):
+    stage = case.layer.stages[0]
+    inputs = [reference.reals(codes, each.type) for codes, each in zip(case.inputs, case.layer.inputs, strict=True)]
+    if stage.arithmetic == "float" and isinstance(stage.operator, ops.Conv | ops.MatMul):
+        inputs = [reference.nearest_bf16(each) for each in inputs]
+    weights = real_weights(case) if isinstance(stage.operator, ops.Conv) else None
+    samples = zip(*(np.broadcast_to(each, (SAMPLES, *each.shape[1:])) for each in inputs), strict=True)
+    return np.stack([reference.run_stage(stage, operands, case.layer.shape, weights) for operands in samples])
+
+
 @each_primitive
 def test_a_stage_gives_the_nearest_code_to_its_definition(primitive):
     for seed in range(120):
@@ -49,7 +72,7 @@ def test_a_stage_gives_the_nearest_code_to_its_definition(primitive):
         stage, result = case.layer.stages[0], case.layer.result
         assert layer_fault(case.layer) is None
         got = reference.reals(case.run(), result)
-        wanted = np.broadcast_to(reference.first_stage(case), got.shape)
+        wanted = np.broadcast_to(first_stage(case), got.shape)
         if result.is_integer:
             wanted = np.clip(wanted, *reference.reals(np.array(INTEGER_RANGES[result.dtype]), result))
         finite = np.isfinite(wanted)

@@ -5,7 +5,7 @@ import pytest
 
 from mapper.target.arithmetic import decode, encode
 from snapshot_format.numbers import BF16, NumberType
-from tests.machine.reference import nearest_bf16
+from tests.reference import nearest_bf16
 
 
 @pytest.mark.parametrize("number_type", [NumberType("int8", 0.0123, -5), NumberType("uint8", 0.37, 100)])

@@ -13,7 +13,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapper.ir.reference import Values
+from snapshot_format.expression import Reals
 
 _ROUNDING: Final = 2.0**-22
 """Coefficients this close are one number, rounded to float32 in different ways, as 1 / 24 times 24 is 1."""
@@ -83,7 +83,7 @@ _SQUARED_MEAN: Final = product((Mean(SOURCE), 2))
 
 @dataclass(frozen=True, eq=False)
 class Polynomial:
-    terms: Mapping[Product, Values]
+    terms: Mapping[Product, Reals]
     """Each coefficient has three axes, is finite, and is not all zeros."""
 
     @cached_property
@@ -121,15 +121,15 @@ class Polynomial:
         factors, coefficient = only_term(self if _is_signed_by_coefficient(self) else _as_spread(self))
         return sum_of([(product(*((symbol, each * power) for symbol, each in factors)), coefficient**power)])
 
-    def coefficient(self, factors: Product) -> Values:
+    def coefficient(self, factors: Product) -> Reals:
         return self.terms.get(factors, np.zeros((1, 1, 1)))
 
     def without(self, *products: Product) -> "Polynomial":
         return Polynomial({factors: each for factors, each in self.terms.items() if factors not in products})
 
 
-def sum_of(terms: Iterable[tuple[Product, Values]]) -> Polynomial:
-    totals: dict[Product, Values] = {}
+def sum_of(terms: Iterable[tuple[Product, Reals]]) -> Polynomial:
+    totals: dict[Product, Reals] = {}
     for factors, coefficient in terms:
         totals[factors] = totals.get(factors, 0.0) + coefficient
     if len(totals) > _MAX_TERMS or not all(np.isfinite(each).all() for each in totals.values()):
@@ -146,7 +146,7 @@ def of_symbol(symbol: Symbol) -> Polynomial:
     return Polynomial({product((symbol, 1)): np.ones((1, 1, 1))})
 
 
-def only_term(value: Polynomial) -> tuple[Product, Values]:
+def only_term(value: Polynomial) -> tuple[Product, Reals]:
     if len(value.terms) != 1:
         raise UnprovedError
     return next(iter(value.terms.items()))
@@ -159,7 +159,7 @@ def number(value: Polynomial) -> float:
     return _uniform(value.coefficient(ONE))
 
 
-def are_equal(first: Values | float, second: Values | float) -> bool:
+def are_equal(first: Reals | float, second: Reals | float) -> bool:
     return bool(np.allclose(first, second, rtol=_ROUNDING, atol=0))
 
 
@@ -194,7 +194,7 @@ def at_least(value: Polynomial, least: float) -> Polynomial:
     return sum_of([(product((replace(spread, floor=floor if floor > spread.epsilon else 0.0), power)), scale)])
 
 
-def _uniform(values: Values) -> float:
+def _uniform(values: Reals) -> float:
     if not np.isfinite(values).all() or np.ptp(values):
         raise UnprovedError
     return float(values.flat[0])

@@ -31,10 +31,9 @@ from mapper.ir.passes.algebra import (
     product,
 )
 from mapper.ir.passes.fuse_editor import Editor, nodes_of
-from mapper.ir.reference import Values
 from mapper.ir.sizes import normalizes_at_once
 from snapshot_format import operators as ops
-from snapshot_format.expression import Step
+from snapshot_format.expression import Reals, Step
 from snapshot_format.numbers import Axis, Shape
 
 _MAX_REGION: Final = 20
@@ -47,8 +46,8 @@ class _Match:
     """`operator(source) * gain + bias`."""
 
     operator: ops.Softmax | ops.Normalize
-    gain: Values
-    bias: Values
+    gain: Reals
+    bias: Reals
 
 
 def recognise_normalization(editor: Editor, layer: Layer) -> None:

@@ -6,10 +6,10 @@ from mapper.frontend import load_model
 from mapper.frontend.partition import build_network
 from mapper.ir.network import CpuSubgraph
 from mapper.ir.passes.fuse import fuse
-from mapper.ir.reference import run_graph
 from mapper.ir.validate import validate_network
 from snapshot_format.operators import kind_of
 from tests.onnx_builder import random_inputs, run_onnxruntime
+from tests.reference import run_graph
 
 
 def lower(model, **shapes):
