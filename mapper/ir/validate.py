@@ -1,32 +1,31 @@
-"""What every graph and network must satisfy, whichever stage made it."""
+"""What every network must satisfy, whichever stage made it. Each check relies on those before it."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
 
+from mapper.errors import IllegalProgramError, MapperError
 from mapper.ir.graph import Graph, Layer
 from mapper.ir.network import Network, NpuSubgraph, Port
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS
-from snapshot_format.validate.layer import layer_fault
+from snapshot_format.validate.layer import MAX_WINDOW, layer_fault
 
 
-class InvalidGraphError(AssertionError):
-    """A stage of the compiler has a bug: no input should lead to this."""
+class InvalidGraphError(IllegalProgramError):
+    """The same kind of fault as an illegal program, found before there is one."""
 
-
-def validate_graph(graph: Graph) -> None:
-    _raise_first(_graph_faults(graph))
+    def __init__(self, fault: str) -> None:
+        MapperError.__init__(
+            self,
+            f"the compiler made an invalid graph, so nothing was written: {fault}. "
+            "This is a fault in mapper, not in the model: please report it.",
+        )
 
 
 def validate_network(network: Network) -> None:
-    for subgraph in network.npu_subgraphs:
-        validate_graph(subgraph.graph)
-    _raise_first(_network_faults(network))
-
-
-def _raise_first(faults: Iterator[str]) -> None:
-    if (fault := next(faults, None)) is not None:
+    """Takes time in proportion to the layers, and reads no weights."""
+    for fault in _network_faults(network):
         raise InvalidGraphError(fault)
 
 
@@ -55,7 +54,8 @@ def _graph_faults(graph: Graph) -> Iterator[str]:
 
 
 def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
-    if (fault := layer_fault(graph.spec(layer))) is not None:
+    # A window may still be too large for a snapshot: fusion splits it, or placement sends it to the CPU.
+    if (fault := layer_fault(graph.spec(layer))) and f"window past the limit of {MAX_WINDOW}" not in fault:
         yield fault
     output = graph.tensors[layer.output]
     if output.type != layer.stages[-1].result:
@@ -72,6 +72,8 @@ def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
 
 
 def _network_faults(network: Network) -> Iterator[str]:
+    for subgraph in network.npu_subgraphs:
+        yield from _graph_faults(subgraph.graph)
     layers = [layer for subgraph in network.npu_subgraphs for layer in subgraph.graph.layers]
     for names in ([layer.name for layer in layers], [stage.name for layer in layers for stage in layer.stages]):
         yield from (f"the name {name!r} is used twice" for name, count in Counter(names).items() if count > 1)
