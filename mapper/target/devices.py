@@ -60,6 +60,8 @@ def _read_device(path: Path, defaults: dict[str, Any]) -> DeviceEntry:
         defaults = msgspec.to_builtins(_built_in(base).device)
         # Under its base's name, a changed device would pass for the real one.
         del defaults["name"]
+        if path.parent == DATA_DIRECTORY:  # A built-in device derives it from its own store_bytes.
+            del defaults["core"]["load_bytes"]
     elif "core" not in table:
         raise MapperError(f'{path} does not describe a whole device. Add `base = "VE2802"`, or give every key.')
     described = convert(_overlay(defaults, table), _DeviceFile, str(path))

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mapper import MapperError
+from mapper.machine.simulator import timing_model
 from mapper.target import DEFAULT_IP, listed_targets, load_device, resolve_target
 from mapper.target.devices import DATA_DIRECTORY
 from snapshot_format.validate.target import target_fault
@@ -153,3 +154,9 @@ def test_leaving_load_bytes_out_changes_no_device(tmp_path, core, same_as):
     for name, keys in (("new", core), ("old", same_as)):
         (tmp_path / f"{name}.toml").write_text(f"{OWN_DEVICE}\n[core]\n{keys}\n")
     assert load_device(tmp_path / "new.toml") == load_device(tmp_path / "old.toml")
+
+
+def test_the_built_in_devices_keep_their_timing_models():
+    """Zoo baselines are compared only under the same id, so one changes only with the times."""
+    released = {"1-0eaac21d", "1-47263bec", "1-67975097", "1-6d69d6ce", "1-b9f781ed"}
+    assert {timing_model(target) for target in listed_targets()} == released
