@@ -23,12 +23,12 @@ from unittest import mock
 import numpy as np
 
 from mapper.compiler.backend import Evaluator
-from mapper.compiler.options import Options
 from mapper.compiler.pipeline import load, prepare
 from mapper.ir.graph import Graph
 from mapper.ir.passes.views import resolve_views
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
+from mapper.options import Options
 from mapper.placement import Context, Plan, SearchSettings, splits
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.cost.fit import fit

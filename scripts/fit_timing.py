@@ -20,10 +20,10 @@ from msgspec.structs import astuple, replace
 import mapper.target
 from mapper.compiler import pipeline
 from mapper.compiler.backend import map_subgraph
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.ir.graph import Graph
 from mapper.machine.simulator import simulate
+from mapper.options import Options
 from mapper.placement import SearchSettings
 from mapper.progress import Progress
 from mapper.target import resolve_target

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Final
@@ -10,98 +10,56 @@ from typing import Annotated, Any, Final
 import typer
 
 from mapper.cli.console import ConsoleProgress
-from mapper.compiler.options import Options
-from mapper.io import environment
-from mapper.io.environment import Setting
 from mapper.io.user_files import choose
+from mapper.options import Options, environment
+from mapper.options.declaration import Option, flag_of
+from mapper.options.environment import Setting
+from mapper.options.table import OPTIONS, ImageOptions
 from mapper.progress import Progress
-from mapper.target import DEFAULT_IP
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 SnapshotArgument = Annotated[Path, typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder.", show_default=False)]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 
-MODEL_FLAGS: Final = ("input_shape",)
-IMAGE_FLAGS: Final = ("image_size", "image_mean", "image_std", "channel_order", "image_fit")
-QUANTIZE_FLAGS: Final = (
-    *("precision", "calibration", "calibration_count", "power_of_two_scales"),
-    *("bf16_layer", "min_sqnr", "mixed_selection", "mixed_ratio"),
-)
-SEARCH_FLAGS: Final = ("effort", "seed", "time_limit", "direct_nhwc")
-
+IMAGE_FLAGS: Final = tuple(ImageOptions.table())
 STANDARD_OUTPUT: Final = Path("-")
 
 _DEFAULT_DUMP: Final = "analyzer_dump"
 
 
-def _flag(names: str, metavar: str, text: str, kind: object = str) -> Any:
-    option = typer.Option(*names.split(), metavar=metavar or None, help=text, show_default=False)
-    return Annotated[kind | None, option]  # type: ignore[operator]
+Command = Callable[..., None]
 
 
-_FLAGS: Final[Mapping[str, Any]] = {
-    "ip": _flag("--ip", "NAME", f"An IP (see `mapper ips`), or a device's .toml file. Default: {DEFAULT_IP}."),
-    "output": _flag("-o --output", "DIR", "The snapshot's folder. Default: snapshot.<ip>.<network>."),
-    "batch": _flag("--batch", "N|native", "Samples a batch; native is one a unit. Default: the model's, else 1."),
-    "input_shape": _flag("--input-shape", "NAME=1x3x224x224", "Fix an input's shape. Repeatable.", list[str]),
-    "precision": _flag("--precision", "auto|int8|bf16|mixed", "Default: auto, which is BF16 without data."),
-    "calibration": _flag("--calibration", "DATA", "An .npz, an .npy or a folder of images, for INT8's scales."),
-    "calibration_count": _flag("--calibration-count", "N", "Calibrate on at most the first N."),
-    "power_of_two_scales": _flag("--power-of-two-scales", "", "Keep scales to powers of two, as AMD's are.", bool),
-    "bf16_layer": _flag("--bf16-layer", "NAME", "Run a layer or node in BF16; * is a wildcard. Repeatable.", list[str]),
-    "min_sqnr": _flag("--min-sqnr", "DB", "What auto and mixed must reach on every output. Default: 25."),
-    "mixed_selection": _flag("--mixed-selection", "RULE", "sensitivity (the default), before_last_conv or tail."),
-    "mixed_ratio": _flag("--mixed-ratio", "SHARE", "With mixed, run this last share of the MACs in BF16: 0 to 1."),
-    "image_size": _flag("--image-size", "HxW", "Resize images to this. Default: the input's size."),
-    "image_mean": _flag("--image-mean", "R,G,B", "A value is (pixel / 255 - mean) / std. Default: as compiled, or 0."),
-    "image_std": _flag("--image-std", "R,G,B", "Default: as compiled, or 1."),
-    "channel_order": _flag("--channel-order", "rgb|bgr", "The model's order of colours. Default: as compiled, or rgb."),
-    "image_fit": _flag(
-        "--image-fit", "stretch|crop|letterbox", "For an image of other proportions. Default: as compiled, or stretch."
-    ),
-    "strategy": _flag(
-        "--strategy", "NAME", "local_search (the default), data_parallel, tensor_parallel, pipeline, greedy or exact."
-    ),
-    "effort": _flag("--effort", "fast|normal|max", "How much work the search does. Default: normal."),
-    "seed": _flag("--seed", "N", "Seeds the search. Default: 0."),
-    "time_limit": _flag("--time-limit", "S", "Stop the search after S seconds, with the best Plan so far."),
-    "dp_size": _flag("--dp-size", "N", "Pin how many samples run side by side."),
-    "tp_size": _flag("--tp-size", "M", "Pin how many units share a sample."),
-    "plan": _flag("--plan", "FILE", "Compile this Plan instead of searching."),
-    "direct_nhwc": _flag("--direct-nhwc/--no-direct-nhwc", "", "Write outputs to DDR as NHWC. Default: on.", bool),
-    "save_plan": _flag("--save-plan", "FILE", "Also write the Plan as JSON."),
-    "export_qdq": _flag("--export-qdq", "FILE.onnx", "Also write the quantized model as QDQ ONNX."),
-    "dump": _flag("--dump", "DIR", "Also write details.json and a CSV of the layers, for the analyzer."),
-}
-ALL_FLAGS: Final = tuple(_FLAGS)
+def takes_options(*names: str) -> Callable[[Command], Command]:
+    """Gives a command the flags of these options, in place of its `options` parameter."""
+    return takes_flags([OPTIONS[name] for name in names], "options", lambda it: resolve_options(it, ConsoleProgress()))
 
 
-def takes_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command the flags of these Options fields, in place of its `options` parameter.
+def takes_flags(
+    options: Collection[Option], parameter: str, convert: Callable[[dict[str, object]], object] = dict
+) -> Callable[[Command], Command]:
+    """Replaces a command's `parameter` with flags. It gets their values by name, with None for one not given."""
 
-    A flag beats its variable, and a variable beats vaisw.ini.
-    """
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_options(**arguments: Any) -> None:
-            flags = {name: arguments.pop(name) for name in names}
-            command(options=resolve_options(flags, ConsoleProgress()), **arguments)
+        def with_flags(**arguments: Any) -> None:
+            flags = {each.name: arguments.pop(each.name) for each in options}
+            command(**arguments, **{parameter: convert(flags)})
 
         keyword = inspect.Parameter.KEYWORD_ONLY
         own = [each.replace(kind=keyword) for each in inspect.signature(command).parameters.values()]
-        added = [inspect.Parameter(name, keyword, default=None, annotation=_FLAGS[name]) for name in names]
-        place = [each.name for each in own].index("options")
+        added = [inspect.Parameter(each.name, keyword, default=None, annotation=_annotation(each)) for each in options]
+        place = [each.name for each in own].index(parameter)
         parameters = [*own[:place], *added, *own[place + 1 :]]
-        with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
-        return with_options
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_flags
 
     return decorate
 
 
 def resolve_options(flags: Mapping[str, object], progress: Progress | None = None) -> Options:
-    """Options from flags by field name. Where one is None, its variable is read.
+    """Options from flags by name. A flag beats its variable, and a variable beats vaisw.ini.
 
     A command passes `progress` once, so that each warning about vaisw.ini is given once.
     """
@@ -109,9 +67,9 @@ def resolve_options(flags: Mapping[str, object], progress: Progress | None = Non
     values: dict[str, object] = {}
     origins: dict[str, str] = {}
     for name, value in flags.items():
-        if value is not None and value != []:
-            values[name], origins[name] = value, "--" + name.replace("_", "-")
-        elif setting := _setting(name, settings):
+        if value not in (None, []):
+            values[name], origins[name] = value, flag_of(name)
+        elif setting := _setting(OPTIONS[name], settings):
             values[name], origins[name] = setting.text, setting.origin
     options = Options().with_values(values, origins)
     is_amds_mixed = options.precision == "mixed" and flags.get("precision") is None
@@ -120,10 +78,18 @@ def resolve_options(flags: Mapping[str, object], progress: Progress | None = Non
     return options
 
 
-def _setting(option: str, settings: Mapping[str, Setting]) -> Setting | None:
-    if option != "dump":
-        return settings.get(environment.OPTION_VARIABLES.get(option, ""))
-    switch = settings.get(environment.DUMP)
+def _annotation(option: Option) -> Any:
+    """Typer gets the value as text, so that the option's own parser refuses a bad one."""
+    kind = list[str] if option.repeatable else str if option.metavar else bool
+    notes = ("Repeatable." if option.repeatable else "", option.default_text and f"Default: {option.default_text}.")
+    text = " ".join([option.help, *filter(None, notes)]).replace("`", "")
+    return Annotated[kind | None, typer.Option(*option.flags, metavar=option.metavar or None, help=text)]
+
+
+def _setting(option: Option, settings: Mapping[str, Setting]) -> Setting | None:
+    if option.name != "dump":
+        return settings.get(option.variable)
+    switch = settings.get(environment.DUMP_SWITCH)
     if switch is None or choose(switch.text, ("FULL", "NONE", "OFF"), f"value of {switch.origin}:") != "FULL":
         return None
-    return settings.get(environment.DUMP_DIRECTORY, Setting(_DEFAULT_DUMP, switch.origin))
+    return settings.get(option.variable, Setting(_DEFAULT_DUMP, switch.origin))

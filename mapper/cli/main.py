@@ -13,7 +13,7 @@ import typer
 import mapper
 from mapper.cli.console import ConsoleProgress, print_error, print_text
 from mapper.errors import IllegalProgramError, MapperError
-from mapper.io.environment import warn_of_unknown_variables
+from mapper.options.environment import warn_of_unknown_variables
 
 COMMANDS: Final = (
     "compile",

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mapper.cli.console import print_text, printable
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
+from mapper.options.declaration import flag_of
+from mapper.options.table import OPTIONS
 
 if TYPE_CHECKING:
     from mapper.tools.markup import Table
@@ -26,12 +27,11 @@ BatchesFlag = Annotated[Texts, several("--batch", "--batches", metavar="N|native
 
 def values_of(option: str, texts: Iterable[str] | None) -> tuple[Any, ...]:
     """The distinct values of a flag that is repeated or has commas, each parsed as compile parses it."""
-    flag = "--" + option.replace("_", "-")
+    flag = flag_of(option)
     words = [word.strip() for text in texts or () for word in text.split(",") if word.strip()]
     if texts and not words:
         raise MapperError(f"{flag} is empty. Give values with commas between them, or leave it out.")
-    parsed = (Options().with_values({option: word}, {option: flag}) for word in words)
-    return tuple(dict.fromkeys(getattr(options, option) for options in parsed))
+    return tuple(dict.fromkeys(OPTIONS[option].value_of(word, flag) for word in words))
 
 
 def print_study_table(table: "Table") -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 import onnx
 
-from mapper.compiler.options import Options
 from mapper.compiler.pipeline import compile_model
 from mapper.errors import MapperError
+from mapper.options import Options
 from mapper.progress import WarningProgress
 
 

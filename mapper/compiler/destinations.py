@@ -8,11 +8,11 @@ from pathlib import Path
 
 import onnx
 
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.frontend import model_files
 from mapper.io import output_kinds
 from mapper.io.output_guard import Guard, remove_output, write_output
+from mapper.options import Options
 from mapper.report.details.dump import check_dump
 from snapshot_format.files.cpu_model import encode_cpu_model
 from snapshot_format.manifest import MANIFEST_FILE

@@ -15,7 +15,6 @@ from mapper.compiler import destinations, stage_settings
 from mapper.compiler.assemble import assemble
 from mapper.compiler.backend import map_subgraph
 from mapper.compiler.collector import without_cycle_collection
-from mapper.compiler.options import Options
 from mapper.compiler.prepare import Prepared, calibration_data, prepare
 from mapper.errors import IllegalProgramError, MapperError, PlacementError
 from mapper.frontend import Model, load_model
@@ -26,6 +25,7 @@ from mapper.io.output_kinds import PLAN
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.ir.passes.fuse import fuse
 from mapper.machine.checker import check
+from mapper.options import Options, QuantizeSettings, SearchSettings
 from mapper.placement import Plan, plans_json, read_plans
 from mapper.progress import Progress
 from mapper.quantize import (
@@ -64,7 +64,7 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
     progress.step("Lowering")
     network = build_network(model, failsafe={})
     has_data = calibration_data(network, options, progress) is not None
-    calibration = calibration_kind(fuse(network), stage_settings.quantize(options), has_data)
+    calibration = calibration_kind(fuse(network), options.only(QuantizeSettings), has_data)
     coverage = build_coverage(
         network, target, strategy=options.strategy, precision=options.precision, batch=batch, calibration=calibration
     )
@@ -123,7 +123,7 @@ def _check_early(model: Model, options: Options, target: Target, progress: Progr
     stage_settings.batch_size(model, options, target)
     if options.plan:
         read_plans(options.plan)
-    if options.min_sqnr != Options().min_sqnr and options.calibration is None and options.precision != "mixed":
+    if options.min_sqnr_db != Options().min_sqnr_db and options.calibration is None and options.precision != "mixed":
         progress.warn("--min-sqnr has no effect without --calibration, the data on which accuracy is measured.")
     for name in ("mixed_selection", "mixed_ratio"):
         if options.precision != "mixed" and getattr(options, name) != getattr(Options(), name):
@@ -137,12 +137,12 @@ def _map_subgraphs(
     layers_left = sum(len(subgraph.graph.layers) for subgraph in subgraphs)
     interrupted = False
     for subgraph, plan in zip(subgraphs, _given_plans(subgraphs, options), strict=True):
-        settings = stage_settings.search(options)
+        settings = options.only(SearchSettings)
         if interrupted:
             settings = replace(settings, time_limit_s=0.0)
-        elif options.time_limit is not None:
+        elif options.time_limit_s is not None:
             # What is left of the limit is shared by layer count.
-            seconds_left = max(0.0, options.time_limit - (time.monotonic() - started))
+            seconds_left = max(0.0, options.time_limit_s - (time.monotonic() - started))
             settings = replace(settings, time_limit_s=seconds_left * len(subgraph.graph.layers) / layers_left)
         layers_left -= len(subgraph.graph.layers)
         progress.step("Placing")

@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from mapper.compiler import stage_settings
-from mapper.compiler.options import Options
 from mapper.frontend import Model
 from mapper.frontend.partition import build_network
 from mapper.io.data import Executions, open_data
 from mapper.ir.network import Network
 from mapper.ir.passes.fuse import fuse
 from mapper.ir.validate import validate_network
+from mapper.options import Options, QuantizeSettings
 from mapper.placement.cost.layer import layer_cycles
 from mapper.progress import Progress
 from mapper.quantize import Quantized, imprecise_nodes, needs_cpu, quantize, shortfall, without_outliers
@@ -36,7 +35,7 @@ def prepare(
     model: Model, options: Options, target: Target, progress: Progress, failsafe: Mapping[str, str] | None = None
 ) -> Prepared:
     """`target` matters only to the search for BF16 layers, which weighs accuracy against its device's cycles."""
-    failsafe, settings = failsafe or {}, stage_settings.quantize(options)
+    failsafe, settings = failsafe or {}, options.only(QuantizeSettings)
     cycles = partial(layer_cycles, device=target.device)
 
     def lower(imprecise: Mapping[str, str]) -> Network:

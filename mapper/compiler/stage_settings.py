@@ -1,37 +1,13 @@
-"""What each stage is told, worked out from the options."""
+"""The batch and the output formats, which follow from the options, the model and the target."""
 
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.frontend import Model
 from mapper.ir.network import NpuSubgraph
-from mapper.placement import SearchSettings
-from mapper.quantize import QuantizeSettings
+from mapper.options import Options
 from snapshot_format.layout import NativeFormat
 from snapshot_format.limits import MAX_BATCH
 from snapshot_format.numbers import CHANNELS, WORD_BYTES, Shape
 from snapshot_format.target import Target
-
-
-def quantize(options: Options) -> QuantizeSettings:
-    return QuantizeSettings(
-        precision=options.precision,
-        power_of_two_scales=options.power_of_two_scales,
-        bf16_layers=options.bf16_layer,
-        min_sqnr_db=options.min_sqnr,
-        mixed_selection=options.mixed_selection,
-        mixed_ratio=options.mixed_ratio,
-    )
-
-
-def search(options: Options) -> SearchSettings:
-    return SearchSettings(
-        strategy=options.strategy,
-        effort=options.effort,
-        seed=options.seed,
-        time_limit_s=options.time_limit,
-        dp_size=options.dp_size,
-        tp_size=options.tp_size,
-    )
 
 
 def batch_size(model: Model, options: Options, target: Target) -> int:

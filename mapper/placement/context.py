@@ -3,10 +3,10 @@
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mapper.errors import CrowdedError, MapperError, PlacementError
+from mapper.options import SearchSettings
 from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.fit import fit
 from mapper.placement.plan import Plan, Units
@@ -14,21 +14,7 @@ from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch
 from mapper.progress import Progress
 
-Effort = Literal["fast", "normal", "max"]
-
 _MAX_CROWDING = 12
-
-
-@dataclass(frozen=True)
-class SearchSettings:
-    strategy: str = "local_search"
-    effort: Effort = "normal"
-    seed: int = 0
-    time_limit_s: float | None = None
-    dp_size: int | None = None
-    """Units side by side."""
-    tp_size: int | None = None
-    """How many of AMD's units work together on each sample."""
 
 
 class SearchPoint(NamedTuple):

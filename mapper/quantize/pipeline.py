@@ -7,6 +7,7 @@ from itertools import islice
 from mapper.errors import MapperError
 from mapper.io.data import Executions
 from mapper.ir.network import Network
+from mapper.options import QuantizeSettings
 from mapper.progress import Progress
 from mapper.quantize.budget import NOISE_CHECK_MACS, affordable_runs
 from mapper.quantize.calibration.holdout import TestData, divide
@@ -20,7 +21,7 @@ from mapper.quantize.mixed.scoring import Scorer
 from mapper.quantize.mixed.search import MARGIN_DB
 from mapper.quantize.mixed.selection import float_weight_layers, last_layers, layers_of, named_layers, tail_layers
 from mapper.quantize.network_quantizer import NetworkQuantizer, in_bf16
-from mapper.quantize.settings import Accuracy, Quantized, QuantizeSettings
+from mapper.quantize.settings import Accuracy, Quantized
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.layer import LayerSpec

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Final
 
-from mapper.io import environment
+from mapper.options import environment
 from mapper.progress import WarningProgress
 from mapper.runtime.board import Board
 from mapper.runtime.session import Session

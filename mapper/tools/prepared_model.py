@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from mapper.compiler import pipeline
-from mapper.compiler.options import Options
 from mapper.frontend.onnx.reading import open_model
+from mapper.options import Options
 from mapper.progress import Progress
 from mapper.report import Compiled
 from snapshot_format.target import Device, Target

@@ -1,13 +1,18 @@
+import pkgutil
+import runpy
 from pathlib import Path
 
 import pytest
 
 from mapper import MapperError
 from mapper.cli.console import ConsoleProgress
-from mapper.cli.flags import ALL_FLAGS, resolve_options
-from mapper.compiler.options import Options
-from mapper.io.environment import read_settings, wants_summary
+from mapper.cli.flags import resolve_options
+from mapper.options import Options, SearchSettings
+from mapper.options.environment import read_settings, wants_summary
+from mapper.options.strategies import BUILT_IN_STRATEGIES
+from mapper.placement import strategies
 from mapper.progress import Progress
+from tests.small_models import ROOT
 
 INI = "[snapshot]\ndirectory=from_ini\n[fe]\nprecision=bf16\n"
 
@@ -19,11 +24,29 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def resolved(**flags):
-    return resolve_options(dict.fromkeys(ALL_FLAGS) | flags, ConsoleProgress())
+    return resolve_options(dict.fromkeys(Options.table()) | flags, ConsoleProgress())
 
 
-def test_every_option_has_a_flag():
-    assert set(ALL_FLAGS) == set(Options.__dataclass_fields__)
+def test_the_reference_page_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "options_page.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/options_page.py"
+
+
+def test_a_stage_gets_only_its_own_settings():
+    options = Options().with_values({"time_limit": "2", "precision": "bf16"})
+    assert options.only(SearchSettings) == SearchSettings(time_limit_s=2.0)
+    assert not hasattr(options.only(SearchSettings), "precision")
+
+
+def test_the_help_gives_the_defaults_that_images_get():
+    images, table = Options().images(), Options.table()
+    used = {"image_mean": f"{images.mean[0]:g}", "image_std": f"{images.std[0]:g}"}
+    for name, value in (used | {"channel_order": images.channel_order, "image_fit": images.fit}).items():
+        assert table[name].default_text == f"as compiled, or {value}"
+
+
+def test_every_strategy_module_is_listed():
+    assert {module.name for module in pkgutil.iter_modules(strategies.__path__)} == set(BUILT_IN_STRATEGIES)
 
 
 def test_a_flag_beats_a_variable_and_a_variable_the_file(monkeypatch):
@@ -160,7 +183,7 @@ def test_the_run_summary_is_on_for_any_value_but_none(text, wanted, monkeypatch)
     ],
 )
 def test_values_as_text_or_as_python(name, value, parsed):
-    assert getattr(Options().with_values({name: value}), name) == parsed
+    assert getattr(Options().with_values({name: value}), Options.table()[name].field) == parsed
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import numpy as np
 
 from mapper.compiler import pipeline
 from mapper.compiler.backend import Evaluator, map_subgraph
-from mapper.compiler.options import Options
 from mapper.errors import PlacementError
 from mapper.ir.passes.views import resolve_views
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
+from mapper.options import Options
 from mapper.placement import Chain, Context, Grid, LayerPlan, Plan, SearchSettings, Sketch, Spot, Units
 from mapper.placement.cuts import finest_grid, whole_output
 from mapper.placement.placeable import require_placeable

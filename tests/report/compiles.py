@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from mapper.compiler import pipeline
 from mapper.compiler.backend import map_subgraph
-from mapper.compiler.options import Options
 from mapper.machine.checker import check
 from mapper.machine.simulator import simulate
+from mapper.options import Options
 from mapper.placement import SearchSettings
 from mapper.placement.plan import Chain, Grid, LayerPlan, Plan, Units
 from mapper.progress import Progress

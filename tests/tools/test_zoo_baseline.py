@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mapper import MapperError
 from mapper.tools.zoo.baseline import Tolerances, find_changes
-from mapper.tools.zoo.requirements import Requirements
+from mapper.tools.zoo.options import Requirements
 from mapper.tools.zoo.results import read_results
 from snapshot_format.summary import CpuNode
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mapper import MapperError
-from mapper.compiler.options import Options
+from mapper.options import Options
 from mapper.tools.zoo.entries import Recipe
 from mapper.tools.zoo.execution.digests import compiler_version
 from mapper.tools.zoo.execution.orders import gather, order_for

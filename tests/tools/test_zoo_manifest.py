@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from mapper import MapperError
 from mapper.cli.commands.zoo_steps import read_entries
-from mapper.compiler.options import Options
-from mapper.tools.zoo.entries import HubSource, Limits
+from mapper.options import Options
+from mapper.tools.zoo.entries import HubSource
 from mapper.tools.zoo.jobs import jobs_of, take_shard
+from mapper.tools.zoo.options import Limits
 from mapper.tools.zoo.results import read_results
 from tests.small_models import A080, A128, ROOT
 
@@ -150,7 +151,7 @@ def test_a_folder_gives_its_models_and_the_data_beside_them(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     entries, _ = read_entries([tmp_path], Options(), {}, None, False)
-    assert [(each.name, each.recipe.options.calibration, each.recipe.evaluation) for each in entries] == [
+    assert [(each.name, each.recipe.options.calibration, each.recipe.evaluation.data) for each in entries] == [
         ("a", tmp_path / "a.calibration.npz", tmp_path / "a.evaluation"),
         ("deep/a", None, None),
     ]

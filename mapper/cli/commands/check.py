@@ -5,24 +5,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from mapper.cli.console import ConsoleProgress, print_fields, print_json, print_text
-from mapper.cli.flags import (
-    IMAGE_FLAGS,
-    MODEL_FLAGS,
-    QUANTIZE_FLAGS,
-    SEARCH_FLAGS,
-    JsonFlag,
-    ModelArgument,
-    takes_options,
-)
-from mapper.compiler.options import Options
+from mapper.cli.flags import JsonFlag, ModelArgument, takes_options
+from mapper.options import Options
+from mapper.options.table import shared_options
 
 if TYPE_CHECKING:
     from mapper.ir.network import Network
 
 
-@takes_options(
-    "ip", "batch", *MODEL_FLAGS, *QUANTIZE_FLAGS, *IMAGE_FLAGS, "strategy", *SEARCH_FLAGS, "dp_size", "tp_size"
-)
+@takes_options(*shared_options())
 def check(model: ModelArgument, options: Options, as_json: JsonFlag = False) -> None:
     """Say what would run where, and why, without placing.
 

@@ -8,21 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Final
 import typer
 
 from mapper.cli.console import ConsoleProgress, print_json, print_text
-from mapper.cli.flags import (
-    IMAGE_FLAGS,
-    MODEL_FLAGS,
-    QUANTIZE_FLAGS,
-    SEARCH_FLAGS,
-    STANDARD_OUTPUT,
-    JsonFlag,
-    ModelArgument,
-    resolve_options,
-    takes_options,
-)
+from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, ModelArgument, resolve_options, takes_options
 from mapper.cli.several import BatchesFlag, IpsFlag, Texts, print_study_table, several, values_of
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.io import output_kinds
+from mapper.options import Options
+from mapper.options.table import shared_options
 from mapper.target import resolve_target
 
 if TYPE_CHECKING:
@@ -37,7 +28,7 @@ _KINDS: Final = {
 }
 
 
-@takes_options(*MODEL_FLAGS, *QUANTIZE_FLAGS, *IMAGE_FLAGS, *SEARCH_FLAGS, "dp_size", "tp_size", "dump")
+@takes_options(*shared_options("ip", "batch", "strategy"), "dump")
 def compare(
     model: ModelArgument,
     strategy: Annotated[

@@ -1,11 +1,11 @@
 """`mapper compile`."""
 
 from mapper.cli.console import ConsoleProgress, print_json, print_text
-from mapper.cli.flags import ALL_FLAGS, JsonFlag, ModelArgument, takes_options
-from mapper.compiler.options import Options
+from mapper.cli.flags import JsonFlag, ModelArgument, takes_options
+from mapper.options import Options
 
 
-@takes_options(*ALL_FLAGS)
+@takes_options(*Options.table())
 def compile(model: ModelArgument, options: Options, as_json: JsonFlag = False) -> None:
     """Compile a model to a snapshot.
 

@@ -4,16 +4,17 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
 from mapper.cli.commands.plan_flags import ModelNames
 from mapper.cli.console import ConsoleProgress, print_error, print_json, print_text
-from mapper.cli.flags import IMAGE_FLAGS, SEARCH_FLAGS, JsonFlag, resolve_options, takes_options
+from mapper.cli.flags import JsonFlag, resolve_options, takes_options
 from mapper.cli.several import Texts, print_study_table, several, values_of
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
+from mapper.options import Options
+from mapper.options.table import shared_options
 from mapper.target import listed_targets, load_device, resolve_target
 from snapshot_format.target import Target
 
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
     from mapper.tools.plan.results import Answer
 
 
-@takes_options(
-    *("strategy", *SEARCH_FLAGS, "calibration_count", "power_of_two_scales"),
-    *("min_sqnr", "mixed_selection", "mixed_ratio", *IMAGE_FLAGS, "dump"),
-)
+_PER_MODEL: Final = ("ip", "batch", "input_shape", "precision", "calibration")
+
+
+@takes_options(*shared_options(*_PER_MODEL, "bf16_layer", "dp_size", "tp_size"), "dump")
 def plan(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)],
     device: Annotated[str | None, typer.Option(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Final
 
 from mapper.cli.several import Texts
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
+from mapper.options.table import OPTIONS
 
 _LEAST, _MOST = 1e-9, 1e15
 _NUMBERS_OF_SEVERAL: Final = re.compile(r"[^=,]+=[^=,]+(,[^=,]+=[^=,]+)+")
@@ -65,7 +65,7 @@ class ModelNames:
         from mapper.tools.prepared_model import shapes_for
 
         parsed = {
-            name: dict(Options().with_values({"input_shape": values}, {"input_shape": "--input-shape"}).input_shape)
+            name: OPTIONS["input_shape"].value_of(values, "--input-shape")
             for name, values in self._sort(texts, ":").items()
         }
         common = {name: shapes_for(path, parsed[None]) for name, path in self.paths.items()}

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from mapper.cli.flags import IMAGE_FLAGS, JsonFlag, takes_options
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
+from mapper.options import Options
 
 
 @takes_options(*IMAGE_FLAGS)

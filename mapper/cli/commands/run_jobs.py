@@ -14,13 +14,13 @@ import numpy as np
 
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_fields, print_json, print_text
 from mapper.cli.summary import cpu_caveat
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
-from mapper.io import environment, labels
+from mapper.io import labels
 from mapper.io.data import Execution, ImageSettings, open_data, synthetic_data
 from mapper.io.data.images import warn_of_order
 from mapper.io.output_guard import Guard, write_output
 from mapper.io.output_kinds import Kind, run_outputs
+from mapper.options import Options, environment
 from mapper.progress import Progress
 from mapper.runtime import Board, Session
 from mapper.runtime.batches import Exchange, run_batches

@@ -7,8 +7,8 @@ import typer
 
 from mapper.cli.console import ConsoleProgress, counted, print_fields, print_json, print_text
 from mapper.cli.flags import IMAGE_FLAGS, JsonFlag, SnapshotArgument, takes_options
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
+from mapper.options import Options
 from snapshot_format.errors import DamagedSnapshotError
 
 if TYPE_CHECKING:

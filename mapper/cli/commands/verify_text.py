@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from mapper.cli.console import counted, print_table, print_text
-from mapper.compiler.options import Options
 from mapper.io.data import open_data
+from mapper.options import Options
 from mapper.progress import Progress
 from mapper.tools.verify import AccuracyReport, OutputAccuracy, measure_accuracy
 from snapshot_format.snapshot import Snapshot

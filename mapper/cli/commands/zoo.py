@@ -1,45 +1,26 @@
 """`mapper zoo`."""
 
-import math
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import Annotated, Any
 
 import typer
 
-from mapper.cli.console import print_error, print_json, print_text
-from mapper.cli.flags import IMAGE_FLAGS, SEARCH_FLAGS, JsonFlag, resolve_options, takes_options
+from mapper.cli.console import ConsoleProgress, print_error, print_json, print_text
+from mapper.cli.flags import JsonFlag, resolve_options, takes_flags
 from mapper.cli.several import BatchesFlag, IpsFlag, Texts, print_study_table, several, values_of
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
-
-_SINGLE_FLAGS: Final = (
-    *("input_shape", "calibration", "calibration_count", "power_of_two_scales"),
-    *("bf16_layer", "min_sqnr", "mixed_selection", "mixed_ratio", "dp_size", "tp_size"),
-    *IMAGE_FLAGS,
-    *SEARCH_FLAGS,
-)
-_OWN_FLAGS: Final = (
-    *("evaluation", "labels", "class_names", "job_timeout", "job_memory"),
-    *("max_latency_ms", "min_npu_share", "min_top1"),
-)
-_VARIABLES: Final = (
-    "ip",
-    "precision",
-    "strategy",
-    "calibration_count",
-    "mixed_selection",
-    "mixed_ratio",
-    "direct_nhwc",
-)
+from mapper.options.table import shared_options
+from mapper.tools.zoo.baseline import Tolerances
+from mapper.tools.zoo.entries import AXES, ZOO_OPTIONS
 
 
 def _flag(*names: str, metavar: str | None = None, text: str, **limits: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, **limits)
 
 
-@takes_options(*_SINGLE_FLAGS)
+@takes_flags([each for name, each in ZOO_OPTIONS.items() if name not in AXES], "flags")
+@takes_flags(Tolerances.table().values(), "tolerances", Tolerances().with_flags)
 def zoo(
-    context: typer.Context,
     sources: Annotated[
         list[Path],
         typer.Argument(metavar="MANIFEST_OR_DIR", help="A TOML manifest or a folder of models.", show_default=False),
@@ -49,14 +30,6 @@ def zoo(
     batch: BatchesFlag = None,
     precision: Annotated[Texts, several("--precision", "--precisions", metavar="NAME,...", text="Precisions.")] = None,
     strategy: Annotated[Texts, several("--strategy", "--strategies", metavar="NAME,...", text="Strategies.")] = None,
-    evaluation: Annotated[Path | None, _flag(metavar="DATA", text="Measure every model's SQNR on this.")] = None,
-    labels: Annotated[
-        Path | None, _flag("--labels", "--gold", metavar="FILE", text="Its true classes, for top-1.")
-    ] = None,
-    class_names: Annotated[Path | None, _flag(metavar="FILE", text="If those are names: one a line, in order.")] = None,
-    max_latency_ms: Annotated[str | None, _flag(metavar="MS", text="Fail a job that is slower.")] = None,
-    min_npu_share: Annotated[str | None, _flag(metavar="SHARE", text="Fail a job with fewer MACs on the NPU.")] = None,
-    min_top1: Annotated[str | None, _flag(metavar="SHARE", text="Fail a job with a lower top-1: 0 to 1.")] = None,
     only: Annotated[
         Texts, several("--only", metavar="NAME", text="Only this model; * is a wildcard. Repeatable.")
     ] = None,
@@ -64,21 +37,16 @@ def zoo(
     jobs: Annotated[
         int | None, _flag("-j", "--jobs", metavar="N", min=1, text="At once. Default: a core each.")
     ] = None,
-    job_timeout: Annotated[str | None, _flag(metavar="S", text="A job's time limit. Default: 1800.")] = None,
-    job_memory: Annotated[str | None, _flag(metavar="MB", text="A job's memory limit. Default: 8G.")] = None,
     cache: Annotated[Path | None, _flag(metavar="DIR", text="Default: cache, in the output folder.")] = None,
     prune_cache: Annotated[bool, _flag("--prune-cache", text="Delete the entries that this run does not use.")] = False,
     no_pages: Annotated[bool, _flag("--no-pages", text="Make no analyzer pages.")] = False,
     baseline: Annotated[Path | None, _flag(metavar="results.json", text="Fail if a job is worse than there.")] = None,
-    latency_tolerance: Annotated[float, _flag(metavar="PERCENT", min=0, text="Allowed rise in latency.")] = 2.0,
-    sqnr_tolerance: Annotated[float, _flag(metavar="DB", min=0, text="Allowed fall in SQNR.")] = 0.5,
-    share_tolerance: Annotated[float, _flag(metavar="POINTS", min=0, text="Allowed fall in the NPU's share.")] = 0.0,
-    top1_tolerance: Annotated[float, _flag(metavar="POINTS", min=0, text="Allowed fall in top-1.")] = 0.5,
     shard: Annotated[str | None, _flag(metavar="I/N", text="Run only this part of the jobs, from 1/N to N/N.")] = None,
     merge: Annotated[bool, _flag("--merge", text="Join the shards' output folders, given as the arguments.")] = False,
     scheduler: Annotated[str | None, _flag(metavar="ADDRESS", text="Run the jobs on this Dask cluster.")] = None,
     *,
-    options: Options,
+    tolerances: Tolerances,
+    flags: dict[str, object],
     as_json: JsonFlag = False,
 ) -> None:
     """Compile many models, and report on them.
@@ -89,15 +57,12 @@ def zoo(
     """
     from mapper.cli.commands import zoo_steps
     from mapper.tools.zoo import merge as merging
-    from mapper.tools.zoo.baseline import Tolerances
     from mapper.tools.zoo.jobs import Job, jobs_of, take_shard
     from mapper.tools.zoo.output_folder import INDEX_FILE, Site
     from mapper.tools.zoo.reports import tables as reports
     from mapper.tools.zoo.reports.index import write_reports
     from mapper.tools.zoo.results import Results, read_results
 
-    if not math.isfinite(latency_tolerance + sqnr_tolerance + share_tolerance + top1_tolerance):
-        raise MapperError("a tolerance is not a finite number. Give one such as 0.5.")
     site = Site(output)
     baseline = baseline and zoo_steps.baseline_file(baseline, site)
     earlier = read_results(baseline) if baseline else None
@@ -108,10 +73,10 @@ def zoo(
         results, durations_s = merging.merge(sources, site, baseline)
     else:
         axes = {"ip": ip, "batch": batch, "precision": precision, "strategy": strategy}
-        flags = {name: values_of(name, texts) for name, texts in axes.items() if texts}
-        flags |= _given(context, (*_SINGLE_FLAGS, *_OWN_FLAGS))
-        variables = resolve_options(dict.fromkeys(_VARIABLES))
-        entries, left_out = zoo_steps.read_entries(sources, variables, flags, only, no_download)
+        given = {name: value for name, value in flags.items() if value not in (None, [])}
+        given |= {name: values_of(name, texts) for name, texts in axes.items() if texts}
+        variables = resolve_options(dict.fromkeys(shared_options()), ConsoleProgress())
+        entries, left_out = zoo_steps.read_entries(sources, variables, given, only, no_download)
         all_jobs = jobs_of(entries)
         chosen, part = take_shard(all_jobs, shard) if shard else (all_jobs, None)
         other_shards = sorted(set(all_jobs) - set(chosen), key=lambda job: job.name)
@@ -121,7 +86,6 @@ def zoo(
         results = Results(shard=part, left_out=left_out, results=tuple(each.result for each in outcomes))
         durations_s = {each.result.job: each.duration_s for each in outcomes}
     if earlier is not None:
-        tolerances = Tolerances(latency_tolerance, sqnr_tolerance, share_tolerance, top1_tolerance)
         results = zoo_steps.against_baseline(results, earlier, tolerances, other_shards)
     write_reports(results, durations_s, site)
     if as_json:
@@ -137,8 +101,3 @@ def zoo(
         print_error(zoo_steps.how_to_accept(results, earlier, baseline, site))
     if results.failed or results.misses or results.regressions:
         raise typer.Exit(1)
-
-
-def _given(context: typer.Context, names: tuple[str, ...]) -> dict[str, Any]:
-    """`options` cannot tell a flag that was given from its default, and only one that was given beats the manifest."""
-    return {name: context.params[name] for name in names if context.params[name] not in (None, (), [])}

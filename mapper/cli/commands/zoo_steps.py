@@ -13,11 +13,12 @@ import msgspec
 from mapper.analyzer.export import library_script
 from mapper.cli.console import ConsoleProgress, counted, print_error
 from mapper.cli.several import Texts
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.io.output_guard import Guard
+from mapper.options import Options
+from mapper.options.declaration import flag_of
 from mapper.tools.zoo.baseline import Tolerances, find_changes
-from mapper.tools.zoo.entries import AXES, Entry, HubSource, Recipe
+from mapper.tools.zoo.entries import Entry, HubSource, Recipe
 from mapper.tools.zoo.execution import cluster
 from mapper.tools.zoo.execution.cache import Cache
 from mapper.tools.zoo.execution.orders import local_files
@@ -55,23 +56,19 @@ def read_entries(
     ]
     if not entries:
         raise MapperError("every model needs a download. Leave out --no-download.")
-    origins = {name: "--" + name.replace("_", "-") for name in flags}
-    axes = Recipe(variables).with_values({name: flags[name] for name in AXES if name in flags}, origins).axes
-    others, names = {name: value for name, value in flags.items() if name not in AXES}, {each.name for each in entries}
+    names = {each.name for each in entries}
     left_out = tuple(each.name for each in listed if each.name not in names)
-    return [_with_flags(entry, axes, others, origins) for entry in entries], left_out
+    return [_with_flags(entry, flags) for entry in entries], left_out
 
 
-def _with_flags(
-    entry: Entry, axes: Mapping[str, tuple[object, ...]], flags: Mapping[str, object], origins: Mapping[str, str]
-) -> Entry:
+def _with_flags(entry: Entry, flags: Mapping[str, object]) -> Entry:
     """A shape on the command line is for whichever models have that input."""
-    recipe = entry.recipe.with_values(flags, origins)
-    if recipe.labels and not recipe.evaluation:
+    recipe = entry.recipe.with_values(flags, {name: flag_of(name) for name in flags})
+    if recipe.evaluation.labels and not recipe.evaluation.data:
         raise MapperError(f"{entry.name} has labels, but no evaluation data for them to describe. Give it both.")
     given = recipe.options.input_shape if "input_shape" in flags else {}
     own = {name: given.get(name, shape) for name, shape in entry.recipe.options.input_shape.items()}
-    recipe = replace(recipe, axes={**recipe.axes, **axes}, options=replace(recipe.options, input_shape=own))
+    recipe = replace(recipe, options=replace(recipe.options, input_shape=own))
     return replace(entry, recipe=recipe, common_shapes={**entry.common_shapes, **given})
 
 

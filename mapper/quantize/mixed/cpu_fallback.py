@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mapper.io.data import Executions
 from mapper.ir.network import Network
+from mapper.options.table import DEFAULT_MIN_SQNR_DB, QuantizeSettings
 from mapper.progress import Progress
 from mapper.quantize.calibration.holdout import divide
 from mapper.quantize.evaluation import Evaluator
@@ -13,7 +14,6 @@ from mapper.quantize.mixed.search import MARGIN_DB, fewest
 from mapper.quantize.mixed.selection import operations, tail_layers
 from mapper.quantize.mixed.sensitivity import Sensitivity, bf16_swaps, measure_sensitivities
 from mapper.quantize.network_quantizer import in_bf16
-from mapper.quantize.settings import DEFAULT_MIN_SQNR_DB, QuantizeSettings
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.quantize.structure import graphs_of
 

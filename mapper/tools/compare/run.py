@@ -4,23 +4,22 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Final, Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from mapper.compiler import stage_settings
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.io.output_guard import Guard
-from mapper.placement import strategy_names
+from mapper.options import Options
+from mapper.options.parsers import Batch
+from mapper.options.strategies import BUILT_IN_STRATEGIES, strategy_names
 from mapper.progress import Progress
 from mapper.report import Compiled, build_details, build_summary, write_dump
 from mapper.report.details.dump import check_dump
 from mapper.tools.compare.results import Comparison, Refusal, Result, SearchStep
 from mapper.tools.prepared_model import Subject, was_interrupted
 from snapshot_format.target import Target
-
-_SIMPLEST_FIRST: Final = ("data_parallel", "tensor_parallel", "pipeline", "greedy", "local_search")
 
 
 class _Case(NamedTuple):
@@ -31,15 +30,14 @@ class _Case(NamedTuple):
 
 def default_strategies() -> tuple[str, ...]:
     """All but `exact`, which takes only small graphs."""
-    names = [name for name in strategy_names() if name != "exact"]
-    return tuple(dict.fromkeys([*(name for name in _SIMPLEST_FIRST if name in names), *names]))
+    return tuple(name for name in dict.fromkeys((*BUILT_IN_STRATEGIES, *strategy_names())) if name != "exact")
 
 
 def run_comparison(
     path: Path,
     options: Options,
     targets: Sequence[Target],
-    batches: Sequence[int | Literal["native"] | None],
+    batches: Sequence[Batch | None],
     strategies: Sequence[str],
     guard: Guard,
     progress: Progress,

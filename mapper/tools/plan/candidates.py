@@ -4,16 +4,15 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mapper.compiler import stage_settings
+from mapper.options.parsers import Batch
 from mapper.target import make_target
 from mapper.tools.prepared_model import Subject
 from snapshot_format.limits import MAX_BATCH
 from snapshot_format.target import Device, Target
 from snapshot_format.validate.target import target_fault
-
-Batch = int | Literal["native"]
 
 
 class Candidate(NamedTuple):

@@ -8,13 +8,14 @@ from typing import Final
 from msgspec.structs import replace
 
 from mapper.compiler import destinations, pipeline
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.io.output_guard import Guard
+from mapper.options import Options
+from mapper.options.parsers import Batch
 from mapper.progress import Progress
 from mapper.report.details.dump import check_dump
 from mapper.tools.figures import number
-from mapper.tools.plan.candidates import Batch, Candidate, candidates_of
+from mapper.tools.plan.candidates import Candidate, candidates_of
 from mapper.tools.plan.demands import Demand, Goal
 from mapper.tools.plan.results import Answer, Assignment, Unmet, demand_text
 from mapper.tools.plan.search import Budget, Search, Trial

@@ -4,8 +4,11 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
+from mapper.options import parsers
+from mapper.options.declaration import OptionGroup, option
 from mapper.tools.figures import apart, number
 from mapper.tools.zoo.results import Change, ChangeKind, Passed, Result
 
@@ -16,14 +19,18 @@ _LEAST_LAYER_DB: Final = 0.1
 _AXES: Final[tuple[ChangeKind, ...]] = ("precision", "ip", "batch", "strategy")
 
 
+_amount = partial(parsers.number, least=0)
+
+
 @dataclass(frozen=True)
-class Tolerances:
-    latency_percent: float = 2.0
-    sqnr_db: float = 0.5
-    npu_share_percent: float = 0.0
+class Tolerances(OptionGroup):
+    latency_percent: float = option(2.0, _amount, "PERCENT", "Allowed rise in latency.", name="latency_tolerance")
+    sqnr_db: float = option(0.5, _amount, "DB", "Allowed fall in SQNR.", name="sqnr_tolerance")
+    npu_share_percent: float = option(
+        0.0, _amount, "POINTS", "Allowed fall in the NPU's share.", name="share_tolerance"
+    )
     """In points of the MACs. At 0, one more node on the CPU counts too, even if it has no MACs."""
-    top1_percent: float = 0.5
-    """In points of the samples."""
+    top1_percent: float = option(0.5, _amount, "POINTS", "Allowed fall in top-1.", name="top1_tolerance")
 
 
 def find_changes(baseline: Sequence[Result], results: Sequence[Result], tolerances: Tolerances) -> tuple[Change, ...]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mapper.errors import MapperError
 from mapper.tools.zoo.entries import Entry, LocalSource, Recipe
+from mapper.tools.zoo.options import Evaluation
 from snapshot_format.manifest import MANIFEST_FILE
 
 
@@ -19,7 +20,7 @@ def read_folder(folder: Path, base: Recipe) -> list[Entry]:
             raise MapperError(f"two models in {folder} would both be called {name!r}. Rename one.")
         options = replace(base.options, calibration=_data_beside(path, "calibration"))
         labels = _data_beside(path, "evaluation.labels", (".txt", ".csv"))
-        recipe = replace(base, options=options, evaluation=_data_beside(path, "evaluation"), labels=labels)
+        recipe = replace(base, options=options, evaluation=Evaluation(_data_beside(path, "evaluation"), labels))
         entries[name] = Entry(name, LocalSource(path), recipe)
     if not entries:
         raise MapperError(f"{folder} holds no .onnx file. Give a folder of models, or a TOML manifest.")

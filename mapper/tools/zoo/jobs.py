@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
+from mapper.options import Options
 from mapper.target import resolve_target
 from mapper.tools.zoo.entries import AXES, Entry
 from mapper.tools.zoo.results import Shard

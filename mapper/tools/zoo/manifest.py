@@ -2,27 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Final
 
 from mapper.errors import MapperError
 from mapper.io.user_files import read_toml, suggestion
-from mapper.tools.zoo.entries import AXES, EVALUATION_FILES, REQUIREMENTS, Entry, HubSource, LocalSource, Recipe
+from mapper.tools.zoo.entries import ZOO_OPTIONS, Entry, HubSource, LocalSource, Recipe
 from mapper.tools.zoo.jobs import check_job_count
+from mapper.tools.zoo.options import Evaluation
 
 MANIFEST_VERSION: Final = 1
 
 _TOP_KEYS: Final = ("version", "defaults", "models")
 _SOURCE_KEYS: Final = ("path", "package", "repository", "file", "revision", "sha256", "side_files")
-_RECIPE_KEYS: Final = (
-    *(*AXES, "input_shape", "calibration", "calibration_count", "job_timeout", "job_memory"),
-    *(*EVALUATION_FILES, *REQUIREMENTS),
-    *("power_of_two_scales", "bf16_layer", "mixed_selection", "mixed_ratio"),
-    *("image_size", "image_mean", "image_std", "channel_order", "image_fit"),
-    *("effort", "seed", "time_limit", "dp_size", "tp_size", "direct_nhwc"),
-)
 _OTHER_NAMES: Final = {
     "ips": "ip",
     "batches": "batch",
@@ -40,7 +34,7 @@ def read_manifest(path: Path, base: Recipe) -> list[Entry]:
     _check_version(document, path)
     top = _table(document, _TOP_KEYS, str(path))
     where = f"{path}: [defaults]"
-    defaults = _recipe(base, _table(top.get("defaults", {}), _RECIPE_KEYS, where), path.parent, where)
+    defaults = _recipe(base, _table(top.get("defaults", {}), ZOO_OPTIONS, where), path.parent, where)
     common_shapes = defaults.options.input_shape
     defaults = replace(defaults, options=replace(defaults.options, input_shape={}))
     models = top.get("models")
@@ -56,7 +50,7 @@ def read_manifest(path: Path, base: Recipe) -> list[Entry]:
         where = f"{path}: [models.{name}]"
         if not name.strip():
             raise MapperError(f"{where} has no name. Give it one.")
-        values = _table(table, (*_SOURCE_KEYS, *_RECIPE_KEYS), where)
+        values = _table(table, (*_SOURCE_KEYS, *ZOO_OPTIONS), where)
         source = _source({key: values.pop(key) for key in _SOURCE_KEYS if key in values}, path.parent, where)
         entries.append(Entry(name, source, _recipe(defaults, values, path.parent, where), common_shapes))
     return entries
@@ -71,7 +65,7 @@ def _check_version(document: Mapping[str, Any], path: Path) -> None:
             raise MapperError(f"{path} has version {version!r}, and this mapper reads {MANIFEST_VERSION}. {cure}")
 
 
-def _table(table: object, keys: Sequence[str], where: str) -> dict[str, Any]:
+def _table(table: object, keys: Collection[str], where: str) -> dict[str, Any]:
     """`table` with its keys spelt as in `keys`."""
     if not isinstance(table, dict):
         raise MapperError(f"{where} is not a table. Write it in brackets on a line of its own, with its keys under it.")
@@ -92,7 +86,7 @@ def _table(table: object, keys: Sequence[str], where: str) -> dict[str, Any]:
 
 def _recipe(below: Recipe, values: Mapping[str, Any], folder: Path, where: str) -> Recipe:
     located = dict(values)
-    for key in ("calibration", *EVALUATION_FILES):
+    for key in ("calibration", *Evaluation.table()):
         if key in values:
             located[key] = _located(values[key], folder, f"{where} {key}")
     if "ip" in values:

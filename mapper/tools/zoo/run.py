@@ -13,8 +13,8 @@ from mapper.tools.zoo.execution.bundle import unpack
 from mapper.tools.zoo.execution.cache import Cache
 from mapper.tools.zoo.execution.orders import Inputs, Order, gather, order_for
 from mapper.tools.zoo.jobs import Job
+from mapper.tools.zoo.options import Requirements
 from mapper.tools.zoo.output_folder import Site
-from mapper.tools.zoo.requirements import Requirements
 from mapper.tools.zoo.results import Failed, Result
 
 

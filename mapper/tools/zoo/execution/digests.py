@@ -10,7 +10,7 @@ from typing import Final
 import mapper
 import snapshot_format
 from mapper.errors import MapperError
-from mapper.placement.registry import ENTRY_POINT_GROUP
+from mapper.options.strategies import ENTRY_POINT_GROUP
 
 _LIBRARIES: Final = ("numpy", "onnx", "onnxruntime", "ortools", "Pillow")
 """Those whose version can change a result."""

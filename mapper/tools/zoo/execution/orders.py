@@ -11,15 +11,16 @@ from pathlib import Path
 
 import msgspec
 
-from mapper.compiler.options import Options
 from mapper.errors import MapperError
 from mapper.frontend import model_files
 from mapper.io.data import folder_files
+from mapper.options import Options
 from mapper.tools.prepared_model import shapes_for
 from mapper.tools.zoo import hub
-from mapper.tools.zoo.entries import Entry, HubSource, Limits, LocalSource
+from mapper.tools.zoo.entries import Entry, HubSource, LocalSource
 from mapper.tools.zoo.execution.digests import compiler_version, file_sha256
 from mapper.tools.zoo.jobs import Job
+from mapper.tools.zoo.options import Limits
 from snapshot_format.target import Target
 
 

@@ -15,8 +15,8 @@ from typing import Final
 import psutil
 
 from mapper.errors import MapperError
-from mapper.tools.zoo.entries import Limits
 from mapper.tools.zoo.execution.orders import Order
+from mapper.tools.zoo.options import Limits
 
 ORDER_FILE, BUNDLE_FILE, ERROR_FILE = "order.pickle", "bundle.zip", "error.txt"
 

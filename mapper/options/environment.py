@@ -11,27 +11,16 @@ from typing import Final
 
 from mapper.errors import MapperError
 from mapper.io.user_files import read_text
+from mapper.options.table import OPTIONS
 from mapper.progress import Progress
 
 INI_FILE: Final = Path("vaisw.ini")
 
-OPTION_VARIABLES: Final = {
-    "ip": "NPU_IP",
-    "output": "VAISW_SNAPSHOT_DIRECTORY",
-    "precision": "VAISW_FE_PRECISION",
-    "mixed_selection": "VAISW_FE_MIXEDSELECTION",
-    "mixed_ratio": "VAISW_FE_MIXEDRATIO",
-    "calibration_count": "VAISW_QUANTIZATION_NBIMAGES",
-    "strategy": "VAISW_DEVICEMAPPER_FORCECLUSTERALGORITHM",
-    "direct_nhwc": "VAISW_RUNOPTIMIZATION_ENABLEBETTERGMIOFORNHWCFORMAT",
-}
-DUMP: Final = "VAISW_DEBUG_DUMPDEVICEGRAPH"
-DUMP_DIRECTORY: Final = "VAISW_DEBUG_DUMPDEVICEGRAPHDIRECTORY"
+DUMP_SWITCH: Final = "VAISW_DEBUG_DUMPDEVICEGRAPH"
 RUN_SUMMARY: Final = "VAISW_RUNSESSION_SUMMARY"
 
 _PREFIX: Final = "VAISW_"
-_VARIABLES: Final = (*OPTION_VARIABLES.values(), DUMP, DUMP_DIRECTORY, RUN_SUMMARY)
-_BY_INI_KEY: Final = {name.removeprefix(_PREFIX).lower().replace("_", ".", 1): name for name in _VARIABLES}
+_VARIABLES: Final = (*(each.variable for each in OPTIONS.values() if each.variable), DUMP_SWITCH, RUN_SUMMARY)
 _INSTALL_DIRECTORY: Final = "VAISW_INSTALL_DIR"
 _MOST_STRAY_VARIABLES: Final = 2
 
@@ -41,6 +30,11 @@ class Setting:
     text: str
     origin: str
     """Where it was set, for messages."""
+
+
+def ini_key(variable: str) -> str:
+    """As `section.key`, in lower case."""
+    return variable.removeprefix(_PREFIX).lower().replace("_", ".", 1)
 
 
 def read_settings(progress: Progress) -> Mapping[str, Setting]:
@@ -79,13 +73,14 @@ def _ini_files() -> list[Path]:
 
 
 def _read_ini(path: Path, progress: Progress) -> dict[str, Setting]:
+    variables = {ini_key(name): name for name in _VARIABLES}
     settings, ignored = {}, []
-    for ini_key, value in _ini_values(path).items():
-        section, _, key = ini_key.partition(".")
+    for dotted, value in _ini_values(path).items():
+        section, _, key = dotted.partition(".")
         label = f"[{section}] {key}"
-        if ini_key in _BY_INI_KEY:
-            settings[_BY_INI_KEY[ini_key]] = Setting(_without_punctuation(value), f"{label} in {path}")
-        elif meant := _misspelt(ini_key, _BY_INI_KEY):
+        if dotted in variables:
+            settings[variables[dotted]] = Setting(_without_punctuation(value), f"{label} in {path}")
+        elif meant := _misspelt(dotted, variables):
             raise MapperError(f"unknown key {label} in {path}. Did you mean [{meant.replace('.', '] ')}?")
         else:
             ignored.append(label)
@@ -112,9 +107,9 @@ def _ini_values(path: Path) -> dict[str, str]:
 
 
 def _misspelt(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that is one slip of typing away. Two would take in AMD's own names, which share long parts."""
+    """The choice that is one typo away. Two would take in AMD's own names, which share long parts."""
     typed = _letters(word)
-    if typed[-1:].isdigit():  # A second of its kind, such as `ip2`, is no slip.
+    if typed[-1:].isdigit():  # A second of its kind, such as `ip2`, is not a typo.
         return None
     for choice in choices:
         meant = _letters(choice)
