@@ -18,11 +18,11 @@ PAGE = Path(__file__).resolve().parent.parent / "docs/reference/operators.md"
 
 
 def page() -> str:
-    rules = sorted({rule.kinds: rule for rule in RULES.values()}.values(), key=lambda rule: rule.kinds)
-    rows = (
-        f"| {', '.join(rule.kinds)} | {rule.becomes} | {'; '.join(limit.requirement for limit in rule.limits)} |"
-        for rule in rules
-    )
+    kinds_by_text: dict[str, list[str]] = {}
+    for rule in sorted({rule.kinds: rule for rule in RULES.values()}.values(), key=lambda rule: rule.kinds):
+        limits = "; ".join(limit.requirement for limit in rule.limits)
+        kinds_by_text.setdefault(f"{rule.becomes} | {limits}", []).extend(rule.kinds)
+    rows = (f"| {', '.join(kinds)} | {text} |" for text, kinds in kinds_by_text.items())
     common = (
         *(limit.requirement for limit in COMMON_LIMITS),
         INTEGER_ARITHMETIC,
