@@ -1,7 +1,6 @@
 """The lines of a label or gold file, whether it was typed, dumped from Python or saved by a spreadsheet."""
 
 import ast
-import csv
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Final
 
 from mapper.errors import MapperError
 from mapper.io.user_files import read_text
+from mapper.io.user_tables import find_table
 
 _FILE_WORDS: Final = "file|image|path"
 _NUMBER_WORDS: Final = "index|idx|id|no|number|sample"
@@ -24,19 +24,22 @@ class Line:
 def read_lines(path: Path) -> list[Line]:
     """The lines that hold something. A table under a header becomes lines of a key, a tab and a class."""
     text = read_text(path)
-    lines = _listed(text)
-    if lines is not None:
+    if (lines := _listed(text)) is not None:
         return lines
-    lines = [Line(number, each) for number, each in enumerate(text.split("\n"), 1)]
-    lines = [line for line in lines if bare(line.text) and not re.match(r"# |sep=", line.text)]
-    try:
-        return _table(lines) or [Line(line.number, bare(line.text)) for line in lines]
-    except csv.Error as error:
-        raise MapperError(f"{path} cannot be read as a table: {error}. Give one class a line.") from None
+    text = re.sub(r"(?m)^(# |sep=).*", "", text)
+    table = find_table(text, path, lambda cells: bool(_columns(cells)))
+    if table is None:
+        return [Line(number, bare(each)) for number, each in enumerate(text.split("\n"), 1) if bare(each)]
+    columns = _columns(table.header.cells)
+    rows = [(line, cells + [""] * len(table.header.cells)) for line, cells in table.rows]
+    if rows and not any(cells[columns[1]] for _, cells in rows):
+        raise MapperError(f"{path} has nothing under {table.header.cells[columns[1]]!r}. Give each row's class there.")
+    return [Line(line, "\t".join(bare(cells[each]).replace("\n", " ") for each in columns)) for line, cells in rows]
 
 
 def is_header(text: str) -> bool:
-    return _is_made_of(f"{_FILE_WORDS}|{_NUMBER_WORDS}|{_CLASS_WORDS}", text)
+    words = f"{_FILE_WORDS}|{_NUMBER_WORDS}|{_CLASS_WORDS}"
+    return bool(re.fullmatch(rf"[\W_]*(({words})(e?s)?[\W_]*)+", text, re.IGNORECASE))
 
 
 def bare(text: str) -> str:
@@ -44,10 +47,6 @@ def bare(text: str) -> str:
     text = text.replace("\xa0", " ").strip(" \t,;")
     quoted = re.fullmatch(r"""(["'])((?:(?!\1).)*)\1""", text)
     return quoted[2].strip() if quoted else text
-
-
-def _is_made_of(words: str, text: str) -> bool:
-    return bool(re.fullmatch(rf"[\W_]*(({words})(e?s)?[\W_]*)+", text, re.IGNORECASE))
 
 
 def _listed(text: str) -> list[Line] | None:
@@ -69,12 +68,8 @@ def _joined(value: object) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _table(lines: list[Line]) -> list[Line] | None:
-    """None unless the first line names a column of keys and one of classes."""
-    if not lines:
-        return None
-    delimiter = max(",;\t", key=lines[0].text.count)
-    header = _cells(lines[0], delimiter)
+def _columns(header: list[str]) -> tuple[int, ...]:
+    """That of the keys and that of the classes. Empty unless the header names both."""
     named = [column for column, cell in enumerate(header) if is_header(cell)]
 
     def holding(words: str) -> list[int]:
@@ -82,11 +77,4 @@ def _table(lines: list[Line]) -> list[Line] | None:
 
     keys = holding(_FILE_WORDS) or holding(_NUMBER_WORDS)
     classes = [column for column in holding(_CLASS_WORDS) if column not in keys[:1]]
-    if not keys or not classes:
-        return None
-    rows = ((line.number, _cells(line, delimiter) + [""] * len(header)) for line in lines[1:])
-    return [Line(number, f"{cells[keys[0]]}\t{cells[classes[0]]}") for number, cells in rows]
-
-
-def _cells(line: Line, delimiter: str) -> list[str]:
-    return [bare(cell) for cell in next(csv.reader([line.text], delimiter=delimiter, skipinitialspace=True))]
+    return (keys[0], classes[0]) if keys and classes else ()

@@ -15,6 +15,7 @@ from mapper.io.data.images import warn_of_order
 from mapper.io.data.sources import SILENT
 from mapper.io.label_lines import bare, is_header, read_lines
 from mapper.io.user_files import suggestion
+from mapper.io.user_tables import MOST_TITLE_ROWS
 from mapper.progress import Progress
 
 TOP: Final = 5
@@ -33,8 +34,9 @@ _KEYED: Final = (
 def read_labels(path: Path, classes: int) -> tuple[str, ...]:
     """A name a line, in the order of the classes. Lines may begin with their class's number."""
     texts = [line.text for line in read_lines(path)]
-    if len(texts) == classes + 1 and is_header(texts[0]):
-        del texts[0]
+    # Without a header under it, a title could as well be a background class.
+    if 0 < (surplus := len(texts) - classes) <= MOST_TITLE_ROWS and is_header(texts[surplus - 1]):
+        del texts[:surplus]
     if len(texts) != classes:
         raise MapperError(
             f"{path} names {len(texts)} classes, and the model scores {classes}. Give one name a line for each, "
@@ -57,8 +59,12 @@ def read_gold(
     """
     names = _Names(labels, classes)
     lines = read_lines(path)
-    if lines and is_header(lines[0].text) and not names.knows(lines[0].text):
-        del lines[0]
+    for index, line in enumerate(lines[:MOST_TITLE_ROWS]):
+        if names.knows(line.text):
+            break
+        if is_header(line.text):
+            del lines[: index + 1]
+            break
     entries = [_key_and_class(line.text, names) for line in lines]
     by_name = all(names.is_name(text) for _, text in entries)
     truths = [
@@ -121,7 +127,7 @@ class _Names:
             raise MapperError(f"{where}: {text!r} names the classes {found}. Write the class's number instead.")
         if not found:
             cure = suggestion(text, self._indices) or " Write its number, or a name from the file given as --labels."
-            raise MapperError(f"{where}: {text!r} is no class.{cure}")
+            raise MapperError(f"{where}: {text!r} is not a class.{cure}")
         return found[0]
 
 

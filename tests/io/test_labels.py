@@ -26,6 +26,9 @@ def saved(tmp_path):
         'Label;\n"cat";\n"sea lion";\n;\n"dog";\n',
         "index,name\n0,cat\n1,sea lion\n2,dog\n",
         "Name;Remarks;Class_ID\ndog;;2.0\ncat;pet;0.0\nsea lion;;1.0\n",
+        "Pets, March\n\n,index,,name\n,0,,cat\n,1,,sea lion\n,2,,dog\n",
+        "Pets\nlabel\ncat\nsea lion\ndog\n",
+        "id|name\n0|cat\n1|sea lion\nid|name\n2|dog\n",
         "3 dog\n1 cat\n2 sea lion\n",
         "{0: 'cat',\n 1: 'sea lion',\n 2: 'dog'}",
         '["cat", "sea lion", "dog"]',
@@ -48,6 +51,8 @@ def test_labels_as_people_save_them(saved, text, encoding):
         'file,label\n"a.png","great white shark"\n"sub/b c.JPG","tench, Tinca tinca"\n"d.png",goldfish\n',
         'label,remarks,image_name\n2,,a.png\n"tench, Tinca tinca",blurred,b c.jpg\n1,,d.png\n',
         "[2, 0, 1]",
+        "Test set 2;;\n;;\nfile;;label\nd.png;;1\na.png;;2\nb c.jpg;;0\n",
+        "Test set\nlabel\n2\n0\n1\n",
         "d\t1\na\t2\nb c\t0\n",
     ],
 )
@@ -68,10 +73,12 @@ def test_names_that_are_numbers_are_names(saved):
     [
         ("2\n0\n", "2 classes, for 3 samples"),
         ("2\n\n3\n1\n", "line 3: there is no class 3"),
-        ("2\n0\ngoldfsh\n", "line 3: 'goldfsh' is no class. Did you mean goldfish"),
+        ("2\n0\ngoldfsh\n", "line 3: 'goldfsh' is not a class. Did you mean goldfish"),
         ("a.png 2\nd.png 1\ne.png 0\n", "0 classes for the image sub/b c.JPG"),
         ("a.png 2\na.png 1\n", "2 classes for the image a.png"),
         ("", "0 classes"),
+        ("file,label\na.png,\n", "nothing under 'label'"),
+        ("1\nlabel\n2\n0\n1\n", "line 2: 'label' is not a class"),
     ],
 )
 def test_faulty_gold_names_the_cause(saved, text, message):
@@ -97,5 +104,5 @@ def test_gold_that_numbers_a_sample_twice_is_refused(saved):
 
 
 def test_a_misspelt_class_after_a_files_name_gets_a_suggestion(saved):
-    with pytest.raises(MapperError, match="line 2: 'goldfsh' is no class. Did you mean goldfish"):
+    with pytest.raises(MapperError, match="line 2: 'goldfsh' is not a class. Did you mean goldfish"):
         read_gold(saved("file,label\na.png,goldfsh\n"), 1, 3, NAMES, FILES[:1])
