@@ -2,7 +2,7 @@
 
 from snapshot_format.errors import MapperError
 
-__all__ = ["CrowdedError", "MapperError", "PlacementError"]
+__all__ = ["L2OverflowError", "MapperError", "PlacementError"]
 
 
 class PlacementError(MapperError):
@@ -13,7 +13,7 @@ class PlacementError(MapperError):
         self.reasons = reasons
 
 
-class CrowdedError(MapperError):
+class L2OverflowError(MapperError):
     """A Plan whose buffers do not fit in L2 while the named layers run."""
 
     def __init__(self, layers: tuple[str, ...]) -> None:

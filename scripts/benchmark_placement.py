@@ -22,7 +22,7 @@ from unittest import mock
 
 import numpy as np
 
-from mapper.compiler.backend import Evaluator
+from mapper.compiler.backend import PlanEvaluator
 from mapper.compiler.pipeline import load, prepare
 from mapper.ir.graph import Graph
 from mapper.ir.passes.views import resolve_views
@@ -31,7 +31,7 @@ from mapper.machine.emulator import emulate
 from mapper.options import Options
 from mapper.placement import Context, Plan, SearchSettings, splits
 from mapper.placement.cost.bound import lower_bound_cycles
-from mapper.placement.cost.fit import fit
+from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.problem import Problem
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
@@ -44,7 +44,7 @@ from snapshot_format.numbers import padded_channels
 
 A304, A080 = "VE2802_NPU_IP_O00_A304_M3", "VE2802_NPU_IP_O16_A080_M3"
 CASES = {"A304 x1": (A304, False), "A304 native": (A304, True), "A080 x1": (A080, False)}
-RIVALS = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
+BASELINES = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
 SEARCH, BOUND, START = "local_search", "bound", "start"
 EXACT_LAYERS = 8
 FREEDOMS = ("mixed splits", "prefetch", "branches", "chains", "pipelines", "homes and order")
@@ -91,25 +91,25 @@ def measure(how: Callable[[Problem, Row], None], path: Path) -> list[Row]:
 
 
 def measure_strategies(problem: Problem, row: Row) -> None:
-    evaluate = Evaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
+    evaluate = PlanEvaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
     milliseconds = problem.target.milliseconds
     started_s = time.process_time()
     plans = {SEARCH: place(SEARCH, problem, evaluate)}
     row.search_s += time.process_time() - started_s
     found = outputs(problem, evaluate, plans[SEARCH])
-    plans |= {name: place(name, problem, evaluate) for name in RIVALS}
+    plans |= {name: place(name, problem, evaluate) for name in BASELINES}
     row.is_exact &= found == outputs(problem, evaluate, plans["data_parallel"])
     for name, plan in plans.items():
         row.add(name, milliseconds(evaluate(plan)))
-        estimate = fit(context_of(problem, evaluate).costs(plan.units), sketch_of(plan)).cycles
+        estimate = cost_plan(context_of(problem, evaluate).costs(plan.units), sketch_of(plan)).cycles
         row.estimate_errors.append(abs(estimate / evaluate(plan) - 1))
-    with mock.patch.object(improve.Improver, "run"):
+    with mock.patch.object(improve.NeighbourhoodSearch, "run"):
         row.add(START, milliseconds(evaluate(place(SEARCH, problem, evaluate))))
     row.add(BOUND, milliseconds(lower_bound_cycles(problem)))
 
 
 def measure_freedoms(problem: Problem, row: Row) -> None:
-    evaluate = Evaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
+    evaluate = PlanEvaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
     for freedom in (SEARCH, *FREEDOMS):
         with without(freedom):
             row.add(freedom, problem.target.milliseconds(evaluate(place(SEARCH, problem, evaluate))))
@@ -123,7 +123,7 @@ def measure_exact(whole: Problem, row: Row) -> None:
     inputs = tuple(name for name in read if name not in made and graph.tensors[name].data is None)
     outputs = tuple(name for name in made if name not in read)
     problem = replace(whole, graph=replace(graph, layers=layers, inputs=inputs, outputs=outputs))
-    evaluate = Evaluator(problem, ["NHWC8"] * len(outputs))
+    evaluate = PlanEvaluator(problem, ["NHWC8"] * len(outputs))
     for name in (SEARCH, "exact"):
         row.add(name, problem.target.milliseconds(evaluate(place(name, problem, evaluate))))
 
@@ -158,15 +158,15 @@ def without(freedom: str) -> Iterator[None]:
     splits.good_splits.cache_clear()
 
 
-def context_of(problem: Problem, evaluate: Evaluator) -> Context:
+def context_of(problem: Problem, evaluate: PlanEvaluator) -> Context:
     return Context(problem, SearchSettings(), evaluate, Progress())
 
 
-def place(strategy: str, problem: Problem, evaluate: Evaluator) -> Plan:
+def place(strategy: str, problem: Problem, evaluate: PlanEvaluator) -> Plan:
     return load_strategy(strategy)(context_of(problem, evaluate))
 
 
-def outputs(problem: Problem, evaluate: Evaluator, plan: Plan) -> list[list[bytes]]:
+def outputs(problem: Problem, evaluate: PlanEvaluator, plan: Plan) -> list[list[bytes]]:
     """Of the batch's first sample."""
     code, _ = evaluate.build(plan)
     if faults := check(code.program, problem.target):
@@ -191,7 +191,7 @@ def by_case(rows: Sequence[Row], ratio: Callable[[dict[str, float]], float]) -> 
 
 
 def report_strategies(rows: Sequence[Row]) -> None:
-    keys = (*RIVALS, SEARCH, BOUND)
+    keys = (*BASELINES, SEARCH, BOUND)
     table(
         ("Model", "Case", *keys, "Search, CPU s"),
         ((row.model, row.case, *(row.ms[key] for key in keys), f"{row.search_s:.0f}") for row in rows),
@@ -206,7 +206,7 @@ def report_strategies(rows: Sequence[Row]) -> None:
         "Distance to the lower bound": lambda ms: ms[SEARCH] / ms[BOUND],
     }
     table(("Geometric mean", *CASES, "All"), ((name, *by_case(rows, ratio)) for name, ratio in ratios.items()))
-    slower = [f"{row.model} {row.case}" for row in rows if row.ms[SEARCH] > min(row.ms[name] for name in RIVALS)]
+    slower = [f"{row.model} {row.case}" for row in rows if row.ms[SEARCH] > min(row.ms[name] for name in BASELINES)]
     print("Cases in which the search is slower than another strategy:", ", ".join(slower) or "none")
     print(
         "Cases whose outputs differ from data_parallel's:",

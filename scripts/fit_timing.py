@@ -37,7 +37,7 @@ DDR_EFFICIENCIES = [0.6, 0.7, 0.8, 0.9]
 OVERHEADS_CYCLES = range(0, 16_001, 250)
 PROBED_OVERHEADS_CYCLES = (0, 8_000, 16_000)
 """Time is close to linear in the overhead, so these are simulated and the rest interpolated."""
-FINALISTS = 8
+EXACT_TRIALS = 8
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def break_tie(bench: Bench, candidates: Sequence[Candidate], rows: Sequence[Boar
     if not rows:
         return min(candidates, key=lambda each: each.mean_square_error)
     near = sorted(candidates, key=lambda each: max(abs(bench.probe_ms(row, each.fit) / row.ms - 1) for row in rows))
-    return min(near[:FINALISTS], key=lambda each: max(abs(bench.exact_ms(row, each.fit) / row.ms - 1) for row in rows))
+    return min(near[:EXACT_TRIALS], key=lambda each: max(abs(bench.exact_ms(row, each.fit) / row.ms - 1) for row in rows))
 
 
 def print_row(*cells: object) -> None:

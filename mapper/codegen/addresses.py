@@ -1,18 +1,18 @@
-"""Gives every slab its address in L2 or in DDR scratch."""
+"""Gives every allocation group its address in L2 or in DDR scratch."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from mapper.codegen.draft import ALIGNMENT_BYTES, Draft, Slab
-from mapper.codegen.lifetimes import Lifetimes
-from mapper.errors import CrowdedError
+from mapper.codegen.draft import ALIGNMENT_BYTES, AllocationGroup, Draft
+from mapper.codegen.live_ranges import LiveRanges
+from mapper.errors import L2OverflowError
 from mapper.memory import Block, pack
 from snapshot_format.target import Device
 
-_GENTLE_ATTEMPTS = 4
+_PREFETCH_FIRST_ATTEMPTS = 4
 _ATTEMPTS = 8
-"""The last is made with nothing granted."""
+"""The last is made with no live range extended."""
 _SCRATCH_BYTES = 1 << 40
 
 
@@ -22,38 +22,38 @@ class Place(NamedTuple):
     first_step: int
 
 
-def place_slabs(draft: Draft, device: Device, columns: int) -> dict[Slab, Place]:
+def place_groups(draft: Draft, device: Device, columns: int) -> dict[AllocationGroup, Place]:
     places = _place_l2(draft, device, columns)
-    for slabs in draft.scratch_slabs.values():
-        blocks = [Block(slab.first, slab.last + 1, slab.size_bytes) for slab in slabs]
+    for groups in draft.scratch_groups.values():
+        blocks = [Block(group.first, group.last + 1, group.size_bytes) for group in groups]
         packing = pack(blocks, banks=1, bank_bytes=_SCRATCH_BYTES, alignment_bytes=ALIGNMENT_BYTES)
-        for slab, place in zip(slabs, packing.places, strict=True):
+        for group, place in zip(groups, packing.places, strict=True):
             assert place is not None
-            places[slab] = Place(*place, slab.first)
+            places[group] = Place(*place, group.first)
     return places
 
 
-def _place_l2(draft: Draft, device: Device, columns: int) -> dict[Slab, Place]:
+def _place_l2(draft: Draft, device: Device, columns: int) -> dict[AllocationGroup, Place]:
     tiles, tile_bytes = device.memory_rows, device.memory_tile_bytes
-    lifetimes = Lifetimes(draft.l2_slabs, len(draft.step_layers), columns)
-    peaks_bytes = lifetimes.needed_bytes.max(axis=1)
-    too_large = [slab.layer for slab in draft.l2_slabs if slab.size_bytes > tile_bytes]
-    too_full = [draft.step_layers[step] for step in np.flatnonzero(peaks_bytes > tiles * tile_bytes)]
+    live_ranges = LiveRanges(draft.l2_groups, len(draft.step_layers), columns)
+    peaks_bytes = live_ranges.needed_bytes.max(axis=1)
+    too_large = [group.layer for group in draft.l2_groups if group.size_bytes > tile_bytes]
+    too_full = [draft.step_layers[step] for step in np.flatnonzero(peaks_bytes > device.l2_column_bytes)]
     if too_large or too_full:
-        raise CrowdedError((*too_large, *too_full))
-    lifetimes.grant(tiles * tile_bytes)
+        raise L2OverflowError((*too_large, *too_full))
+    live_ranges.extend(device.l2_column_bytes)
     for attempt in range(_ATTEMPTS):
         if attempt == _ATTEMPTS - 1:
-            lifetimes.withdraw_all()
-        lives = lifetimes.lives
-        blocks = [Block(life.first, life.last + 1, life.slab.size_bytes, life.slab.column_mask) for life in lives]
+            live_ranges.shrink_all()
+        ranges = live_ranges.ranges
+        blocks = [Block(live.first, live.last + 1, live.group.size_bytes, live.group.column_mask) for live in ranges]
         packing = pack(blocks, banks=tiles, bank_bytes=tile_bytes, alignment_bytes=ALIGNMENT_BYTES)
-        placed = list(zip(lives, packing.places, strict=True))
-        unplaced = [life for life, place in placed if place is None]
+        placed = list(zip(ranges, packing.places, strict=True))
+        unplaced = [live for live, place in placed if place is None]
         if not unplaced:
-            return {life.slab: Place(*place, life.first) for life, place in placed if place}
-        if not lifetimes.withdraw(unplaced, gently=attempt < _GENTLE_ATTEMPTS):
+            return {live.group: Place(*place, live.first) for live, place in placed if place}
+        if not live_ranges.shrink(unplaced, prefetch_first=attempt < _PREFETCH_FIRST_ATTEMPTS):
             break
-    spans = ((life.slab.first, life.slab.last + 1) for life in unplaced)
+    spans = ((live.group.first, live.group.last + 1) for live in unplaced)
     fullest = {first + int(peaks_bytes[first:end].argmax()) for first, end in spans}
-    raise CrowdedError(tuple(draft.step_layers[step] for step in sorted(fullest)))
+    raise L2OverflowError(tuple(draft.step_layers[step] for step in sorted(fullest)))

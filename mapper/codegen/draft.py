@@ -13,7 +13,7 @@ ALIGNMENT_BYTES = 32
 
 
 @dataclass(slots=True, eq=False)
-class Slab:
+class AllocationGroup:
     """Arrays of one step that are allocated together, at one address on all their columns.
 
     It must live from step `first` to step `last`. Living from `early` to `late` as well lets its
@@ -55,7 +55,7 @@ class RegionKey(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Array:
-    """`box` of a tensor, densely. It lies in a slab of L2, in a slab of scratch, or in a region."""
+    """`box` of a tensor, densely. It lies in an allocation group of L2 or of scratch, or in a region."""
 
     index: int
     box: Box
@@ -63,7 +63,7 @@ class Array:
     role: Role
     tensor: str
     offset_bytes: int = 0
-    slab: Slab | None = None
+    group: AllocationGroup | None = None
     columns: tuple[int, ...] = ()
     region: RegionKey | None = None
 
@@ -109,26 +109,26 @@ class DraftKernel(NamedTuple):
 @dataclass
 class Draft:
     arrays: list[Array] = field(default_factory=list)
-    l2_slabs: list[Slab] = field(default_factory=list)
-    scratch_slabs: dict[int, list[Slab]] = field(default_factory=dict)
+    l2_groups: list[AllocationGroup] = field(default_factory=list)
+    scratch_groups: dict[int, list[AllocationGroup]] = field(default_factory=dict)
     """By DDR memory."""
     instructions: list[DraftTransfer | DraftKernel] = field(default_factory=list)
     step_layers: list[str] = field(default_factory=list)
 
-    def l2_slab(self, layer: str, step: int) -> Slab:
-        self.l2_slabs.append(Slab(layer, step, step, step, step, step))
-        return self.l2_slabs[-1]
+    def l2_group(self, layer: str, step: int) -> AllocationGroup:
+        self.l2_groups.append(AllocationGroup(layer, step, step, step, step, step))
+        return self.l2_groups[-1]
 
     def array(self, box: Box, element_bytes: int, role: Role, tensor: str) -> Array:
         self.arrays.append(Array(len(self.arrays), box, element_bytes, role, tensor))
         return self.arrays[-1]
 
     def l2_array(
-        self, slab: Slab, columns: tuple[int, ...], box: Box, element_bytes: int, role: Role, tensor: str
+        self, group: AllocationGroup, columns: tuple[int, ...], box: Box, element_bytes: int, role: Role, tensor: str
     ) -> Array:
         array = self.array(box, element_bytes, role, tensor)
-        array.slab, array.columns = slab, columns
-        array.offset_bytes = slab.reserve(columns, box.volume * element_bytes)
+        array.group, array.columns = group, columns
+        array.offset_bytes = group.reserve(columns, box.volume * element_bytes)
         return array
 
     def add(self, instruction: DraftTransfer | DraftKernel) -> int:

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mapper.codegen.draft import Draft, DraftKernel, Slab
+from mapper.codegen.draft import AllocationGroup, Draft, DraftKernel
 from mapper.codegen.fragments import Fragment
-from mapper.codegen.operands import Moment, Operands, Supply
+from mapper.codegen.operands import ColumnOperand, CurrentStep, OperandLoader
 from mapper.codegen.stores import Stores
-from mapper.codegen.weights import WeightsBuilder, WeightsLayout
+from mapper.codegen.weights import BlockKey, WeightsBuilder, WeightsLayout, block_key
 from mapper.errors import PlacementError
 from mapper.placement.cost.l1_tiling import best_tiling
-from mapper.placement.cost.layer import MAP_STREAMS
+from mapper.placement.cost.rates import MAP_STREAMS
 from mapper.placement.plan import Plan
 from mapper.placement.problem import Problem
-from mapper.placement.steps import Call, Step, unroll
+from mapper.placement.steps import KernelCall, KernelStep, unroll
 from mapper.target.kernel_work import kernel_work
 from snapshot_format.boxes import Box
-from snapshot_format.constants import block_size_bytes, weights_per_channel
+from snapshot_format.constants import block_size_bytes
 from snapshot_format.footprint import footprints
 from snapshot_format.layout import NativeFormat
 from snapshot_format.numbers import ceil_div
@@ -30,8 +30,8 @@ _Blocks = dict[int, tuple[Access, list[int]]]
 class _Fetched(NamedTuple):
     """The constants that a layer's columns hold."""
 
-    slab: Slab
-    channels: dict[int, tuple[int, int]]
+    group: AllocationGroup
+    keys: dict[int, BlockKey]
     blocks: _Blocks
 
 
@@ -47,33 +47,33 @@ class _Drafter:
         self._problem, self._draft = problem, Draft()
         self._weights = WeightsBuilder(self._draft, problem.target.ddr_memories)
         self._stores = Stores(problem, plan.units, formats, self._draft, self._weights)
-        self._operands = Operands(problem, self._draft, self._stores, self._weights)
+        self._loader = OperandLoader(problem, self._draft, self._stores, self._weights)
         self._ddr_channels = ceil_div(len(problem.target.ddr_channels), plan.units.count)
         self._indexes = {layer.name: index for index, layer in enumerate(problem.graph.layers)}
         self._chains = {layer.layer: index for index, chain in enumerate(plan.chains) for layer in chain.layers}
         self._in_l3 = frozenset(layer.layer for layer in plan.layers if layer.home == "l3")
         self._last_steps: dict[int, int] = {}
-        self._made_on: dict[int, Slab] = {}
-        self._supplies: dict[tuple[str, int], dict[int, Supply]] = {}
+        self._made_on: dict[int, AllocationGroup] = {}
+        self._column_operands: dict[tuple[str, int], dict[int, ColumnOperand]] = {}
         self._blocks: dict[str, _Fetched] = {}
-        self._fetches: list[tuple[Slab, int, int]] = []
+        self._fetches: list[tuple[AllocationGroup, int, int]] = []
         self._open_outputs: dict[tuple[str, Box], Fragment] = {}
 
-    def add(self, step: Step) -> None:
+    def add(self, step: KernelStep) -> None:
         name, index = step.layer.layer, len(self._draft.step_layers)
         self._draft.step_layers.append(name)
         columns = [call.column for call in step.calls]
         previous = max((self._last_steps[column] for column in columns if column in self._last_steps), default=index)
         streams = min(max(self._ddr_channels // len(columns), 1), MAP_STREAMS)
-        now = Moment(index, previous, name, self._indexes[name], streams)
+        now = CurrentStep(index, previous, name, self._indexes[name], streams)
         for column in columns:
             self._last_steps[column] = index
-            if slab := self._made_on.pop(column, None):
-                slab.late = max(slab.late, index)  # So that sending it on does not hold up this kernel.
+            if group := self._made_on.pop(column, None):
+                group.late = max(group.late, index)  # So that sending it on does not hold up this kernel.
         inputs = self._inputs(now, step)
         blocks = self._constants(now, step)
         written = self._kernels(now, step, inputs, blocks)
-        leaves_chain = any(self._chains[reader] != step.chain for reader in self._problem.readers[name])
+        leaves_chain = any(self._chains[consumer] != step.chain for consumer in self._problem.readers[name])
         for fragment in written:
             if name in self._problem.output_layers:
                 self._stores.write_output(now.layer_index, fragment, streams)
@@ -82,81 +82,82 @@ class _Drafter:
 
     def finish(self) -> tuple[Draft, WeightsLayout]:
         """Works out how early each block of weights may be fetched, now that all have lifetimes."""
-        before: dict[int, list[Slab]] = defaultdict(list)
-        for slab, column, prefetch in self._fetches:
-            slab.early = _fetch_step(slab, before[column], min(prefetch, 1))
-            slab.earliest = min(_fetch_step(slab, before[column], prefetch), slab.early)
-            for used in slab.filled_bytes:
-                before[used].append(slab)
+        before: dict[int, list[AllocationGroup]] = defaultdict(list)
+        for group, column, prefetch in self._fetches:
+            group.early = _fetch_step(group, before[column], min(prefetch, 1))
+            group.earliest = min(_fetch_step(group, before[column], prefetch), group.early)
+            for used in group.filled_bytes:
+                before[used].append(group)
         return self._draft, self._weights.layout()
 
-    def _inputs(self, now: Moment, step: Step) -> list[dict[int, Supply]]:
+    def _inputs(self, now: CurrentStep, step: KernelStep) -> list[dict[int, ColumnOperand]]:
         layer, spec = self._problem.layers[now.layer], self._problem.specs[now.layer]
         reads = [footprints(spec, call.output) for call in step.calls]
         in_l2 = frozenset(
-            self._problem.layers[feeder].output
-            for feeder in self._problem.feeders[now.layer]
-            if feeder not in self._in_l3 or self._chains[feeder] == step.chain
+            self._problem.layers[producer].output
+            for producer in self._problem.feeders[now.layer]
+            if producer not in self._in_l3 or self._chains[producer] == step.chain
         )
         inputs = []
         for position, name in enumerate(layer.inputs):
             needs = {call.column: boxes[position] for call, boxes in zip(step.calls, reads, strict=True)}
-            kept = self._supplies.get((now.layer, position), {})
+            kept = self._column_operands.get((now.layer, position), {})
             if not all(column in kept and kept[column].need == need for column, need in needs.items()):
-                kept = self._supplies[now.layer, position] = self._operands.tensor(now, name, needs, in_l2)
+                kept = self._column_operands[now.layer, position] = self._loader.tensor(now, name, needs, in_l2)
             for column in needs:
-                for slab in kept[column].slabs:
-                    slab.last = now.step
+                for group in kept[column].groups:
+                    group.last = now.step
             inputs.append(kept)
         return inputs
 
-    def _constants(self, now: Moment, step: Step) -> _Blocks:
+    def _constants(self, now: CurrentStep, step: KernelStep) -> _Blocks:
         spec = self._problem.specs[now.layer]
         if not block_size_bytes(spec, 1):
             return {}
-        by_channel = weights_per_channel(spec) > 0
-        wanted = {call.column: (call.output.c0, call.output.c1) if by_channel else (0, 0) for call in step.calls}
-        if now.layer not in self._blocks or not wanted.items() <= self._blocks[now.layer].channels.items():
-            slab, blocks = self._operands.constants(now, {call.column: call.output for call in step.calls})
-            self._blocks[now.layer] = _Fetched(slab, wanted, blocks)
-            self._fetches.append((slab, step.calls[0].column, step.layer.prefetch))
-        slab, _, blocks = self._blocks[now.layer]
-        slab.last = now.step
+        wanted = {call.column: block_key(now.layer, spec, call.output) for call in step.calls}
+        if now.layer not in self._blocks or not wanted.items() <= self._blocks[now.layer].keys.items():
+            group, blocks = self._loader.constants(now, wanted)
+            self._blocks[now.layer] = _Fetched(group, wanted, blocks)
+            self._fetches.append((group, step.calls[0].column, step.layer.prefetch))
+        group, _, blocks = self._blocks[now.layer]
+        group.last = now.step
         return blocks
 
-    def _kernels(self, now: Moment, step: Step, inputs: list[dict[int, Supply]], blocks: _Blocks) -> list[Fragment]:
+    def _kernels(
+        self, now: CurrentStep, step: KernelStep, inputs: list[dict[int, ColumnOperand]], blocks: _Blocks
+    ) -> list[Fragment]:
         tensor = self._problem.graph.tensors[self._problem.layers[now.layer].output]
-        slab = None
+        group = None
         written = []
         for call in step.calls:
             kept = self._open_outputs.get((now.layer, call.buffer))
             if kept is None:
-                slab = slab or self._draft.l2_slab(now.layer, now.step)
+                group = group or self._draft.l2_group(now.layer, now.step)
                 array = self._draft.l2_array(
-                    slab, (call.column,), call.buffer, tensor.type.element_bytes, "ofm", tensor.name
+                    group, (call.column,), call.buffer, tensor.type.element_bytes, "ofm", tensor.name
                 )
                 kept = self._open_outputs[now.layer, call.buffer] = Fragment(call.buffer, array, None)
                 self._stores.keep(tensor.name, kept)
-            assert kept.array.slab is not None
-            kept.array.slab.last = now.step
-            self._made_on[call.column] = kept.array.slab
+            assert kept.array.group is not None
+            kept.array.group.last = now.step
+            self._made_on[call.column] = kept.array.group
             constants, fetches = blocks.get(call.column, (None, []))
-            supplies = [each[call.column] for each in inputs]
-            after = (*fetches, *(index for supply in supplies for index in supply.after))
+            operands = [each[call.column] for each in inputs]
+            after = (*fetches, *(index for operand in operands for index in operand.after))
             # Later kernels on the column follow this one, so they need not wait for the same again.
-            for supply in supplies:
-                supply.after = []
+            for operand in operands:
+                operand.after = []
             if fetches and constants:
                 blocks[call.column] = (constants, [])
             kernel = DraftKernel(
-                now.layer_index, now.step, after, call.column, tuple(tuple(supply.parts) for supply in supplies),
+                now.layer_index, now.step, after, call.column, tuple(tuple(operand.parts) for operand in operands),
                 constants, Part(kept.array.access(call.output), call.output.origin), self._tiling(now.layer, call),
             )  # fmt: skip
             kept.writer = self._draft.add(kernel)
             written.append(Fragment(call.output, kept.array, kept.writer))
         return written
 
-    def _tiling(self, layer: str, call: Call) -> L1Tiling:
+    def _tiling(self, layer: str, call: KernelCall) -> L1Tiling:
         device = self._problem.target.device
         best = best_tiling(kernel_work(self._problem.specs[layer], call.output, device.core), device)
         if best is None:
@@ -166,11 +167,11 @@ class _Drafter:
         return best[0]
 
 
-def _fetch_step(slab: Slab, before: list[Slab], blocks_ahead: int) -> int:
+def _fetch_step(group: AllocationGroup, before: list[AllocationGroup], blocks_ahead: int) -> int:
     """The step from which a block may come, if `blocks_ahead` earlier ones are still to be used."""
     if not blocks_ahead:
-        return slab.first
+        return group.first
     if len(before) <= blocks_ahead:
         return 0
     freed = before[-blocks_ahead - 1].last + 1
-    return freed if freed < slab.first else before[-blocks_ahead].first
+    return freed if freed < group.first else before[-blocks_ahead].first

@@ -8,27 +8,19 @@ from collections.abc import Iterable
 
 from mapper.codegen.addresses import Place
 from mapper.codegen.channels import Channels
-from mapper.codegen.draft import Array, Draft, DraftKernel, DraftTransfer, RegionKey, Slab
+from mapper.codegen.draft import AllocationGroup, Array, Draft, DraftKernel, DraftTransfer, RegionKey
 from mapper.codegen.reuse import AddressHistory, Users
 from mapper.codegen.weights import WeightsLayout
 from mapper.placement.plan import Units
 from mapper.placement.problem import Problem
-from snapshot_format.program import (
-    Buffer,
-    DdrBuffer,
-    Instruction,
-    Kernel,
-    L2Buffer,
-    Program,
-    ProgramLayer,
-    Region,
-    Transfer,
-)  # fmt: skip
+from snapshot_format.program import Buffer, DdrBuffer, Kernel, L2Buffer, Program, ProgramLayer, Region, Transfer
 
 
-def emit(problem: Problem, units: Units, draft: Draft, places: dict[Slab, Place], weights: WeightsLayout) -> Program:
+def emit(
+    problem: Problem, units: Units, draft: Draft, places: dict[AllocationGroup, Place], weights: WeightsLayout
+) -> Program:
     sizes = {RegionKey("weights", memory): size for memory, size in enumerate(weights.sizes_bytes) if size}
-    offsets = [array.offset_bytes + (places[array.slab].offset_bytes if array.slab else 0) for array in draft.arrays]
+    offsets = [array.offset_bytes + (places[array.group].offset_bytes if array.group else 0) for array in draft.arrays]
     for array, offset in zip(draft.arrays, offsets, strict=True):
         if array.region:
             sizes[array.region] = max(sizes.get(array.region, 0), offset + array.size_bytes)
@@ -38,8 +30,8 @@ def emit(problem: Problem, units: Units, draft: Draft, places: dict[Slab, Place]
     for array, offset in zip(draft.arrays, offsets, strict=True):
         if array.region:
             buffers.append(DdrBuffer(regions[array.region], offset, array.dims, array.role, tensors[array.tensor]))
-        elif array.slab:
-            tile = places[array.slab].memory_tile
+        elif array.group:
+            tile = places[array.group].memory_tile
             buffers.append(L2Buffer(array.columns, tile, offset, array.dims, array.role, tensors[array.tensor]))
     linker = _Linker(draft, buffers, places, Channels(problem.target, units, draft, places))
     return Program(
@@ -56,19 +48,20 @@ def emit(problem: Problem, units: Units, draft: Draft, places: dict[Slab, Place]
 
 
 class _Linker:
-    def __init__(self, draft: Draft, buffers: list[Buffer], places: dict[Slab, Place], channels: Channels) -> None:
+    def __init__(
+        self, draft: Draft, buffers: list[Buffer], places: dict[AllocationGroup, Place], channels: Channels
+    ) -> None:
         self._draft, self._buffers, self._places, self._channels = draft, buffers, places, channels
         self._history = AddressHistory()
         self._users: dict[int, Users] = defaultdict(Users)
         self._waits: dict[int, tuple[int, ...]] = {}
         self._kernel_steps: dict[int, list[int]] = defaultdict(list)
         self._kernels: dict[int, list[int]] = defaultdict(list)
-        self._steps: dict[int, int] = {}
         self._blocks: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._block_fetches: dict[int, list[int]] = defaultdict(list)
         self._spill_reads: dict[int, Users] = {}
 
-    def instruction(self, index: int, draft: DraftTransfer | DraftKernel) -> Instruction:
+    def instruction(self, index: int, draft: DraftTransfer | DraftKernel) -> Kernel | Transfer:
         return self._kernel(index, draft) if isinstance(draft, DraftKernel) else self._transfer(index, draft)
 
     def _kernel(self, index: int, draft: DraftKernel) -> Kernel:
@@ -82,13 +75,12 @@ class _Linker:
         if draft.constants:
             self._users[draft.constants.buffer].kernels[column] = index
         self._users[output].kernels[column] = index
-        # A spill has many readers. The few kernels that follow them make a shorter list to wait for.
+        # A spill has many consumers. The few kernels that follow them make a shorter list to wait for.
         for transfer in draft.after:
             if users := self._spill_reads.pop(transfer, None):
                 users.kernels[column] = index
         self._kernel_steps[column].append(draft.step)
         self._kernels[column].append(index)
-        self._steps[index] = draft.step
         self._channels.begin_step()
         return Kernel(draft.layer, after, column, draft.inputs, draft.constants, draft.output, draft.tiling)
 
@@ -96,13 +88,13 @@ class _Linker:
         source, target = self._draft.arrays[draft.source.buffer], self._draft.arrays[draft.target.buffer]
         if source.columns:
             self._users[source.index].transfers.add(index)
-        elif source.slab:
+        elif source.group:
             users = self._spill_reads[index] = self._users[source.index]
             users.transfers.difference_update(draft.after)
-        if target.region and target.slab:
+        if target.region and target.group:
             self._users[target.index].transfers.add(index)
-        after = draft.after + self._reuse_waits(target, None) if target.slab else draft.after
-        if target.slab and target.slab.streams:
+        after = draft.after + self._reuse_waits(target, None) if target.group else draft.after
+        if target.group and target.group.streams:
             self._block_fetches[target.index].append(index)
         size_bytes = math.prod(draft.source.tile)
         channels = (
@@ -145,24 +137,25 @@ class _Linker:
         return self._waits[array.index]
 
     def _first_fetch_step(self, array: Array, last_users: Iterable[int]) -> int:
-        """A block that may come far ahead does so as soon as its addresses are free, granted or not."""
-        slab = array.slab
-        assert slab is not None
-        granted = self._places[slab].first_step
-        if slab.earliest >= slab.early:
-            return granted
-        free = max((self._steps[kernel] + 1 for kernel in last_users), default=0)
-        return min(granted, max(free, slab.earliest))
+        """A block that may come far ahead does so as soon as its addresses are free, even before its live range."""
+        group = array.group
+        assert group is not None
+        allocated = self._places[group].first_step
+        if group.earliest >= group.early:
+            return allocated
+        users = (self._draft.instructions[index] for index in last_users)
+        free = max((user.step + 1 for user in users if isinstance(user, DraftKernel)), default=0)
+        return min(allocated, max(free, group.earliest))
 
     def _fetch_order(self, array: Array, first_step: int) -> set[int]:
         """Early blocks come in order, or narrow ones would starve a wide one that is due."""
-        assert array.slab is not None
-        if not array.slab.streams:
+        assert array.group is not None
+        if not array.group.streams:
             return set()
         awaited: set[int] = set()
         for column in array.columns:
             blocks = self._blocks[column]
-            if first_step < array.slab.early:
+            if first_step < array.group.early:
                 # A block that has no room yet must not hold up those that have.
                 ahead = (block for step, block in reversed(blocks) if step <= first_step)
                 awaited.update(itertools.islice(ahead, 1))

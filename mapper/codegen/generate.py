@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mapper.codegen.addresses import place_slabs
+from mapper.codegen.addresses import place_groups
 from mapper.codegen.drafting import draft_program
 from mapper.codegen.emit import emit
 from mapper.codegen.weights import WeightsLayout
@@ -20,7 +20,7 @@ class Code:
 
 
 def generate(problem: Problem, plan: Plan, output_formats: Sequence[NativeFormat]) -> Code:
-    """Raises CrowdedError if the Plan's buffers do not fit in L2."""
+    """Raises L2OverflowError if the Plan's buffers do not fit in L2."""
     draft, weights = draft_program(problem, plan, output_formats)
-    places = place_slabs(draft, problem.target.device, plan.units.columns)
+    places = place_groups(draft, problem.target.device, plan.units.columns)
     return Code(emit(problem, plan.units, draft, places, weights), weights)

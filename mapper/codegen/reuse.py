@@ -19,22 +19,22 @@ class AddressHistory:
 
     def __init__(self) -> None:
         self._starts: dict[Hashable, list[int]] = defaultdict(list)
-        self._tenants: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+        self._owners: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
 
     def take(self, memory: Hashable, start: int, end: int, array: int) -> list[int]:
         """Gives the range to `array`, and returns the arrays that had parts of it."""
-        starts, tenants = self._starts[memory], self._tenants[memory]
+        starts, owners = self._starts[memory], self._owners[memory]
         first = bisect.bisect_right(starts, start)
-        if first and tenants[first - 1][0] > start:
+        if first and owners[first - 1][0] > start:
             first -= 1
         last = bisect.bisect_left(starts, end)
-        evicted = tenants[first:last]
-        new_starts, new_tenants = [start], [(end, array)]
+        evicted = owners[first:last]
+        new_starts, new_owners = [start], [(end, array)]
         if evicted and starts[first] < start:
             new_starts.insert(0, starts[first])
-            new_tenants.insert(0, (start, evicted[0][1]))
+            new_owners.insert(0, (start, evicted[0][1]))
         if evicted and evicted[-1][0] > end:
             new_starts.append(end)
-            new_tenants.append(evicted[-1])
-        starts[first:last], tenants[first:last] = new_starts, new_tenants
-        return [tenant for _, tenant in evicted]
+            new_owners.append(evicted[-1])
+        starts[first:last], owners[first:last] = new_starts, new_owners
+        return [owner for _, owner in evicted]

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mapper.codegen.draft import Array, Draft, DraftTransfer, RegionKey, Slab
+from mapper.codegen.draft import AllocationGroup, Array, Draft, DraftTransfer, RegionKey
 from mapper.codegen.fragments import Fragment, Fragments
 from mapper.codegen.transfers import copy, walkable
 from mapper.codegen.weights import WeightsBuilder
-from mapper.placement.cuts import cut_span
+from mapper.placement.cuts import cut_span, whole_box
 from mapper.placement.plan import Units
 from mapper.placement.problem import Problem
 from snapshot_format.boxes import Box, overlap
 from snapshot_format.layout import NativeFormat
-from snapshot_format.numbers import CHANNEL_GROUP, padded_channels
+from snapshot_format.numbers import CHANNEL_GROUP
 from snapshot_format.program import Role
 
 
@@ -60,8 +60,8 @@ class Stores:
             self._in_ddr[name] = Fragments()
         for band in self._spills[name]:
             if box := overlap(band.box, source.box):
-                assert band.slab is not None
-                band.slab.last = step
+                assert band.group is not None
+                band.group.last = step
                 for index in self._write(layer, source, band, box, streams):
                     self._in_ddr[name].add(Fragment(self._written_box(index), band, index))
 
@@ -98,8 +98,7 @@ class Stores:
         return self._draft.arrays[transfer.target.buffer].box_of(transfer.target)
 
     def _whole(self, name: str) -> Box:
-        rows, width, channels = self._tensors[name].shape
-        return Box(0, self._units.samples, 0, rows, 0, width, 0, padded_channels(channels))
+        return whole_box(self._tensors[name].shape, self._units.samples)
 
     def _port_arrays(self, name: str, region: RegionKey, role: Role) -> list[Array]:
         arrays = []
@@ -119,8 +118,8 @@ class Stores:
                 whole._replace(h0=top, h1=bottom), self._tensors[name].type.element_bytes, "spill", name
             )
             band.region = RegionKey("scratch", memory)
-            band.slab = Slab(self._problem.graph.producers[name].name, step, step, step, step, step)
-            band.slab.reserve((0,), band.size_bytes)
-            self._draft.scratch_slabs.setdefault(memory, []).append(band.slab)
+            band.group = AllocationGroup(self._problem.graph.producers[name].name, step, step, step, step, step)
+            band.group.reserve((0,), band.size_bytes)
+            self._draft.scratch_groups.setdefault(memory, []).append(band.group)
             bands.append(band)
         return bands

@@ -1,6 +1,7 @@
 """Cutting copies and operands into patterns that the DMAs can walk."""
 
 from mapper.codegen.draft import Array, Draft, DraftTransfer
+from mapper.placement.cost.rates import MIN_PIECE_BYTES
 from mapper.placement.cuts import cut_span
 from mapper.target.dma import descriptor_count
 from snapshot_format.boxes import Box
@@ -8,8 +9,6 @@ from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.target import Device
 
 _CHANNEL_AXIS = 3
-MIN_PIECE_BYTES = 4096
-"""Below this, a second channel saves less than its set-up costs."""
 
 
 def copy(

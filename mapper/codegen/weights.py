@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from mapper.codegen.draft import ALIGNMENT_BYTES, Array, Draft, RegionKey
 from mapper.ir.graph import Graph, Tensor
-from mapper.placement.cuts import cut_span
+from mapper.placement.cuts import cut_span, whole_box
 from mapper.quantize.weights.constants import layer_constants, tensor_bytes
 from snapshot_format.boxes import Box
-from snapshot_format.numbers import ceil_div, padded_channels, round_up
+from snapshot_format.constants import weights_per_channel
+from snapshot_format.layer import LayerSpec
+from snapshot_format.numbers import CHANNELS, ceil_div, round_up
 from snapshot_format.program import Access
 
 _MIN_STRIPE_BYTES = 4 << 10
@@ -16,7 +18,7 @@ _MAX_STRIPE_BYTES = 32 << 10
 """A transfer keeps its channel to the end, so long ones would hold up urgent ones."""
 
 
-class Stripe(NamedTuple):
+class DdrStripe(NamedTuple):
     """Bytes `start` to `end` of a block lie at `offset_bytes` of a memory's weights."""
 
     start: int
@@ -31,23 +33,29 @@ class BlockKey(NamedTuple):
     last_channel: int
 
 
+def block_key(name: str, layer: LayerSpec, output: Box) -> BlockKey:
+    """The constants that a box of the layer's output needs."""
+    channels = (output.c0, min(output.c1, layer.shape[CHANNELS])) if weights_per_channel(layer) else (0, 0)
+    return BlockKey(name, *channels)
+
+
 @dataclass(frozen=True)
 class WeightsLayout:
     sizes_bytes: tuple[int, ...]
     """By memory; the file holds them in this order."""
-    blocks: tuple[tuple[BlockKey, tuple[Stripe, ...]], ...]
-    tensors: tuple[tuple[str, Stripe], ...]
+    blocks: tuple[tuple[BlockKey, tuple[DdrStripe, ...]], ...]
+    tensors: tuple[tuple[str, DdrStripe], ...]
 
     def pack(self, graph: Graph) -> bytes:
         bases = [sum(self.sizes_bytes[:memory]) for memory in range(len(self.sizes_bytes))]
         file = bytearray(sum(self.sizes_bytes))
 
-        def write(data: bytes, stripes: tuple[Stripe, ...]) -> None:
+        def write(data: bytes, stripes: tuple[DdrStripe, ...]) -> None:
             assert len(data) == stripes[-1].end
             for start, end, memory, offset in stripes:
                 file[bases[memory] + offset : bases[memory] + offset + end - start] = data[start:end]
 
-        by_layer: dict[str, list[tuple[BlockKey, tuple[Stripe, ...]]]] = {}
+        by_layer: dict[str, list[tuple[BlockKey, tuple[DdrStripe, ...]]]] = {}
         for key, stripes in self.blocks:
             by_layer.setdefault(key.layer, []).append((key, stripes))
         for layer in graph.layers:
@@ -64,11 +72,11 @@ class WeightsBuilder:
     def __init__(self, draft: Draft, memories: int) -> None:
         self._draft = draft
         self._sizes_bytes = [0] * memories
-        self._blocks: dict[BlockKey, tuple[Stripe, ...]] = {}
+        self._blocks: dict[BlockKey, tuple[DdrStripe, ...]] = {}
         self._sources: dict[BlockKey, list[Access]] = {}
-        self._tensors: list[tuple[str, Stripe]] = []
+        self._tensors: list[tuple[str, DdrStripe]] = []
 
-    def stripes(self, key: BlockKey, size_bytes: int, streams: int) -> list[tuple[Stripe, Access]]:
+    def stripes(self, key: BlockKey, size_bytes: int, streams: int) -> list[tuple[DdrStripe, Access]]:
         """Where a block lies; it is stored once, however often it is fetched."""
         if key not in self._blocks:
             turns = ceil_div(size_bytes, streams * _MAX_STRIPE_BYTES)
@@ -84,20 +92,18 @@ class WeightsBuilder:
     def constant(self, tensor: Tensor) -> Array:
         stripe = self._place(0, tensor.size_bytes)
         self._tensors.append((tensor.name, stripe))
-        rows, width, channels = tensor.shape
-        box = Box(0, 1, 0, rows, 0, width, 0, padded_channels(channels))
-        return self._array(box, tensor.type.element_bytes, tensor.name, stripe)
+        return self._array(whole_box(tensor.shape, 1), tensor.type.element_bytes, tensor.name, stripe)
 
     def layout(self) -> WeightsLayout:
         return WeightsLayout(tuple(self._sizes_bytes), tuple(self._blocks.items()), tuple(self._tensors))
 
-    def _place(self, start: int, end: int) -> Stripe:
+    def _place(self, start: int, end: int) -> DdrStripe:
         offset = min(self._sizes_bytes)
         memory = self._sizes_bytes.index(offset)
         self._sizes_bytes[memory] += round_up(end - start, ALIGNMENT_BYTES)
-        return Stripe(start, end, memory, offset)
+        return DdrStripe(start, end, memory, offset)
 
-    def _array(self, box: Box, element_bytes: int, name: str, stripe: Stripe) -> Array:
+    def _array(self, box: Box, element_bytes: int, name: str, stripe: DdrStripe) -> Array:
         array = self._draft.array(box, element_bytes, "weights", name)
         array.region, array.offset_bytes = RegionKey("weights", stripe.memory), stripe.offset_bytes
         return array

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from mapper.codegen.generate import Code, generate
-from mapper.compiler.collector import without_cycle_collection
 from mapper.errors import MapperError
 from mapper.ir.graph import Graph
 from mapper.ir.passes.views import resolve_views
@@ -21,7 +20,7 @@ from snapshot_format.layout import NativeFormat
 from snapshot_format.target import Target
 
 
-class Evaluator:
+class PlanEvaluator:
     """Generates and simulates each Plan once, and keeps the programs of the last and the best."""
 
     def __init__(self, problem: Problem, output_formats: Sequence[NativeFormat]) -> None:
@@ -45,7 +44,6 @@ class Evaluator:
         return self._kept[plan]
 
 
-@without_cycle_collection()
 def map_subgraph(
     graph: Graph,
     target: Target,
@@ -60,10 +58,10 @@ def map_subgraph(
     progress = progress or Progress()
     problem = Problem(resolve_views(graph), target, samples)
     require_placeable(problem)
-    evaluate = Evaluator(problem, output_formats)
+    evaluate = PlanEvaluator(problem, output_formats)
     context = Context(problem, settings, evaluate, progress)
-    amd_rule = load_strategy("data_parallel")(Context(problem, SearchSettings(), evaluate, progress))
-    if plan is not None and (settings.dp_size or settings.tp_size):
+    data_parallel = load_strategy("data_parallel")(Context(problem, SearchSettings(), evaluate, progress))
+    if plan is not None and context.is_pinned:
         progress.warn("--dp-size and --tp-size have no effect with --plan. Edit the Plan's units instead.")
     if plan is None:
         plan = load_strategy(settings.strategy)(context)
@@ -77,7 +75,7 @@ def map_subgraph(
         weights_layout=code.weights,
         timeline=timeline,
         lower_bound_cycles=lower_bound_cycles(problem),
-        data_parallel_cycles=evaluate(amd_rule),
+        data_parallel_cycles=evaluate(data_parallel),
         history=tuple(context.history),
         output_formats=tuple(output_formats),
         interrupted=context.interrupted,

@@ -1,4 +1,4 @@
-"""The allocator's question and its answer."""
+"""The allocator's input and its result."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -5,7 +5,7 @@ from typing import Final
 
 from mapper.memory.blocks import Block, Packing
 from mapper.memory.repair import repair
-from mapper.memory.search import Search
+from mapper.memory.search import Backtracking
 from mapper.memory.sections import Sections
 from mapper.memory.space import UNPLACED, Space
 
@@ -44,16 +44,16 @@ def _tight(space: Space, effort: int) -> list[int]:
     best = _first_fit(space, first_order)
     if UNPLACED not in best:
         return best
-    hopeless = space.overloaded()
-    for order in (first_order, *orders) if hopeless else orders:
-        attempt = _first_fit(space, [index for index in order if index not in hopeless])
+    excluded = space.overloaded()
+    for order in (first_order, *orders) if excluded else orders:
+        attempt = _first_fit(space, [index for index in order if index not in excluded])
         best = min(best, attempt, key=lambda addresses: addresses.count(UNPLACED))
-        if best.count(UNPLACED) <= len(hopeless):
+        if best.count(UNPLACED) <= len(excluded):
             return best
-    missing = [index for index in first_order if best[index] == UNPLACED and index not in hopeless]
+    missing = [index for index in first_order if best[index] == UNPLACED and index not in excluded]
     moves = len(best) + _SPARE_MOVES
     repair(space, best, missing, moves)
-    if effort and not hopeless:
+    if effort and not excluded:
         _search(space, best, _SEARCH_STEPS * 4**effort)
     if effort:
         repair(space, best, [index for index in missing if best[index] == UNPLACED], moves * 4**effort)
@@ -66,7 +66,7 @@ def _search(space: Space, addresses: list[int], steps: int) -> None:
         if len(group) > LARGEST_SEARCH_BLOCKS:
             continue
         sections = Sections([space.blocks[index] for index in group], [space.sizes[index] for index in group])
-        search = Search(sections, space.banks, space.bank_units, steps)
+        search = Backtracking(sections, space.banks, space.bank_units, steps)
         if (found := search.solve()) is not None:
             for index, address in zip(group, found.tolist(), strict=True):
                 addresses[index] = address + address // space.bank_units
@@ -95,7 +95,7 @@ def _spread(space: Space, addresses: list[int]) -> None:
     for index in space.by_start:
         size = sizes[index]
         gaps = space.gaps(index, addresses)
-        for other in sorted(space.forerunners[index], key=lambda other: -blocks[other].last):
+        for other in sorted(space.predecessors[index], key=lambda other: -blocks[other].last):
             low = addresses[other]
             high = low + sizes[other]
             narrowed = []

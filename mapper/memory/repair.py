@@ -18,11 +18,11 @@ def repair(space: Space, addresses: list[int], missing: list[int], moves: int) -
         moves -= _insert(space, addresses, index, min(share, moves))
 
 
-def _insert(space: Space, addresses: list[int], newcomer: int, moves: int) -> int:
+def _insert(space: Space, addresses: list[int], inserted: int, moves: int) -> int:
     """Follows one chain of evictions, undoes it if it does not end, and returns the moves made."""
-    before = {newcomer: UNPLACED}
+    before = {inserted: UNPLACED}
     evictions: Counter[int] = Counter()
-    waiting = [(-space.sizes[newcomer], newcomer)]
+    waiting = [(-space.sizes[inserted], inserted)]
     for move in range(moves):
         _, index = heapq.heappop(waiting)
         if gaps := space.gaps(index, addresses):
@@ -53,10 +53,10 @@ def _cheapest_place(space: Space, addresses: list[int], index: int, evictions: C
         cost = (sizes[other] + size // 8 + 1) * (1 + evictions[other]) ** 2
         entries += [(low - size + 1, cost), (high, -cost)]
         starts.update((high, low - size))
-    for wall, _ in space.walls:
-        starts.update((wall - space.bank_units, wall - size))
+    for separator, _ in space.separators:
+        starts.update((separator - space.bank_units, separator - size))
     entries.sort(reverse=True)
-    priced = []
+    costed = []
     total = 0
     for start in sorted(starts):
         while entries and entries[-1][0] <= start:
@@ -64,6 +64,6 @@ def _cheapest_place(space: Space, addresses: list[int], index: int, evictions: C
         bank, offset = divmod(start, space.bank_units + 1)
         if 0 <= bank < space.banks and offset + size <= space.bank_units:
             # On a tie, the edge of a bank leaves the larger gap.
-            priced.append((total, min(offset, space.bank_units - offset - size), start))
-    start = min(priced)[2]
+            costed.append((total, min(offset, space.bank_units - offset - size), start))
+    start = min(costed)[2]
     return start, [other for other in placed if start - sizes[other] < addresses[other] < start + size]

@@ -12,8 +12,8 @@ from mapper.memory.sections import Numbers, Sections, section_mask
 from mapper.memory.skyline import PLACED, Skyline
 
 _FAILURES_A_RUN: Final = 50
-_SECTION_MEMORY: Final = 0.8
-_BLOCK_MEMORY: Final = 0.9
+_SECTION_DECAY: Final = 0.8
+_BLOCK_DECAY: Final = 0.9
 _RANK_NOISE: Final = 0.2
 
 
@@ -26,7 +26,7 @@ class _Step(NamedTuple):
     """For a free one, the skyline before it and the block placed."""
 
 
-class Search:
+class Backtracking:
     def __init__(self, sections: Sections, banks: int, bank_units: int, steps: int) -> None:
         self.steps_left = steps
         self._sections = sections
@@ -47,16 +47,16 @@ class Search:
             # Every second run is twice as long, every fourth four times, and so on.
             if (addresses := self._run(self._ranks(run), _FAILURES_A_RUN * (run & -run))) is not None:
                 return addresses
-            self._section_failures *= _SECTION_MEMORY
-            self._block_failures *= _BLOCK_MEMORY
+            self._section_failures *= _SECTION_DECAY
+            self._block_failures *= _BLOCK_DECAY
         return None
 
     def _ranks(self, run: int) -> Numbers:
         """Blocks that are long, or were often caught in a failure, go first."""
         sections = self._sections
-        spans, trouble = sections.lasts - sections.firsts, 1 + self._block_failures
-        urgency = (spans * trouble, spans, trouble)[run % 3] * self._random.lognormal(0, _RANK_NOISE, len(spans))
-        return np.argsort(np.argsort(-urgency))
+        spans, failures = sections.lasts - sections.firsts, 1 + self._block_failures
+        priority = (spans * failures, spans, failures)[run % 3] * self._random.lognormal(0, _RANK_NOISE, len(spans))
+        return np.argsort(np.argsort(-priority))
 
     def _run(self, ranks: Numbers, failures: int) -> Numbers | None:
         skyline = self._empty

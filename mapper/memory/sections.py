@@ -34,7 +34,7 @@ class Sections:
         meets = (self.firsts[:, None] < self.lasts) & (self.firsts < self.lasts[:, None])
         np.fill_diagonal(meets, False)
         self.neighbours = [np.flatnonzero(row) for row in meets]
-        self.twins = [
+        self.same_span = [
             np.flatnonzero((self.firsts == first) & (self.lasts == last))
             for first, last in zip(self.firsts, self.lasts, strict=True)
         ]

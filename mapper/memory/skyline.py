@@ -81,12 +81,8 @@ class Skyline:
     def with_block(self, block: int, ranks: Numbers) -> "Skyline":
         """With a candidate placed."""
         sections = self.sections
-        floors, loads, lowest, supports = (
-            self.floors.copy(),
-            self.loads.copy(),
-            self.lowest.copy(),
-            self.supports.copy(),
-        )
+        floors, loads = self.floors.copy(), self.loads.copy()
+        lowest, supports = self.lowest.copy(), self.supports.copy()
         span, neighbours = slice(sections.firsts[block], sections.lasts[block]), sections.neighbours[block]
         neighbours = neighbours[lowest[neighbours] < PLACED]
         top = lowest[block] + sections.sizes[block]
@@ -95,19 +91,19 @@ class Skyline:
         supports[block], lowest[block] = lowest[block], PLACED
         supports[neighbours] = np.maximum(supports[neighbours], top)
         self._lift(lowest, neighbours, top)
-        twins = sections.twins[block]
-        if twins.size > 1 and top % self.bank_units:
-            # Twins that touch could swap, so only one of their orders is tried.
-            self._lift(lowest, twins[(ranks[twins] < ranks[block]) & (lowest[twins] < PLACED)], top + 1)
+        same_span = sections.same_span[block]
+        if same_span.size > 1 and top % self.bank_units:
+            # Blocks of one span that touch could swap, so only one of their orders is tried.
+            self._lift(lowest, same_span[(ranks[same_span] < ranks[block]) & (lowest[same_span] < PLACED)], top + 1)
         return Skyline(sections, self.bank_units, self.capacity, floors, loads, lowest, supports)
 
     def without_block(self, block: int) -> "Skyline":
         """With a candidate, and any just like it, bound to rest on something higher."""
         sections, lowest = self.sections, self.lowest.copy()
-        neighbours, twins = sections.neighbours[block], sections.twins[block]
+        neighbours, same_span = sections.neighbours[block], sections.same_span[block]
         next_support = (lowest[neighbours] + sections.sizes[neighbours]).min(initial=self._bank_end(lowest[block]))
-        alike = (sections.sizes[twins] == sections.sizes[block]) & (lowest[twins] < PLACED)
-        self._lift(lowest, twins[alike], max(lowest[block] + 1, next_support))
+        alike = (sections.sizes[same_span] == sections.sizes[block]) & (lowest[same_span] < PLACED)
+        self._lift(lowest, same_span[alike], max(lowest[block] + 1, next_support))
         return replace(self, lowest=lowest)
 
     def filled(self, valley: Valley) -> "Skyline | None":

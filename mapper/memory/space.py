@@ -13,17 +13,19 @@ Gap = tuple[int, int]
 
 
 class Space:
-    """A wall of one unit follows each bank, so that no gap spans two."""
+    """A separator of one unit follows each bank, so that no gap spans two."""
 
     def __init__(self, blocks: Sequence[Block], banks: int, bank_units: int, unit_bytes: int) -> None:
         self.blocks = blocks
         self.banks = banks
         self.bank_units = bank_units
         self.sizes = [-(-block.size_bytes // unit_bytes) for block in blocks]
-        self.walls = [(end - 1, end) for end in range(bank_units + 1, banks * (bank_units + 1) + 1, bank_units + 1)]
+        self.separators = [
+            (end - 1, end) for end in range(bank_units + 1, banks * (bank_units + 1) + 1, bank_units + 1)
+        ]
         self.by_start = sorted(range(len(blocks)), key=lambda index: blocks[index].first)
         self.conflicts: list[list[int]] = [[] for _ in blocks]
-        self.forerunners: list[list[int]] = [[] for _ in blocks]
+        self.predecessors: list[list[int]] = [[] for _ in blocks]
         """For each block, those on its lanes that ended last before it began."""
         self._sweep()
 
@@ -42,7 +44,7 @@ class Space:
                 ended[blocks[gone].lanes].append(gone)
             for others, recent in sharing[lanes]:
                 conflicts[index].extend(others)
-                self.forerunners[index].extend(recent)
+                self.predecessors[index].extend(recent)
             for other in conflicts[index]:
                 conflicts[other].append(index)
             live[lanes][index] = None
@@ -51,7 +53,7 @@ class Space:
         """The free ranges that could hold a block, lowest first."""
         sizes = self.sizes
         taken = [(low, low + sizes[other]) for other in self.conflicts[index] if (low := addresses[other]) >= 0]
-        taken += self.walls
+        taken += self.separators
         taken.sort()
         found = []
         size, cursor = sizes[index], 0

@@ -1,20 +1,20 @@
-"""What a strategy is given: the problem, the user's settings, and the means to judge a Plan."""
+"""What a strategy is given: the problem, the user's settings, and the means to evaluate a Plan."""
 
 import time
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mapper.errors import CrowdedError, MapperError, PlacementError
+from mapper.errors import L2OverflowError, MapperError, PlacementError
 from mapper.options import SearchSettings
+from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.cost.costs import Costs
-from mapper.placement.cost.fit import fit
 from mapper.placement.plan import Plan, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch
 from mapper.progress import Progress
 
-_MAX_CROWDING = 12
+_MAX_OVERFLOWS = 12
 
 
 class SearchPoint(NamedTuple):
@@ -31,7 +31,7 @@ class Context:
     ) -> None:
         self.problem, self.settings, self.progress = problem, settings, progress
         self.evaluate = evaluate
-        """A Plan's simulated cycles. It raises CrowdedError if the Plan does not fit in L2."""
+        """A Plan's simulated cycles. It raises L2OverflowError if the Plan does not fit in L2."""
         self.history: list[SearchPoint] = []
         self.interrupted = False
         self._moves = 0
@@ -47,6 +47,10 @@ class Context:
     def seconds_left(self) -> float | None:
         return None if self._deadline_s is None else max(self._deadline_s - time.monotonic(), 0.0)
 
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.settings.dp_size or self.settings.tp_size)
+
     def note(self, cycles: float, move: str) -> None:
         """Counts one move, and adds it to the history if its estimate is the best so far."""
         self._moves += 1
@@ -59,27 +63,27 @@ class Context:
         return self._costs[units]
 
     def units(self, columns: int | None = None) -> Units:
-        """One sample a unit, within the user's pins: `columns` each, or else all columns dealt evenly."""
+        """One sample a unit, within the user's pins: `columns` each, or else all columns divided evenly."""
         target, settings = self.problem.target, self.settings
         if settings.tp_size:
             columns = settings.tp_size * self._amd_columns
         count = settings.dp_size or min(self.problem.samples, target.columns // min(columns or 1, target.columns))
         return Units(count, min(columns or target.columns, target.columns // count))
 
-    def complete(self, sketch: Sketch, crowding: Counter[str] | None = None) -> Plan:
-        """A legal Plan: where the allocator finds no room, the layers there make do with less of L2.
+    def complete(self, sketch: Sketch, overflows: Counter[str] | None = None) -> Plan:
+        """A legal Plan: where the allocator finds no room, the layers there get less of L2.
 
-        `crowding` counts those failures by layer, and may start from what an earlier call found.
+        `overflows` counts those failures by layer, and may start from what an earlier call found.
         """
-        crowding = Counter() if crowding is None else crowding
+        overflows = Counter() if overflows is None else overflows
         while True:
-            plan = fit(self.costs(sketch.units), sketch, crowding).plan()
+            plan = cost_plan(self.costs(sketch.units), sketch, overflows).plan()
             try:
                 self.evaluate(plan)
-            except CrowdedError as error:
-                crowding.update(error.layers)
-                if hopeless := [name for name in error.layers if crowding[name] > _MAX_CROWDING]:
-                    raise PlacementError({hopeless[0]: "its buffers do not fit in a column's L2"}) from error
+            except L2OverflowError as error:
+                overflows.update(error.layers)
+                if unplaceable := [name for name in error.layers if overflows[name] > _MAX_OVERFLOWS]:
+                    raise PlacementError({unplaceable[0]: "its buffers do not fit in a column's L2"}) from error
             else:
                 return plan
 

@@ -6,12 +6,21 @@ import itertools
 from mapper.placement.plan import Grid
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import CHANNEL_GROUP, ceil_div, padded_channels
+from snapshot_format.numbers import CHANNEL_GROUP, Shape, ceil_div, padded_channels
+
+
+def whole_box(shape: Shape, samples: int) -> Box:
+    rows, width, channels = shape
+    return Box(0, samples, 0, rows, 0, width, 0, padded_channels(channels))
 
 
 def whole_output(layer: LayerSpec, samples: int) -> Box:
-    rows, width, channels = layer.shape
-    return Box(0, samples, 0, rows, 0, width, 0, padded_channels(channels))
+    return whole_box(layer.shape, samples)
+
+
+def even_parts(size: int, limit: int) -> int:
+    """The fewest parts that are as small as `limit` parts would be."""
+    return ceil_div(size, ceil_div(size, max(limit, 1)))
 
 
 def finest_grid(box: Box) -> Grid:

@@ -5,23 +5,24 @@ import math
 from collections.abc import Iterator
 
 from mapper.errors import PlacementError
-from mapper.placement.cost.fit import BUFFER_SHARE
+from mapper.placement.cost.chain_cost import InputLoad
 from mapper.placement.cost.layer import kernel_cycles
-from mapper.placement.cost.price import Intake
 from mapper.placement.cost.shares import Cell, cell_of
-from mapper.placement.cost.tilings import Share
+from mapper.placement.cost.tilings import ColumnShare
 from mapper.placement.cuts import finest_grid, largest_cell, whole_output
+from mapper.placement.l2_shares import BUFFER_SHARE, PLACEABLE_SHARE
 from mapper.placement.plan import Grid
-from mapper.placement.problem import Problem
+from mapper.placement.problem import Problem, footprint_kind
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNEL_GROUP
-from snapshot_format.operators import Move
 from snapshot_format.target import Device
 
-_PACKABLE_SHARE = 0.75
 _PROBED_GROUPS = 64
-_MOST_MOVE_CALLS = 20_000
-"""Each reads the whole box round what it needs. A gigabyte that moves in order takes far fewer."""
+_MAX_SCATTERED_CALLS = 20_000
+"""A workaround: a footprint is one bounding box, so a scattered Move reads far more than it needs, in tiny calls.
+
+The Conv that reads such a Move goes to the CPU with it. A gigabyte that moves in order takes far fewer calls.
+"""
 
 
 def require_placeable(problem: Problem) -> None:
@@ -47,15 +48,15 @@ def _obstacle(layer: LayerSpec, device: Device) -> str | None:
         return (
             f"one output needs a buffer of {max(sizes):,} bytes, and a memory tile holds {device.memory_tile_bytes:,}"
         )
-    room_bytes = int(_PACKABLE_SHARE * device.memory_rows * device.memory_tile_bytes)
+    room_bytes = int(PLACEABLE_SHARE * device.l2_column_bytes)
     if sum(sizes) > room_bytes:
         return f"one output needs {sum(sizes):,} bytes of L2, and a column has room for {room_bytes:,}"
     if math.isinf(kernel_cycles(layer, cell.box, device)):
         return f"its smallest kernel tile does not fit in {device.core.l1_bytes:,} bytes of L1"
-    if isinstance(layer.operator, Move) and (calls := _fewest_calls(layer, device)) > _MOST_MOVE_CALLS:
+    if footprint_kind(layer) == "scattered" and (calls := _fewest_calls(layer, device)) > _MAX_SCATTERED_CALLS:
         return (
             f"neighbouring outputs come from places so far apart that it would take {calls:,} kernel calls, "
-            f"and the limit is {_MOST_MOVE_CALLS:,}"
+            f"and the limit is {_MAX_SCATTERED_CALLS:,}"
         )
     return None
 
@@ -63,9 +64,9 @@ def _obstacle(layer: LayerSpec, device: Device) -> str | None:
 def _fewest_calls(layer: LayerSpec, device: Device) -> int:
     """On one column, with buffers of a size that packs well."""
     whole = cell_of(layer, whole_output(layer, 1))
-    share = Share(layer, whole, tuple(map(Intake, whole.input_bytes)), stays=False)
     buffer_bytes = BUFFER_SHARE * device.memory_tile_bytes
     if max(*whole.input_bytes, whole.output_bytes) <= buffer_bytes:
         return 1
+    share = ColumnShare(layer, whole, tuple(map(InputLoad, whole.input_bytes)), stays=False)
     counts = (each.tiles.count for each in share.all_tilings() if each.largest_buffer_bytes <= buffer_bytes)
     return min(counts, default=finest_grid(whole.box).count)

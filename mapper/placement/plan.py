@@ -42,7 +42,7 @@ class LayerPlan(Record, frozen=True, cache_hash=True):
     channels_outer: bool = False
     """Finish a block of weights before the next, instead of finishing a tile of the input."""
     home: Home = "l2"
-    """Where the output waits for readers outside its chain."""
+    """Where the output waits for consumers outside its chain."""
     prefetch: Index = 1
     """Its weights are fetched up to this many blocks ahead, as far as L2 has room."""
 

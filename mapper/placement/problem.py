@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, assert_never
 
 from mapper.ir.graph import Graph, Layer, Piece
+from snapshot_format import operators as ops
 from snapshot_format.boxes import Box, overlap, shift
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import WORD_BYTES, round_up
 from snapshot_format.target import Target
+
+_MAX_UNIT_SAMPLES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,7 @@ class Problem:
 
     @cached_property
     def feeders(self) -> Mapping[str, tuple[str, ...]]:
-        """The layers whose outputs each layer reads."""
+        """Each layer's producers: the layers whose outputs it reads."""
         producers = self.graph.producers
         return {
             layer.name: tuple(producers[name].name for name in self.graph.sources(layer) if name in producers)
@@ -39,18 +43,35 @@ class Problem:
 
     @cached_property
     def readers(self) -> Mapping[str, tuple[str, ...]]:
-        """The layers that read each layer's output."""
-        readers = self.graph.consumers
-        return {layer.name: tuple(reader.name for reader in readers[layer.output]) for layer in self.graph.layers}
+        """Each layer's consumers: the layers that read its output."""
+        consumers = self.graph.consumers
+        return {layer.name: tuple(each.name for each in consumers[layer.output]) for layer in self.graph.layers}
 
     @cached_property
     def output_layers(self) -> frozenset[str]:
         return frozenset(self.graph.producers[name].name for name in self.graph.outputs)
 
-    @property
-    def l2_bytes(self) -> int:
-        """Of one column."""
-        return self.target.device.memory_rows * self.target.device.memory_tile_bytes
+    def unit_samples(self, unit_count: int) -> list[int]:
+        """The samples that each of so many units can take at a time, fewest first."""
+        most = min(self.samples // unit_count, _MAX_UNIT_SAMPLES)
+        return [count for count in range(1, most + 1) if self.samples % count == 0]
+
+
+def footprint_kind(layer: LayerSpec) -> Literal["regular", "irregular", "concatenated", "scattered"]:
+    """How what a layer reads follows from where its output lies."""
+    match layer.operator:
+        case ops.Conv() | ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize():
+            return "regular"
+        case ops.Elementwise() | ops.Lookup():
+            return "regular"  # It moves steadily with the output.
+        case ops.MatMul() | ops.Resize():
+            return "irregular"
+        case ops.Concat():
+            return "concatenated"  # Each output reads only one of the inputs.
+        case ops.Move():
+            return "scattered"  # Neighbouring outputs may read places far apart.
+        case _:
+            assert_never(layer.operator)
 
 
 def piece_offset(piece: Piece) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""The outline of a Plan. Its tiles, stripes and further spills follow from the room in L2."""
+"""A Sketch is a draft Plan. Its tiles, stripes and further spills follow from the room in L2."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from mapper.placement.plan import Grid, Home, Plan, Units
 
 
 class Spot(NamedTuple):
-    """Where a layer runs, and where its output would rather wait."""
+    """Where a layer runs, and where its output waits if there is room."""
 
     first_column: int
     split: Grid
@@ -26,6 +26,16 @@ class Sketch:
     """Layer names, in the order of running."""
     spots: Mapping[str, Spot]
     prefetch: int = 1
+
+    @property
+    def positions(self) -> Mapping[str, int]:
+        """The index of each layer's chain."""
+        return {name: index for index, chain in enumerate(self.chains) for name in chain}
+
+    @property
+    def chained(self) -> frozenset[str]:
+        """The layers that are in chains of several."""
+        return frozenset(name for chain in self.chains if len(chain) > 1 for name in chain)
 
     def with_spots(self, spots: Mapping[str, Spot]) -> "Sketch":
         return replace(self, spots={**self.spots, **spots})

@@ -1,4 +1,4 @@
-"""The splits of a layer that are worth weighing."""
+"""The splits of a layer that are worth trying."""
 
 import functools
 from collections.abc import Iterator
@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cost.rates import Rates
 from mapper.placement.cost.shares import share_of
-from mapper.placement.cuts import finest_grid, whole_output
-from mapper.placement.plan import Grid
+from mapper.placement.cuts import even_parts, finest_grid, whole_output
+from mapper.placement.plan import Grid, Units
+from mapper.placement.problem import Problem
+from mapper.placement.sketch import Sketch, Spot, layer_by_layer
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
 from snapshot_format.layer import LayerSpec
@@ -15,12 +17,7 @@ from snapshot_format.numbers import ceil_div
 
 _WIDTH_PARTS = (1, 2, 3, 4, 6)
 _WEIGHTINGS = ((0.7, 0.5), (0.1, 0.7), (0.7, 0.05), (0.05, 0.05))
-"""How much of the gathering and of the weight fetching shows; that depends on the neighbours."""
-
-
-def even_parts(size: int, limit: int) -> int:
-    """The fewest parts that are as small as `limit` parts would be."""
-    return ceil_div(size, ceil_div(size, max(limit, 1)))
+"""How much of the gathering and of the weight fetching is not hidden; that depends on the neighbours."""
 
 
 def rows_or_channels(layer: LayerSpec, columns: int) -> Grid:
@@ -31,10 +28,10 @@ def rows_or_channels(layer: LayerSpec, columns: int) -> Grid:
     return Grid(channels=min(columns, finest.channels))
 
 
-def fits(layer: LayerSpec, samples: int, split: Grid) -> bool:
-    """Whether every column of the split has something to make."""
-    finest = finest_grid(whole_output(layer, samples))
-    return all(getattr(split, axis) <= getattr(finest, axis) for axis in Grid.__struct_fields__)
+def baseline_sketch(problem: Problem, units: Units) -> Sketch:
+    """Layer by layer, each on all of its unit's columns."""
+    spots = {name: Spot(0, rows_or_channels(spec, units.columns)) for name, spec in problem.specs.items()}
+    return layer_by_layer(units, spots)
 
 
 def all_splits(layer: LayerSpec, samples: int, columns: int) -> Iterator[Grid]:
@@ -61,14 +58,13 @@ def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep
     whole = whole_output(layer, samples)
     macs_each = layer_macs(layer) * samples / whole.volume
     mac_rate = peak_macs_per_cycle(device) * device.fit.kernel_efficiency
+    up_rate, down_rate = device.streams.up_bytes_per_cycle, device.streams.down_bytes_per_cycle
     rough = {}
     for split in dict.fromkeys(all_splits(layer, samples, columns)):
         share = share_of(layer, samples, split)
-        up = (sum(share.input_bytes) + share.weight_bytes) / (device.streams.up * rates.stream)
-        compute = max(
-            share.box.volume * macs_each / mac_rate, up, share.output_bytes / (device.streams.down * rates.stream)
-        )
-        gather = share.input_bytes[layer.stages[0].operands[0]] / (device.streams.down * rates.stream)
+        up = (sum(share.input_bytes) + share.weight_bytes) / up_rate
+        compute = max(share.box.volume * macs_each / mac_rate, up, share.output_bytes / down_rate)
+        gather = share.input_bytes[layer.stages[0].operands[0]] / down_rate
         rough[split] = (compute + split.count, gather, rates.weights_cycles(share.weight_bytes))
 
     def score(split: Grid, weighting: tuple[float, float], exact: bool) -> float:

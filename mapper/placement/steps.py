@@ -12,29 +12,29 @@ from snapshot_format.footprint import footprints
 from snapshot_format.numbers import ROWS, ceil_div
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     column: int
     output: Box
     buffer: Box
     """The box of the buffer that receives `output`, which other calls may fill too."""
 
 
-class Step(NamedTuple):
+class KernelStep(NamedTuple):
     chain: int
     layer: LayerPlan
-    calls: tuple[Call, ...]
+    calls: tuple[KernelCall, ...]
 
 
-def unroll(problem: Problem, plan: Plan) -> Iterator[Step]:
+def unroll(problem: Problem, plan: Plan) -> Iterator[KernelStep]:
     for index, chain in enumerate(plan.chains):
         if len(chain.layers) == 1:
             steps = _tile_steps(problem, chain.layers[0], plan.units.samples)
         else:
             steps = _stripe_steps(problem, chain, plan.units.samples)
-        yield from (Step(index, layer, calls) for layer, calls in steps if calls)
+        yield from (KernelStep(index, layer, calls) for layer, calls in steps if calls)
 
 
-def _tile_steps(problem: Problem, layer: LayerPlan, samples: int) -> Iterator[tuple[LayerPlan, tuple[Call, ...]]]:
+def _tile_steps(problem: Problem, layer: LayerPlan, samples: int) -> Iterator[tuple[LayerPlan, tuple[KernelCall, ...]]]:
     tiles = layer.tiles
     shares = cut(whole_output(problem.specs[layer.layer], samples), layer.split)
     areas, blocks = Grid(tiles.samples, tiles.rows, tiles.width), Grid(channels=tiles.channels)
@@ -48,11 +48,11 @@ def _tile_steps(problem: Problem, layer: LayerPlan, samples: int) -> Iterator[tu
         for column, column_areas in columns:
             area = column_areas[area_index]
             if area and (box := area if blocks.count == 1 else cut(area, blocks)[block_index]):
-                calls.append(Call(column, box, area if stays else box))
+                calls.append(KernelCall(column, box, area if stays else box))
         yield layer, tuple(calls)
 
 
-def _stripe_steps(problem: Problem, chain: Chain, samples: int) -> Iterator[tuple[LayerPlan, tuple[Call, ...]]]:
+def _stripe_steps(problem: Problem, chain: Chain, samples: int) -> Iterator[tuple[LayerPlan, tuple[KernelCall, ...]]]:
     names = [layer.layer for layer in chain.layers]
     stripes = chain.stripes.rows
     reached = [rows_reached(problem, names, stripe + 1, stripes) for stripe in range(stripes)]
@@ -64,7 +64,7 @@ def _stripe_steps(problem: Problem, chain: Chain, samples: int) -> Iterator[tupl
                     whole = whole_output(problem.specs[layer.layer], samples)
                     stripe = whole._replace(n0=first_sample, n1=last_sample, h0=done[index], h1=targets[index])
                     cells = zip(layer.columns, cut(stripe, layer.split), strict=True)
-                    yield layer, tuple(Call(column, box, box) for column, box in cells if box)
+                    yield layer, tuple(KernelCall(column, box, box) for column, box in cells if box)
                     done[index] = targets[index]
 
 

@@ -42,9 +42,9 @@ def _faults(problem: Problem, plan: Plan) -> Iterator[str]:
     for chain in plan.chains:
         yield from _chain_faults(problem, units, chain)
         for layer in chain.layers:
-            for feeder in problem.feeders[layer.layer]:
-                if feeder not in done:
-                    yield f"layer {layer.layer!r} comes before {feeder!r}, whose output it reads. Swap them."
+            for producer in problem.feeders[layer.layer]:
+                if producer not in done:
+                    yield f"layer {layer.layer!r} comes before {producer!r}, whose output it reads. Swap them."
             yield from _layer_faults(problem, units, layer)
             done.add(layer.layer)
     if (calls := plan.kernel_calls) > MAX_KERNEL_CALLS:

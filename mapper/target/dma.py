@@ -4,7 +4,7 @@ import functools
 import math
 
 from snapshot_format.numbers import WORD_BYTES, ceil_div
-from snapshot_format.target import Device, Dma
+from snapshot_format.target import Device, Dma, Target
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -61,7 +61,7 @@ def bytes_per_cycle(device: Device, gb_s: float) -> float:
     return gb_s * 1e3 / device.clock_mhz
 
 
-def channel_bytes_per_cycle(device: Device) -> float:
+def _channel_bytes_per_cycle(device: Device) -> float:
     """What one DDR channel carries while its column's others are busy too."""
     link = bytes_per_cycle(device, device.ddr.column_gb_s)
     return min(device.streams.bytes_per_cycle, link / device.interface_dma.channels)
@@ -70,3 +70,15 @@ def channel_bytes_per_cycle(device: Device) -> float:
 def memory_bytes_per_cycle(device: Device) -> float:
     """What one DDR memory delivers, reads and writes together."""
     return bytes_per_cycle(device, device.ddr.memory_gb_s) * device.fit.ddr_efficiency
+
+
+def ddr_bytes_per_cycle(target: Target) -> tuple[float, float]:
+    """Through all the IP's channels of one direction, and through all its memories."""
+    channels = len(target.ddr_channels) * _channel_bytes_per_cycle(target.device)
+    return channels, target.ddr_memories * memory_bytes_per_cycle(target.device)
+
+
+def saturating_channels(target: Target, oversubscription: float) -> int:
+    """The DDR channels that can carry that many times what the memories deliver, or all that there are."""
+    needed = ddr_bytes_per_cycle(target)[1] / _channel_bytes_per_cycle(target.device)
+    return min(len(target.ddr_channels), math.ceil(oversubscription * needed))

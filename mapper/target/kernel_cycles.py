@@ -34,8 +34,7 @@ class KernelCost(NamedTuple):
     def cycles(self, device: Device) -> float:
         """With the column's streams to itself, and without the overheads of starting."""
         streams = device.streams
-        rate = streams.bytes_per_cycle
-        return self.ramp_cycles + self.paced_cycles(streams.up * rate, streams.down * rate)
+        return self.ramp_cycles + self.paced_cycles(streams.up_bytes_per_cycle, streams.down_bytes_per_cycle)
 
 
 def l1_bytes(layer: LayerSpec, output: Box, tiling: L1Tiling, device: Device) -> int:
@@ -85,7 +84,7 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     weight_bytes = work.channels * work.weight_bytes
     outputs = pixels * channels
     if work.kind == "matrix":
-        step_pixels, _, step_channels = core.int8_matrix if work.integer else core.bf16_matrix
+        step_pixels, _, step_channels = core.matrix(work.integer)
         vector = float(ceil_div(pixels, step_pixels) * ceil_div(channels, step_channels) * work.steps)
         # With the whole depth in L1, one operand stays put while the other streams past.
         if depth_tiles > 1:
@@ -114,8 +113,8 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     all_outputs = work.groups * work.pixels * work.channels
     up_bytes = work.groups * (input_bytes + weight_bytes) + all_outputs * work.side_bytes + work.table_bytes
     down_bytes = all_outputs * work.output_bytes
-    load = max(core_input, up_bytes / (streams.up * streams.bytes_per_cycle))
-    store = max(core_output, down_bytes / (streams.down * streams.bytes_per_cycle))
+    load = max(core_input, up_bytes / streams.up_bytes_per_cycle)
+    store = max(core_output, down_bytes / streams.down_bytes_per_cycle)
     output_tiles = group_turns * pixel_tiles * channel_tiles
     tiles = output_tiles * depth_tiles
     one_tile = (load / tiles, vector / tiles, store / output_tiles)
@@ -131,4 +130,4 @@ def call_cycles(device: Device, descriptors: int) -> int:
 
 def peak_macs_per_cycle(device: Device, *, integer: bool = True) -> int:
     """Of one column."""
-    return device.compute_rows * math.prod(device.core.int8_matrix if integer else device.core.bf16_matrix)
+    return device.compute_rows * math.prod(device.core.matrix(integer))

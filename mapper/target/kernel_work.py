@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, assert_never
 
 from snapshot_format import operators as ops
 from snapshot_format.boxes import Box
@@ -75,7 +75,7 @@ def kernel_work(layer: LayerSpec, output: Box, core: Core) -> Work:
     outputs = pixels * real_channels
     side_inputs = (operand for stage in layer.stages[1:] for operand in stage.operands if operand != PREVIOUS)
     integer = layer.stages[0].arithmetic == "integer"
-    lanes = core.int8_lanes if integer else core.bf16_lanes
+    lanes = core.lanes(integer)
     head_bytes = sum(_read_bytes(layer, operand, reads) for operand in layer.stages[0].operands)
     work = Work(
         kind="vector",
@@ -98,37 +98,41 @@ def kernel_work(layer: LayerSpec, output: Box, core: Core) -> Work:
         macs=0,
     )
     first = reads[layer.stages[0].operands[0]]
+    reduced = ceil_div(first.volume if first else 1, outputs)
     match layer.operator:
         case ops.Conv() as conv:
-            return _conv_work(work, layer, conv, output, core)._replace(
-                border_bytes=_border_bytes(layer, output, first)
-            )
+            work = work._replace(border_bytes=_border_bytes(layer, conv, output, first))
+            return _conv_work(work, layer, conv, output, core)
         case ops.MatMul() as matmul:
             return _matmul_work(work, layer, matmul, output, core)
-        case ops.Pool(_, window):
+        case ops.Pool(_, window) as pool:
             return work._replace(
                 terms=math.prod(window.size),
                 window=window,
                 pixel_bytes=layer.operand_type(0, 0).element_bytes,
                 term_cycles=1 / lanes,
-                border_bytes=_border_bytes(layer, output, first),
+                border_bytes=_border_bytes(layer, pool, output, first),
             )
-        case ops.Reduce() | ops.Softmax() | ops.Normalize():
-            passes = {ops.Softmax: _SOFTMAX_PASSES, ops.Normalize: _NORMALIZE_PASSES}.get(type(layer.operator), 1)
-            return work._replace(terms=ceil_div(first.volume if first else 1, outputs), term_cycles=passes / lanes)
+        case ops.Reduce():
+            return work._replace(terms=reduced, term_cycles=1 / lanes)
+        case ops.Softmax():
+            return work._replace(terms=reduced, term_cycles=_SOFTMAX_PASSES / lanes)
+        case ops.Normalize():
+            return work._replace(terms=reduced, term_cycles=_NORMALIZE_PASSES / lanes)
         case ops.Move() as move:
+            if _moves_words(layer, move):
+                return work._replace(pixel_bytes=layer.operand_type(0, 0).element_bytes, term_cycles=1 / lanes)
             # The DMA picks whole words out of the footprint; of a word, the cores may need one byte.
-            wanted = layer.operand_type(0, 0).element_bytes if _moves_words(layer, move) else WORD_BYTES
-            return work._replace(
-                pixel_bytes=wanted, term_cycles=(1 if _moves_words(layer, move) else _SHUFFLE_PASSES) / lanes
-            )
+            return work._replace(pixel_bytes=WORD_BYTES, term_cycles=_SHUFFLE_PASSES / lanes)
         case ops.Resize(source_rows, source_width):
             linear = sum(any(at % 1 for at in positions) for positions in (source_rows, source_width))
             return work._replace(term_cycles=(1 + 2 * linear) / lanes)
         case ops.Concat():
             return work._replace(term_cycles=1 / lanes)
+        case ops.Elementwise() | ops.Lookup():
+            return work  # `finish_cycles` covers pointwise stages.
         case _:
-            return work
+            assert_never(layer.operator)
 
 
 def layer_macs(layer: LayerSpec) -> int:
@@ -139,7 +143,12 @@ def layer_macs(layer: LayerSpec) -> int:
             return math.prod(layer.shape) * math.prod(window.size) * (shape[CHANNELS] // groups)
         case ops.MatMul(heads, _, packed):
             return math.prod(layer.shape) * (shape[CHANNELS] // heads if packed[0] else shape[CHANNELS])
-    return 0
+        case ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Resize():
+            return 0
+        case ops.Elementwise() | ops.Lookup() | ops.Move() | ops.Concat():
+            return 0
+        case _:
+            assert_never(layer.operator)
 
 
 def _read_bytes(layer: LayerSpec, operand: int, reads: list[Box | None]) -> int:
@@ -165,11 +174,11 @@ def _conv_work(work: Work, layer: LayerSpec, conv: ops.Conv, output: Box, core: 
     if inputs == 1 and conv.groups > 1:
         work = work._replace(pixel_bytes=source.type.element_bytes / per_group)
         if not work.integer or terms == 1:
-            return work._replace(term_cycles=1 / (core.int8_lanes if work.integer else core.bf16_lanes))
+            return work._replace(term_cycles=1 / core.lanes(work.integer))
         # A step makes neighbouring outputs from neighbouring taps, so strides and gaps waste steps.
         taps = window_width if conv.window.dilation[WIDTH] > 1 else ceil_div(window_width, core.depthwise_shape[1])
         return work._replace(kind="depthwise", steps=window_rows * taps * conv.window.stride[WIDTH])
-    step_terms = (core.int8_matrix if work.integer else core.bf16_matrix)[1]
+    step_terms = core.matrix(work.integer)[1]
     stored = padded_channels(inputs) if conv.groups == 1 else inputs
     if conv.groups == 1 and conv.window.dilation[WIDTH] == 1:
         steps = window_rows * ceil_div(window_width * stored, step_terms)  # A window's row is contiguous.
@@ -202,7 +211,7 @@ def _matmul_work(work: Work, layer: LayerSpec, matmul: ops.MatMul, output: Box, 
         channels=channels,
         terms=terms,
         pixel_bytes=round_up(terms * layer.operand_type(0, 0).element_bytes, WORD_BYTES),
-        steps=ceil_div(terms, (core.int8_matrix if work.integer else core.bf16_matrix)[1]),
+        steps=ceil_div(terms, core.matrix(work.integer)[1]),
         weight_bytes=terms * layer.operand_type(0, 1).element_bytes,
         macs=macs,
     )
@@ -216,14 +225,13 @@ def _moves_words(layer: LayerSpec, move: ops.Move) -> bool:
     return whole_pixels or (digits[-1][0] % WORD_BYTES == 0 and move.first % WORD_BYTES == 0)
 
 
-def _border_bytes(layer: LayerSpec, output: Box, read: Box | None) -> int:
-    operator, source = layer.operator, layer.operand_type(0, 0)
-    assert isinstance(operator, ops.Conv | ops.Pool)
+def _border_bytes(layer: LayerSpec, operator: ops.Conv | ops.Pool, output: Box, read: Box | None) -> int:
+    source = layer.operand_type(0, 0)
     if isinstance(operator, ops.Pool) and operator.function == "max":
-        zeros_serve = source.dtype == "uint8"
+        pads_with_zeros = source.dtype == "uint8"
     else:
-        zeros_serve = source.zero_point == 0
-    if zeros_serve or read is None:
+        pads_with_zeros = source.zero_point == 0
+    if pads_with_zeros or read is None:
         return 0
     samples, rows, width, channels = read.extent
     spanned = window_span(operator.window, ROWS, output.h1 - output.h0)
@@ -241,7 +249,7 @@ def _finish_cycles(layer: LayerSpec, core: Core) -> float:
     cycles = layer.result.element_bytes / core.store_bytes
     for index, stage in enumerate(layer.stages):
         integer = stage.arithmetic == "integer"
-        lanes = core.int8_lanes if integer else core.bf16_lanes
+        lanes = core.lanes(integer)
         conversions = sum(layer.operand_type(index, at).is_integer != integer for at in range(len(stage.operands)))
         cycles += (conversions + (stage.result.is_integer != integer)) / core.bf16_lanes
         match stage.operator:
@@ -255,4 +263,10 @@ def _finish_cycles(layer: LayerSpec, core: Core) -> float:
                 passes = sum(1 if name in _ONE_PASS_FUNCTIONS else _TRANSCENDENTAL_PASSES for name in names)
                 # However long the function is, one interpolated table can stand for it.
                 cycles += min(passes, 2 * _TRANSCENDENTAL_PASSES) / lanes
+            case ops.Conv() | ops.MatMul() | ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize():
+                pass  # `kernel_work` counts these and the next.
+            case ops.Resize() | ops.Move() | ops.Concat():
+                pass
+            case _:
+                assert_never(stage.operator)
     return cycles

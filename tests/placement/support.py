@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from mapper.compiler import pipeline
-from mapper.compiler.backend import Evaluator, map_subgraph
+from mapper.compiler.backend import PlanEvaluator, map_subgraph
 from mapper.errors import PlacementError
 from mapper.ir.passes.views import resolve_views
 from mapper.machine.checker import check
@@ -43,7 +43,7 @@ def formats_of(graph):
 
 def context_of(graph, target, samples=1, **settings):
     problem = Problem(resolve_views(graph), target, samples)
-    return Context(problem, SearchSettings(**settings), Evaluator(problem, formats_of(graph)), Progress())
+    return Context(problem, SearchSettings(**settings), PlanEvaluator(problem, formats_of(graph)), Progress())
 
 
 def cramped(graph, columns=5):
@@ -92,7 +92,7 @@ def random_sketch(problem, seed):
     units = Units(count, rng.randint(1, columns // count), each)
     spots, chains = {}, []
     while waiting := [name for name in problem.layers if name not in spots]:
-        name = rng.choice([name for name in waiting if all(feeder in spots for feeder in problem.feeders[name])])
+        name = rng.choice([name for name in waiting if all(producer in spots for producer in problem.feeders[name])])
         split = random_grid(rng, finest_grid(whole_output(problem.specs[name], each)), units.columns)
         spots[name] = Spot(rng.randint(0, units.columns - split.count), split, rng.choice(["l2", "l2", "l3"]))
         if chains and rng.random() < 0.5:

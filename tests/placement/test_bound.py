@@ -5,7 +5,7 @@ import random
 import pytest
 
 from mapper.placement import Grid
-from mapper.placement.cost.floor import least_column_cycles
+from mapper.placement.cost.bound import least_column_cycles
 from mapper.placement.cost.l1_tiling import best_tiling
 from mapper.placement.cuts import cut, finest_grid, whole_output
 from mapper.target import resolve_target

@@ -1,4 +1,4 @@
-"""The search: never worse than the others, near the yardstick, repeatable, and stoppable."""
+"""The search: never worse than the others, near the reference, repeatable, and stoppable."""
 
 import statistics
 
@@ -6,7 +6,7 @@ import pytest
 
 from mapper.errors import MapperError
 from mapper.placement import Grid, Units
-from mapper.placement.cost.fit import fit
+from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
 from mapper.placement.sketch import sketch_of
@@ -19,7 +19,7 @@ from tests.placement.support import context_of, cramped, mapped, outputs_of, ran
 from tests.small_models import A080, A304
 from tests.targets import tiny_target
 
-RIVALS = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
+BASELINES = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
 CASES = [(forked, A080, 1), (residual, A080, 5), (residual, A304, 1), (dense, A080, 3), (deep_and_large, A080, 5)]
 
 
@@ -32,7 +32,7 @@ def test_the_search_is_never_slower_and_nothing_beats_the_hardware(network, ip, 
     target = resolve_target(ip)
     context = context_of(network(), target, samples)
     found = mapped(network(), target, samples)
-    assert found.timeline.cycles <= min(cycles_of(context, name) for name in RIVALS)
+    assert found.timeline.cycles <= min(cycles_of(context, name) for name in BASELINES)
     assert found.data_parallel_cycles == cycles_of(context, "data_parallel")
     macs = samples * sum(map(layer_macs, context.problem.specs.values()))
     read_rate = min(4 * len(target.ddr_channels), target.ddr_memories * memory_bytes_per_cycle(target.device))
@@ -41,20 +41,22 @@ def test_the_search_is_never_slower_and_nothing_beats_the_hardware(network, ip, 
 
 
 @pytest.mark.parametrize(("seed", "columns", "samples"), [(0, 2, 12), (5262, 6, 2)])
-def test_the_search_is_never_slower_where_the_allocator_is_crowded(seed, columns, samples):
+def test_the_search_is_never_slower_where_l2_overflows(seed, columns, samples):
     graph = random_graph(seed, "bf16")
     target = cramped(graph, columns)
-    rivals = (mapped(graph, target, samples, strategy=name).timeline.cycles for name in RIVALS)
-    assert mapped(graph, target, samples, seed=seed).timeline.cycles <= min(rivals)
+    baselines = (mapped(graph, target, samples, strategy=name).timeline.cycles for name in BASELINES)
+    assert mapped(graph, target, samples, seed=seed).timeline.cycles <= min(baselines)
 
 
 def test_the_estimate_follows_the_simulator():
     errors = []
     for network, ip, samples in CASES:
         context = context_of(network(), resolve_target(ip), samples)
-        for name in RIVALS:
+        for name in BASELINES:
             plan = load_strategy(name)(context)
-            errors.append(abs(fit(context.costs(plan.units), sketch_of(plan)).cycles / context.evaluate(plan) - 1))
+            errors.append(
+                abs(cost_plan(context.costs(plan.units), sketch_of(plan)).cycles / context.evaluate(plan) - 1)
+            )
     assert statistics.median(errors) < 0.1
 
 
@@ -112,7 +114,7 @@ def test_the_baselines_keep_to_their_rules():
         assert {(len(chain.layers), chain.layers[0].prefetch) for chain in plan.chains} == {(1, 1)}
 
 
-@pytest.mark.parametrize("strategy", [*RIVALS, "local_search"])
+@pytest.mark.parametrize("strategy", [*BASELINES, "local_search"])
 @pytest.mark.parametrize(("ip", "unit_columns"), [(A080, 2), ("ve2-xc2ve3858", 4)])
 def test_pins_hold_for_every_strategy(strategy, ip, unit_columns):
     units = mapped(dense(), resolve_target(ip), 4, strategy=strategy, dp_size=2, tp_size=2, effort="fast").plan.units
@@ -141,7 +143,7 @@ def test_no_time_at_all_still_gives_a_legal_plan():
     assert outputs_of(hurried, target) == outputs_of(mapped(forked(), target, strategy="greedy"), target)
 
 
-@pytest.mark.parametrize(("module", "function"), [(improve, "fit"), (starts, "other_units")])
+@pytest.mark.parametrize(("module", "function"), [(improve, "cost_plan"), (starts, "other_units")])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, module, function):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -150,3 +152,9 @@ def test_ctrl_c_keeps_the_best_so_far(monkeypatch, module, function):
     stopped = mapped(forked(), resolve_target(A080))
     assert stopped.interrupted
     assert stopped.timeline.cycles < stopped.data_parallel_cycles
+
+
+def test_the_problem_has_its_documented_attributes():
+    problem = context_of(forked(), resolve_target(A080)).problem
+    edges = {(producer, name) for name in problem.specs for producer in problem.feeders[name]}
+    assert edges == {(name, consumer) for name in problem.specs for consumer in problem.readers[name]} != set()

@@ -1,20 +1,23 @@
 """A time that no Plan can beat under the simulator."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from mapper.ir.graph import Layer
-from mapper.placement.cost.floor import least_column_cycles
-from mapper.placement.problem import Problem, read_from
-from mapper.target.dma import channel_bytes_per_cycle, memory_bytes_per_cycle
+from mapper.placement.cost.shares import layer_weight_bytes
+from mapper.placement.cuts import whole_output
+from mapper.placement.problem import Problem, footprint_kind, read_from
+from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle
+from mapper.target.kernel_work import Work, kernel_work
+from snapshot_format import operators as ops
 from snapshot_format.boxes import box_at
-from snapshot_format.constants import block_size_bytes
 from snapshot_format.footprint import footprints
-from snapshot_format.numbers import CHANNELS
-from snapshot_format.operators import Concat, MatMul, Move, Resize
-from snapshot_format.target import Target
+from snapshot_format.layer import LayerSpec
+from snapshot_format.numbers import CHANNEL_GROUP, CHANNELS, round_up
+from snapshot_format.target import Device
 
 
 class _Depth(NamedTuple):
@@ -43,31 +46,23 @@ def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     no more than all of L2 can have come before.
     """
     target, start_cycles = problem.target, _start_cycles(problem)
-    reading_rate = min(_ddr_rates(target))
-    work, weight_bytes, bound = 0.0, -target.columns * problem.l2_bytes, 0.0
+    reading_rate = min(ddr_bytes_per_cycle(target))
+    work, weight_bytes, bound = 0.0, -target.columns * target.device.l2_column_bytes, 0.0
     for layer in sorted(problem.graph.layers, key=lambda layer: -depths[layer.output].element):
         spec = problem.specs[layer.name]
         work += start_cycles + least_column_cycles(spec, problem.samples, target.device)
-        weight_bytes += block_size_bytes(spec, spec.shape[CHANNELS])
+        weight_bytes += layer_weight_bytes(spec)
         release = (depths[layer.output].element - 1) * start_cycles
         bound = max(bound, release + max(work / target.columns, weight_bytes / reading_rate))
     return bound
 
 
-def _ddr_rates(target: Target) -> tuple[float, float]:
-    """Bytes a cycle through all the channels of one direction, and through all the memories."""
-    device = target.device
-    return len(target.ddr_channels) * channel_bytes_per_cycle(device), target.ddr_memories * memory_bytes_per_cycle(
-        device
-    )
-
-
 def _ddr_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     """Every weight is read and every output written, no sooner than its depth allows and to one memory a sample."""
     target, tensors = problem.target, problem.graph.tensors
-    weight_bytes = sum(block_size_bytes(spec, spec.shape[CHANNELS]) for spec in problem.specs.values())
+    weight_bytes = sum(map(layer_weight_bytes, problem.specs.values()))
     output_bytes = problem.samples * sum(tensors[name].size_bytes for name in problem.graph.outputs)
-    channels, memories = _ddr_rates(target)
+    channels, memories = ddr_bytes_per_cycle(target)
     writing_rate = min(channels, memories, problem.samples * memory_bytes_per_cycle(target.device))
     last_written = max(
         depths[name].element * _start_cycles(problem) + problem.samples * tensors[name].size_bytes / writing_rate
@@ -82,7 +77,7 @@ def _depths(problem: Problem) -> dict[str, _Depth]:
     for layer in graph.layers:
         spec = problem.specs[layer.name]
         element = _sure_depth(problem, layer, depths, 1)
-        if isinstance(spec.operator, Concat):
+        if footprint_kind(spec) == "concatenated":
             element = max(element, min(depths[name].element for name in graph.sources(layer)))
         # A pixel's last channels may come from a later call, which pays no overhead.
         depths[layer.output] = _Depth(
@@ -97,8 +92,8 @@ def _sure_depth(problem: Problem, layer: Layer, depths: dict[str, _Depth], chann
     rows, width, all_channels = spec.shape
     corners = itertools.product((0,), (0, rows - 1), (0, width - 1), (0, all_channels - channels))
     reads = [footprints(spec, box_at(corner, (1, 1, 1, channels))) for corner in corners]
-    # Other footprints move steadily with the output, so what all the corners read, every output reads.
-    is_steady = not isinstance(spec.operator, Move | Resize | MatMul)
+    # These footprints move steadily with the output, so what all the corners read, every output reads.
+    is_steady = footprint_kind(spec) in ("regular", "concatenated")
     sure = 0
     for name, needs in zip(layer.inputs, zip(*reads, strict=True), strict=True):
         if all(needs):
@@ -110,3 +105,43 @@ def _sure_depth(problem: Problem, layer: Layer, depths: dict[str, _Depth], chann
                 reads_pixels = all(box.c0 == 0 and box.c1 >= source for box in boxes)
                 sure = max(sure, depths[piece.tensor].pixel if reads_pixels else depths[piece.tensor].element)
     return sure
+
+
+def least_column_cycles(layer: LayerSpec, samples: int, device: Device) -> float:
+    """However it is split and tiled. Each kernel call is as slow as its cores, its streams up and its streams down."""
+    whole = whole_output(layer, samples)
+    work = kernel_work(layer, whole, device.core)
+    pixels = samples * math.prod(layer.shape[:CHANNELS])
+    terms, input_bytes = _least_reads(layer, work, pixels)
+    # Every native step is full, but for the padding of its terms.
+    step_shape = device.core.matrix(work.integer) if work.kind == "matrix" else device.core.depthwise_shape
+    output_cycles = work.steps / (step_shape[0] * step_shape[2]) + terms * work.term_cycles + work.finish_cycles
+    outputs = pixels * layer.shape[CHANNELS]
+    vector_cycles = pixels * round_up(layer.shape[CHANNELS], CHANNEL_GROUP) * output_cycles
+    return max(
+        vector_cycles / (device.compute_rows * device.fit.kernel_efficiency),
+        (input_bytes + outputs * work.side_bytes) / device.streams.up_bytes_per_cycle,
+        outputs * work.output_bytes / device.streams.down_bytes_per_cycle,
+    )
+
+
+def _least_reads(layer: LayerSpec, work: Work, pixels: int) -> tuple[int, float]:
+    """The terms of an output, and the bytes of weights and first operands that must reach a core."""
+    channels = layer.shape[CHANNELS]
+    # A reduction's `work.terms` is rounded up, so it could overstate the bound.
+    reduced = math.prod(layer.inputs[layer.stages[0].operands[0]].shape) // math.prod(layer.shape)
+    match layer.operator:
+        case ops.Conv() | ops.Pool():
+            positions = pixels * math.prod(map(min, work.window.size, work.window.stride))
+            reads = positions * work.pixel_bytes * (work.groups if work.kind == "matrix" else channels)
+            return work.terms, reads + channels * work.weight_bytes
+        case ops.Reduce():
+            return reduced, pixels * channels * reduced * layer.operand_type(0, 0).element_bytes
+        case ops.Softmax() | ops.Normalize():
+            return reduced, pixels * channels * work.pixel_bytes
+        case ops.Elementwise() | ops.Lookup():
+            return work.terms, pixels * channels * work.pixel_bytes
+        case ops.MatMul() | ops.Resize() | ops.Move() | ops.Concat():
+            return work.terms, 0
+        case _:
+            assert_never(layer.operator)

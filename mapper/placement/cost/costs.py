@@ -1,24 +1,29 @@
-"""Prices the chains of one problem on one arrangement of units, remembering what it has worked out."""
+"""Costs the chains of one problem on one arrangement of units, remembering what it has worked out."""
 
+import operator
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from mapper.ir.graph import Piece
-from mapper.placement.cost.links import Link
-from mapper.placement.cost.price import Intake
+from mapper.placement.cost.chain_cost import InputLoad
+from mapper.placement.cost.chain_layers import ChainLayer
 from mapper.placement.cost.rates import rates_of
-from mapper.placement.cost.shares import demand_of, exchange, share_of
-from mapper.placement.cost.stripes import ChainPricer
-from mapper.placement.cost.tiles import LayerPricer
-from mapper.placement.cuts import whole_output
+from mapper.placement.cost.shares import Cell, exchange, input_footprint, share_of
+from mapper.placement.cost.stripes import StripeChooser
+from mapper.placement.cost.tiles import TileChooser
+from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.l2_shares import BUFFER_SHARE, USABLE_SHARE
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Spot
+from mapper.placement.splits import good_splits
 from snapshot_format.layer import LayerSpec
 
 
-class Feed(NamedTuple):
+class InputEdge(NamedTuple):
     """One piece of one input of a layer. With no producer it is a constant or an input of the graph."""
 
     position: int
@@ -27,79 +32,103 @@ class Feed(NamedTuple):
     is_constant: bool
 
 
-class Quote(NamedTuple):
+class PlacedChain(NamedTuple):
     """A chain on given columns, with its inputs where they are."""
 
-    pricer: LayerPricer | ChainPricer
+    chooser: TileChooser | StripeChooser
     first_column: int
     end_column: int
     waits: tuple[tuple[str, float], ...]
-    """Each layer outside the chain that feeds it, and the cycles to move its output over."""
+    """Each producer outside the chain, and the cycles to move its output over."""
     kept: tuple[tuple[str, Spot, int], ...]
     """The layers whose outputs stay in L2 for later chains, with their bytes a column."""
+    kept_bytes: int
+    """The sum of those."""
+
+    @property
+    def wait_cycles(self) -> float:
+        return sum(cycles for _, cycles in self.waits)
 
 
 class Costs:
     def __init__(self, problem: Problem, units: Units) -> None:
         self.problem, self.units = problem, units
-        self.rates = rates_of(problem.target, units)
-        self.overhead_cycles = problem.target.device.fit.layer_overhead_cycles
-        self.feeds = {name: tuple(self._feeds(name)) for name in problem.layers}
-        self.layers_quoted = 0
-        self._quotes: dict[tuple[object, ...], Quote] = {}
+        self.device, self.rates = problem.target.device, rates_of(problem.target, units)
+        self.overhead_cycles = self.device.fit.layer_overhead_cycles
+        self.usable_bytes = USABLE_SHARE * self.device.l2_column_bytes
+        self.buffer_bytes = BUFFER_SHARE * self.device.memory_tile_bytes
+        self.edges = {name: tuple(self._edges(name)) for name in problem.layers}
+        self.layers_costed = 0
+        self._placed: dict[tuple[object, ...], PlacedChain] = {}
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._pricers: dict[tuple[LayerSpec, Grid, tuple[Intake, ...], bool, float], LayerPricer] = {}
+        self._choosers: dict[tuple[LayerSpec, Grid, tuple[InputLoad, ...], bool, float], TileChooser] = {}
 
-    def quote(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str] = ()) -> Quote:
+    def place(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str] = ()) -> PlacedChain:
         """`chained` holds the layers that are in chains of several."""
         if chain not in self._outside:
-            feeders = (feeder for name in chain for feeder in self.problem.feeders[name] if feeder not in chain)
-            self._outside[chain] = tuple(dict.fromkeys(feeders))
+            producers = (producer for name in chain for producer in self.problem.feeders[name] if producer not in chain)
+            self._outside[chain] = tuple(dict.fromkeys(producers))
         outside = self._outside[chain]
         key = (chain, *[spots[name] for name in chain], *[(spots[name], name in chained) for name in outside])
-        if key not in self._quotes:
-            self.layers_quoted += len(chain)
-            self._quotes[key] = self._quote(chain, spots, chained)
-        return self._quotes[key]
+        if key not in self._placed:
+            self.layers_costed += len(chain)
+            self._placed[key] = self._place(chain, spots, chained)
+        return self._placed[key]
 
     def output_writes(self, name: str, spot: Spot, *, striped: bool = False) -> float:
         """What writing a graph's output costs, counted in spills of the same size."""
         return self._port_slowdown(spot, striped) if name in self.problem.output_layers else 0.0
 
-    def kept_bytes(self, name: str, split: Grid) -> int:
-        return share_of(self.problem.specs[name], self.units.samples, split).output_bytes
+    def share(self, name: str, split: Grid) -> Cell:
+        return share_of(self.problem.specs[name], self.units.samples, split)
 
-    def intake(
-        self, name: str, spot: Spot, feed: Feed, source: Spot | None, *, scattered: bool = False, striped: bool = False
-    ) -> Intake:
-        """`source` is None for DDR. Where stripes deal rows over the columns, they are `scattered`."""
-        demand = demand_of(self.problem.specs[name], self.units.samples, spot.split, feed.position, feed.piece)
-        if source is None or feed.producer is None:
-            unit_bytes = demand.unit_bytes
-            if feed.producer is None:
-                unit_bytes *= 1 / self.units.count if feed.is_constant else self._port_slowdown(spot, striped)
-            return Intake(demand.column_bytes, 0.0, demand.column_bytes, unit_bytes)
-        whole = whole_output(self.problem.specs[feed.producer], self.units.samples)
+    def splits(self, name: str, columns: int, keep: int) -> tuple[Grid, ...]:
+        return good_splits(self.problem.specs[name], self.units.samples, columns, self.rates, keep)
+
+    def can_split(self, name: str, split: Grid, columns: int) -> bool:
+        """Whether the split keeps to so many columns, and each of them has something to make."""
+        finest = finest_grid(whole_output(self.problem.specs[name], self.units.samples))
+        return split.count <= columns and all(map(operator.le, astuple(split), astuple(finest)))
+
+    def input_load(
+        self,
+        name: str,
+        spot: Spot,
+        edge: InputEdge,
+        source: Spot | None,
+        *,
+        scattered: bool = False,
+        striped: bool = False,
+    ) -> InputLoad:
+        """`source` is None for DDR. Where stripes spread rows over the columns, they are `scattered`."""
+        footprint = input_footprint(self.problem.specs[name], self.units.samples, spot.split, edge.position, edge.piece)
+        if source is None or edge.producer is None:
+            unit_bytes = footprint.unit_bytes
+            if edge.producer is None:
+                unit_bytes *= 1 / self.units.count if edge.is_constant else self._port_slowdown(spot, striped)
+            return InputLoad(footprint.column_bytes, 0.0, footprint.column_bytes, unit_bytes)
+        whole = whole_output(self.problem.specs[edge.producer], self.units.samples)
         offset = spot.first_column - source.first_column
         apart = scattered or offset >= source.split.count or -offset >= spot.split.count
-        return Intake(*exchange(demand, whole, source.split, None if apart else offset, self.rates.device))
+        return InputLoad(*exchange(footprint, whole, source.split, None if apart else offset, self.device))
 
-    def layer_pricer(
-        self, name: str, split: Grid, intakes: tuple[Intake, ...], stays: bool, writes: float
-    ) -> LayerPricer:
-        key = (self.problem.specs[name], split, intakes, stays, writes)
-        if key not in self._pricers:
-            self._pricers[key] = LayerPricer(key[0], self.units.samples, split, intakes, stays, writes, self.rates)
-        return self._pricers[key]
+    def _chooser(self, layers: list[ChainLayer]) -> TileChooser | StripeChooser:
+        if len(layers) > 1:
+            return StripeChooser(self.problem, self.units.samples, layers, self.rates)
+        layer = layers[0]
+        key = (layer.spec, layer.spot.split, layer.outer, layer.stays, layer.writes)
+        if key not in self._choosers:
+            self._choosers[key] = TileChooser(layer, self.units.samples, self.rates)
+        return self._choosers[key]
 
     def _port_slowdown(self, spot: Spot, striped: bool) -> float:
         """Stripes take a unit's samples in turn."""
         return self.rates.port_slowdown(spot.split.samples if striped else self.units.samples)
 
-    def _feeds(self, name: str) -> list[Feed]:
+    def _edges(self, name: str) -> list[InputEdge]:
         graph = self.problem.graph
         return [
-            Feed(
+            InputEdge(
                 position,
                 replace(piece, tensor=""),  # Without the name, equal layers share their cached results.
                 graph.producers[piece.tensor].name if piece.tensor in graph.producers else None,
@@ -109,57 +138,49 @@ class Costs:
             for piece in graph.pieces(tensor)
         ]
 
-    def _quote(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str]) -> Quote:
+    def _place(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str]) -> PlacedChain:
         waits: dict[str, float] = {}
-        links = [self._link(name, chain, spots, chained, waits) for name in chain]
-        pricer: LayerPricer | ChainPricer
-        if len(links) == 1:
-            pricer = self.layer_pricer(chain[0], links[0].spot.split, links[0].outer, links[0].stays, links[0].writes)
-        else:
-            pricer = ChainPricer(self.problem, self.units.samples, tuple(links), self.rates)
-        return Quote(
-            pricer,
-            min(link.spot.first_column for link in links),
-            max(link.spot.end_column for link in links),
-            tuple(waits.items()),
-            tuple((link.name, link.spot, link.share.output_bytes) for link in links if link.stays),
-        )
+        layers = [self._chain_layer(name, chain, spots, chained, waits) for name in chain]
+        chooser = self._chooser(layers)
+        kept = tuple((layer.name, layer.spot, layer.share.output_bytes) for layer in layers if layer.stays)
+        first, end = min(layer.spot.first_column for layer in layers), max(layer.spot.end_column for layer in layers)
+        return PlacedChain(chooser, first, end, tuple(waits.items()), kept, sum(size for *_, size in kept))
 
-    def _link(
+    def _chain_layer(
         self,
         name: str,
         chain: tuple[str, ...],
         spots: Mapping[str, Spot],
         chained: Collection[str],
         waits: dict[str, float],
-    ) -> Link:
+    ) -> ChainLayer:
         spot, inputs = spots[name], len(self.problem.layers[name].inputs)
-        outer, inner = [Intake()] * inputs, [Intake()] * inputs
-        for feed in self.feeds[name]:
-            source = spots[feed.producer] if feed.producer else None
-            if feed.producer in chain:
-                inner[feed.position] = _add(inner[feed.position], self.intake(name, spot, feed, source))
+        outer, inner = [InputLoad()] * inputs, [InputLoad()] * inputs
+        for edge in self.edges[name]:
+            source = spots[edge.producer] if edge.producer else None
+            if edge.producer in chain:
+                inner[edge.position] = _add(inner[edge.position], self.input_load(name, spot, edge, source))
                 continue
             source = source if source and source.home == "l2" else None
             scattered = len(chain) > 1 and spot.split.rows > 1
-            scattered |= source is not None and feed.producer in chained and source.split.rows > 1
-            intake = self.intake(name, spot, feed, source, scattered=scattered, striped=len(chain) > 1)
-            outer[feed.position] = _add(outer[feed.position], intake)
-            if feed.producer:
-                waits[feed.producer] = waits.get(feed.producer, 0.0) + intake.exchange_cycles
-        leaves = any(reader not in chain for reader in self.problem.readers[name])
+            scattered |= source is not None and edge.producer in chained and source.split.rows > 1
+            load = self.input_load(name, spot, edge, source, scattered=scattered, striped=len(chain) > 1)
+            outer[edge.position] = _add(outer[edge.position], load)
+            if edge.producer:
+                waits[edge.producer] = waits.get(edge.producer, 0.0) + load.exchange_cycles
+        leaves = any(consumer not in chain for consumer in self.problem.readers[name])
         writes = self.output_writes(name, spot, striped=len(chain) > 1) + (leaves and spot.home == "l3")
         spec, stays = self.problem.specs[name], leaves and spot.home == "l2"
-        share = share_of(spec, self.units.samples, spot.split)
-        return Link(name, spec, spot, share, tuple(map(_rounded, outer)), tuple(inner), stays, writes)
+        share = self.share(name, spot.split)
+        return ChainLayer(name, spec, spot, share, tuple(map(_rounded, outer)), tuple(inner), stays, writes)
 
 
-def _add(first: Intake, second: Intake) -> Intake:
-    return Intake(first[0] + second[0], first[1] + second[1], first[2] + second[2], first[3] + second[3])
+def _add(first: InputLoad, second: InputLoad) -> InputLoad:
+    return InputLoad(first[0] + second[0], first[1] + second[1], first[2] + second[2], first[3] + second[3])
 
 
-def _rounded(intake: Intake) -> Intake:
-    """To four binary digits, so that near-equal cases share a pricer."""
-    cycles = int(intake.exchange_cycles)
+def _rounded(load: InputLoad) -> InputLoad:
+    """To four binary digits, so that near-equal cases share a cached result."""
+    cycles = int(load.exchange_cycles)
     spare = max(cycles.bit_length() - 4, 0)
-    return intake._replace(exchange_cycles=float((cycles + (1 << spare >> 1)) >> spare << spare))
+    return load._replace(exchange_cycles=float((cycles + (1 << spare >> 1)) >> spare << spare))

@@ -47,7 +47,7 @@ def _tilings(work: Work, device: Device) -> Iterator[L1Tiling]:
 
 
 def _core_grids(work: Work, blocks: int, cores: int) -> list[tuple[int, int]]:
-    """The ways to deal the cores over pixels and channels that leave the least work on the busiest."""
+    """The ways to divide the cores over pixels and channels that leave the least work on the busiest."""
     grids = [(count, cores // count) for count in range(1, cores + 1) if cores % count == 0]
 
     def load(grid: tuple[int, int]) -> int:

@@ -1,15 +1,43 @@
-"""The rates, in bytes a cycle, at which one unit moves data."""
+"""The streams that transfers get, and the rates, in bytes a cycle, at which one unit moves data."""
 
+import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from mapper.placement.cost.layer import MAP_STREAMS, weight_streams
-from mapper.placement.cost.price import Weights
+from mapper.placement.cost.chain_cost import InputLoad, Weights
 from mapper.placement.plan import Units
-from mapper.target.dma import channel_bytes_per_cycle, memory_bytes_per_cycle
+from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle, saturating_channels
+from snapshot_format.numbers import ceil_div
 from snapshot_format.target import Device, Target
 
+MIN_WEIGHT_STREAMS = 2
+_OVERSUBSCRIPTION = 1.8
+"""Transfers fall unevenly on the memories, so it takes spare channels to keep them all busy."""
+MAP_STREAMS = 4
+"""Streams over which one column fetches or stores a feature map."""
+MAX_IN_PLACE_SHARERS = 2
+"""When more columns read the same box, it is broadcast whole, even to those that hold some of it."""
+MIN_PIECE_BYTES = 4096
+"""Below this, a second channel saves less than its set-up costs."""
 _CHANNEL_DUTY = 0.9
 """The share of a busy DDR channel's time that is not set-up, at our transfers' sizes."""
+
+
+def weight_ddr_channels(target: Target) -> int:
+    """The read channels that carry weights."""
+    return saturating_channels(target, _OVERSUBSCRIPTION)
+
+
+def most_weight_streams(device: Device) -> int:
+    """Into one column. One stream and one channel are left, or its kernel would stand still."""
+    return max(min(device.memory_dma.channels, device.streams.up) - 1, 1)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def weight_streams(target: Target, blocks: int) -> int:
+    """Streams for each of `blocks` different blocks that are fetched at once."""
+    channels = weight_ddr_channels(target)
+    return min(max(ceil_div(channels, blocks), MIN_WEIGHT_STREAMS), channels, most_weight_streams(target.device))
 
 
 class Rates(NamedTuple):
@@ -45,6 +73,9 @@ class Rates(NamedTuple):
             return 0.0
         return max(column_bytes / (MAP_STREAMS * self.stream * _CHANNEL_DUTY), unit_bytes * self.units / self.ddr)
 
+    def reading_cycles(self, loads: Iterable[InputLoad]) -> float:
+        return sum(self.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in loads)
+
     def traffic_cycles(self, weight_bytes: float, read_bytes: float, written_bytes: float) -> float:
         reads = weight_bytes + read_bytes * self.units
         writes = written_bytes * self.units
@@ -53,8 +84,6 @@ class Rates(NamedTuple):
 
 def rates_of(target: Target, units: Units) -> Rates:
     device = target.device
-    stream = device.streams.bytes_per_cycle
-    channels = len(target.ddr_channels) * channel_bytes_per_cycle(device) * _CHANNEL_DUTY
-    memory = memory_bytes_per_cycle(device)
-    memories = target.ddr_memories * memory
-    return Rates(device, units.count, stream, weight_streams(target, 1), channels, memories, memory)
+    channels, memories = ddr_bytes_per_cycle(target)
+    stream, memory = device.streams.bytes_per_cycle, memory_bytes_per_cycle(device)
+    return Rates(device, units.count, stream, weight_streams(target, 1), channels * _CHANNEL_DUTY, memories, memory)

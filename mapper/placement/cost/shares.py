@@ -5,19 +5,17 @@ import math
 from typing import NamedTuple
 
 from mapper.ir.graph import Piece
-from mapper.placement.cost.layer import MAP_STREAMS, MAX_IN_PLACE_SHARERS
+from mapper.placement.cost.rates import MAP_STREAMS, MAX_IN_PLACE_SHARERS, MIN_PIECE_BYTES
 from mapper.placement.cuts import cut, largest_cell, whole_output
-from mapper.placement.plan import Grid
-from mapper.placement.problem import read_from, whole_words
+from mapper.placement.plan import WHOLE, Grid
+from mapper.placement.problem import footprint_kind, read_from, whole_words
 from snapshot_format.boxes import Box, overlap
 from snapshot_format.constants import block_size_bytes, weights_per_channel
 from snapshot_format.footprint import footprints
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS, ceil_div
-from snapshot_format.operators import Concat
 from snapshot_format.target import Device
 
-_PIECE_BYTES = 4096
 _GATHER_STREAMS = 4.5
 """How many of a memory tile's channels a gather keeps busy."""
 
@@ -45,14 +43,19 @@ def share_of(layer: LayerSpec, samples: int, split: Grid) -> Cell:
     return cell_of(layer, largest_cell(whole_output(layer, samples), split))
 
 
-def layer_weight_bytes(layer: LayerSpec, split: Grid) -> int:
+def layer_weight_bytes(layer: LayerSpec, split: Grid = WHOLE) -> int:
     """What all the columns together fetch, once."""
     tables = block_size_bytes(layer, 0) * (split.channels - 1 if weights_per_channel(layer) else 0)
     return block_size_bytes(layer, layer.shape[CHANNELS]) + tables
 
 
-class Demand(NamedTuple):
-    """What a few telling columns read of one piece of an input."""
+def written_bytes(layer: LayerSpec, samples: int, writes: float) -> float:
+    """What a unit sends to DDR, if that is `writes` times the layer's output."""
+    return writes * samples * math.prod(layer.shape) * layer.result.element_bytes
+
+
+class InputFootprint(NamedTuple):
+    """What a few representative columns read of one piece of an input."""
 
     boxes: tuple[tuple[int, Box], ...]
     sharers: int
@@ -61,22 +64,22 @@ class Demand(NamedTuple):
     unit_bytes: float
     """All the distinct boxes."""
     element_bytes: int
-    consumers: float
+    reading_columns: float
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def demand_of(layer: LayerSpec, samples: int, split: Grid, position: int, piece: Piece) -> Demand:
+def input_footprint(layer: LayerSpec, samples: int, split: Grid, position: int, piece: Piece) -> InputFootprint:
     cells, count = cut(whole_output(layer, samples), split), split.count
 
     def read(index: int) -> Box | None:
         need = (cell := cells[index]) and footprints(layer, cell)[position]
         return need and read_from(piece, need)
 
-    is_whole = piece.shape == layer.inputs[position].shape and not isinstance(layer.operator, Concat)
+    is_whole = piece.shape == layer.inputs[position].shape and footprint_kind(layer) != "concatenated"
     probes = sorted({0, min(1, count - 1), count // 3, count // 2, count - 1}) if is_whole else range(count)
     boxes = [(index, box) for index in probes if (box := read(index))]
     if not boxes:
-        return Demand((), 1, 0, 0.0, 1, 0.0)
+        return InputFootprint((), 1, 0, 0.0, 1, 0.0)
     first, first_box = boxes[0]
     sharers, stride = 1, 1
     for parts in (split.channels, split.width, split.rows, split.samples):
@@ -85,18 +88,20 @@ def demand_of(layer: LayerSpec, samples: int, split: Grid, position: int, piece:
         stride *= parts
     size = layer.inputs[position].type.element_bytes
     volumes = [box.volume for _, box in boxes]
-    consumers = count * len(boxes) / len(probes)
-    unit_bytes = sum(volumes) / len(volumes) * size * max(consumers / sharers, 1)
-    return Demand(tuple(boxes[:: ceil_div(len(boxes), 5)]), sharers, max(volumes) * size, unit_bytes, size, consumers)
+    reading_columns = count * len(boxes) / len(probes)
+    unit_bytes = sum(volumes) / len(volumes) * size * max(reading_columns / sharers, 1)
+    return InputFootprint(
+        tuple(boxes[:: ceil_div(len(boxes), 5)]), sharers, max(volumes) * size, unit_bytes, size, reading_columns
+    )
 
 
-class Exchange(NamedTuple):
+class ExchangeCost(NamedTuple):
     staged_bytes: int
     cycles: float
 
 
 @functools.lru_cache(maxsize=1 << 18)
-def exchange(demand: Demand, whole: Box, split: Grid, offset: int | None, device: Device) -> Exchange:
+def exchange(footprint: InputFootprint, whole: Box, split: Grid, offset: int | None, device: Device) -> ExchangeCost:
     """Moving what a layer lacks from a producer with `split`, whose first column is `offset` before its own.
 
     With no offset, no column has anything of its own.
@@ -104,14 +109,14 @@ def exchange(demand: Demand, whole: Box, split: Grid, offset: int | None, device
     cells = cut(whole, split)
     cell_extent = largest_cell(whole, split).extent
     staged, pieces = [], 1
-    for index, box in demand.boxes:
+    for index, box in footprint.boxes:
         own = cells[index + offset] if offset is not None and 0 <= index + offset < len(cells) else None
         local = own and overlap(own, box)
         missing = box.volume
         in_place = (
             local
             and (local.c0, local.c1) == (box.c0, box.c1)
-            and (local == box or demand.sharers <= MAX_IN_PLACE_SHARERS)
+            and (local == box or footprint.sharers <= MAX_IN_PLACE_SHARERS)
         )
         if in_place and local:
             missing -= local.volume
@@ -119,16 +124,16 @@ def exchange(demand: Demand, whole: Box, split: Grid, offset: int | None, device
             spans = zip(box.origin, box.extent, cell_extent, strict=True)
             sources = math.prod((at + size - 1) // step - at // step + 1 for at, size, step in spans)
             pieces = max(pieces, min(sources, len(cells)) - bool(in_place))
-        staged.append(missing * demand.element_bytes)
+        staged.append(missing * footprint.element_bytes)
     worst = max(staged, default=0)
     if not worst:
-        return Exchange(0, 0.0)
-    boxes = max(demand.consumers / demand.sharers, 1)
-    transfers = max(pieces, min(worst // _PIECE_BYTES, MAP_STREAMS))
+        return ExchangeCost(0, 0.0)
+    boxes = max(footprint.reading_columns / footprint.sharers, 1)
+    transfers = max(pieces, min(worst // MIN_PIECE_BYTES, MAP_STREAMS))
     sent_bytes = sum(staged) / len(staged) * boxes / len(cells)
     sends = max(transfers * boxes / len(cells), 1)
     setup = device.overheads.l2_transfer_cycles + 10 * device.streams.hop_cycles
     rate = device.streams.bytes_per_cycle
     receiving = (worst / rate + transfers * setup) / min(transfers, _GATHER_STREAMS)
     sending = (sent_bytes / rate + sends * setup) / min(sends, _GATHER_STREAMS)
-    return Exchange(worst, max(receiving, sending))
+    return ExchangeCost(worst, max(receiving, sending))

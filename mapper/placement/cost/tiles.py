@@ -3,50 +3,39 @@
 import math
 from collections.abc import Iterable
 
+from mapper.placement.cost.chain_cost import ChainCost, Weights
+from mapper.placement.cost.chain_layers import ChainLayer
 from mapper.placement.cost.layer import kernel_cycles
-from mapper.placement.cost.price import Intake, Price, Weights
 from mapper.placement.cost.rates import Rates
-from mapper.placement.cost.shares import layer_weight_bytes, share_of
-from mapper.placement.cost.tilings import Share, Tiling
+from mapper.placement.cost.shares import layer_weight_bytes, written_bytes
+from mapper.placement.cost.tilings import ColumnShare, Tiling
 from mapper.placement.plan import Grid
-from snapshot_format.layer import LayerSpec
 
 _EXACT_TRIALS = 3
 """Tilings are ranked roughly, and only this many have their kernels tiled in L1."""
 _TILE_RAMP_CYCLES = 150
 
 
-class LayerPricer:
-    """`stays` keeps the output in L2; `writes` is what goes to DDR, counted in spills of it."""
-
-    def __init__(
-        self,
-        layer: LayerSpec,
-        samples: int,
-        split: Grid,
-        intakes: tuple[Intake, ...],
-        stays: bool,
-        writes: float,
-        rates: Rates,
-    ) -> None:
+class TileChooser:
+    def __init__(self, layer: ChainLayer, samples: int, rates: Rates) -> None:
+        whole, loads, writes = layer.share, layer.outer, layer.writes
         self._rates, self._device = rates, rates.device
-        self._share = Share(layer, share_of(layer, samples, split), intakes, stays)
-        whole = self._share.cell
-        self._untiled_cycles = kernel_cycles(layer, whole.box, rates.device)
-        self._weight_bytes = layer_weight_bytes(layer, split)
-        self._written_bytes = writes * samples * math.prod(layer.shape) * layer.result.element_bytes
+        self._share = ColumnShare(layer.spec, whole, loads, layer.stays)
+        self._untiled_cycles = kernel_cycles(layer.spec, whole.box, rates.device)
+        self._weight_bytes = layer_weight_bytes(layer.spec, layer.spot.split)
+        self._written_bytes = written_bytes(layer.spec, samples, writes)
         self._writing_cycles = rates.map_cycles(writes * whole.output_bytes, self._written_bytes)
-        self._exchange_cycles = sum(intake.exchange_cycles for intake in intakes)
+        self._exchange_cycles = sum(load.exchange_cycles for load in loads)
         moving = self._exchange_cycles + rates.map_cycles(
-            sum(intake.ddr_column_bytes for intake in intakes) + writes * whole.output_bytes,
-            sum(intake.ddr_unit_bytes for intake in intakes) + self._written_bytes,
+            sum(load.ddr_column_bytes for load in loads) + writes * whole.output_bytes,
+            sum(load.ddr_unit_bytes for load in loads) + self._written_bytes,
         )
         fetching = rates.weights(1, whole.weight_bytes, self._weight_bytes).cycles
         self._ranked = self._rank(self._share.likely_tilings(rates.device, moving, fetching))
         self._has_all = False
-        self._prices: dict[tuple[Grid, bool, bool], Price] = {}
+        self._costs: dict[tuple[Grid, bool, bool], ChainCost] = {}
 
-    def price(self, room_bytes: float, buffer_bytes: float) -> Price | None:
+    def choose(self, room_bytes: float, buffer_bytes: float) -> ChainCost | None:
         """The quickest tiling that fits, with no buffer over `buffer_bytes` if that can be helped."""
         if found := self._best(room_bytes, buffer_bytes, ping_pong=True):
             return found
@@ -58,12 +47,12 @@ class LayerPricer:
             or self._best(room_bytes, tile_bytes, ping_pong=False)
         )
 
-    def smallest(self) -> Price | None:
+    def smallest(self) -> ChainCost | None:
         """The tiling that needs the least L2, if even that fits."""
         self._consider_all()
         least_bytes = min(tiling.single_bytes for _, tiling in self._ranked)
-        fits = least_bytes <= self._device.memory_rows * self._device.memory_tile_bytes
-        return self.price(least_bytes, self._device.memory_tile_bytes) if fits else None
+        fits = least_bytes <= self._device.l2_column_bytes
+        return self.choose(least_bytes, self._device.memory_tile_bytes) if fits else None
 
     def _consider_all(self) -> None:
         if not self._has_all:
@@ -75,14 +64,14 @@ class LayerPricer:
     def _rough_cycles(self, tiling: Tiling) -> float:
         device, cell = self._device, tiling.cell
         up_bytes = self._calls(tiling) * (sum(cell.input_bytes) + cell.weight_bytes)
-        compute = max(self._untiled_cycles, up_bytes / (device.streams.up * self._rates.stream))
+        compute = max(self._untiled_cycles, up_bytes / device.streams.up_bytes_per_cycle)
         compute += (tiling.tiles.count - 1) * (device.overheads.kernel_call_cycles + _TILE_RAMP_CYCLES)
-        return self._alone_cycles(self._price(tiling, compute, ping_pong=True))
+        return self._alone_cycles(self._cost(tiling, compute, ping_pong=True))
 
-    def _alone_cycles(self, price: Price) -> float:
-        return price.alone_cycles(self._exchange_cycles, self._device.fit.layer_overhead_cycles)
+    def _alone_cycles(self, cost: ChainCost) -> float:
+        return cost.alone_cycles(self._exchange_cycles, self._device.fit.layer_overhead_cycles)
 
-    def _best(self, room_bytes: float, buffer_bytes: float, *, ping_pong: bool) -> Price | None:
+    def _best(self, room_bytes: float, buffer_bytes: float, *, ping_pong: bool) -> ChainCost | None:
         best, best_cycles, trials = None, math.inf, 0
         for rough_cycles, tiling in self._ranked:
             working_bytes = tiling.double_bytes if ping_pong else tiling.single_bytes
@@ -92,11 +81,11 @@ class LayerPricer:
                 break
             trials += 1
             key = (tiling.tiles, tiling.channels_outer, ping_pong)
-            if key not in self._prices:
+            if key not in self._costs:
                 compute = self._calls(tiling) * kernel_cycles(self._share.layer, tiling.cell.box, self._device)
-                self._prices[key] = self._price(tiling, compute, ping_pong=ping_pong)
-            if (cycles := self._alone_cycles(self._prices[key])) < best_cycles:
-                best, best_cycles = self._prices[key], cycles
+                self._costs[key] = self._cost(tiling, compute, ping_pong=ping_pong)
+            if (cycles := self._alone_cycles(self._costs[key])) < best_cycles:
+                best, best_cycles = self._costs[key], cycles
         return best
 
     def _calls(self, tiling: Tiling) -> float:
@@ -111,20 +100,20 @@ class LayerPricer:
         passes = 1 if tiling.channels_outer else tiles.count // tiles.channels
         return self._rates.weights(passes * tiles.channels, passes * whole_bytes, passes * self._weight_bytes)
 
-    def _price(self, tiling: Tiling, compute_cycles: float, *, ping_pong: bool) -> Price:
+    def _cost(self, tiling: Tiling, compute_cycles: float, *, ping_pong: bool) -> ChainCost:
         rates, overheads, calls = self._rates, self._device.overheads, tiling.tiles.count
         exchange = column_bytes = read_bytes = lead_share = ddr_lead = 0.0
         inputs = zip(
-            self._share.intakes, tiling.fetches, tiling.cell.input_bytes, self._share.cell.input_bytes, strict=True
+            self._share.loads, tiling.fetches, tiling.cell.input_bytes, self._share.cell.input_bytes, strict=True
         )
-        for intake, fetches, part_bytes, whole_bytes in inputs:
+        for load, fetches, part_bytes, whole_bytes in inputs:
             part = part_bytes / whole_bytes if whole_bytes else 1.0
-            exchange += intake.exchange_cycles * fetches * part
-            column_bytes += intake.ddr_column_bytes * fetches * part
-            read_bytes += intake.ddr_unit_bytes * fetches * part
-            ddr_lead += rates.map_cycles(intake.ddr_column_bytes, intake.ddr_unit_bytes) * part
-            if intake.exchange_cycles:
-                lead_share = max(lead_share, 1.0 if intake.is_halo(whole_bytes) else part)
+            exchange += load.exchange_cycles * fetches * part
+            column_bytes += load.ddr_column_bytes * fetches * part
+            read_bytes += load.ddr_unit_bytes * fetches * part
+            ddr_lead += rates.map_cycles(load.ddr_column_bytes, load.ddr_unit_bytes) * part
+            if load.exchange_cycles:
+                lead_share = max(lead_share, 1.0 if load.is_halo(whole_bytes) else part)
         weights, writing = self._weights(tiling), self._writing_cycles
         reading = exchange + rates.map_cycles(column_bytes, read_bytes)
         traffic = rates.traffic_cycles(0, read_bytes, self._written_bytes)
@@ -138,7 +127,7 @@ class LayerPricer:
             cycles += writing / calls + overheads.ddr_write_cycles * bool(writing)
         else:
             cycles = overhead + compute_cycles + reading + writing + weights.ddr_cycles
-        return Price(
+        return ChainCost(
             cuts=tiling.tiles,
             channels_outer=tiling.channels_outer,
             working_bytes=tiling.double_bytes if ping_pong else tiling.single_bytes,

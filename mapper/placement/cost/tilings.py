@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mapper.placement.cost.price import Intake
+from mapper.placement.cost.chain_cost import InputLoad
 from mapper.placement.cost.shares import Cell, cell_of
-from mapper.placement.cuts import finest_grid, largest_cell
+from mapper.placement.cuts import even_parts, finest_grid, largest_cell
 from mapper.placement.plan import Grid
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS, ceil_div
@@ -37,12 +37,12 @@ class Tiling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Share:
+class ColumnShare:
     """The busiest column's part of a layer. `stays` keeps its output in L2."""
 
     layer: LayerSpec
     cell: Cell
-    intakes: tuple[Intake, ...]
+    loads: tuple[InputLoad, ...]
     stays: bool
 
     def all_tilings(self) -> Iterator[Tiling]:
@@ -52,8 +52,8 @@ class Share:
                 yield from self._both_orders(areas, blocks)
 
     def likely_tilings(self, device: Device, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
-        """Ever finer, until the buffers are small and little of moving maps and fetching weights shows."""
-        small_bytes = _SMALL_SHARE * device.memory_rows * device.memory_tile_bytes
+        """Ever finer, until the buffers are small and moving maps and fetching weights are mostly hidden."""
+        small_bytes = _SMALL_SHARE * device.l2_column_bytes
         worth_cycles = _WORTH_HIDING_CALLS * device.overheads.kernel_call_cycles
         finest = finest_grid(self.cell.box)
         for blocks in self._blocks(finest):
@@ -104,8 +104,8 @@ class Share:
             (follows_inner, _), (follows_outer, outer_count) = reversed(loops) if channels_outer else loops
             fetches.append(tiles.count if follows_inner else outer_count if follows_outer else 1)
         staged = [
-            min(part, intake.staged_bytes) if intake.is_halo(whole) else part
-            for part, whole, intake in zip(cell.input_bytes, self.cell.input_bytes, self.intakes, strict=True)
+            min(part, load.staged_bytes) if load.is_halo(whole) else part
+            for part, whole, load in zip(cell.input_bytes, self.cell.input_bytes, self.loads, strict=True)
         ]
         output_bytes = 0 if self.stays else cell.output_bytes
         single_bytes = sum(staged) + cell.weight_bytes + output_bytes
@@ -124,7 +124,7 @@ def _doublings(limit: int) -> Iterator[int]:
     """1, 2, 4, ... parts, each lowered to the fewest that give the same largest part."""
     parts, last = 1, 0
     while last < limit:
-        even = ceil_div(limit, ceil_div(limit, parts))
+        even = even_parts(limit, parts)
         if even > last:
             yield even
         last, parts = even, parts * 2

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 from ortools.sat.python import cp_model
 
-from mapper.placement.cost.fit import BUFFER_SHARE, USABLE_SHARE
-from mapper.placement.cost.shares import share_of
+from mapper.placement.cost.shares import layer_weight_bytes
+from mapper.placement.pipeline_stages import assign_stages
 from mapper.placement.plan import Grid
 from mapper.placement.search.shared_columns import across_the_width, by_heads
 from mapper.placement.search.solver import solve, ticks
 from mapper.placement.search.state import Proposal, State
 from mapper.placement.search.terms import Terms
 from mapper.placement.sketch import Sketch, Spot
-from mapper.placement.splits import good_splits
-from mapper.placement.stages import deal_stages
 
 _REGION_CHAINS = 24
 _LENGTHS = (1, 2, 3, 4, 6, 9, 13)
@@ -40,13 +38,13 @@ def region_sites(state: State, rng: random.Random) -> list[str]:
 
 
 def depth_first(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
-    """Chains whose layers take turns on the same columns, where spills or DDR transfers show."""
+    """Chains whose layers take turns on the same columns, where spills or DDR transfers take time."""
     candidates: list[_Candidate | None] = []
     for span in _spans(state, site, _LENGTHS):
         names = _names(state, span)
         if _moves_data(state, span):
-            candidates.append(_priced(state, span, across_the_width(state, names)))
-        candidates += (_priced(state, span, spots, may_spill=True) for spots in by_heads(state, names))
+            candidates.append(_candidate(state, span, across_the_width(state, names)))
+        candidates += (_candidate(state, span, spots, may_spill=True) for spots in by_heads(state, names))
     yield from _proposals(state, [candidate for candidate in candidates if candidate])
 
 
@@ -56,9 +54,9 @@ def pipelines(state: State, site: str, _rng: random.Random) -> Iterator[Proposal
     for span in _spans(state, site, _PIPELINE_LENGTHS):
         names = _names(state, span)
         if len(names) <= _PIPELINE_LENGTHS[-1] and _may_overlap(state, span):
-            stages = deal_stages(state.costs, names, *state.lanes[names[0]]) or {}
+            stages = assign_stages(state.costs, names, *state.ranges[names[0]]) or {}
             spots = {name: spot._replace(home=state.sketch.spots[name].home) for name, spot in stages.items()}
-            candidates += [candidate] if (candidate := _priced(state, span, spots)) else []
+            candidates += [candidate] if (candidate := _candidate(state, span, spots)) else []
     yield from _proposals(state, candidates)
 
 
@@ -74,31 +72,30 @@ def unchain(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
     for parts in dict.fromkeys((singles, (chain[:1], chain[1:]), (chain[:-1], chain[-1:]))) if len(chain) > 1 else ():
         spots = dict(state.sketch.spots)
         for name in (part[0] for part in parts if len(part) == 1):
-            lane = state.lanes[name]
-            best = good_splits(costs.problem.specs[name], costs.units.samples, lane.width, costs.rates, 2)[0]
-            spots[name] = Spot(lane.first, best)
+            allowed = state.ranges[name]
+            spots[name] = Spot(allowed.first, costs.splits(name, allowed.width, 2)[0])
         yield state.propose(replace(state.sketch, chains=(*chains[:index], *parts, *chains[index + 1 :]), spots=spots))
 
 
 def stage_sites(state: State, _rng: random.Random) -> list[str]:
     """Pipelines, and the single layers beside them."""
-    piped = [False, *(bool(each.price.stages) for each in state.fitted.chains), False]
+    piped = [False, *(bool(each.cost.stages) for each in state.costed.chains), False]
     return [chain[0] for index, chain in enumerate(state.sketch.chains) if piped[index + 1] or piped[index + 2]]
 
 
 def restage(state: State, site: str, rng: random.Random) -> Iterator[Proposal]:
-    """Cuts two neighbouring pipelines elsewhere, or deals their columns otherwise."""
-    index, chains, lane = state.positions[site], state.sketch.chains, state.lanes[site]
+    """Cuts two neighbouring pipelines elsewhere, or assigns their columns otherwise."""
+    index, chains, allowed = state.positions[site], state.sketch.chains, state.ranges[site]
     span = range(index, min(index + 2, len(chains)))
-    if state.lanes[chains[span[-1]][0]] != lane:
+    if state.ranges[chains[span[-1]][0]] != allowed:
         span = span[:1]
     names, border = _names(state, span), len(chains[index])
     borders = {at for at in (border - 2, border - 1, border + 1, border + 2, len(names)) if 0 < at <= len(names)}
     for at in (*rng.sample(sorted(borders), min(len(borders), 2)), border):
         parts = [part for part in (names[:at], names[at:]) if part]
-        dealt = [deal_stages(state.costs, part, *lane, rng) for part in parts if len(part) <= _MAX_STAGES]
-        if len(dealt) == len(parts) and all(dealt):
-            spots = {name: spot for each in dealt if each for name, spot in each.items()}
+        assigned = [assign_stages(state.costs, part, *allowed, rng) for part in parts if len(part) <= _MAX_STAGES]
+        if len(assigned) == len(parts) and all(assigned):
+            spots = {name: spot for each in assigned if each for name, spot in each.items()}
             sketch = replace(state.sketch, chains=(*chains[:index], *parts, *chains[span.stop :]))
             yield state.propose(sketch.with_spots(spots))
 
@@ -113,63 +110,55 @@ def _spans(state: State, site: str, lengths: Sequence[int]) -> Iterator[range]:
         for length in lengths:
             span = range(start, start + length)
             names = _names(state, span)
-            if (
-                span.stop > len(chains)
-                or len({state.lanes[name] for name in names}) > 1
-                or len(names) > 2 * _LENGTHS[-1]
-            ):
+            if span.stop > len(chains) or len(names) > 2 * _LENGTHS[-1]:
                 break
-            if (
-                sum(share_of(state.costs.problem.specs[name], 1, Grid()).weight_bytes for name in names)
-                > state.lanes[names[0]].width * state.costs.problem.l2_bytes
-            ):
+            ranges = {state.ranges[name] for name in names}
+            weight_bytes = sum(layer_weight_bytes(state.costs.problem.specs[name]) for name in names)
+            if len(ranges) > 1 or weight_bytes > ranges.pop().width * state.costs.device.l2_column_bytes:
                 break
             if len(names) > 1:
                 yield span
 
 
 def _cycles_now(state: State, span: range) -> float:
-    fittings = state.fitted.chains
-    return max(each.slot.end for each in fittings[span.start : span.stop]) - fittings[span.start].slot.start
+    costed_chains = state.costed.chains
+    return max(each.slot.end for each in costed_chains[span.start : span.stop]) - costed_chains[span.start].slot.start
 
 
 def _moves_data(state: State, span: range) -> bool:
     """Whether both its ends touch DDR, and a fair share of its time is not computing."""
-    fittings, terms = state.fitted.chains, Terms(state.costs)
-    if not (fittings[span.start].price.map_traffic_cycles and fittings[span.stop - 1].price.map_traffic_cycles):
+    costed_chains, terms = state.costed.chains, Terms(state.costs)
+    if not (costed_chains[span.start].cost.map_traffic_cycles and costed_chains[span.stop - 1].cost.map_traffic_cycles):
         return False
-    computing = sum(
-        state.costs.overhead_cycles + terms.compute_cycles(name, state.sketch.spots[name])
-        for name in _names(state, span)
-    )
+    overhead, spots = state.costs.overhead_cycles, state.sketch.spots
+    computing = sum(overhead + terms.compute_cycles(name, spots[name]) for name in _names(state, span))
     return computing < (1 - _WORTH_SHARE) * _cycles_now(state, span)
 
 
 def _may_overlap(state: State, span: range) -> bool:
-    """Whether its layers lose more to being spread over the whole lane than a pipeline loses to filling."""
+    """Whether its layers lose more to being spread over the whole range than a pipeline loses to filling."""
     terms, names = Terms(state.costs), _names(state, span)
-    ideal = sum(terms.compute_cycles(name, Spot(0, Grid())) for name in names) / state.lanes[names[0]].width
+    ideal = sum(terms.compute_cycles(name, Spot(0, Grid())) for name in names) / state.ranges[names[0]].width
     return 1.25 * ideal + len(names) * state.costs.overhead_cycles < _cycles_now(state, span)
 
 
-def _priced(state: State, span: range, spots: dict[str, Spot], *, may_spill: bool = False) -> _Candidate | None:
+def _candidate(state: State, span: range, spots: dict[str, Spot], *, may_spill: bool = False) -> _Candidate | None:
     """With `may_spill`, the chain is taken to be worth the room of every tensor that waits beside it."""
     if not spots:
         return None
-    costs, fittings, names = state.costs, state.fitted.chains, _names(state, span)
+    costs, costed_chains, names = state.costs, state.costed.chains, _names(state, span)
     spots = {name: spots[name] for name in names}
-    first = fittings[span.start]
-    held_bytes = USABLE_SHARE * costs.problem.l2_bytes - first.room_bytes - sum(size for *_, size in first.quote.kept)
-    quote = costs.quote(names, {**state.sketch.spots, **spots})
-    room_bytes = USABLE_SHARE * costs.problem.l2_bytes
-    room_bytes -= 0 if may_spill else held_bytes + sum(size for *_, size in quote.kept)
-    price = (
-        quote.pricer.price(room_bytes, BUFFER_SHARE * costs.rates.device.memory_tile_bytes) if room_bytes > 0 else None
-    )
-    if price is None:
+    first = costed_chains[span.start]
+    placed = costs.place(names, {**state.sketch.spots, **spots})
+    room_bytes = costs.usable_bytes
+    if not may_spill:
+        held_bytes = costs.usable_bytes - first.room_bytes - first.placed.kept_bytes
+        room_bytes -= held_bytes + placed.kept_bytes
+    cost = placed.chooser.choose(room_bytes, costs.buffer_bytes) if room_bytes > 0 else None
+    if cost is None:
         return None
-    cycles = price.finish_cycles(price.weights.cycles / 2, costs.overhead_cycles, False) + price.ddr_lead_cycles
-    saved = _cycles_now(state, span) + first.price.ddr_lead_cycles - cycles
+    cycles = cost.finish_cycles(cost.weights.cycles / 2, costs.overhead_cycles, False) + cost.ddr_lead_cycles
+    saved = _cycles_now(state, span) + first.cost.ddr_lead_cycles - cycles
     return _Candidate(saved, span, spots) if ticks(saved) > 0 else None
 
 
@@ -185,9 +174,7 @@ def _best_set(candidates: list[_Candidate]) -> list[_Candidate]:
     model = cp_model.CpModel()
     picks = [model.new_bool_var("") for _ in candidates]
     for index in sorted({candidate.span.start for candidate in candidates}):
-        model.add_at_most_one(
-            pick for pick, candidate in zip(picks, candidates, strict=True) if index in candidate.span
-        )
+        model.add_at_most_one(pick for pick, each in zip(picks, candidates, strict=True) if index in each.span)
     model.maximize(cp_model.LinearExpr.weighted_sum(picks, [ticks(candidate.saved_cycles) for candidate in candidates]))
     solver = solve(model, _SOLVE_WORK)
     return [candidate for pick, candidate in zip(picks, candidates, strict=True) if solver and solver.value(pick)]

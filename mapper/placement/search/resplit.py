@@ -7,10 +7,9 @@ from mapper.placement.search.state import Proposal, State
 from mapper.placement.search.terms import Terms
 from mapper.placement.search.window import choose_spots
 from mapper.placement.sketch import Spot
-from mapper.placement.splits import fits, good_splits
 
 WINDOW_CHAINS = 10
-_OFFERS = 6
+_MAX_OPTIONS = 6
 _SPLITS_KEPT = 3
 _SOLVE_WORK = 0.03
 
@@ -18,28 +17,24 @@ _SOLVE_WORK = 0.03
 def window_sites(state: State, rng: random.Random) -> list[str]:
     chains = state.sketch.chains
     stride = WINDOW_CHAINS - 2
-    return [chains[max(index, 0)][0] for index in range(-rng.randrange(stride), len(chains) - 1, stride)] or [
-        chains[0][0]
-    ]
+    starts = range(-rng.randrange(stride), len(chains) - 1, stride) or [0]
+    return [chains[max(index, 0)][0] for index in starts]
 
 
 def splits(state: State, site: str, rng: random.Random) -> Iterator[Proposal]:
     first = state.positions[site]
-    yield from resplit(state, range(first, min(first + WINDOW_CHAINS, len(state.sketch.chains))), rng)
-
-
-def resplit(state: State, window: range, rng: random.Random) -> Iterator[Proposal]:
+    window = range(first, min(first + WINDOW_CHAINS, len(state.sketch.chains)))
     names = [chain[0] for chain in state.sketch.chains[window.start : window.stop] if len(chain) == 1]
-    offers = {name: _split_offers(state, name, rng) for name in names}
-    if any(len(spots) > 1 for spots in offers.values()):
-        yield from _proposals(state, choose_spots(state, window, offers, _SOLVE_WORK))
+    options = {name: _split_options(state, name, rng) for name in names}
+    if any(len(spots) > 1 for spots in options.values()):
+        yield from _proposals(state, choose_spots(state, window, options, _SOLVE_WORK))
 
 
 def spill_sites(state: State, rng: random.Random) -> list[str]:
     """Windows round the memory peaks: those with a spill, or with tiles that L2 forces."""
-    chains, spots = state.fitted.chains, state.sketch.spots
+    chains, spots = state.costed.chains, state.sketch.spots
     tight = [
-        any(spots[name].home == "l3" for name in each.names) or each.room_bytes < state.costs.problem.l2_bytes / 8
+        any(spots[name].home == "l3" for name in each.names) or each.room_bytes < state.costs.device.l2_column_bytes / 8
         for each in chains
     ]
     return [site for site in window_sites(state, rng) if any(tight[state.positions[site] :][:WINDOW_CHAINS])]
@@ -49,12 +44,12 @@ def homes(state: State, site: str, rng: random.Random) -> Iterator[Proposal]:
     first, spots = state.positions[site], state.sketch.spots
     window = range(first, min(first + WINDOW_CHAINS + rng.randrange(8), len(state.sketch.chains)))
     names = [chain[0] for chain in state.sketch.chains[window.start : window.stop] if len(chain) == 1]
-    offers = {
+    options = {
         name: [spots[name]._replace(home="l2"), spots[name]._replace(home="l3")]
         for name in names
         if state.costs.problem.readers[name]
     }
-    yield from _proposals(state, choose_spots(state, window, offers, _SOLVE_WORK) if offers else {})
+    yield from _proposals(state, choose_spots(state, window, options, _SOLVE_WORK) if options else {})
 
 
 def _proposals(state: State, chosen: dict[str, Spot]) -> Iterator[Proposal]:
@@ -72,24 +67,23 @@ def _proposals(state: State, chosen: dict[str, Spot]) -> Iterator[Proposal]:
         yield state.propose(state.sketch.with_spots(run))
 
 
-def _split_offers(state: State, name: str, rng: random.Random) -> list[Spot]:
-    costs, lane, own = state.costs, state.lanes[name], state.sketch.spots[name]
-    problem, samples = costs.problem, costs.units.samples
-    spec = problem.specs[name]
+def _split_options(state: State, name: str, rng: random.Random) -> list[Spot]:
+    costs, allowed, own = state.costs, state.ranges[name], state.sketch.spots[name]
+    problem = costs.problem
     neighbours = (*problem.feeders[name][:2], *problem.readers[name][:2])
-    # A neighbour's split, or one that it may be offered, needs no re-layout.
+    # A neighbour's split, or one of its options, needs no re-layout.
     near = [state.sketch.spots[other].split for other in neighbours]
-    grids = [grid for grid in near if grid.count <= lane.width and fits(spec, samples, grid)]
-    grids += good_splits(spec, samples, lane.width, costs.rates, _SPLITS_KEPT)
-    spots = [spot for spot in dict.fromkeys(Spot(lane.first, grid, own.home) for grid in grids) if spot != own]
+    grids = [grid for grid in near if costs.can_split(name, grid, allowed.width)]
+    grids += costs.splits(name, allowed.width, _SPLITS_KEPT)
+    spots = [spot for spot in dict.fromkeys(Spot(allowed.first, grid, own.home) for grid in grids) if spot != own]
     terms = Terms(costs)
     gathering, fetching = rng.choice((0.1, 0.5, 1.0)), rng.choice((0.05, 0.3, 0.8))
 
-    def promise(spot: Spot) -> float:
+    def rough_cycles(spot: Spot) -> float:
         waits = (
-            sum(terms.pair_cycles(feeder, state.sketch.spots[feeder], name, spot))
-            for feeder in problem.feeders[name][:2]
+            sum(terms.pair_cycles(producer, state.sketch.spots[producer], name, spot))
+            for producer in problem.feeders[name][:2]
         )
         return terms.own_cycles(name, spot) + gathering * sum(waits) + fetching * terms.weight_cycles(name, spot)
 
-    return [own, *sorted(spots, key=promise)[: _OFFERS - 1]]
+    return [own, *sorted(spots, key=rough_cycles)[: _MAX_OPTIONS - 1]]

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from mapper.placement.cost.fit import USABLE_SHARE
-from mapper.placement.cost.shares import share_of
-from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.cost.shares import layer_weight_bytes
+from mapper.placement.cuts import even_parts, finest_grid, whole_output
 from mapper.placement.plan import Grid
 from mapper.placement.search.state import State
 from mapper.placement.sketch import Spot
-from mapper.placement.splits import even_parts
-from mapper.placement.stages import resident_weight_bytes
 from snapshot_format.numbers import ROWS
 from snapshot_format.operators import MatMul
 
@@ -17,20 +14,20 @@ from snapshot_format.operators import MatMul
 def across_the_width(state: State, names: Sequence[str]) -> dict[str, Spot]:
     """Across the width where there is one, so that a column's rows follow on from stripe to stripe."""
     costs, spots = state.costs, {}
-    weight_bytes = {name: share_of(costs.problem.specs[name], 1, Grid()).weight_bytes for name in names}
-    room_bytes = USABLE_SHARE * costs.problem.l2_bytes / 2
+    weight_bytes = {name: layer_weight_bytes(costs.problem.specs[name]) for name in names}
+    room_bytes = costs.usable_bytes / 2
     for name in sorted(names, key=weight_bytes.__getitem__):
-        lane, finest = state.lanes[name], finest_grid(whole_output(costs.problem.specs[name], costs.units.samples))
-        by_samples = even_parts(finest.samples, lane.width)
-        columns = lane.width // by_samples
-        if weight_bytes[name] > min(room_bytes, resident_weight_bytes(costs)):
+        allowed, finest = state.ranges[name], finest_grid(whole_output(costs.problem.specs[name], costs.units.samples))
+        by_samples = even_parts(finest.samples, allowed.width)
+        columns = allowed.width // by_samples
+        if weight_bytes[name] > min(room_bytes, costs.buffer_bytes):
             split = Grid(by_samples, channels=even_parts(finest.channels, columns))
         elif finest.width >= 2 * columns:
             split = Grid(by_samples, width=columns)
         else:
             split = Grid(by_samples, rows=min(columns, finest.rows))
         room_bytes -= weight_bytes[name] / split.channels
-        spots[name] = Spot(lane.first, split, state.sketch.spots[name].home)
+        spots[name] = Spot(allowed.first, split, state.sketch.spots[name].home)
     return spots
 
 
@@ -45,14 +42,14 @@ def by_heads(state: State, names: Sequence[str]) -> Iterator[dict[str, Spot]]:
         return
     if any(spec.shape[:2] != scores.shape[:2] for spec in between) or result.shape[ROWS] != scores.shape[ROWS]:
         return
-    lane, packed = state.lanes[names[0]], last.packed[2]
+    allowed, packed = state.ranges[names[0]], last.packed[2]
     opening, closing = (finest_grid(whole_output(spec, 1)) for spec in (scores, result))
-    most = min(lane.width, opening.width, closing.channels if packed else closing.width)
+    most = min(allowed.width, opening.width, closing.channels if packed else closing.width)
     grids = [
-        Grid(rows=even_parts(opening.rows, lane.width // heads), width=heads)
+        Grid(rows=even_parts(opening.rows, allowed.width // heads), width=heads)
         for heads in range(most, 0, -1)
         if first.heads % heads == 0
     ]
     for grid in dict.fromkeys((grids[0], max(grids, key=lambda each: each.count))):
         splits = dict.fromkeys(names, grid) | ({names[-1]: Grid(rows=grid.rows, channels=grid.width)} if packed else {})
-        yield {name: Spot(lane.first, split, state.sketch.spots[name].home) for name, split in splits.items()}
+        yield {name: Spot(allowed.first, split, state.sketch.spots[name].home) for name, split in splits.items()}

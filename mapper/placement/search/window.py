@@ -1,6 +1,6 @@
-"""The CP-SAT model of a window of chains: each layer takes one of the spots on offer.
+"""The CP-SAT model of a window of chains: each layer takes one of its candidate spots.
 
-It schedules the layers on their columns, charges every pair of producer and reader for the
+It schedules the layers on their columns, charges every pair of producer and consumer for the
 re-layout between them, streams the weights ahead, and keeps the waiting tensors within L2.
 """
 
@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ortools.sat.python import cp_model
 
-from mapper.placement.cost.fit import USABLE_SHARE
+from mapper.placement.l2_shares import SOLVER_PREFETCH_SHARE
 from mapper.placement.search.solver import BLOCKS_PER_L2, solve, ticks
-from mapper.placement.search.state import Lane, State
+from mapper.placement.search.state import ColumnRange, State
 from mapper.placement.search.terms import Terms
 from mapper.placement.sketch import Spot
 
@@ -22,7 +22,6 @@ _MAKESPAN_WEIGHT, _STREAM_WEIGHT = 32, 4
 _CHAINS_BEFORE = 8
 _TILING_SHARE = 0.1
 """Of L2: a layer can tile itself into this much without great loss."""
-_FETCH_FILL = 0.7
 
 
 class _Choice(NamedTuple):
@@ -34,10 +33,10 @@ class _Choice(NamedTuple):
 
 
 def choose_spots(
-    state: State, window: range, offers: Mapping[str, Sequence[Spot]], work: float, time_limit_s: float | None = None
+    state: State, window: range, options: Mapping[str, Sequence[Spot]], work: float, time_limit_s: float | None = None
 ) -> dict[str, Spot]:
-    """Only layers that are alone in their chain can have offers. The result is empty if CP-SAT finds nothing."""
-    model = _WindowModel(state, window, offers)
+    """Only layers that are alone in their chain can have options. The result is empty if CP-SAT finds nothing."""
+    model = _WindowModel(state, window, options)
     solver = solve(model.model, work, time_limit_s)
     if solver is None:
         return {}
@@ -48,21 +47,21 @@ def choose_spots(
 
 
 class _WindowModel:
-    def __init__(self, state: State, window: range, offers: Mapping[str, Sequence[Spot]]) -> None:
+    def __init__(self, state: State, window: range, options: Mapping[str, Sequence[Spot]]) -> None:
         self._state, self._window, self._terms = state, window, Terms(state.costs)
-        self._fittings = state.fitted.chains
-        self._before = self._fittings[max(window.start - _CHAINS_BEFORE, 0) : window.start]
+        self._chains = state.costed.chains
+        self._before = self._chains[max(window.start - _CHAINS_BEFORE, 0) : window.start]
         self._problem = state.costs.problem
-        self._origin = min(self._fittings[index].slot.start for index in window)
-        self._horizon = ticks(8 * (max(self._fittings[index].slot.end for index in window) - self._origin)) + (1 << 16)
+        self._origin = min(self._chains[index].slot.start for index in window)
+        self._horizon = ticks(8 * (max(self._chains[index].slot.end for index in window) - self._origin)) + (1 << 16)
         self.model = cp_model.CpModel()
-        self.choices = {name: self._choice(name, spots) for name, spots in offers.items()}
+        self.choices = {name: self._choice(name, spots) for name, spots in options.items()}
         self._starts = {index: self._time() for index in window}
         self._ends = {index: self._time() for index in window}
         self._makespan = self._time()
         self._busy: dict[int, list[_Sum | int]] = {index: [self._own_time(index)] for index in window}
         for index in window:
-            self._add_feeds(index)
+            self._add_edges(index)
         for index in window:
             self.model.add(self._ends[index] >= self._starts[index] + _Sum.sum(self._busy[index]))
             self.model.add(self._makespan >= self._ends[index])
@@ -90,44 +89,44 @@ class _WindowModel:
         return self.choices[name].total(values) if name in self.choices else values[0]
 
     def _own_time(self, index: int) -> _Sum | int:
-        names = self._fittings[index].names
+        names = self._chains[index].names
         if len(names) > 1:
-            return ticks(self._fittings[index].price.cycles)
+            return ticks(self._chains[index].cost.cycles)
         return self._value(names[0], [ticks(self._terms.own_cycles(names[0], spot)) for spot in self._spots(names[0])])
 
-    def _add_feeds(self, index: int) -> None:
-        positions, fittings, overhead = self._state.positions, self._fittings, self._state.costs.overhead_cycles
-        for name in fittings[index].names:
-            for feeder in self._problem.feeders[name]:
-                at = positions[feeder]
+    def _add_edges(self, index: int) -> None:
+        positions, costed_chains, overhead = self._state.positions, self._chains, self._state.costs.overhead_cycles
+        for name in costed_chains[index].names:
+            for producer in self._problem.feeders[name]:
+                at = positions[producer]
                 if at == index:
                     continue
-                wait, streaming = self._pair_terms(feeder, name)
-                ended = ticks(max(fittings[at].slot.end - self._origin, -overhead))
+                wait, streaming = self._pair_terms(producer, name)
+                ended = ticks(max(costed_chains[at].slot.end - self._origin, -overhead))
                 self.model.add(self._starts[index] >= self._ends.get(at, ended) + wait)
-                if len(fittings[index].names) == 1:
+                if len(costed_chains[index].names) == 1:
                     self._busy[index].append(streaming)
-            for reader in self._problem.readers[name] if name in self.choices else ():
-                if positions[reader] not in self._window:
-                    wait, streaming = self._pair_terms(name, reader)
+            for consumer in self._problem.readers[name] if name in self.choices else ():
+                if positions[consumer] not in self._window:
+                    wait, streaming = self._pair_terms(name, consumer)
                     self._busy[index].append(streaming)
-                    idle = fittings[positions[reader]].slot.start - fittings[self._window.stop].slot.start
+                    idle = costed_chains[positions[consumer]].slot.start - costed_chains[self._window.stop].slot.start
                     hidden = ticks(min(max(idle, 0), overhead))
                     self.model.add(self._makespan >= self._ends[index] + wait - hidden)
 
-    def _pair_terms(self, feeder: str, name: str) -> tuple[_Sum | int, _Sum | int]:
-        """The reader's wait for the re-layout, and what streaming the feeder's output adds to its time."""
+    def _pair_terms(self, producer: str, name: str) -> tuple[_Sum | int, _Sum | int]:
+        """The consumer's wait for the re-layout, and what streaming the producer's output adds to its time."""
         table = [
-            [self._terms.pair_cycles(feeder, source, name, spot) for spot in self._spots(name)]
-            for source in self._spots(feeder)
+            [self._terms.pair_cycles(producer, source, name, spot) for spot in self._spots(name)]
+            for source in self._spots(producer)
         ]
         waits = [ticks(wait) for row in table for wait, _ in row]
         streams = [ticks(streaming) for row in table for _, streaming in row]
-        if feeder not in self.choices or name not in self.choices:
-            chooser = name if name in self.choices else feeder
-            return self._value(chooser, waits), self._value(chooser, streams)
+        if producer not in self.choices or name not in self.choices:
+            free = name if name in self.choices else producer
+            return self._value(free, waits), self._value(free, streams)
         # One literal for each pair keeps the linear relaxation tight.
-        sources, targets = self.choices[feeder].picks, self.choices[name].picks
+        sources, targets = self.choices[producer].picks, self.choices[name].picks
         pairs = [self.model.new_bool_var("") for _ in waits]
         for row, source in enumerate(sources):
             self.model.add_exactly_one([*pairs[row * len(targets) : (row + 1) * len(targets)], ~source])
@@ -135,42 +134,42 @@ class _WindowModel:
             self.model.add_exactly_one([*pairs[column :: len(targets)], ~target])
         return _Sum.weighted_sum(pairs, waits), _Sum.weighted_sum(pairs, streams)
 
-    def _ranges(self, index: int) -> list[tuple[int, int]]:
-        fitting = self._fittings[index]
-        if fitting.names[0] in self.choices:
-            return [(spot.first_column, spot.end_column) for spot in self._spots(fitting.names[0])]
-        return [(fitting.quote.first_column, fitting.quote.end_column)]
+    def _column_spans(self, index: int) -> list[tuple[int, int]]:
+        costed_chain = self._chains[index]
+        if costed_chain.names[0] in self.choices:
+            return [(spot.first_column, spot.end_column) for spot in self._spots(costed_chain.names[0])]
+        return [(costed_chain.placed.first_column, costed_chain.placed.end_column)]
 
     def _add_columns(self) -> None:
         """Chains that share a column run in their order."""
-        ranges = {index: self._ranges(index) for index in self._window}
+        spans = {index: self._column_spans(index) for index in self._window}
         before: dict[int, set[int]] = {index: set() for index in self._window}
         for later in self._window:
-            self.model.add(self._starts[later] >= self._columns_free(ranges[later]))
-            names, positions = self._fittings[later].names, self._state.positions
-            feeders = {positions[feeder] for name in names for feeder in self._problem.feeders[name]}
+            self.model.add(self._starts[later] >= self._columns_free(spans[later]))
+            names, positions = self._chains[later].names, self._state.positions
+            producers = {positions[producer] for name in names for producer in self._problem.feeders[name]}
             for earlier in reversed(range(self._window.start, later)):
                 if earlier in before[later]:
                     continue
-                meets = [[low < end and first < high for low, high in ranges[later]] for first, end in ranges[earlier]]
-                if all(itertools.chain(*meets)) or earlier in feeders:
+                meets = [[low < end and first < high for low, high in spans[later]] for first, end in spans[earlier]]
+                if all(itertools.chain(*meets)) or earlier in producers:
                     self.model.add(self._starts[later] >= self._ends[earlier])
                     before[later] |= before[earlier] | {earlier}
                 elif any(itertools.chain(*meets)):
                     self._order_if_sharing(earlier, later, meets)
 
-    def _columns_free(self, ranges: list[tuple[int, int]]) -> int:
+    def _columns_free(self, spans: list[tuple[int, int]]) -> int:
         """When the chains before the window have left these columns."""
         ends = (
             each.slot.end
             for each in self._before
-            if any(first < each.quote.end_column and each.quote.first_column < end for first, end in ranges)
+            if any(first < each.placed.end_column and each.placed.first_column < end for first, end in spans)
         )
         return ticks(max(ends, default=self._origin) - self._origin)
 
     def _order_if_sharing(self, earlier: int, later: int, meets: list[list[bool]]) -> None:
         def literals(index: int) -> Sequence[cp_model.IntVar]:
-            name = self._fittings[index].names[0]
+            name = self._chains[index].names[0]
             return self.choices[name].picks if name in self.choices else [self.model.new_constant(1)]
 
         shares = self.model.new_bool_var("")
@@ -182,27 +181,32 @@ class _WindowModel:
 
     def _add_memory(self) -> None:
         costs, positions = self._state.costs, self._state.positions
-        block_bytes, tiling_bytes = self._problem.l2_bytes / BLOCKS_PER_L2, _TILING_SHARE * self._problem.l2_bytes
+        block_bytes, tiling_bytes = (
+            costs.device.l2_column_bytes / BLOCKS_PER_L2,
+            _TILING_SHARE * costs.device.l2_column_bytes,
+        )
 
         def kept_bytes(name: str, spot: Spot) -> int:
-            return costs.kept_bytes(name, spot.split) if spot.home == "l2" else 0
+            return costs.share(name, spot.split).output_bytes if spot.home == "l2" else 0
 
         last_uses = {
-            name: max((positions[reader] for reader in self._problem.readers[name]), default=-1)
+            name: max((positions[consumer] for consumer in self._problem.readers[name]), default=-1)
             for name in self.choices
         }
         for index in self._window:
-            fitting = self._fittings[index]
+            costed_chain = self._chains[index]
             live = [
                 name
                 for name in self.choices
                 if positions[name] <= index <= last_uses[name]
-                and self._state.lanes[name].meets(self._state.lanes[fitting.names[0]])
+                and self._state.ranges[name].meets(self._state.ranges[costed_chain.names[0]])
             ]
-            room_bytes = fitting.room_bytes + sum(kept_bytes(name, self._state.sketch.spots[name]) for name in live)
-            room_bytes = min(room_bytes, USABLE_SHARE * self._problem.l2_bytes)
-            working_bytes = fitting.price.working_bytes
-            room_bytes -= working_bytes if len(fitting.names) > 1 else min(working_bytes, tiling_bytes)
+            room_bytes = costed_chain.room_bytes + sum(
+                kept_bytes(name, self._state.sketch.spots[name]) for name in live
+            )
+            room_bytes = min(room_bytes, costs.usable_bytes)
+            working_bytes = costed_chain.cost.working_bytes
+            room_bytes -= working_bytes if len(costed_chain.names) > 1 else min(working_bytes, tiling_bytes)
             sizes = {name: [int(kept_bytes(name, spot) / block_bytes) for spot in self._spots(name)] for name in live}
             if sum(map(max, sizes.values())) * block_bytes > room_bytes:
                 held = _Sum.sum([self.choices[name].total(values) for name, values in sizes.items()])
@@ -211,21 +215,21 @@ class _WindowModel:
     def _add_weights(self) -> _Sum:
         """The stream runs ahead of each layer by as much as the free L2 holds."""
         first_free = ticks(max((each.slot.fetch_end for each in self._before), default=self._origin) - self._origin)
-        stream_ends: dict[Lane, _Sum | int] = {}
+        stream_ends: dict[ColumnRange, _Sum | int] = {}
         fetches = []
         for index in self._window:
-            fitting = self._fittings[index]
-            name = fitting.names[0]
-            if len(fitting.names) > 1 or not fitting.price.weights.blocks:
+            costed_chain = self._chains[index]
+            name = costed_chain.names[0]
+            if len(costed_chain.names) > 1 or not costed_chain.cost.weights.blocks:
                 continue
             fetch = self._value(name, [ticks(self._terms.weight_cycles(name, spot)) for spot in self._spots(name)])
-            filling = self._state.costs.rates.weights_cycles(_FETCH_FILL * max(fitting.room_bytes, 0))
+            filling = self._state.costs.rates.weights_cycles(SOLVER_PREFETCH_SHARE * max(costed_chain.room_bytes, 0))
             lead = ticks(filling * self._terms.ddr_slowdown(name, self._state.sketch.spots[name]))
-            lane = self._state.lanes[name]
+            allowed = self._state.ranges[name]
             done = self._time()
-            self.model.add(done >= stream_ends.get(lane, max(first_free, -self._horizon)) + fetch)
+            self.model.add(done >= stream_ends.get(allowed, max(first_free, -self._horizon)) + fetch)
             self.model.add(done >= self._starts[index] - lead + fetch)
             self.model.add(self._ends[index] >= done + ticks(self._state.costs.overhead_cycles / 4))
-            stream_ends[lane] = done
+            stream_ends[allowed] = done
             fetches.append(fetch)
         return _Sum.sum(fetches)

@@ -1,15 +1,13 @@
-"""The columns dealt evenly to the samples, and each layer split over all of its sample's."""
+"""The columns divided evenly among the samples, and each layer split over all of its sample's."""
 
 from mapper.placement.context import Context
 from mapper.placement.plan import Plan
-from mapper.placement.sketch import Sketch, Spot, layer_by_layer
-from mapper.placement.splits import rows_or_channels
+from mapper.placement.sketch import Sketch
+from mapper.placement.splits import baseline_sketch
 
 
 def sketch(context: Context) -> Sketch:
-    units = context.units()
-    specs = context.problem.specs
-    return layer_by_layer(units, {name: Spot(0, rows_or_channels(spec, units.columns)) for name, spec in specs.items()})
+    return baseline_sketch(context.problem, context.units())
 
 
 def place(context: Context) -> Plan:

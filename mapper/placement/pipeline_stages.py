@@ -1,10 +1,9 @@
-"""Dealing columns to the layers of a pipeline."""
+"""Assigning columns to the layers of a pipeline."""
 
 import random
 from collections.abc import Sequence
 
 from mapper.placement.cost.costs import Costs
-from mapper.placement.cost.fit import BUFFER_SHARE
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cost.shares import layer_weight_bytes, share_of
 from mapper.placement.cuts import finest_grid, whole_output
@@ -14,28 +13,19 @@ from mapper.placement.splits import good_splits
 from snapshot_format.numbers import ceil_div
 
 
-def resident_weight_bytes(costs: Costs) -> int:
-    """The most that one layer of a chain may keep on a column."""
-    return int(BUFFER_SHARE * costs.rates.device.memory_tile_bytes)
-
-
 def least_columns(costs: Costs, name: str) -> int | None:
     """Those over which its weights can stay in L2; None if no number can hold them."""
     spec = costs.problem.specs[name]
     most = finest_grid(whole_output(spec, 1)).channels
-    fewest = max(ceil_div(layer_weight_bytes(spec, Grid()), resident_weight_bytes(costs)), 1)
-    holding = (
-        parts
-        for parts in range(fewest, min(most, costs.units.columns) + 1)
-        if _holds(costs, name, Grid(channels=parts))
-    )
-    return next(holding, None)
+    fewest = max(ceil_div(layer_weight_bytes(spec), int(costs.buffer_bytes)), 1)
+    counts = range(fewest, min(most, costs.units.columns) + 1)
+    return next((parts for parts in counts if _holds(costs, name, Grid(channels=parts))), None)
 
 
-def deal_stages(
+def assign_stages(
     costs: Costs, names: Sequence[str], first_column: int, columns: int, rng: random.Random | None = None
 ) -> dict[str, Spot] | None:
-    """Each spare column goes to the stage that is slowest so far. With `rng`, one of the deals near that."""
+    """Each spare column goes to the stage that is slowest so far. With `rng`, a random assignment near that."""
     least = [least_columns(costs, name) or columns + 1 for name in names]
     if sum(least) > columns:
         return None
@@ -44,7 +34,7 @@ def deal_stages(
     if rng:
         # Late stages have less time before the end, and weights take time on narrow stages too.
         slope, fetching, floor = rng.uniform(0, 1.5), rng.uniform(0, 1), rng.uniform(0, 0.5) * max(cycles)
-        fetches = [costs.rates.weights_cycles(layer_weight_bytes(spec, Grid())) for spec in specs]
+        fetches = [costs.rates.weights_cycles(layer_weight_bytes(spec)) for spec in specs]
         cycles = [
             (floor + each + fetching * fetch) * (1 + slope * index / len(names))
             for index, (each, fetch) in enumerate(zip(cycles, fetches, strict=True))
@@ -61,4 +51,4 @@ def deal_stages(
 
 
 def _holds(costs: Costs, name: str, split: Grid) -> bool:
-    return share_of(costs.problem.specs[name], 1, split).weight_bytes <= resident_weight_bytes(costs)
+    return share_of(costs.problem.specs[name], 1, split).weight_bytes <= costs.buffer_bytes

@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapper.placement.cost.price import Intake
+from mapper.placement.cost.chain_cost import InputLoad
 from mapper.placement.cost.shares import Cell, cell_of
 from mapper.placement.cuts import largest_cell, whole_output
+from mapper.placement.l2_shares import CHAIN_GROWTH
 from mapper.placement.plan import Grid
 from mapper.placement.sketch import Spot
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ROWS, ceil_div
 
-_FRAGMENTATION = 1.12
 
-
-class Link(NamedTuple):
+class ChainLayer(NamedTuple):
     """One layer of a chain."""
 
     name: str
@@ -25,9 +24,9 @@ class Link(NamedTuple):
     spot: Spot
     share: Cell
     """Its busiest column's part of the whole output."""
-    outer: tuple[Intake, ...]
+    outer: tuple[InputLoad, ...]
     """For each input, what comes from outside the chain."""
-    inner: tuple[Intake, ...]
+    inner: tuple[InputLoad, ...]
     stays: bool
     """Its output waits in L2 for later chains."""
     writes: float
@@ -51,15 +50,15 @@ class Stripe(NamedTuple):
     """How much larger that makes its first stripe."""
 
 
-def stripe_of(link: Link, samples: int, stripes: Grid, lead_rows: int) -> Stripe:
-    rows = link.spec.shape[ROWS]
+def stripe_of(layer: ChainLayer, samples: int, stripes: Grid, lead_rows: int) -> Stripe:
+    rows = layer.spec.shape[ROWS]
     lead_rows = lead_rows if stripes.rows > 1 else 0
     turns = max(min(ceil_div((rows - lead_rows) * stripes.rows, rows), rows), 1)
     cuts = Grid(stripes.samples, min(stripes.rows, rows) if turns > 1 else 1)
-    area = largest_cell(whole_output(link.spec, samples), cuts)
+    area = largest_cell(whole_output(layer.spec, samples), cuts)
     height = area.h1 - area.h0
     growth = min(1 + lead_rows / height, stripes.rows) if turns > 1 else 1
-    return Stripe(cell_of(link.spec, largest_cell(area, link.spot.split)), turns, height, lead_rows, growth)
+    return Stripe(cell_of(layer.spec, largest_cell(area, layer.spot.split)), turns, height, lead_rows, growth)
 
 
 class ChainMemory(NamedTuple):
@@ -68,40 +67,42 @@ class ChainMemory(NamedTuple):
 
 
 def chain_memory(
-    links: Sequence[Link], stripes: Sequence[Stripe], readers: Mapping[str, tuple[str, ...]]
+    layers: Sequence[ChainLayer], stripes: Sequence[Stripe], consumers: Mapping[str, tuple[str, ...]]
 ) -> ChainMemory:
-    """Weights, and rows kept for later stripes, stay throughout; the rest lives until its last reader."""
-    positions = {link.name: index for index, link in enumerate(links)}
-    changes = np.zeros((len(links) + 2, max(link.spot.end_column for link in links)))
+    """Weights, and rows kept for later stripes, stay throughout; the rest lives until its last consumer."""
+    positions = {layer.name: index for index, layer in enumerate(layers)}
+    changes = np.zeros((len(layers) + 2, max(layer.spot.end_column for layer in layers)))
     largest_bytes = 0.0
 
-    def hold(link: Link, first: int, last: int, size_bytes: float) -> None:
-        changes[first, link.columns] += size_bytes
-        changes[last + 1, link.columns] -= size_bytes
+    def hold(layer: ChainLayer, first: int, last: int, size_bytes: float) -> None:
+        changes[first, layer.columns] += size_bytes
+        changes[last + 1, layer.columns] -= size_bytes
 
-    for index, (link, stripe) in enumerate(zip(links, stripes, strict=True)):
+    for index, (layer, stripe) in enumerate(zip(layers, stripes, strict=True)):
         made_bytes = stripe.cell.output_bytes
         staged_bytes = 0
         for part, whole, inner, outer in zip(
-            stripe.cell.input_bytes, link.share.input_bytes, link.inner, link.outer, strict=True
+            stripe.cell.input_bytes, layer.share.input_bytes, layer.inner, layer.outer, strict=True
         ):
             size_bytes = min(part, inner.staged_bytes + outer.staged_bytes)
             if part == whole and stripe.turns > 1:  # Every stripe reads all of it, so it is staged once.
-                hold(link, 0, len(links), size_bytes)
+                hold(layer, 0, len(layers), size_bytes)
                 largest_bytes = max(largest_bytes, size_bytes)
             else:
                 staged_bytes += size_bytes
-        comes_early = any(outer.staged_bytes for outer in link.outer)
-        hold(link, 0, len(links), link.share.weight_bytes)
-        hold(link, max(index - comes_early, 0), index, staged_bytes * stripe.first_growth)
-        largest_bytes = max(largest_bytes, link.share.weight_bytes, max(staged_bytes, made_bytes) * stripe.first_growth)
-        if not link.stays:
-            later = [positions[name] for name in readers[link.name] if name in positions]
-            leads = (stripes[at].lead_rows * link.spec.shape[ROWS] / links[at].spec.shape[ROWS] for at in later)
+        comes_early = any(outer.staged_bytes for outer in layer.outer)
+        hold(layer, 0, len(layers), layer.share.weight_bytes)
+        hold(layer, max(index - comes_early, 0), index, staged_bytes * stripe.first_growth)
+        largest_bytes = max(
+            largest_bytes, layer.share.weight_bytes, max(staged_bytes, made_bytes) * stripe.first_growth
+        )
+        if not layer.stays:
+            later = [positions[name] for name in consumers[layer.name] if name in positions]
+            leads = (stripes[at].lead_rows * layer.spec.shape[ROWS] / layers[at].spec.shape[ROWS] for at in later)
             lag_rows = stripe.lead_rows - min(leads, default=stripe.lead_rows)
             # A halo reaches as far back as ahead, and keeps whole stripes alive.
             kept = min(math.ceil(2 * max(lag_rows, 0) / stripe.rows), stripe.turns)
-            hold(link, 0, len(links), kept * made_bytes)
-            last = max(later, default=index) + bool(link.writes)
-            hold(link, index, last, made_bytes * max(stripe.first_growth - kept, 1))
-    return ChainMemory(int(_FRAGMENTATION * changes.cumsum(axis=0).max()), int(largest_bytes))
+            hold(layer, 0, len(layers), kept * made_bytes)
+            last = max(later, default=index) + bool(layer.writes)
+            hold(layer, index, last, made_bytes * max(stripe.first_growth - kept, 1))
+    return ChainMemory(int(CHAIN_GROWTH * changes.cumsum(axis=0).max()), int(largest_bytes))

@@ -1,17 +1,18 @@
-"""Adds priced chains up to a latency: columns, the weight stream and DDR each serve one at a time."""
+"""Estimates the schedule of costed chains: columns, the weight stream and DDR each serve one at a time."""
 
 from collections import deque
 from typing import NamedTuple
 
-from mapper.placement.cost.costs import Costs, Quote
-from mapper.placement.cost.price import Price, Stage, Weights
+from mapper.placement.cost.chain_cost import ChainCost, StageCost, Weights
+from mapper.placement.cost.costs import Costs, PlacedChain
+from mapper.placement.l2_shares import ESTIMATED_PREFETCH_SHARE
 
 _LOOK_BACK_CHAINS = 12
-_FETCH_FILL = 0.8
-"""The share of the free L2 that codegen lends to early weights."""
 
 
 class Slot(NamedTuple):
+    """In cycles: when a chain runs, when its weights have come, and when DDR is done with them."""
+
     start: float
     end: float
     fetch_end: float
@@ -39,9 +40,9 @@ class _Past(NamedTuple):
     free_bytes: float
 
 
-class Clock:
+class ScheduleEstimate:
     def __init__(self, costs: Costs, prefetch: int) -> None:
-        self._overhead, self._feeders = costs.overhead_cycles, costs.problem.feeders
+        self._overhead, self._producers = costs.overhead_cycles, costs.problem.feeders
         self._prefetch = prefetch
         self.column_ends = [0.0] * costs.units.columns
         self._last_calls = [0.0] * costs.units.columns
@@ -52,10 +53,10 @@ class Clock:
         self._map_traffic: deque[tuple[Slot, float]] = deque(maxlen=_LOOK_BACK_CHAINS)
         self.outputs: dict[str, _Output] = {}
 
-    def peek(self, quote: Quote, price: Price) -> Slot:
+    def peek(self, placed: PlacedChain, cost: ChainCost) -> Slot:
         """When a chain that is not a pipeline would run."""
-        slot = self._slot_alone(quote, price)
-        if not price.map_traffic_cycles:
+        slot = self._slot_alone(placed, cost)
+        if not cost.map_traffic_cycles:
             return slot
         others_cycles = sum(
             cycles * max(min(other.end, slot.end) - max(other.start, slot.start), 0.0) / (other.end - other.start)
@@ -63,58 +64,58 @@ class Clock:
         )
         if not others_cycles:
             return slot
-        return slot._replace(end=max(slot.end, slot.start + others_cycles + price.map_traffic_cycles))
+        return slot._replace(end=max(slot.end, slot.start + others_cycles + cost.map_traffic_cycles))
 
-    def _slot_alone(self, quote: Quote, price: Price) -> Slot:
+    def _slot_alone(self, placed: PlacedChain, cost: ChainCost) -> Slot:
         """If no chain beside it moved feature maps through DDR."""
-        first, end, weights = quote.first_column, quote.end_column, price.weights
+        first, end, weights = placed.first_column, placed.end_column, cost.weights
         arrival = max(self._last_calls[first:end])
-        for ready, cycles in sorted([(self.outputs[name].end, cycles) for name, cycles in quote.waits]):
-            arrival = max(arrival, ready) + cycles * price.lead_share
-        start = max(arrival + price.ddr_lead_cycles, *self.column_ends[first:end])
+        for ready, cycles in sorted([(self.outputs[name].end, cycles) for name, cycles in placed.waits]):
+            arrival = max(arrival, ready) + cycles * cost.lead_share
+        start = max(arrival + cost.ddr_lead_cycles, *self.column_ends[first:end])
         if not weights.blocks:
-            return Slot(start, start + price.cycles, 0.0, self._ddr_end)
+            return Slot(start, start + cost.cycles, 0.0, self._ddr_end)
         fetch_start, early_share = self._fetch_start(first, end, weights, start)
         cycles = weights.cycles
         first_block = cycles / weights.blocks
         start = max(start, fetch_start + first_block)
         fetched = max(min(start - fetch_start, early_share * cycles), first_block)
-        finish = price.finish_cycles(fetched, self._overhead, self._prefetch < 2)
+        finish = cost.finish_cycles(fetched, self._overhead, self._prefetch < 2)
         if weights.blocks > 2 and self._prefetch < 2:
-            fetch_end = start + finish - min(2 * price.block_cycles, finish - cycles + first_block)
+            fetch_end = start + finish - min(2 * cost.block_cycles, finish - cycles + first_block)
         else:
             fetch_end = fetch_start + cycles if fetched >= cycles else start + cycles - fetched
         ddr_end = max(self._ddr_end, fetch_start) + weights.ddr_cycles
         return Slot(start, max(start + finish, ddr_end), fetch_end, ddr_end)
 
-    def add(self, chain: tuple[str, ...], quote: Quote, price: Price, free_bytes: float) -> Slot:
-        if price.stages:
-            return self._add_pipeline(price, free_bytes)
-        slot = self.peek(quote, price)
-        if price.map_traffic_cycles:
-            self._map_traffic.append((slot, price.map_traffic_cycles))
-        calls = price.cuts.count * len(chain)
-        last_call = slot.start if calls == 1 else slot.end - price.cycles / calls
+    def add(self, chain: tuple[str, ...], placed: PlacedChain, cost: ChainCost, free_bytes: float) -> Slot:
+        if cost.stages:
+            return self._add_pipeline(cost, free_bytes)
+        slot = self.peek(placed, cost)
+        if cost.map_traffic_cycles:
+            self._map_traffic.append((slot, cost.map_traffic_cycles))
+        calls = cost.cuts.count * len(chain)
+        last_call = slot.start if calls == 1 else slot.end - cost.cycles / calls
         last_block = (
-            slot.start if price.weights.blocks == 1 else last_call if len(chain) > 1 else slot.end - price.block_cycles
+            slot.start if cost.weights.blocks == 1 else last_call if len(chain) > 1 else slot.end - cost.block_cycles
         )
-        self._occupy(quote.first_column, quote.end_column, slot, price.weights, last_call, last_block, free_bytes)
+        self._occupy(placed.first_column, placed.end_column, slot, cost.weights, last_call, last_block, free_bytes)
         for name in chain:
             self.outputs[name] = _Output(slot.end, 1.0, slot.end)
         return slot
 
-    def _add_pipeline(self, price: Price, free_bytes: float) -> Slot:
+    def _add_pipeline(self, cost: ChainCost, free_bytes: float) -> Slot:
         """Stage by stage, since each starts when its own columns are free and its first rows exist."""
         slots: list[Slot] = []
-        for stage in price.stages[:-1]:
+        for stage in cost.stages[:-1]:
             slots.append(self._add_stage(stage, 0.0, free_bytes))
-        self._maps_end = max(self._maps_end, slots[0].start) + price.map_traffic_cycles
-        slots.append(self._add_stage(price.stages[-1], self._maps_end, free_bytes))
+        self._maps_end = max(self._maps_end, slots[0].start) + cost.map_traffic_cycles
+        slots.append(self._add_stage(cost.stages[-1], self._maps_end, free_bytes))
         return Slot(min(slot.start for slot in slots), *(max(slot[at] for slot in slots) for at in (1, 2, 3)))
 
-    def _add_stage(self, stage: Stage, earliest_end: float, free_bytes: float) -> Slot:
+    def _add_stage(self, stage: StageCost, earliest_end: float, free_bytes: float) -> Slot:
         first, end, weights = stage.first_column, stage.end_column, stage.weights
-        sources = [self.outputs[name] for name in self._feeders[stage.name]]
+        sources = [self.outputs[name] for name in self._producers[stage.name]]
         fed = max((source.reaches(stage.first_need) for source in sources), default=0.0)
         start = max(fed + stage.hop_cycles, *self.column_ends[first:end])
         fetch_end, ddr_end = 0.0, self._ddr_end
@@ -155,7 +156,7 @@ class Clock:
         early_share = None
         for past in reversed(self._past[-_LOOK_BACK_CHAINS:]):
             if past.first_column < end and first < past.end_column:
-                room_bytes = _FETCH_FILL * past.free_bytes
+                room_bytes = ESTIMATED_PREFETCH_SHARE * past.free_bytes
                 if early_share is None:
                     early_share = min(room_bytes / weights.column_bytes, 1.0)
                     queued_bytes = max(queued_bytes, early_share * weights.column_bytes / 2)

@@ -1,4 +1,4 @@
-"""The simulator has the last word among a strategy's outlines."""
+"""Simulates a strategy's candidate Sketches, and keeps the fastest Plan."""
 
 import contextlib
 from collections import Counter
@@ -11,7 +11,7 @@ DEEP_PREFETCH = 64
 """In effect, as far ahead as L2 has room."""
 
 
-class Finalists:
+class Candidates:
     """`best` is always a legal Plan."""
 
     def __init__(self, context: Context, first: Sketch) -> None:
@@ -22,8 +22,8 @@ class Finalists:
     def cycles(self) -> float:
         return self._context.evaluate(self.best)
 
-    def add(self, sketch: Sketch, crowding: Counter[str] | None = None) -> None:
-        """An outline that cannot be made legal just drops out."""
-        self._context.progress.step("Simulating the finalists")
+    def add(self, sketch: Sketch, overflows: Counter[str] | None = None) -> None:
+        """A Sketch that cannot be made legal just drops out."""
+        self._context.progress.step("Simulating the candidates")
         with contextlib.suppress(MapperError):
-            self.best = min(self.best, self._context.complete(sketch, crowding), key=self._context.evaluate)
+            self.best = min(self.best, self._context.complete(sketch, overflows), key=self._context.evaluate)

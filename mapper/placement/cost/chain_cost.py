@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mapper.placement.plan import Grid
 
 
-class Intake(NamedTuple):
+class InputLoad(NamedTuple):
     """What must be moved for one input of a layer, if it ran in one piece."""
 
     staged_bytes: int = 0
@@ -28,7 +28,7 @@ class Weights(NamedTuple):
     """That, or the time through one column's streams if it is longer."""
 
 
-class Stage(NamedTuple):
+class StageCost(NamedTuple):
     """One layer of a pipeline."""
 
     name: str
@@ -45,7 +45,7 @@ class Stage(NamedTuple):
     weights: Weights
 
 
-class Price(NamedTuple):
+class ChainCost(NamedTuple):
     cuts: Grid
     """A single layer's tiles, or a chain's stripes."""
     channels_outer: bool
@@ -61,7 +61,7 @@ class Price(NamedTuple):
     """The kernels that follow the arrival of the last block of weights."""
     map_traffic_cycles: float
     """For how long its feature maps keep DDR busy."""
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[StageCost, ...] = ()
     """Only if each layer has columns of its own."""
 
     def finish_cycles(self, fetched_cycles: float, overhead_cycles: float, ping_pong: bool) -> float:

@@ -1,0 +1,22 @@
+"""How full L2 may get. Each stage was tuned with its own figure, so merging two would change Plans."""
+
+# The room that is left for alignment and fragmentation.
+ALLOCATED_SHARE = 0.98
+"""Codegen fills this much with ping-pong buffers. It knows real sizes, and can shrink them if packing fails."""
+USABLE_SHARE = 0.96
+"""The estimate fills this much. It knows only the busiest column's buffers, before alignment."""
+CHAIN_GROWTH = 1.12
+"""A chain needs this many times its peak, because its rolling buffers leave holes."""
+PLACEABLE_SHARE = 0.75
+"""A layer whose smallest call needs more goes to the CPU: it could not be tiled further if packing failed."""
+
+# The room that weights may fill when they are fetched far ahead.
+PREFETCH_SHARE = 0.85
+"""Of all L2, in codegen. Long-lived blocks are the hardest to pack round."""
+ESTIMATED_PREFETCH_SHARE = 0.8
+"""The estimate's stand-in for that: of what a chain's tensors and working buffers leave free."""
+SOLVER_PREFETCH_SHARE = 0.7
+"""The CP-SAT model's: of what the tensors alone leave free, since it does not know the working buffers."""
+
+BUFFER_SHARE = 0.5
+"""Of a memory tile, for one buffer. Larger ones pack badly."""
