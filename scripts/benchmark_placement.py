@@ -91,7 +91,7 @@ def measure(how: Callable[[Problem, Row], None], path: Path) -> list[Row]:
 
 
 def measure_strategies(problem: Problem, row: Row) -> None:
-    evaluate = PlanEvaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
+    evaluate = evaluator_of(problem)
     milliseconds = problem.target.milliseconds
     started_s = time.process_time()
     plans = {SEARCH: place(SEARCH, problem, evaluate)}
@@ -109,7 +109,7 @@ def measure_strategies(problem: Problem, row: Row) -> None:
 
 
 def measure_freedoms(problem: Problem, row: Row) -> None:
-    evaluate = PlanEvaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
+    evaluate = evaluator_of(problem)
     for freedom in (SEARCH, *FREEDOMS):
         with without(freedom):
             row.add(freedom, problem.target.milliseconds(evaluate(place(SEARCH, problem, evaluate))))
@@ -123,7 +123,7 @@ def measure_exact(whole: Problem, row: Row) -> None:
     inputs = tuple(name for name in read if name not in made and graph.tensors[name].data is None)
     outputs = tuple(name for name in made if name not in read)
     problem = replace(whole, graph=replace(graph, layers=layers, inputs=inputs, outputs=outputs))
-    evaluate = PlanEvaluator(problem, ["NHWC8"] * len(outputs))
+    evaluate = evaluator_of(problem)
     for name in (SEARCH, "exact"):
         row.add(name, problem.target.milliseconds(evaluate(place(name, problem, evaluate))))
 
@@ -156,6 +156,10 @@ def without(freedom: str) -> Iterator[None]:
         splits.good_splits.cache_clear()
         yield
     splits.good_splits.cache_clear()
+
+
+def evaluator_of(problem: Problem) -> PlanEvaluator:
+    return PlanEvaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
 
 
 def context_of(problem: Problem, evaluate: PlanEvaluator) -> Context:

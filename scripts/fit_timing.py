@@ -117,7 +117,8 @@ def break_tie(bench: Bench, candidates: Sequence[Candidate], rows: Sequence[Boar
     if not rows:
         return min(candidates, key=lambda each: each.mean_square_error)
     near = sorted(candidates, key=lambda each: max(abs(bench.probe_ms(row, each.fit) / row.ms - 1) for row in rows))
-    return min(near[:EXACT_TRIALS], key=lambda each: max(abs(bench.exact_ms(row, each.fit) / row.ms - 1) for row in rows))
+    nearest = near[:EXACT_TRIALS]
+    return min(nearest, key=lambda each: max(abs(bench.exact_ms(row, each.fit) / row.ms - 1) for row in rows))
 
 
 def print_row(*cells: object) -> None:

@@ -6,7 +6,6 @@ Exits with 1 if the buffers could not be packed in time, and with 2 on bad input
 
 import argparse
 import csv
-import io
 import multiprocessing
 import re
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from mapper.errors import MapperError
 from mapper.io.user_files import read_text
+from mapper.io.user_tables import find_table
 from mapper.memory import Block, pack
 
 COLUMNS = ("lower", "upper", "size")
@@ -25,33 +25,23 @@ MAX_NUMBER = 1 << 48
 
 
 @dataclass(frozen=True)
-class Table:
+class BufferTable:
     header: list[str]
     rows: list[list[str]]
     blocks: list[Block]
 
 
-def read_table(path: Path) -> Table:
-    text = read_text(path)
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-        except csv.Error as error:
-            raise MapperError(f"{path}, line {reader.line_num}: {error}. Save it as CSV.") from None
-        for position, (_, header) in enumerate(lines):
-            if set(COLUMNS) <= {name.lower() for name in header}:
-                return parse_table(path, header, lines[position + 1 :])
-    raise MapperError(f"{path} has no header row with the columns {', '.join(COLUMNS)}. Add one.")
-
-
-def parse_table(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> Table:
+def read_buffers(path: Path) -> BufferTable:
+    found = find_table(read_text(path), path, lambda cells: set(COLUMNS) <= {name.lower() for name in cells})
+    if found is None:
+        raise MapperError(f"{path} has no header row with the columns {', '.join(COLUMNS)}. Add one.")
+    header = found.header.cells
     names = [name.lower() for name in header]
     if repeated := [name for name in COLUMNS if names.count(name) > 1]:
         raise MapperError(f"{path} has two columns named {repeated[0]}. Remove one.")
     kept = [position for position, name in enumerate(names) if name != "offset"]
     rows, blocks = [], []
-    for line, row in lines:
+    for line, row in found.rows:
         if any(row[len(header) :]):
             raise MapperError(f"{path}, line {line}: there are more cells than columns. Remove the extra ones.")
         cells = row + [""] * len(header)
@@ -60,7 +50,7 @@ def parse_table(path: Path, header: list[str], lines: list[tuple[int, list[str]]
             raise MapperError(f"{path}, line {line}: lower must not pass upper, and size must not be negative.")
         rows.append([cells[position] for position in kept])
         blocks.append(block)
-    return Table([header[position] for position in kept], rows, blocks)
+    return BufferTable([header[position] for position in kept], rows, blocks)
 
 
 def whole_number(text: str, what: str) -> int:
@@ -94,7 +84,7 @@ def solve(blocks: list[Block], capacity: int, seconds: float) -> tuple[list[int]
     return None
 
 
-def write_table(path: Path, table: Table, offsets: list[int]) -> None:
+def write_buffers(path: Path, table: BufferTable, offsets: list[int]) -> None:
     try:
         with path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, lineterminator="\n")
@@ -115,12 +105,12 @@ def main() -> int:
         capacity = whole_number(arguments.capacity, "the capacity")
         if capacity < 1:
             raise MapperError(f"the capacity is {capacity}. Give at least 1.")
-        table = read_table(arguments.input)
+        table = read_buffers(arguments.input)
         found = solve(table.blocks, capacity, arguments.seconds - STARTUP_SECONDS)
         if found is None:
             print(f"found no way to fit {len(table.blocks)} buffers in {capacity}", file=sys.stderr)
             return 1
-        write_table(arguments.output, table, found[0])
+        write_buffers(arguments.output, table, found[0])
     except MapperError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
