@@ -8,7 +8,7 @@ from pathlib import Path
 from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.lowering.support import COMMON_LIMITS
 from mapper.frontend.onnx.rewrites.fused_operators import FUSED_KINDS
-from mapper.frontend.onnx.rewrites.qlinear import quantized_kinds
+from mapper.frontend.onnx.rewrites.qlinear import QUANTIZED_KINDS
 from mapper.frontend.onnx.rewrites.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
 from mapper.frontend.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
 from mapper.frontend.partition.grouping import ISLAND, OPAQUE
@@ -59,7 +59,7 @@ def page() -> str:
         "",
         "| Operators | Become |",
         "|---|---|",
-        f"| {', '.join(quantized_kinds())} | The float operator between DequantizeLinear and QuantizeLinear |",
+        f"| {', '.join(QUANTIZED_KINDS)} | The float operator between DequantizeLinear and QuantizeLinear |",
         "| MatMulInteger and ConvInteger behind DynamicQuantizeLinear | MatMul and Conv, which are quantized anew |",
         "| com.microsoft.MatMulNBits, DynamicQuantizeMatMul and MatMulIntegerToFloat | MatMul, likewise |",
         "| QuantizeLinear to 16 bits and back | Clip to that range |",

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from mapper.ir.dataflow import Dataflow
+
 Array = NDArray[Any]
+T = TypeVar("T")
 FLOAT_TYPES: Final = ("float32", "float16", "float64")
 CODE_TYPES: Final = ("int8", "uint8")
 NOT_A_TENSOR: Final = "other"
@@ -79,12 +82,17 @@ class Operand:
     def reshaped(self, shape: Sequence[int]) -> "Operand":
         """Of a constant."""
         codes = self.codes.reshaped(shape) if self.codes else None
-        return Operand.constant(self.name, np.reshape(np.asarray(self.data), shape), codes)
+        return Operand.constant(self.name, self.values.reshape(shape), codes)
 
     def transposed(self, order: Sequence[int] | None) -> "Operand":
         """Of a constant."""
         codes = self.codes and Codes(*(each.transpose(order) for each in vars(self.codes).values()))
-        return Operand.constant(self.name, np.transpose(np.asarray(self.data), order), codes)
+        return Operand.constant(self.name, self.values.transpose(order), codes)
+
+    @property
+    def values(self) -> Array:
+        """Of a constant."""
+        return np.asarray(self.data)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -187,6 +195,31 @@ class Node:
         axes = self.argument("axes", position)
         return None if axes is None else [axis % max(self.input(0).rank, 1) for axis in axes]
 
+    def permutation(self) -> list[int]:
+        """Of a Transpose."""
+        return list(self.attribute("perm", range(self.input(0).rank)[::-1]))
+
+    def softmax_axes(self) -> list[int]:
+        """Before opset 13, everything from the axis on counts as one."""
+        return [self.axis(-1)] if self.opset >= 13 else list(range(self.axis(1), self.input(0).rank))
+
+    def pads(self) -> list[tuple[int, int, int]]:
+        """Each axis of a Pad, with what is added before and after it."""
+        pads = self.argument("pads", 1) or []
+        axes = self.axes(3) or range(len(pads) // 2)
+        return [(axis, pads[index], pads[index + len(axes)]) for index, axis in enumerate(axes)]
+
+    def scale_and_zero_point(self) -> tuple[float, int] | None:
+        """Of a QuantizeLinear or DequantizeLinear, if each is one constant number."""
+        if any(each.data is None or each.size != 1 for each in self.inputs[1:]):
+            return None
+        zero_point = self.constant(2)
+        return float(self.input(1).values.item()), 0 if zero_point is None else int(zero_point.item())
+
+    def output_entry(self, by_name: Mapping[str, T]) -> T | None:
+        """The entry of the first output that has one."""
+        return next((by_name[output.name] for output in self.outputs if output.name in by_name), None)
+
     def einsum_terms(self) -> tuple[list[str], str]:
         """A letter for each axis of each operand, and of the result. Digits stand for an ellipsis."""
         given, arrow, result = self.attribute("equation").replace(" ", "").partition("->")
@@ -198,6 +231,10 @@ class Node:
         if not arrow:
             result = "..." + "".join(sorted(each for each in given if each.isalpha() and given.count(each) == 1))
         return terms, result.replace("...", dots)
+
+
+def node_dataflow(nodes: Sequence[Node]) -> Dataflow[Node]:
+    return Dataflow(nodes, lambda node: node.reads, lambda node: node.proto.output)
 
 
 @dataclass(frozen=True)

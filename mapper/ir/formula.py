@@ -1,8 +1,13 @@
 """Functions of one variable, written with Python's operators and turned into a Lookup's steps."""
 
 from dataclasses import dataclass
+from typing import Final, Literal
 
 from snapshot_format.expression import FunctionName, Step
+
+BinaryFunction = Literal["add", "sub", "mul", "div", "max", "min", "prelu"]
+NO_EPSILON: Final = 1e-30
+"""For a normalisation that has none: only enough that zeros stay zeros."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,19 +72,11 @@ def apply(function: FunctionName, *terms: Term) -> Formula:
     return Formula(function, tuple(operands))
 
 
-def binary(function: str, first: Term, second: Term) -> Formula:
+def binary(function: BinaryFunction, first: Term, second: Term) -> Formula:
     """What an Elementwise of that function computes."""
     if function == "prelu":
         return apply("if_negative", first, apply("mul", first, second), first)
-    names: dict[str, FunctionName] = {
-        "add": "add",
-        "sub": "sub",
-        "mul": "mul",
-        "div": "div",
-        "max": "max",
-        "min": "min",
-    }
-    return apply(names[function], first, second)
+    return apply(function, first, second)
 
 
 def is_homogeneous(steps: tuple[Step, ...]) -> bool:

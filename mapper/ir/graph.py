@@ -69,6 +69,10 @@ class Stage:
     """A Conv's. An already quantized model has IntegerWeights from the start."""
     given_type: NumberType | None = None
 
+    @property
+    def is_clamped(self) -> bool:
+        return self.minimum is not None or self.maximum is not None
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:

@@ -107,7 +107,7 @@ class Builder:
     def arrange(self, source: Source, layout: Layout, *, broadcast: bool = False) -> str:
         """A tensor that holds `source` in `layout`. With `broadcast`, NPU axes along which it repeats have length 1."""
         if isinstance(source, Operand):
-            values = layout.arrange(np.asarray(source.data))
+            values = layout.arrange(source.values)
             return self.constant(
                 values if broadcast else np.broadcast_to(values, layout.tensor_shape), _type_of(source)
             )

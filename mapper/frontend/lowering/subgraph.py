@@ -1,5 +1,6 @@
 """Lowers the nodes of one NPU subgraph, and joins it to the host."""
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.lowering.rules.quantized import code_type
 from mapper.frontend.lowering.strided import Strided, cut, simplified
 from mapper.frontend.model import CODE_TYPES, Node, Operand
+from mapper.ir.dataflow import Dataflow
 from mapper.ir.graph import Graph, Layer, Tensor
 from mapper.ir.names import Names
 from mapper.ir.network import NpuSubgraph, Port, Value
@@ -34,14 +36,13 @@ def lower_subgraph(
     for node in nodes:
         for operand in node.variables:
             readers[operand.name].append(node)
-    made = {output.name for node in nodes for output in node.outputs}
-    entering = {each.name: each for node in nodes for each in node.variables if each.name not in made}
+    producers = {output.name: node for node in nodes for output in node.outputs}
+    entering = {each.name: each for node in nodes for each in node.variables if each.name not in producers}
     inputs = [_enter(builder, operand, readers) for operand in entering.values()]
     for node in nodes:
         builder.start(node.name, node.output.name, list(node.reads))
         results = RULES[node.kind].lower(builder, node)
         builder.finish(node, [results] if isinstance(results, Strided) else results)
-    producers = {output.name: node for node in nodes for output in node.outputs}
     leaving: dict[str, Port] = {}
     for operand in outputs:
         port = _leave(builder, operand, producers[operand.name], leaving)
@@ -75,9 +76,7 @@ def _channel_axis(operand: Operand, readers: Mapping[str, list[Node]]) -> int:
             if node.kind in _CHANNELS_FIRST or node.kind in _CHANNELS_LAST:
                 return axes[1 if node.kind in _CHANNELS_FIRST else -1]
             if node.kind == "Transpose":
-                frontier.append(
-                    (node.output.name, tuple(axes[i] for i in node.attribute("perm", range(len(axes))[::-1])))
-                )
+                frontier.append((node.output.name, tuple(axes[i] for i in node.permutation())))
             elif node.output.rank == operand.rank and node.kind != "Reshape":
                 frontier.append((node.output.name, axes))
     channels_last = operand.rank == 3 or operand.shape[-1] <= _COLOUR_CHANNELS < operand.shape[1]
@@ -97,11 +96,12 @@ def _leave(builder: Builder, operand: Operand, producer: Node, taken: Mapping[st
 
 
 def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port]) -> NpuSubgraph:
-    layers = _live(list(builder.layers.values()), outputs)
+    leaving = {port.tensor for port in outputs}
+    dataflow = Dataflow(list(builder.layers.values()), lambda layer: layer.inputs, lambda layer: [layer.output])
+    layers = dataflow.needed_for(leaving)
     counts = Counter(name for layer in layers for name in layer.inputs)
     counts.update(port.tensor for port in outputs)
     only_reader = {name: layer for layer in layers for name in layer.inputs if counts[name] == 1}
-    leaving = {port.tensor for port in outputs}
     names = {tensor: value for value, tensor in builder.holders.items()}
     tensors, entering = builder.tensors, []
     for port in (port for port in inputs if counts[port.tensor]):
@@ -126,16 +126,6 @@ def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port])
     )
 
 
-def _live(layers: Sequence[Layer], outputs: Sequence[Port]) -> list[Layer]:
-    wanted = {port.tensor for port in outputs}
-    kept = []
-    for layer in reversed(layers):
-        if layer.output in wanted:
-            wanted.update(layer.inputs)
-            kept.append(layer)
-    return kept[::-1]
-
-
 def _done_by_host(port: Port, reader: Layer, tensors: Mapping[str, Tensor]) -> HostLayout | None:
     """The host reorders an input anyway, so it can also do a Move that only permutes it."""
     move = reader.stages[0].operator
@@ -145,12 +135,10 @@ def _done_by_host(port: Port, reader: Layer, tensors: Mapping[str, Tensor]) -> H
     if not view.is_whole:
         return None
     dims = port.layout.dims
-    host_steps = [1] * len(dims)
-    for axis in reversed(range(len(dims) - 1)):
-        host_steps[axis] = host_steps[axis + 1] * dims[axis + 1]
     as_stored = sorted(view.digits, key=lambda digit: -digit[1])
     pieces = cut(
-        simplified((dims[axis], host_steps[axis]) for axis in port.layout.order), [each[0] for each in as_stored]
+        simplified((dims[axis], math.prod(dims[axis + 1 :])) for axis in port.layout.order),
+        [each[0] for each in as_stored],
     )
     if pieces is None:
         return None

@@ -28,7 +28,7 @@ class Kernel:
         codes = self.constant.codes
         if codes is not None and input_type is not None and (integers := self._integers(codes, input_type)):
             return integers
-        values = np.ascontiguousarray(self.arrange(np.asarray(self.constant.data)), np.float32)
+        values = np.ascontiguousarray(self.arrange(self.constant.values), np.float32)
         if self.factor != 1:
             values = values * np.float32(self.factor)
         return FloatWeights(values, self._bias(len(values)).astype(np.float32))

@@ -115,7 +115,7 @@ def _reshape(cut: Cut) -> Spot:
 
 def _transpose(cut: Cut) -> Spot:
     spot = cut.only_first()
-    return Spot(list(cut.node.attribute("perm", range(cut.node.output.rank)[::-1])).index(spot.axis), spot.inner)
+    return Spot(cut.node.permutation().index(spot.axis), spot.inner)
 
 
 def _expand(cut: Cut) -> Spot:
@@ -135,12 +135,6 @@ def _slice(cut: Cut) -> Spot:
     steps = cut.node.argument("steps", 4) or []
     reversed_axes = [axis for axis, step in zip(cut.node.axes(3) or range(len(steps)), steps, strict=False) if step < 0]
     return cut.only_first(*_changed_axes(cut.node), *reversed_axes)
-
-
-def _pad(cut: Cut) -> Spot:
-    pads = cut.node.argument("pads", 1) or []
-    axes = list(cut.node.axes(3) or range(len(pads) // 2))
-    return cut.only_first(*(axis for axis, pad in zip(axes * 2, pads, strict=True) if pad))
 
 
 def _resize(cut: Cut) -> Spot:
@@ -169,11 +163,6 @@ def _reduce(cut: Cut) -> Spot:
     axes = [node.axis(0)] if node.kind.startswith("Arg") else node.axes(1) or range(node.input(0).rank)
     spot = cut.only_first(*axes)
     return spot if node.attribute("keepdims", 1) else spot.shifted(-sum(axis < spot.axis for axis in axes))
-
-
-def _softmax(cut: Cut) -> Spot:
-    node = cut.node
-    return cut.only_first(*([node.axis(-1)] if node.opset >= 13 else range(node.axis(1), node.output.rank)))
 
 
 def _layer_norm(cut: Cut) -> Spot:
@@ -226,7 +215,7 @@ _GROUPS: Final[dict[str, Callable[[Cut], Spot]]] = {
     "ArgMax ArgMin": _reduce,
     "QuantizeLinear DequantizeLinear": _quantizer,
     "Reshape Flatten Squeeze Unsqueeze": _reshape,
-    "Softmax LogSoftmax": _softmax,
+    "Softmax LogSoftmax": lambda cut: cut.only_first(*cut.node.softmax_axes()),
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization": _layer_norm,
     "Resize Upsample": _resize,
     "LSTM GRU RNN": _recurrent,
@@ -234,7 +223,7 @@ _GROUPS: Final[dict[str, Callable[[Cut], Spot]]] = {
     "Expand": _expand,
     "Concat": _concat,
     "Slice": _slice,
-    "Pad": _pad,
+    "Pad": lambda cut: cut.only_first(*(axis for axis, *pads in cut.node.pads() if any(pads))),
     "Gather": _gather,
     "MatMul": _matmul,
     "Gemm": _gemm,

@@ -18,11 +18,8 @@ def evaluate(node: Node, dialect: Dialect) -> tuple[Operand, ...] | None:
     """Its outputs as constants, or None if they cannot be known now."""
     if node.kind in ("Shape", "Size") and node.input(0).known_shape is not None:
         shape = node.input(0).shape[node.attribute("start", 0) : node.attribute("end")]
-        return (
-            Operand.constant(
-                node.output.name, np.array(shape if node.kind == "Shape" else node.input(0).size, np.int64)
-            ),
-        )
+        values = np.array(shape if node.kind == "Shape" else node.input(0).size, np.int64)
+        return (Operand.constant(node.output.name, values),)
     if node.outputs and all(each.known_shape and not each.size and each.is_float for each in node.outputs):
         return tuple(Operand.constant(each.name, np.zeros(each.shape, each.dtype)) for each in node.outputs)
     if node.variables or node.too_large_to_fold or not is_foldable(node):
@@ -56,7 +53,7 @@ def _without_runtime(node: Node) -> Operand | None:
     if node.kind == "Transpose":
         return replace(node.input(0).transposed(node.attribute("perm")), name=name)
     if node.kind == "Concat":
-        return Operand.constant(name, np.concatenate([np.asarray(each.data) for each in node.inputs], node.axis(0)))
+        return Operand.constant(name, np.concatenate([each.values for each in node.inputs], node.axis(0)))
     if node.kind == "Cast" and node.input(0).is_float and node.output.is_float:
         with np.errstate(over="ignore"):
             return Operand.constant(name, data.astype(node.output.dtype, copy=False))
@@ -66,7 +63,7 @@ def _without_runtime(node: Node) -> Operand | None:
 
 
 def _dequantized(node: Node, values: Array) -> Operand | None:
-    scales, zero_points = np.asarray(node.constant(1)), node.constant(2)
+    scales, zero_points = node.input(1).values, node.constant(2)
     if zero_points is None:
         zero_points = np.zeros(scales.shape, values.dtype)
     shape = [1] * values.ndim

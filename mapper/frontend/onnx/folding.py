@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 
 from mapper.errors import MapperError
-from mapper.frontend.model import Array, Dialect, Model, Node, Operand
+from mapper.frontend.model import Array, Dialect, Model, Node, Operand, node_dataflow
 from mapper.frontend.onnx.budget import FoldingBudget
 from mapper.frontend.onnx.evaluation import evaluate, is_foldable
 from mapper.frontend.onnx.inference import estimate_outputs, infer_outputs
-from mapper.frontend.onnx.protos import attributes_of, copy_of, in_order, nested_nodes, read_names
+from mapper.frontend.onnx.protos import attributes_of, copy_of, dataflow, in_order, nested_nodes, read_names
 from mapper.frontend.onnx.reading import sparse_values, tensor_values
 from mapper.frontend.onnx.rewrites.running_sums import exact_values
 from mapper.frontend.onnx.rewrites.table import rewrite
@@ -40,9 +40,9 @@ def fold(
     scope = Scope(dialect, operands, Names([*operands, *made]))
     folder = _Folder(scope, FoldingBudget(stored_bytes, protos))
     names = [value.name for value in outputs]
-    folder.run(_without_unread_extras(_needed(in_order(protos), names), names))
+    folder.run(_without_unread_extras(dataflow(in_order(protos)).needed_for(names), names))
     results = tuple(_result(scope, value) for value in outputs)
-    live = _needed_nodes(folder.nodes, results)
+    live = node_dataflow(folder.nodes).needed_for(names)
     kept = {node.name for node in live}
     folded = folder.folded + [(node.name, node.op_type) for node in folder.nodes if node.name not in kept]
     finite = scope.finiteness.finite_inputs
@@ -137,16 +137,6 @@ def _result(scope: Scope, declared: onnx.ValueInfoProto) -> Operand:
     return operand
 
 
-def _needed(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
-    wanted = set(outputs)
-    kept = []
-    for proto in reversed(protos):
-        if not wanted.isdisjoint(proto.output):
-            wanted.update(read_names(proto))
-            kept.append(proto)
-    return kept[::-1]
-
-
 def _without_unread_extras(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
     """Exporters name optional outputs that nothing reads, such as Dropout's mask."""
     read = {*outputs, *(name for proto in protos for name in read_names(proto))}
@@ -160,8 +150,3 @@ def _without_unread_extras(protos: Sequence[onnx.NodeProto], outputs: Iterable[s
             proto.output[1:3] = [name if name in read else "" for name in proto.output[1:3]]
         kept.append(proto)
     return kept
-
-
-def _needed_nodes(nodes: Sequence[Node], outputs: Sequence[Operand]) -> list[Node]:
-    names = {proto.name for proto in _needed([node.proto for node in nodes], [output.name for output in outputs])}
-    return [node for node in nodes if node.name in names]

@@ -56,7 +56,8 @@ def estimate_outputs(node: Node, dialect: Dialect) -> Estimate:
         # ONNX leaves the axes of some results unwritten if it lacks an input's rank, which reads as a scalar.
         ranked = all(each.type.tensor_type.HasField("shape") for each in node.inputs)
         outputs = tuple(each if ranked or each.known_shape != () else each.with_shape(None) for each in outputs)
-    _check_sizes(outputs)
+    for output in outputs:
+        check_tensor_size(output.name, output.known_shape or ())
     return Estimate(outputs, complaint)
 
 
@@ -115,11 +116,6 @@ def _check_steps(node: Node) -> None:
         numbers = np.ravel(node.attribute(key, 1))
         if not node.proto.domain and (numbers.dtype.kind != "i" or numbers.min() < 1):
             raise invalid_node(node, f"its {key} must be positive integers")
-
-
-def _check_sizes(outputs: Sequence[Operand]) -> None:
-    for output in outputs:
-        check_tensor_size(output.name, output.known_shape or ())
 
 
 def _inferred_types(node: Node, dialect: Dialect) -> dict[str, onnx.TypeProto]:

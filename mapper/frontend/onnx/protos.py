@@ -1,12 +1,12 @@
 """Walking, ordering and renaming ONNX's own records."""
 
-import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
 
 from mapper.errors import MapperError
+from mapper.ir.dataflow import Dataflow
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -25,15 +25,19 @@ def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from _initializers(model.graph)
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in nested_nodes(nodes):
-            for attribute in node.attribute:
-                if attribute.HasField("t"):
-                    yield attribute.t
-                if attribute.HasField("sparse_tensor"):
-                    yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
-            for graph in subgraphs(node):
-                yield from _initializers(graph)
+    for node in _all_nodes(model):
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            if attribute.HasField("sparse_tensor"):
+                yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        for graph in subgraphs(node):
+            yield from _initializers(graph)
+
+
+def _all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    return nested_nodes(node for body in bodies for node in body.node)
 
 
 def _initializers(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
@@ -49,16 +53,9 @@ def check_names(model: onnx.ModelProto) -> None:
     ]
     names += [opset.domain for opset in model.opset_import]
     names += [dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim]
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in nested_nodes(nodes):
-            names += [
-                node.name,
-                node.op_type,
-                node.domain,
-                *node.input,
-                *node.output,
-                *(each.name for each in node.attribute),
-            ]
+    for node in _all_nodes(model):
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+        names += [attribute.name for attribute in node.attribute]
     for name in names:
         if not isinstance(name, str):
             raise MapperError(f"the model is damaged: the name {name!r} is not UTF-8. Export or download it again.")
@@ -80,29 +77,17 @@ def read_names(node: onnx.NodeProto) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def dataflow(nodes: Sequence[onnx.NodeProto]) -> Dataflow[onnx.NodeProto]:
+    return Dataflow(nodes, read_names, lambda node: node.output)
+
+
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Producers before readers, otherwise as the file has them."""
-    producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    waiting = [0] * len(nodes)
-    readers: list[list[int]] = [[] for _ in nodes]
-    for index, node in enumerate(nodes):
-        for name in read_names(node):
-            if name in producer:
-                waiting[index] += 1
-                readers[producer[name]].append(index)
-    ready = [index for index, count in enumerate(waiting) if not count]
-    ordered = []
-    while ready:
-        index = heapq.heappop(ready)
-        ordered.append(nodes[index])
-        for reader in readers[index]:
-            waiting[reader] -= 1
-            if not waiting[reader]:
-                heapq.heappush(ready, reader)
-    if len(ordered) < len(nodes):
-        stuck = next(node for node, count in zip(nodes, waiting, strict=True) if count)
-        raise MapperError(f"the graph has a cycle at or before node {stuck.name or stuck.op_type!r}. Export it again.")
-    return ordered
+    """Producers before consumers, otherwise as the file has them."""
+    return dataflow(nodes).in_order(
+        lambda node: MapperError(
+            f"the graph has a cycle at or before node {node.name or node.op_type!r}. Export it again."
+        )
+    )
 
 
 def rename_values(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:

@@ -1,14 +1,15 @@
 """What is known so far while folding, and the means to write new nodes into it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 
-from mapper.frontend.model import Array, Codes, Dialect, Node, Operand
+from mapper.frontend.model import Codes, Dialect, Node, Operand
 from mapper.frontend.onnx.rewrites.finiteness import Finiteness
 from mapper.ir.names import Names
 
@@ -26,22 +27,33 @@ class Scope:
     def finiteness(self) -> Finiteness:
         return Finiteness(self.producers)
 
+    def producer(self, name: str, *kinds: str) -> Node | None:
+        """The producer of a value, if it is of one of these kinds."""
+        node = self.producers.get(name)
+        return node if node is not None and node.kind in kinds else None
+
+    def producer_before_casts(self, name: str, dtypes: Collection[str]) -> Node | None:
+        """The producer of a value, looking through any Casts from and to these types."""
+        node = self.producers.get(name)
+        while (
+            node is not None and node.kind == "Cast" and node.input(0).dtype in dtypes and node.output.dtype in dtypes
+        ):
+            node = self.producers.get(node.input(0).name)
+        return node
+
 
 class Replacement:
     """The nodes that stand in for one. They are named after it."""
 
     def __init__(self, node: Node, scope: Scope) -> None:
-        self.protos: list[onnx.NodeProto] = []
+        self.protos: Protos = []
         self._node = node
         self._scope = scope
 
-    def constant(self, values: Array, codes: Codes | None = None) -> str:
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None, codes: Codes | None = None) -> str:
         name = self._scope.names.fresh(f"{self._node.name}/constant")
-        self._scope.operands[name] = Operand.constant(name, np.asarray(values), codes)
+        self._scope.operands[name] = Operand.constant(name, np.asarray(values, dtype), codes)
         return name
-
-    def dequantized(self, codes: Codes) -> str:
-        return self.constant(codes.dequantized(), codes)
 
     def add(
         self, op_type: str, inputs: Sequence[str], *, output: str = "", main: bool = False, **attributes: Any
@@ -53,11 +65,12 @@ class Replacement:
         return output
 
     def reshape(self, name: str, shape: Sequence[int]) -> str:
-        return self.add("Reshape", [name, self.constant(np.array(shape, np.int64))])
+        return self.add("Reshape", [name, self.constant(shape, np.int64)])
 
-    def finish(
-        self, op_type: str, inputs: Sequence[str], *, main: bool = True, **attributes: Any
-    ) -> list[onnx.NodeProto]:
+    def finish_reshaped(self, name: str, shape: Sequence[int], *, main: bool = True) -> Protos:
+        return self.finish("Reshape", [name, self.constant(shape, np.int64)], main=main)
+
+    def finish(self, op_type: str, inputs: Sequence[str], *, main: bool = True, **attributes: Any) -> Protos:
         """Adds the node that makes the first output."""
         self.add(op_type, inputs, output=self._node.proto.output[0], main=main, **attributes)
         return self.protos

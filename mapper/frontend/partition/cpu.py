@@ -19,9 +19,8 @@ def cpu_subgraph(
 ) -> CpuSubgraph:
     """`outputs` may include constants that the model returns."""
     read = {name: operand for node in nodes for name, operand in node.reads.items()}
-    constants = [operand for operand in outputs if operand.is_constant]
     proto = excerpt(model.name, nodes, [boundary(each, with_shape=False) for each in outputs], model.dialect)
-    for operand in constants:
+    for operand in outputs:
         if operand.name not in read and operand.data is not None:
             proto.graph.initializer.add().CopyFrom(onnx.numpy_helper.from_array(operand.data, operand.name))
     try:

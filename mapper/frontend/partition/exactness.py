@@ -38,7 +38,7 @@ def inexact_nodes(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     for node in reversed(model.nodes):
         saturates = node.kind in _SATURATING and node.name not in tested
         escaping = not saturates and any(escapes[output.name] for output in node.outputs)
-        reader = next((cpu_reader[output.name] for output in node.outputs if output.name in cpu_reader), None)
+        reader = node.output_entry(cpu_reader)
         if node.name not in reasons and node.name not in found:
             if node.name in from_integers and reader is not None:
                 found[node.name] = f"{INTEGER_ARITHMETIC}: {reader!r} reads it there"
@@ -88,7 +88,7 @@ def _encodings(model: Model) -> dict[str, str]:
     found, angle_of = {}, dict[str, str]()
     for node in reversed(light):
         own = node.name if node.kind in ("Sin", "Cos") and is_large.get(node.input(0).name) else None
-        if reader := own or next((angle_of[each.name] for each in node.outputs if each.name in angle_of), None):
+        if reader := own or node.output_entry(angle_of):
             found[node.name] = f"{ANGLES}: {reader!r} does"
             angle_of |= dict.fromkeys(node.reads, reader)
     return found
@@ -98,7 +98,7 @@ def _coordinates(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     """A small offset plus a pixel's place loses most of its digits in BF16, so the CPU adds them."""
     found, sampler_of, read_on_npu = {}, dict[str, str](), set[str]()
     for node in reversed(model.nodes):
-        sampler = next((sampler_of[each.name] for each in node.outputs if each.name in sampler_of), None)
+        sampler = node.output_entry(sampler_of)
         if node.op_type in _SAMPLERS:
             sampler_of[node.proto.input[1]] = node.name
         elif sampler and _is_arithmetic(node) and read_on_npu.isdisjoint(each.name for each in node.outputs):

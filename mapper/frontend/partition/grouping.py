@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Final
 
 from mapper.frontend.lowering.rule import RULES
-from mapper.frontend.model import Model, Node
+from mapper.frontend.model import Model, Node, node_dataflow
 from mapper.frontend.partition.macs import node_macs
 
 _WORK_TO_REPAY: Final = 4
@@ -81,7 +81,8 @@ def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mappi
     producers = {output.name: node.name for node in model.nodes for output in node.outputs}
     results = {output.name for output in model.outputs}
     found: dict[str, str] = {}
-    for island in (island for group in groups if group[0].name not in reasons for island in _connected(group)):
+    on_npu = (group for group in groups if group[0].name not in reasons)
+    for island in (island for group in on_npu for island in node_dataflow(group).components()):
         names = {node.name for node in island}
         entering = {
             each.name: each.size for node in island for each in node.variables if producers.get(each.name) not in names
@@ -101,23 +102,3 @@ def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mappi
             reason = f"{ISLAND}: it computes {work:,} and would move {moved:,}"
             found |= {node.name: reason for node in island}
     return found
-
-
-def _connected(nodes: Sequence[Node]) -> list[list[Node]]:
-    leader = list(range(len(nodes)))
-
-    def find(index: int) -> int:
-        while leader[index] != index:
-            leader[index] = leader[leader[index]]
-            index = leader[index]
-        return index
-
-    producer = {output.name: index for index, node in enumerate(nodes) for output in node.outputs}
-    for index, node in enumerate(nodes):
-        for name in node.reads:
-            if name in producer:
-                leader[find(index)] = find(producer[name])
-    islands: dict[int, list[Node]] = defaultdict(list)
-    for index, node in enumerate(nodes):
-        islands[find(index)].append(node)
-    return list(islands.values())

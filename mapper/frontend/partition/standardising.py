@@ -39,7 +39,7 @@ def standardising_nodes(model: Model) -> dict[str, str]:
             reasons[node.output.name] = f"{STANDARDISING}: at {node.name!r} it has {deviations:.0f}"
     found = {}
     for node in reversed(model.nodes):
-        if reason := next((reasons[each.name] for each in node.outputs if each.name in reasons), None):
+        if reason := node.output_entry(reasons):
             found[node.name] = reason
             reasons.update((each.name, reason) for each in node.variables)
     return found

@@ -33,9 +33,9 @@ def _hoist(editor: Editor, layer: Layer, must_be_crop: bool) -> Layer | None:
     source, result = editor.tensors[mover.inputs[0]], editor.tensors[layer.output]
     if editor.private_producer(source.name) is None or math.prod(source.shape) > _MOST_WASTE * math.prod(result.shape):
         return None
-    if (must_be_crop and slice_start(move, source.shape) is None) or (
-        stage := _ahead(editor, layer, mover, move)
-    ) is None:
+    if must_be_crop and slice_start(move, source.shape) is None:
+        return None
+    if (stage := _ahead(editor, layer, mover, move)) is None:
         return None
     hoisted = Layer(
         layer.name, mover.inputs, (replace(stage, name=editor.names.fresh(f"{layer.output}/whole")),), layer.nodes

@@ -71,4 +71,4 @@ def nodes_of(*layers: Layer) -> tuple[str, ...]:
 
 def is_exact(stage: Stage) -> bool:
     """Nothing clamps or rounds its result."""
-    return stage.minimum is None and stage.maximum is None and stage.given_type is None
+    return not stage.is_clamped and stage.given_type is None

@@ -6,7 +6,7 @@ from typing import Final
 
 from mapper.ir.formula import VARIABLE, Formula, binary
 from mapper.ir.graph import Layer
-from mapper.ir.passes.fuse_editor import Editor, is_exact, nodes_of
+from mapper.ir.passes.fuse_editor import Editor, nodes_of
 from snapshot_format import operators as ops
 
 _MAX_STEPS: Final = 48
@@ -61,7 +61,7 @@ def _extend_back(editor: Editor, layer: Layer) -> bool:
     if not isinstance(stage.operator, ops.Lookup) or producer is None or not _is_open_lookup(producer):
         return False
     before, own_steps = producer.stages[0], stage.operator.steps
-    if not own_steps and is_exact(replace(stage, given_type=None)):
+    if not own_steps and not stage.is_clamped:
         stage = replace(before, name=stage.name, given_type=stage.given_type)
     elif len(steps := _through([producer]).then(own_steps).steps()) <= _MAX_STEPS:
         stage = replace(stage, operator=ops.Lookup(steps))

@@ -12,24 +12,10 @@ from typing import Final
 
 import numpy as np
 
-from mapper.ir.formula import VARIABLE
+from mapper.ir.formula import NO_EPSILON, VARIABLE
 from mapper.ir.graph import Layer, Stage, Tensor
 from mapper.ir.passes import algebra
-from mapper.ir.passes.algebra import (
-    MEAN,
-    ONE,
-    SOURCE,
-    Abs,
-    Exp,
-    Mean,
-    Polynomial,
-    Source,
-    Spread,
-    Statistic,
-    UnprovedError,
-    are_equal,
-    product,
-)
+from mapper.ir.passes.algebra import MEAN, ONE, SOURCE, Exp, Polynomial, Spread, UnprovedError, are_equal, product
 from mapper.ir.passes.fuse_editor import Editor, nodes_of
 from mapper.ir.sizes import normalizes_at_once
 from snapshot_format import operators as ops
@@ -37,8 +23,6 @@ from snapshot_format.expression import Reals, Step
 from snapshot_format.numbers import Axis, Shape
 
 _MAX_REGION: Final = 20
-_NO_EPSILON: Final = 1e-30
-"""Only enough that zeros stay zeros."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +82,7 @@ def _match(editor: Editor, source: str, region: Sequence[Layer]) -> _Match | Non
 
 
 def _result(editor: Editor, source: str, region: Sequence[Layer], axes: tuple[Axis, ...]) -> Polynomial:
-    values = {source: algebra.of_symbol(Source())}
+    values = {source: algebra.of_symbol(algebra.Source())}
     for layer in region:
         stage, tensors = layer.stages[0], [editor.tensors[name] for name in layer.inputs]
         operands = [values[each.name] if each.data is None else algebra.constant(each.data) for each in tensors]
@@ -111,7 +95,9 @@ def _result(editor: Editor, source: str, region: Sequence[Layer], axes: tuple[Ax
                 count = math.prod(tensors[0].shape[axis] for axis in axes) if reduction == "sum" else 1
                 value = algebra.mean(operands[0], axes) * algebra.constant(count)
             case ops.Reduce(reduction):
-                value = algebra.of_symbol(Statistic(f"reduce_{reduction}", tuple(operands)))
+                value = algebra.of_symbol(algebra.Statistic(f"reduce_{reduction}", tuple(operands)))
+            case _:
+                raise UnprovedError
         values[layer.output] = _through(VARIABLE.clamped(stage.minimum, stage.maximum).steps(), value, axes)
     return values[region[-1].output]
 
@@ -129,7 +115,7 @@ def _applied(function: str, operands: Sequence[Polynomial], axes: tuple[Axis, ..
         with contextlib.suppress(UnprovedError):
             return _FUNCTIONS[function](*operands)
     if all(algebra.is_statistic(each, axes) for each in operands):
-        return algebra.of_symbol(Statistic(function, tuple(operands)))
+        return algebra.of_symbol(algebra.Statistic(function, tuple(operands)))
     raise UnprovedError
 
 
@@ -147,7 +133,7 @@ _FUNCTIONS: Final[dict[str, Callable[..., Polynomial]]] = {
     "pow": lambda base, power: base ** algebra.number(power),
     "sqrt": lambda value: value**0.5,
     "exp": lambda value: algebra.of_symbol(Exp(value)),
-    "abs": lambda value: algebra.of_symbol(Abs(value)),
+    "abs": lambda value: algebra.of_symbol(algebra.Abs(value)),
     "max": _larger,
 }
 
@@ -156,7 +142,7 @@ def _as_softmax(result: Polynomial, axes: tuple[Axis, ...], shape: Shape) -> _Ma
     """`exp(x - s) / sum(exp(x - s))`, where s is the same all along the axes and so cancels."""
     factors, share = algebra.only_term(result)
     powers = next((symbol for symbol, _ in factors if isinstance(symbol, Exp)), None)
-    if powers is None or factors != product((powers, 1), (Mean(product((powers, 1))), -1)):
+    if powers is None or factors != product((powers, 1), (algebra.Mean(product((powers, 1))), -1)):
         return None
     proved = (
         are_equal(share * math.prod(shape[axis] for axis in axes), 1)
@@ -177,7 +163,7 @@ def _as_normalize(result: Polynomial, axes: tuple[Axis, ...]) -> _Match | None:
         return None
     if not are_equal(-result.coefficient(scaled_mean), gain if spread.centred else 0):
         return None
-    epsilon = spread.epsilon if spread.epsilon or spread.floor else _NO_EPSILON
+    epsilon = spread.epsilon if spread.epsilon or spread.floor else NO_EPSILON
     return _Match(ops.Normalize(axes, epsilon, spread.centred, spread.floor), gain, result.coefficient(ONE))
 
 

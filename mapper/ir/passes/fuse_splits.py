@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -63,13 +63,19 @@ class _Parts:
 
 
 def split_large_sums(editor: Editor, layer: Layer) -> None:
-    match layer.stages[0].operator:
-        case ops.Conv() as conv:
-            _split_conv(_Parts(editor, layer), conv)
-        case ops.MatMul() as matmul:
-            _split_matmul(_Parts(editor, layer), matmul)
-        case ops.Pool() as pool:
-            _split_pool(_Parts(editor, layer), pool)
+    match operator := layer.stages[0].operator:
+        case ops.Conv():
+            _split_conv(_Parts(editor, layer), operator)
+        case ops.MatMul():
+            _split_matmul(_Parts(editor, layer), operator)
+        case ops.Pool():
+            _split_pool(_Parts(editor, layer), operator)
+        case ops.Reduce() | ops.Softmax() | ops.Normalize():
+            pass  # Lowering keeps these within the sizes.
+        case ops.Elementwise() | ops.Lookup() | ops.Resize() | ops.Move() | ops.Concat():
+            pass  # One output reads a few elements.
+        case _:
+            assert_never(operator)
 
 
 def _pixels_read(window: ops.Window, size: Sequence[int], source: Shape) -> int:

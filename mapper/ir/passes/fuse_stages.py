@@ -1,7 +1,7 @@
 """Pointwise layers that become later stages of the layer before them."""
 
 from dataclasses import replace
-from typing import Final
+from typing import Final, assert_never
 
 from mapper.ir.graph import Layer, Stage
 from mapper.ir.moves import slice_start
@@ -13,7 +13,7 @@ MAX_STAGES: Final = 5
 
 
 def _only_rounds(stage: Stage) -> bool:
-    return stage.operator == ops.Lookup() and stage.minimum is None and stage.maximum is None
+    return stage.operator == ops.Lookup() and not stage.is_clamped
 
 
 def quantize_input(editor: Editor, layer: Layer) -> None:
@@ -49,7 +49,7 @@ def _with_stage(editor: Editor, producer: Layer, stage: Stage) -> tuple[Stage, .
     if stage.operator == ops.Lookup() and last.given_type is None and not isinstance(last.operator, ops.Move):
         if _only_rounds(stage):
             return (*earlier, replace(last, name=stage.name, given_type=stage.given_type))
-        if last.minimum is None and last.maximum is None:
+        if not last.is_clamped:
             clamped = replace(
                 last, name=stage.name, minimum=stage.minimum, maximum=stage.maximum, given_type=stage.given_type
             )
@@ -61,7 +61,14 @@ def _with_stage(editor: Editor, producer: Layer, stage: Stage) -> tuple[Stage, .
 
 def _may_be_free(editor: Editor, layer: Layer) -> bool:
     """Addressing can stand in for these once types are known, unless a stage is put behind them."""
-    operator = layer.stages[0].operator
-    if isinstance(operator, ops.Move):
-        return slice_start(operator, editor.tensors[layer.inputs[0]].shape) is not None
-    return isinstance(operator, ops.Concat)
+    match operator := layer.stages[0].operator:
+        case ops.Move():
+            return slice_start(operator, editor.tensors[layer.inputs[0]].shape) is not None
+        case ops.Concat():
+            return True
+        case ops.Conv() | ops.MatMul() | ops.Pool() | ops.Resize() | ops.Elementwise() | ops.Lookup():
+            return False
+        case ops.Reduce() | ops.Softmax() | ops.Normalize():
+            return False
+        case _:
+            assert_never(operator)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from mapper.ir.graph import Graph, Layer, Piece, View
+from mapper.ir.moves import slice_start
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS, WORD_BYTES, Shape
 
@@ -28,7 +29,7 @@ def resolve_views(graph: Graph) -> Graph:
 def _pieces(graph: Graph, views: Mapping[str, View], layer: Layer) -> tuple[Piece, ...] | None:
     stage, output = layer.stages[0], graph.tensors[layer.output]
     operands = [graph.tensors[layer.inputs[operand]] for operand in stage.operands]
-    copies = len(layer.stages) == 1 and stage.minimum is None and stage.maximum is None
+    copies = len(layer.stages) == 1 and not stage.is_clamped
     if not copies or layer.output in graph.outputs or any(operand.type != output.type for operand in operands):
         return None
     if isinstance(stage.operator, ops.Concat):
@@ -38,22 +39,9 @@ def _pieces(graph: Graph, views: Mapping[str, View], layer: Layer) -> tuple[Piec
             pieces += _flatten(views, Piece(operand.name, (0, 0, 0), operand.shape, _position(origin)))
             origin[stage.operator.axis] += operand.shape[stage.operator.axis]
         return tuple(pieces)
-    if isinstance(stage.operator, ops.Move) and (
-        start := _slice_start(stage.operator, operands[0].shape, output.shape)
-    ):
+    if isinstance(stage.operator, ops.Move) and (start := slice_start(stage.operator, operands[0].shape)):
         return tuple(_flatten(views, Piece(operands[0].name, start, output.shape, (0, 0, 0))))
     return None
-
-
-def _slice_start(move: ops.Move, source: Shape, result: Shape) -> Position | None:
-    _, width, channels = source
-    for digits, natural_step in zip(move.digits, (width * channels, channels, 1), strict=True):
-        moving = [step for extent, step in digits if extent > 1]
-        if moving not in ([], [natural_step]):
-            return None
-    pixel, channel = divmod(move.first, channels)
-    start = (pixel // width, pixel % width, channel)
-    return start if all(at + size <= limit for at, size, limit in zip(start, result, source, strict=True)) else None
 
 
 def _flatten(views: Mapping[str, View], outer: Piece) -> list[Piece]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Final, Literal
+from typing import Final
 
 import numpy as np
 
@@ -12,18 +12,17 @@ from mapper.frontend.lowering.rule import rule
 from mapper.frontend.lowering.rules.activations import lookup
 from mapper.frontend.lowering.strided import Strided
 from mapper.frontend.model import Array, Node, Operand
-from mapper.ir.formula import VARIABLE, binary
+from mapper.ir.formula import VARIABLE, BinaryFunction, binary
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS, ROWS, WIDTH
 
-Function = Literal["add", "sub", "mul", "div", "max", "min", "prelu"]
-_FUNCTIONS: Final[dict[str, Function]] = {
+_FUNCTIONS: Final[dict[str, BinaryFunction]] = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Max": "max", "Min": "min", "PRelu": "prelu",
     "Sum": "add", "Mean": "add",
 }  # fmt: skip
 
 
-def elementwise(builder: Builder, function: Function, first: Source, second: Source) -> Strided:
+def elementwise(builder: Builder, function: BinaryFunction, first: Source, second: Source) -> Strided:
     shape = np.broadcast_shapes(first.shape, second.shape)
     if isinstance(first, Strided) and (scalar := _uniform(second)) is not None:
         return lookup(builder, first, binary(function, VARIABLE, scalar)).broadcast(shape)
@@ -34,23 +33,21 @@ def elementwise(builder: Builder, function: Function, first: Source, second: Sou
     sources = [_compact(source, len(shape)) for source in (first, second)]
     core = np.broadcast_shapes(*(source.shape for source in sources))
     layouts = [lying(source) for source in sources if isinstance(source, Strided)]
-    layout = cheapest(builder, [(_completed(each, core, layouts), sources) for each in layouts], broadcast=True)
+    layout = _cheapest(builder, [_completed(each, core, layouts) for each in layouts], sources)
     inputs = [builder.arrange(source, layout, broadcast=True) for source in sources]
     if np.broadcast_shapes(*(builder.tensors[name].shape for name in inputs)) != layout.tensor_shape:
         inputs[0] = builder.arrange(sources[0], layout)
     return layout.view(builder.emit(ops.Elementwise(function), inputs, layout.tensor_shape)).broadcast(shape)
 
 
-def cheapest(
-    builder: Builder, choices: Iterable[tuple[Layout, Sequence[Source]]], *, broadcast: bool = False
-) -> Layout:
-    """The layout that its sources reach with the fewest Moves, then the least data, then the simplest."""
+def _cheapest(builder: Builder, layouts: Iterable[Layout], sources: Sequence[Source]) -> Layout:
+    """The layout that the sources reach with the fewest Moves, then the least data, then the simplest."""
 
-    def cost(choice: tuple[Layout, Sequence[Source]]) -> tuple[int, int, int]:
-        costs = [builder.cost(source, choice[0], broadcast=broadcast) for source in choice[1]]
-        return sum(moves for moves, _ in costs), sum(size for _, size in costs), len(choice[0].parts)
+    def cost(layout: Layout) -> tuple[int, int, int]:
+        costs = [builder.cost(source, layout, broadcast=True) for source in sources]
+        return sum(moves for moves, _ in costs), sum(size for _, size in costs), len(layout.parts)
 
-    return min(choices, key=cost)[0]
+    return min(layouts, key=cost)
 
 
 def _uniform(source: Source) -> float | None:
@@ -63,7 +60,7 @@ def _compact(source: Source, rank: int) -> Source:
     """At the full rank, with length 1 along the axes where it only repeats."""
     if isinstance(source, Strided):
         return source.with_rank(rank).without_repeats()
-    values: Array = np.asarray(source.data).reshape((1,) * (rank - source.rank) + source.shape)
+    values: Array = source.values.reshape((1,) * (rank - source.rank) + source.shape)
     for axis in range(rank):
         if values.shape[axis] > 1 and (values == (front := values.take([0], axis))).all():
             values = front

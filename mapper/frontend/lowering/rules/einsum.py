@@ -4,13 +4,14 @@ import math
 
 from mapper.frontend.lowering.builder import Builder, Source
 from mapper.frontend.lowering.rule import limit, rule
-from mapper.frontend.lowering.rules.matmul import matmul
+from mapper.frontend.lowering.rules.matmul import matmul, reshaped_source
 from mapper.frontend.lowering.rules.reduction import reduce
 from mapper.frontend.lowering.strided import Strided
 from mapper.frontend.model import Node
 
 
-def _offence(node: Node) -> str | None:
+@limit("there may be two operands at most, with no diagonal and no broadcast index")
+def _plain_equation(node: Node) -> str | None:
     operands, _ = node.einsum_terms()
     sizes: dict[str, int] = {}
     for term, operand in zip(operands, node.inputs, strict=True):
@@ -20,12 +21,7 @@ def _offence(node: Node) -> str | None:
     return None
 
 
-@rule(
-    "Einsum",
-    becomes="As MatMul, or a transpose and a reduction",
-    limits=[limit("there may be two operands at most, with no diagonal and no broadcast index")(_offence)],
-    data_inputs=None,
-)
+@rule("Einsum", becomes="As MatMul, or a transpose and a reduction", limits=[_plain_equation], data_inputs=None)
 def _einsum(builder: Builder, node: Node) -> Strided:
     terms, result = node.einsum_terms()
     sizes = dict(zip("".join(terms), (size for each in node.inputs for size in each.shape), strict=True))
@@ -37,8 +33,7 @@ def _einsum(builder: Builder, node: Node) -> Strided:
         if summed:
             source = reduce(builder, builder.view(source), "sum", summed)
         source = source.transposed([*(term.index(letter) for letter in "".join(groups)), *summed])
-        shape = [math.prod(sizes[letter] for letter in group) for group in groups]
-        return builder.reshape(source, shape) if isinstance(source, Strided) else source.reshaped(shape)
+        return reshaped_source(builder, source, [math.prod(sizes[letter] for letter in group) for group in groups])
 
     if len(terms) == 1:
         return builder.view(arranged(0, *result))

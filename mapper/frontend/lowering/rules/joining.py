@@ -93,16 +93,9 @@ def _concat(builder: Builder, node: Node) -> Strided:
     return concat(builder, [builder.source(operand) for operand in node.inputs if operand.size], node.axis(1))
 
 
-def _pads(node: Node) -> list[tuple[int, int, int]]:
-    """Each axis, with what is added before and after it."""
-    pads = node.argument("pads", 1) or []
-    axes = node.axes(3) or range(len(pads) // 2)
-    return [(axis, pads[index], pads[index + len(axes)]) for index, axis in enumerate(axes)]
-
-
 @limit("negative pads must leave some of the input, and reflection must stay within it")
 def _pads_fit(node: Node) -> str | None:
-    for axis, before, after in _pads(node):
+    for axis, before, after in node.pads():
         kept = node.input(0).shape[axis] + min(before, 0) + min(after, 0)
         if kept < 1 or (node.attribute("mode") == "reflect" and max(before, after) >= kept):
             return f"axis {axis} of length {node.input(0).shape[axis]} has pads {before} and {after}"
@@ -119,7 +112,7 @@ def _pad(builder: Builder, node: Node) -> Strided:
     view, mode = builder.view(node.input(0)), node.attribute("mode", "constant")
     (fill,) = node.argument("value", 2) or [0.0]
     positions = {}
-    for axis, before, after in _pads(node):
+    for axis, before, after in node.pads():
         view = builder.slice(view, axis, range(max(-before, 0), view.shape[axis] + min(after, 0)))
         added = (max(before, 0), max(after, 0))
         if any(added) and mode == "constant":

@@ -81,19 +81,18 @@ def _operand(
     choices = [
         (packed, order) for packed in ([True, False] if math.prod(shape[:-2]) > 1 else [False]) for order in orders
     ]
-    lies_last = lying(source.with_rank(len(shape))).parts[-1:] if isinstance(source, Strided) else ()
+    innermost = lying(source.with_rank(len(shape))).parts[-1:] if isinstance(source, Strided) else ()
 
     def cost(choice: tuple[bool, tuple[int, int]]) -> tuple[tuple[int, int], bool]:
         packed, (rows, channels) = choice
-        return builder.cost(source, _matrices(shape, rows, channels, packed)), any(
-            part.axis != channels for part in lies_last
-        )
+        transposes = any(part.axis != channels for part in innermost)
+        return builder.cost(source, _matrices(shape, rows, channels, packed)), transposes
 
     packed, order = min(choices, key=cost)
     return builder.arrange(source, _matrices(shape, *order, packed)), packed, order[0] > order[1]
 
 
-def _reshaped(builder: Builder, source: Source, shape: Sequence[int]) -> Source:
+def reshaped_source(builder: Builder, source: Source, shape: Sequence[int]) -> Source:
     return builder.reshape(source, shape) if isinstance(source, Strided) else source.reshaped(shape)
 
 
@@ -101,9 +100,9 @@ def _reshaped(builder: Builder, source: Source, shape: Sequence[int]) -> Source:
 def _matmul(builder: Builder, node: Node) -> Strided:
     first, second = (builder.source(operand) for operand in node.inputs)
     if first.rank == 1:
-        first = _reshaped(builder, first, (1, *first.shape))
+        first = reshaped_source(builder, first, (1, *first.shape))
     if second.rank == 1:
-        second = _reshaped(builder, second, (*second.shape, 1))
+        second = reshaped_source(builder, second, (*second.shape, 1))
     return builder.reshape(matmul(builder, first, second), node.output.shape)
 
 

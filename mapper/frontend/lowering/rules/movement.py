@@ -31,7 +31,7 @@ def _dropout(builder: Builder, node: Node) -> Strided:
 
 @rule("Transpose", becomes=_ADDRESSING, computes=False)
 def _transpose(builder: Builder, node: Node) -> Strided:
-    return builder.view(node.input(0)).transposed(node.attribute("perm", range(node.input(0).rank)[::-1]))
+    return builder.view(node.input(0)).transposed(node.permutation())
 
 
 @rule("Expand", becomes=_ADDRESSING, computes=False)

@@ -1,7 +1,6 @@
 """Softmax and the normalisations."""
 
 from collections.abc import Collection
-from typing import Final
 
 import msgspec
 import numpy as np
@@ -16,14 +15,11 @@ from mapper.frontend.lowering.rules.reduction import reduce, separated
 from mapper.frontend.lowering.strided import Strided
 from mapper.frontend.lowering.weights import Kernel
 from mapper.frontend.model import Array, Node, Operand
-from mapper.ir.formula import VARIABLE, apply
+from mapper.ir.formula import NO_EPSILON, VARIABLE, apply
 from mapper.ir.graph import FloatWeights
 from mapper.ir.sizes import normalizes_at_once
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS
-
-_NO_EPSILON: Final = 1e-30
-"""Only enough that zeros stay zeros."""
 
 
 def _in_one_layer(
@@ -55,23 +51,22 @@ def normalize(
         return result
     if subtract_mean:
         view = elementwise(builder, "sub", view, reduce(builder, view, "mean", axes))
-    variance = reduce(builder, lookup(builder, view, VARIABLE * VARIABLE), "mean", axes)
-    return elementwise(builder, "mul", view, lookup(builder, variance, apply("pow", VARIABLE + epsilon, -0.5)))
+    return elementwise(builder, "mul", view, _inverse_rms(builder, view, axes, epsilon))
 
 
-def softmax_axes(node: Node) -> list[int]:
-    """Before opset 13, everything from the axis on counts as one."""
-    return [node.axis(-1)] if node.opset >= 13 else list(range(node.axis(1), node.input(0).rank))
+def _inverse_rms(builder: Builder, view: Strided, axes: Collection[int], epsilon: float) -> Strided:
+    mean_square = reduce(builder, lookup(builder, view, VARIABLE * VARIABLE), "mean", axes)
+    return lookup(builder, mean_square, apply("pow", VARIABLE + epsilon, -0.5))
 
 
 @rule("Softmax", becomes="A softmax, in BF16; reductions and elementwise layers if very large")
 def _softmax(builder: Builder, node: Node) -> Strided:
-    return softmax(builder, builder.view(node.input(0)), softmax_axes(node))
+    return softmax(builder, builder.view(node.input(0)), node.softmax_axes())
 
 
 @rule("LogSoftmax", becomes="Two reductions and elementwise layers")
 def _log_softmax(builder: Builder, node: Node) -> Strided:
-    axes = softmax_axes(node)
+    axes = node.softmax_axes()
     shifted = _below_peak(builder, separated(builder, node.input(0), axes), axes)
     total = reduce(builder, lookup(builder, shifted, apply("exp", VARIABLE)), "sum", axes)
     return elementwise(builder, "sub", shifted, lookup(builder, total, apply("log", VARIABLE)))
@@ -97,8 +92,7 @@ def _layer_norm(builder: Builder, node: Node) -> list[Strided]:
     if len(node.outputs) > 1:
         statistics = [reduce(builder, view, "mean", axes)] if centred else []
         deviations = elementwise(builder, "sub", view, statistics[0]) if centred else view
-        variance = reduce(builder, lookup(builder, deviations, VARIABLE * VARIABLE), "mean", axes)
-        statistics.append(lookup(builder, variance, apply("pow", VARIABLE + epsilon, -0.5)))
+        statistics.append(_inverse_rms(builder, deviations, axes, epsilon))
         results += [each for each, name in zip(statistics, node.proto.output[1:], strict=False) if name]
     return results
 
@@ -116,12 +110,12 @@ def _local_response(builder: Builder, node: Node) -> Strided:
 @rule("LpNormalization", becomes="A normalisation in BF16", limits=[one_of("p", 2)])
 def _unit_length(builder: Builder, node: Node) -> Strided:
     view, axis = builder.view(node.input(0)), node.axis(-1)
-    normal = normalize(builder, view, [axis], _NO_EPSILON, subtract_mean=False)
+    normal = normalize(builder, view, [axis], NO_EPSILON, subtract_mean=False)
     return lookup(builder, normal, VARIABLE * view.shape[axis] ** -0.5)
 
 
-def _by_channel(values: Array | None, rank: int) -> Operand:
-    return literal(np.reshape(np.asarray(values), (-1,) + (1,) * (rank - 2)))
+def _by_channel(values: Array, rank: int) -> Operand:
+    return literal(values.reshape((-1,) + (1,) * (rank - 2)))
 
 
 @rule("InstanceNormalization", "GroupNormalization", becomes="A normalisation in BF16, then elementwise stages")
@@ -131,7 +125,7 @@ def _group_norm(builder: Builder, node: Node) -> Strided:
     groups = node.attribute("num_groups", channels)
     grouped = builder.reshape(view, (images, groups, channels // groups, *pixels))
     normal = normalize(builder, grouped, range(2, grouped.rank), node.attribute("epsilon", 1e-5))
-    scale, shift = (np.repeat(np.asarray(node.constant(i)), channels // node.input(i).size) for i in (1, 2))
+    scale, shift = (np.repeat(node.input(i).values, channels // node.input(i).size) for i in (1, 2))
     return _scale_and_shift(
         builder, builder.reshape(normal, shape), _by_channel(scale, view.rank), _by_channel(shift, view.rank)
     )
@@ -143,7 +137,7 @@ def _channel_statistics(node: Node) -> str | None:
     odd = next((each for each in node.inputs[1:] if each.shape != channels), None)
     if odd is not None:
         return f"{odd.name!r} has shape {odd.shape}"
-    least = float(np.asarray(node.constant(4)).min()) + node.attribute("epsilon", 1e-5)
+    least = float(node.input(4).values.min()) + node.attribute("epsilon", 1e-5)
     return None if least > 0 else f"a variance is {least:g}"
 
 
@@ -161,9 +155,7 @@ def _batch_norm(builder: Builder, node: Node) -> Strided:
     if any(layout.npu_axis_of(part) != CHANNELS for part in layout.parts_of(1)):
         return _scale_and_shift(builder, view, scale, shift)
     channels = layout.tensor_shape[CHANNELS]
-    scales, shifts = (
-        np.broadcast_to(layout.arrange(np.asarray(each.data)).ravel(), channels) for each in (scale, shift)
-    )
+    scales, shifts = (np.broadcast_to(layout.arrange(each.values).ravel(), channels) for each in (scale, shift))
     weights = FloatWeights(scales.astype(np.float32).reshape(channels, 1, 1, 1), shifts.astype(np.float32))
     source = builder.arrange(view, layout)
     return layout.view(builder.emit(ops.Conv(groups=channels), [source], layout.tensor_shape, weights=weights))

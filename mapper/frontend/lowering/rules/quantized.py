@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from mapper.frontend.lowering.builder import Builder
 from mapper.frontend.lowering.rule import limit, rule
 from mapper.frontend.lowering.rules.activations import lookup
@@ -18,9 +16,9 @@ def _code_dtype(node: Node) -> str:
 
 
 def code_type(node: Node) -> NumberType:
-    zero_point = node.constant(2)
-    scale, offset = float(np.asarray(node.constant(1)).item()), 0 if zero_point is None else int(zero_point.item())
-    return NumberType("int8" if _code_dtype(node) == "int8" else "uint8", scale, offset)
+    parameters = node.scale_and_zero_point()
+    assert parameters is not None
+    return NumberType("int8" if _code_dtype(node) == "int8" else "uint8", *parameters)
 
 
 @limit("a feature map's codes must be int8 or uint8")
@@ -32,7 +30,7 @@ def _eight_bits(node: Node) -> str | None:
 def _one_scale(node: Node) -> str | None:
     if any(each.size != 1 for each in node.inputs[1:]):
         return f"it has {max(each.size for each in node.inputs[1:])}"
-    scale = float(np.asarray(node.constant(1)).item())
+    scale = float(node.input(1).values.item())
     return None if 0 < scale < math.inf else f"it is {scale:g}"
 
 

@@ -153,7 +153,7 @@ def _resize(builder: Builder, node: Node) -> Strided:
 
 @limit("indices must lie within the axis")
 def _indices_fit(node: Node) -> str | None:
-    size, indices = node.input(0).shape[node.axis(0)], np.asarray(node.constant(1))
+    size, indices = node.input(0).shape[node.axis(0)], node.input(1).values
     outside = indices[(indices < -size) | (indices >= size)]
     return f"{outside.flat[0]} is outside a length of {size}" if outside.size else None
 
@@ -161,5 +161,5 @@ def _indices_fit(node: Node) -> str | None:
 @rule("Gather", becomes="A slice for evenly spaced indices, else a resize", limits=[_indices_fit], computes=False)
 def _gather(builder: Builder, node: Node) -> Strided:
     view, axis = builder.view(node.input(0)), node.axis(0)
-    indices = np.asarray(node.constant(1)).ravel().astype(np.int64) % view.shape[axis]
+    indices = node.input(1).values.ravel().astype(np.int64) % view.shape[axis]
     return builder.reshape(resample(builder, view, {axis: indices}), node.output.shape)

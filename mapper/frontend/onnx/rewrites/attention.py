@@ -22,13 +22,9 @@ def _asks_for_more(node: Node, inputs: int, known: Collection[str]) -> bool:
     )
 
 
-def _shape(new: Replacement, *sizes: int) -> str:
-    return new.constant(np.array(sizes, np.int64))
-
-
 def _by_head(new: Replacement, name: str, shape: Sequence[int], heads: int) -> str:
     """From (batch, tokens, heads * depth) to (batch, heads, tokens, depth)."""
-    return new.add("Transpose", [new.add("Reshape", [name, _shape(new, *shape[:2], heads, -1)])], perm=[0, 2, 1, 3])
+    return new.add("Transpose", [new.reshape(name, (*shape[:2], heads, -1))], perm=[0, 2, 1, 3])
 
 
 def _attend(new: Replacement, operands: Sequence[str], scale: str, masks: Sequence[str]) -> str:
@@ -40,8 +36,7 @@ def _attend(new: Replacement, operands: Sequence[str], scale: str, masks: Sequen
 
 
 def _side_by_side(new: Replacement, by_head: str, shape: Sequence[int]) -> Protos:
-    tokens = new.add("Transpose", [by_head], perm=[0, 2, 1, 3])
-    return new.finish("Reshape", [tokens, _shape(new, *shape[:2], -1)], main=False)
+    return new.finish_reshaped(new.add("Transpose", [by_head], perm=[0, 2, 1, 3]), (*shape[:2], -1), main=False)
 
 
 def attention(node: Node, scope: Scope) -> Protos | None:
@@ -61,16 +56,16 @@ def attention(node: Node, scope: Scope) -> Protos | None:
     for operand, count in zip(node.inputs, (heads, shared, shared), strict=False):
         name = _by_head(new, operand.name, operand.shape, count) if flat else operand.name
         if count != heads:
-            name = new.add("Reshape", [name, _shape(new, operand.shape[0], count, 1, operand.shape[-2], -1)])
-            name = new.add("Expand", [name, _shape(new, heads // count, 1, 1)])
-            name = new.add("Reshape", [name, _shape(new, operand.shape[0], heads, operand.shape[-2], -1)])
+            name = new.reshape(name, (operand.shape[0], count, 1, operand.shape[-2], -1))
+            name = new.add("Expand", [name, new.constant((heads // count, 1, 1), np.int64)])
+            name = new.reshape(name, (operand.shape[0], heads, operand.shape[-2], -1))
         operands.append(name)
     depth = query.shape[-1] // heads if flat else query.shape[-1]
-    scale = new.constant(np.array(node.attribute("scale", 1 / math.sqrt(depth)), query.dtype))
+    scale = new.constant(node.attribute("scale", 1 / math.sqrt(depth)), query.dtype)
     lowest = np.finfo(query.dtype).min
     masks = []
     if mask is not None:
-        zero, least = (new.constant(np.array(value, query.dtype)) for value in (0, lowest))
+        zero, least = (new.constant(value, query.dtype) for value in (0, lowest))
         kept = [new.add("Greater", [mask.name, least]), mask.name] if mask.is_float else [mask.name, zero]
         masks.append(new.add("Where", [*kept, least]))
     if node.attribute("is_causal"):
@@ -132,12 +127,10 @@ def _attend_padded(
         spread = new.reshape(mask.name, (tokens.shape[0], 1, 1, -1))
         bound = np.arange(node.input(keys).shape[1]) if mask.rank == 1 else np.zeros(1)
         is_open = new.add("Greater", [spread, new.constant(bound.astype(mask.dtype))])
-        branches = (
-            new.constant(np.array(each, tokens.dtype)) for each in (0, node.attribute("mask_filter_value", -1e4))
-        )
+        branches = (new.constant(each, tokens.dtype) for each in (0, node.attribute("mask_filter_value", -1e4)))
         masks = [*masks, new.add("Where", [is_open, *branches])]
     scale = node.attribute("scale") or 1 / math.sqrt(depth)
-    return _side_by_side(new, _attend(new, operands, new.constant(np.array(scale, tokens.dtype)), masks), tokens.shape)
+    return _side_by_side(new, _attend(new, operands, new.constant(scale, tokens.dtype), masks), tokens.shape)
 
 
 def rotary_embedding(node: Node, scope: Scope) -> Protos | None:
@@ -152,7 +145,7 @@ def rotary_embedding(node: Node, scope: Scope) -> Protos | None:
     new = Replacement(node, scope)
 
     def take(name: str, places: Sequence[int]) -> str:
-        return new.add("Gather", [name, _shape(new, *places)], axis=3)
+        return new.add("Gather", [name, new.constant(places, np.int64)], axis=3)
 
     cos, sin = (
         new.reshape(
@@ -174,4 +167,4 @@ def rotary_embedding(node: Node, scope: Scope) -> Protos | None:
     result = take(
         new.add("Concat", parts, axis=3), np.argsort([*halves[0], *halves[1], *range(turned, depth)]).tolist()
     )
-    return new.finish("Reshape", [result, _shape(new, *source.shape)])
+    return new.finish_reshaped(result, source.shape)

@@ -28,7 +28,7 @@ def _from_bytes(node: Node, scope: Scope) -> Protos | None:
     if node.opset < 10:
         return None
     new = Replacement(node, scope)
-    value = new.add("DequantizeLinear", [source.name, new.constant(np.ones((), np.float32))])
+    value = new.add("DequantizeLinear", [source.name, new.constant(1, np.float32)])
     for each in chain:
         new.protos.append(proto := copy_of(each.proto))
         proto.name, proto.input[0] = f"{node.name}/{each.op_type}", value
@@ -38,10 +38,8 @@ def _from_bytes(node: Node, scope: Scope) -> Protos | None:
 
 def _through_bf16(node: Node, scope: Scope) -> Protos | None:
     """A Cast to bfloat16 and back stands for the rounding that the NPU does anyway."""
-    narrowing = scope.producers.get(node.input(0).name)
-    if narrowing is None or narrowing.kind != "Cast" or node.input(0).dtype != "bfloat16":
-        return None
-    if not narrowing.input(0).is_float:
+    narrowing = scope.producer(node.input(0).name, "Cast")
+    if narrowing is None or node.input(0).dtype != "bfloat16" or not narrowing.input(0).is_float:
         return None
     return Replacement(node, scope).finish("Cast", [narrowing.input(0).name], to=node.attribute("to"))
 
@@ -51,18 +49,12 @@ def through_16_bits(node: Node, scope: Scope) -> Protos | None:
     quantizer = scope.producers.get(node.proto.input[0])
     if quantizer is None or quantizer.op_type != "QuantizeLinear" or node.input(0).dtype not in ("int16", "uint16"):
         return None
-    parameters = _scale_and_zero_point(node)
-    if parameters is None or parameters != _scale_and_zero_point(quantizer) or scope.dialect.opsets[""] < 11:
+    parameters = node.scale_and_zero_point()
+    if parameters is None or parameters != quantizer.scale_and_zero_point() or scope.dialect.opsets[""] < 11:
         return None
-    if {quantizer.input(0).dtype, node.input(1).dtype} != {"float32"} or node.attribute("output_dtype"):
+    is_float32 = quantizer.input(0).dtype == node.input(1).dtype == "float32" and not node.attribute("output_dtype")
+    if not (is_float32 and parameters[0] > 0):
         return None
     new, (scale, zero_point), codes = Replacement(node, scope), parameters, np.iinfo(node.input(0).dtype)
-    ends = (new.constant(np.array((code - zero_point) * scale, np.float32)) for code in (codes.min, codes.max))
+    ends = (new.constant((code - zero_point) * scale, np.float32) for code in (codes.min, codes.max))
     return new.finish("Clip", [quantizer.input(0).name, *ends])
-
-
-def _scale_and_zero_point(node: Node) -> tuple[float, int] | None:
-    if any(each.data is None or each.size != 1 for each in node.inputs[1:]):
-        return None
-    scale, zero_point = np.asarray(node.constant(1)).item(), node.constant(2)
-    return (scale, 0 if zero_point is None else zero_point.item()) if scale > 0 else None

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Final
 
-import numpy as np
-
 from mapper.frontend.model import Node
 from mapper.frontend.onnx.rewrites import attention, quantized_weights
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
@@ -36,7 +34,7 @@ def _fused_matmul(node: Node, scope: Scope) -> Protos | None:
     for operand, key in zip(node.inputs, ("transA", "transB"), strict=True):
         order = [*range(operand.rank - 2), operand.rank - 1, operand.rank - 2]
         names.append(new.add("Transpose", [operand.name], perm=order) if node.attribute(key) else operand.name)
-    factor = new.constant(np.array(node.attribute("alpha", 1.0), node.input(0).dtype))
+    factor = new.constant(node.attribute("alpha", 1.0), node.input(0).dtype)
     return new.finish("Mul", [new.add("MatMul", names, main=True), factor], main=False)
 
 
@@ -48,7 +46,7 @@ def _fused_conv(node: Node, scope: Scope) -> Protos | None:
     if any(node.proto.input[3:]):
         result = new.add("Add", [result, node.proto.input[3]])
     if activation == "Clip":
-        low, high = (new.constant(np.array(each, node.input(0).dtype)) for each in numbers)
+        low, high = (new.constant(each, node.input(0).dtype) for each in numbers)
         return new.finish("Min", [new.add("Max", [result, low]), high], main=False)
     return new.finish(activation, [result], main=False, **dict(zip(("alpha", "beta"), numbers, strict=False)))
 

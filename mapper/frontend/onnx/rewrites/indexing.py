@@ -20,7 +20,7 @@ def gather_nd(node: Node, scope: Scope) -> Protos | None:
     shape, depth, new = node.input(0).shape, indices.shape[-1], Replacement(node, scope)
     flat = new.reshape(node.input(0).name, (-1, *shape[depth:]))
     places = np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), shape[:depth])
-    return new.finish("Gather", [flat, new.constant(np.asarray(places, np.int64))])
+    return new.finish("Gather", [flat, new.constant(places, np.int64)])
 
 
 def gather_elements(node: Node, scope: Scope) -> Protos | None:
@@ -43,7 +43,7 @@ def gather_elements(node: Node, scope: Scope) -> Protos | None:
     new = Replacement(node, scope)
     turned = new.add("Transpose", [data.name], perm=own + shared)
     flat = new.reshape(turned, (-1, *(data.shape[each] for each in shared)))
-    picked = new.add("Gather", [flat, new.constant(np.asarray(places, np.int64))], main=True)
+    picked = new.add("Gather", [flat, new.constant(places, np.int64)], main=True)
     return new.finish("Transpose", [picked], main=False, perm=np.argsort(own + shared).tolist())
 
 
@@ -94,7 +94,7 @@ def _assign(new: Replacement, data: str, shape: Sequence[int], lines: Sequence[t
     (axis, line), *others = lines
 
     def take(source: str, places: Array) -> str:
-        return new.add("Gather", [source, new.constant(places.astype(np.int64))], axis=axis)
+        return new.add("Gather", [source, new.constant(places, np.int64)], axis=axis)
 
     inner = _assign(new, take(data, line), shape, others, updates)
     if (np.diff(line) == 1).all():

@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 import onnx
 
-from mapper.frontend.model import Array, Node, Operand
+from mapper.frontend.model import FLOAT_TYPES, Array, Node, Operand
 from mapper.frontend.onnx.rewrites.finiteness import Worst
 from mapper.frontend.onnx.rewrites.provenance import is_light, is_plain_mask
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
@@ -37,12 +37,12 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
     mask = _unexpanded(condition, kept, scope)
 
     def choose(for_kept: float, for_filled: str) -> str:
-        branches = [new.constant(np.array(for_kept, kept.dtype)), for_filled]
+        branches = [new.constant(for_kept, kept.dtype), for_filled]
         return new.add("Where", [mask.name, *(branches[::-1] if kept is second else branches)])
 
     if swamps:
         return new.finish("Add", [finite, choose(0, fill.name)])
-    factors = [finite, choose(1, new.constant(np.array(0, kept.dtype)))]
+    factors = [finite, choose(1, new.constant(0, kept.dtype))]
     if fill.size == 1 and fill.rank <= kept.rank and not fill.data.any():
         return new.finish("Mul", factors)
     return new.finish("Add", [new.add("Mul", factors), choose(0, fill.name)])
@@ -57,18 +57,19 @@ def _blend(node: Node, scope: Scope) -> Protos | None:
         return None
     scope.finiteness.rely_on(*branches)
     new = Replacement(node, scope)
-    one, zero = (new.constant(np.array(each, branches[0].dtype)) for each in (1, 0))
+    one, zero = (new.constant(each, branches[0].dtype) for each in (1, 0))
     shares = (new.add("Where", [condition.name, *pair]) for pair in ((one, zero), (zero, one)))
     return new.finish("Add", [new.add("Mul", [each.name, share]) for each, share in zip(branches, shares, strict=True)])
 
 
 def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
     """PyTorch turns the NaN of a wholly masked row into zeros. The mask alone shows which rows those are."""
-    tested, softmax = _maker(node.input(0), scope), _maker(node.input(2), scope)
+    tested, softmax = (scope.producer_before_casts(node.input(each).name, FLOAT_TYPES) for each in (0, 2))
     if tested is None or softmax is None or (tested.kind, softmax.kind) != ("IsNaN", "Softmax"):
         return None
     zero, new = node.input(1), Replacement(node, scope)
-    if _maker(tested.input(0), scope) is not softmax or zero.size > 1 or zero.rank > softmax.output.rank:
+    source = scope.producer_before_casts(tested.input(0).name, FLOAT_TYPES)
+    if source is not softmax or zero.size > 1 or zero.rank > softmax.output.rank:
         return None
     if scope.finiteness.is_within(softmax.input(0), Worst.FINITE):
         scope.finiteness.rely_on(softmax.input(0))
@@ -86,7 +87,7 @@ def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
 
 def _scores_and_mask(softmax: Node, scope: Scope) -> tuple[Operand, Operand] | None:
     """The terms of the sum that a Softmax over the last axis reads."""
-    total = _maker(softmax.input(0), scope)
+    total = scope.producer_before_casts(softmax.input(0).name, FLOAT_TYPES)
     if total is None or total.kind != "Add" or softmax.axis(-1 if softmax.opset >= 13 else 1) != total.output.rank - 1:
         return None
     scores, mask = total.inputs if is_light(total.input(1), scope) else total.inputs[::-1]
@@ -98,24 +99,14 @@ def _scores_and_mask(softmax: Node, scope: Scope) -> tuple[Operand, Operand] | N
 
 def _finite_shares(new: Replacement, shares: Operand, scope: Scope) -> str | None:
     """The same Softmax, with equal shares in place of NaN where a row is wholly masked."""
-    softmax = _maker(shares, scope)
-    if softmax is None or softmax.kind != "Softmax":
-        return None
-    if (terms := _scores_and_mask(softmax, scope)) is None:
+    softmax = scope.producer_before_casts(shares.name, FLOAT_TYPES)
+    if softmax is None or softmax.kind != "Softmax" or (terms := _scores_and_mask(softmax, scope)) is None:
         return None
     scores, mask = terms
-    nothing, lowest = (new.constant(np.array(each, mask.dtype)) for each in (-np.inf, np.finfo(mask.dtype).min))
+    nothing, lowest = (new.constant(each, mask.dtype) for each in (-np.inf, np.finfo(mask.dtype).min))
     finite = new.add("Where", [new.add("Greater", [mask.name, nothing]), mask.name, lowest])
     result = new.add("Softmax", [new.add("Add", [scores.name, finite])], axis=shares.rank - 1)
     return result if shares.dtype == mask.dtype else new.add("Cast", [result], to=shares.type.tensor_type.elem_type)
-
-
-def _maker(operand: Operand, scope: Scope) -> Node | None:
-    """The node before any changes of float type, which a conversion to float16 scatters about."""
-    producer = scope.producers.get(operand.name)
-    while producer is not None and producer.kind == "Cast" and producer.input(0).is_float and producer.output.is_float:
-        producer = scope.producers.get(producer.input(0).name)
-    return producer
 
 
 def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:
@@ -124,14 +115,12 @@ def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:
     if opset < 18:
         counts = new.add("ReduceMax", [above], axes=[-1])
     else:
-        counts = new.add("ReduceMax", [above, new.constant(np.array([-1], np.int64))])
+        counts = new.add("ReduceMax", [above, new.constant([-1], np.int64)])
     return new.add("Cast", [counts], to=onnx.helper.np_dtype_to_tensor_dtype(bound.dtype))
 
 
 def _unexpanded(condition: Operand, kept: Operand, scope: Scope) -> Operand:
-    producer = scope.producers.get(condition.name)
-    while producer is not None and producer.kind == "Cast" and producer.input(0).dtype == "bool":
-        producer = scope.producers.get(producer.input(0).name)
+    producer = scope.producer_before_casts(condition.name, ["bool"])
     if producer is not None and producer.kind == "Expand" and condition.shape == kept.shape:
         return producer.input(0)
     return condition

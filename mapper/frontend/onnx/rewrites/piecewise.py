@@ -26,9 +26,7 @@ _STEEP: Final = 1e30
 
 
 def where_as_pieces(node: Node, scope: Scope) -> Protos | None:
-    test = scope.producers.get(node.proto.input[0])
-    while test is not None and test.kind == "Cast" and test.input(0).dtype == "bool":
-        test = scope.producers.get(test.proto.input[0])
+    test = scope.producer_before_casts(node.proto.input[0], ["bool"])
     if test is None or test.kind not in _COMPARISONS or len(test.variables) != 1 or node.opset < 11:
         return None
     branches = node.inputs[1:]
@@ -40,7 +38,7 @@ def where_as_pieces(node: Node, scope: Scope) -> Protos | None:
         return None
     scope.finiteness.rely_on(*shared)
     new, (sign, negated) = Replacement(node, scope), _COMPARISONS[test.kind]
-    zero, one, steep, least = (new.constant(np.array(each, np.float32)) for each in (0, 1, _STEEP, -_STEEP))
+    zero, one, steep, least = (new.constant(each, np.float32) for each in (0, 1, _STEEP, -_STEEP))
     difference = new.add("Sub", [each.name for each in test.inputs[::sign]])
     step = new.add("Clip", [new.add("Mul", [difference, steep]), zero, one])
     shares = [step, new.add("Sub", [one, step])][:: -1 if negated else 1]
@@ -60,7 +58,7 @@ def _sources(operand: Operand, scope: Scope) -> set[str]:
         if producer.kind not in _NEVER_NAN or len(producer.variables) != 1 or not producer.variables[0].is_float:
             break
         constants = [each for each in producer.inputs if each.is_constant]
-        if not all(_is_number(each) and np.asarray(each.data).all() for each in constants):
+        if not all(_is_number(each) and each.values.all() for each in constants):
             break
         if producer.kind == "Div" and not producer.input(1).is_constant:
             break

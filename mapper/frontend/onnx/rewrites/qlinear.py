@@ -23,17 +23,13 @@ _FORMS: Final[dict[str, tuple[str, tuple[int, ...], int]]] = {
     "com.microsoft.QLinearConcat": ("Concat", (), 0),
 }
 """The float operator, where each operand's (codes, scale, zero point) start, and where the result's scale is."""
+QUANTIZED_KINDS: Final = tuple(_FORMS)
 _BIAS_POSITIONS: Final = {"Conv": 8, "Gemm": 6}
 _NEARLY_HALF: Final = 0.499
 _KEEP_CODES: Final = frozenset((
     "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Transpose", "Slice", "Split", "Gather", "MaxPool",
     "DepthToSpace", "SpaceToDepth", "Resize", "Concat", "Pad", "Clip",
 ))  # fmt: skip
-
-
-def quantized_kinds() -> dict[str, str]:
-    """Each quantized operator that is taken, and the float one that it becomes."""
-    return {kind: form[0] for kind, form in _FORMS.items()}
 
 
 def rewrite(node: Node, scope: Scope) -> Protos | None:
@@ -64,9 +60,7 @@ def _as_float(node: Node, scope: Scope) -> Protos | None:
         bias = node.constant(_BIAS_POSITIONS[op_type])
         if bias is None:
             return None
-        unit = np.ravel(np.asarray(node.constant(1), np.float64) * np.asarray(node.constant(4))) * attributes.get(
-            "alpha", 1.0
-        )
+        unit = np.ravel(node.input(1).values.astype(np.float64) * node.input(4).values) * node.attribute("alpha", 1.0)
         operands.append(new.constant((bias * unit).astype(np.float32)))
     if not names[result]:
         return new.finish(op_type, operands, **attributes)
@@ -74,7 +68,7 @@ def _as_float(node: Node, scope: Scope) -> Protos | None:
         real = _softmax(new, node, operands[0], scope.dialect.opsets[""])
     else:
         real = new.add(op_type, operands, main=True, **attributes)
-    zero_point = names[result + 1] or new.constant(np.zeros((), node.input(starts[0]).dtype))
+    zero_point = names[result + 1] or new.constant(0, node.input(starts[0]).dtype)
     return new.finish("QuantizeLinear", [real, names[result], zero_point], main=False)
 
 
@@ -100,7 +94,7 @@ def _softmax(new: Replacement, node: Node, source: str, opset: int) -> str:
         return new.add("Softmax", [source], main=True, axis=axis)
     if opset >= 13:
         shares = new.add("Softmax", [new.add("Flatten", [source], axis=axis)], main=True, axis=1)
-        return new.add("Reshape", [shares, new.constant(np.array(shape, np.int64))])
+        return new.reshape(shares, shape)
     swap = [{axis: last, last: axis}.get(each, each) for each in range(len(shape))]
     shares = new.add("Softmax", [new.add("Transpose", [source], perm=swap)], main=True, axis=last)
     return new.add("Transpose", [shares], perm=swap)
@@ -117,7 +111,7 @@ def _is_plain(node: Node, start: int) -> bool:
 
 
 def _dequantize(new: Replacement, node: Node, start: int, axis: int) -> str:
-    codes, scale, zero_point = node.input(start), np.asarray(node.constant(start + 1)), node.constant(start + 2)
+    codes, scale, zero_point = node.input(start), node.input(start + 1).values, node.constant(start + 2)
     zero_point = np.zeros((), codes.dtype) if zero_point is None else zero_point
     if codes.data is None:
         return new.add(
@@ -130,7 +124,8 @@ def _dequantize(new: Replacement, node: Node, start: int, axis: int) -> str:
     scales, zero_points = (
         np.broadcast_to(each.ravel(), (max(shape, default=1),)).reshape(shape) for each in (scale, zero_point)
     )
-    return new.dequantized(Codes(codes.data, scales, zero_points))
+    weights = Codes(codes.data, scales, zero_points)
+    return new.constant(weights.dequantized(), codes=weights)
 
 
 def _between_quantizers(node: Node, scope: Scope) -> Protos | None:
@@ -150,7 +145,7 @@ def _between_quantizers(node: Node, scope: Scope) -> Protos | None:
     inputs = list(node.proto.input)
     if node.kind == "Pad":
         inputs += [""] * (3 - len(inputs))
-        inputs[2] = inputs[2] or new.constant(np.zeros((), node.input(0).dtype))
+        inputs[2] = inputs[2] or new.constant(0, node.input(0).dtype)
     code_positions = {"Pad": (0, 2), "Clip": range(len(inputs))}.get(node.kind, positions)
     for position in code_positions:
         if inputs[position]:
@@ -174,9 +169,8 @@ def _cut_toward_code_zero(new: Replacement, real: str, scale: float, zero_point:
 
 
 def _parameters(node: Node | None) -> tuple[float, int, str] | None:
-    if node is None or node.kind != "QuantizeLinear" or not all(each.is_constant for each in node.inputs[1:]):
+    if node is None or node.kind != "QuantizeLinear" or (parameters := node.scale_and_zero_point()) is None:
         return None
-    scale, zero_point = np.asarray(node.constant(1)), node.constant(2)
-    if scale.size != 1 or scale.dtype != np.float32 or (zero_point is None and node.output.dtype != "uint8"):
+    if node.input(1).dtype != "float32" or (node.optional(2) is None and node.output.dtype != "uint8"):
         return None
-    return scale.item(), 0 if zero_point is None else zero_point.item(), node.output.dtype
+    return *parameters, node.output.dtype

@@ -11,22 +11,19 @@ def dynamically_quantized(node: Node, scope: Scope) -> Protos | None:
 
     The NPU has no scales that follow the data, so x is quantized like any other tensor. Likewise for ConvInteger.
     """
-    cast, scales = (scope.producers.get(name) for name in node.proto.input)
-    if cast is None or scales is None or (cast.kind, scales.kind) != ("Cast", "Mul"):
+    first, second = node.proto.input
+    cast, scales = scope.producer(first, "Cast"), scope.producer(second, "Mul")
+    if cast is None or scales is None:
         return None
-    product, bias = scope.producers.get(cast.proto.input[0]), None
-    if product is not None and product.kind == "Add":
-        if (bias := _rounded_bias(product.input(1), scales, scope)) is None:
+    sums, bias = cast.proto.input[0], None
+    if (biased := scope.producer(sums, "Add")) is not None:
+        if (bias := _rounded_bias(biased.input(1), scales, scope)) is None:
             return None
-        product = scope.producers.get(product.proto.input[0])
-    if product is None or product.kind not in ("MatMulInteger", "ConvInteger"):
+        sums = biased.proto.input[0]
+    if (product := scope.producer(sums, "MatMulInteger", "ConvInteger")) is None:
         return None
-    quantizer = scope.producers.get(product.proto.input[0])
-    if (
-        quantizer is None
-        or quantizer.kind != "DynamicQuantizeLinear"
-        or scales.proto.input[0] != quantizer.proto.output[1]
-    ):
+    quantizer = scope.producer(product.proto.input[0], "DynamicQuantizeLinear")
+    if quantizer is None or scales.proto.input[0] != quantizer.proto.output[1]:
         return None
     codes = _weight_codes(product, scales.input(1))
     if codes is None or product.proto.input[2:3] != quantizer.proto.output[2:3] or cast.output.dtype != "float32":
@@ -45,8 +42,7 @@ def _rounded_bias(addend: Operand, scales: Node, scope: Scope) -> Array | None:
     """Older quantizers add `Reshape(Cast(Floor(bias / scales)))` to the integer sums."""
     value = addend
     for kind in ("Reshape", "Cast", "Floor", "Div"):
-        producer = scope.producers.get(value.name)
-        if producer is None or producer.kind != kind:
+        if (producer := scope.producer(value.name, kind)) is None:
             return None
         value, last = producer.input(0), producer
     divisor = scope.producers.get(last.proto.input[1])
@@ -60,8 +56,8 @@ def dynamic_matmul(node: Node, scope: Scope) -> Protos | None:
     names, positions = [*node.proto.input, "", "", ""], (1, 2, 3, 4)
     source = names[0]
     if node.op_type == "MatMulIntegerToFloat":
-        quantizer, positions = scope.producers.get(source), (1, 3, 5, 6)
-        if quantizer is None or quantizer.kind != "DynamicQuantizeLinear" or node.input(3).dtype != "float32":
+        quantizer, positions = scope.producer(source, "DynamicQuantizeLinear"), (1, 3, 5, 6)
+        if quantizer is None or node.input(3).dtype != "float32":
             return None
         if list(quantizer.proto.output) != [names[0], names[2], names[4]]:
             return None

@@ -80,7 +80,7 @@ def _scalar_range(node: Node, scope: Scope) -> Protos | None:
     pairs = zip(node.inputs, odd, strict=True)
     return new.finish(
         "Range",
-        [new.constant(np.reshape(np.asarray(each.data), ())) if is_odd else each.name for each, is_odd in pairs],
+        [new.constant(each.values.reshape(())) if is_odd else each.name for each, is_odd in pairs],
     )
 
 
@@ -90,7 +90,7 @@ def _stft_of_rows(node: Node, scope: Scope) -> Protos | None:
     if len(signal.type.tensor_type.shape.dim) != 2:
         return None
     new = Replacement(node, scope)
-    widened = new.add("Unsqueeze", [signal.name, new.constant(np.array([2], np.int64))])
+    widened = new.add("Unsqueeze", [signal.name, new.constant([2], np.int64)])
     return new.finish("STFT", [widened, *node.proto.input[1:]], **node.attributes)
 
 
@@ -117,7 +117,7 @@ def _sequence_element(node: Node, scope: Scope) -> Protos | None:
     if not -len(edges) < index < len(edges) - 1:
         return None
     index %= len(edges) - 1
-    bounds = (new.constant(np.array([value], np.int64)) for value in (edges[index], edges[index + 1], axis))
+    bounds = (new.constant([value], np.int64) for value in (edges[index], edges[index + 1], axis))
     return new.finish("Slice", [whole.name, *bounds])
 
 
@@ -143,7 +143,7 @@ def _split_without_empties(node: Node, scope: Scope) -> Protos | None:
     names, kept = zip(*(part for part in parts if part[1]), strict=True)
     if "split" in node.attributes:
         return [*new.protos, onnx.helper.make_node("Split", node.proto.input, names, node.name, axis=axis, split=kept)]
-    inputs = [node.input(0).name, new.constant(np.array(kept, np.int64))]
+    inputs = [node.input(0).name, new.constant(kept, np.int64)]
     return [*new.protos, onnx.helper.make_node("Split", inputs, names, node.name, axis=axis)]
 
 
@@ -163,7 +163,7 @@ def _triangle(node: Node, scope: Scope) -> Protos | None:
         return None
     new, everything = Replacement(node, scope), np.ones(source.shape[-2:], bool)
     kept = (np.triu if node.attribute("upper", 1) else np.tril)(everything, offset.item())
-    return new.finish("Where", [new.constant(kept), source.name, new.constant(np.zeros((), source.dtype))])
+    return new.finish("Where", [new.constant(kept), source.name, new.constant(0, source.dtype)])
 
 
 _REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
