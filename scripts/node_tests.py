@@ -27,7 +27,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import mapper
 from mapper.frontend.lowering.rule import RULES
-from mapper.frontend.onnx.excerpt import open_session
+from mapper.frontend.onnx.submodels import open_session
 
 IP: Final = "VE2802_NPU_IP_O16_A080_M3"
 TOLERANCES: Final = {"bf16": 0.03, "int8": 0.08}

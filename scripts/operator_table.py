@@ -9,7 +9,7 @@ from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.lowering.support import COMMON_LIMITS
 from mapper.frontend.onnx.rewrites.fused_operators import FUSED_KINDS
 from mapper.frontend.onnx.rewrites.qlinear import QUANTIZED_KINDS
-from mapper.frontend.onnx.rewrites.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
+from mapper.frontend.onnx.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
 from mapper.frontend.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
 from mapper.frontend.partition.grouping import ISLAND, OPAQUE
 from mapper.frontend.partition.standardising import STANDARDISING

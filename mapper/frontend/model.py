@@ -238,8 +238,8 @@ def node_dataflow(nodes: Sequence[Node]) -> Dataflow[Node]:
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """What a model made of some of the nodes needs to know about the whole."""
+class Versions:
+    """A model's opsets and IR version, which any model made of some of its nodes must keep."""
 
     opsets: Mapping[str, int]
     ir_version: int
@@ -250,7 +250,7 @@ class Model:
     """One execution. Nodes are in a valid order, have distinct names, and none is dead."""
 
     name: str
-    dialect: Dialect
+    versions: Versions
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     nodes: tuple[Node, ...]

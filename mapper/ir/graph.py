@@ -101,7 +101,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class View:
-    """A Concat or Slice that costs nothing: readers address its pieces, none of them a view."""
+    """A Concat or Slice that costs nothing: consumers address its pieces, none of them a view."""
 
     pieces: tuple[Piece, ...]
     nodes: tuple[str, ...]

@@ -44,7 +44,7 @@ class NpuSubgraph:
 
 
 @dataclass(frozen=True)
-class CpuNode:
+class CpuFallback:
     name: str
     op_type: str
     reason: str
@@ -59,7 +59,7 @@ class CpuSubgraph:
     model: onnx.ModelProto
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
-    nodes: tuple[CpuNode, ...]
+    nodes: tuple[CpuFallback, ...]
 
 
 @dataclass(frozen=True)

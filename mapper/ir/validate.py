@@ -32,7 +32,7 @@ def validate_network(network: Network) -> None:
 def _graph_faults(graph: Graph) -> Iterator[str]:
     for name, tensor in graph.tensors.items():
         if tensor.name != name or (tensor.data is not None and tensor.data.shape != tensor.shape):
-            yield f"tensor {name!r} is filed under another name, or has data of another shape"
+            yield f"tensor {name!r} is stored under another name, or has data of another shape"
     ready = set(graph.inputs) | {name for name, tensor in graph.tensors.items() if tensor.data is not None}
     for layer in graph.layers:
         for name in (*layer.inputs, layer.output):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Stage, Tensor
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 from mapper.quantize.arithmetic import ArithmeticPlanner, StagePlan
 from mapper.quantize.calibration.statistics import GraphStatistics, patch_grid
 from mapper.quantize.evaluation import input_scale
@@ -28,7 +28,7 @@ class _Draft:
     """The quantized graph so far."""
 
     storage: Storage
-    names: Names
+    names: UniqueNames
     tensors: dict[str, Tensor]
     layers: list[Layer] = field(default_factory=list)
     copies: dict[tuple[str, NumberType], str] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Generic, Literal, TypeVar, assert_never
 
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.quantize.onnx_export.operators import OnnxCall
 from snapshot_format import operators as ops
@@ -27,9 +27,9 @@ def map_graphs(network: Network, change: Callable[[int, Graph], Graph]) -> Netwo
     return replace(network, steps=steps)
 
 
-def names_in(graph: Graph) -> Names:
+def names_in(graph: Graph) -> UniqueNames:
     stages = (stage.name for layer in graph.layers for stage in layer.stages)
-    return Names([*graph.tensors, *(layer.name for layer in graph.layers), *stages])
+    return UniqueNames([*graph.tensors, *(layer.name for layer in graph.layers), *stages])
 
 
 def operand_tensor(graph: Graph, layer: Layer, operand: int) -> Tensor | None:

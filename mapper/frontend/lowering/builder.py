@@ -7,12 +7,12 @@ from typing import Final
 
 import numpy as np
 
-from mapper.frontend.lowering.layout import Layout, lying, whole_axes, with_channels
+from mapper.frontend.lowering.layout import Layout, nearest_layout, whole_axes, with_channels
 from mapper.frontend.lowering.strided import Strided, length
 from mapper.frontend.model import CODE_TYPES, Array, Node, Operand
 from mapper.ir.graph import FloatWeights, IntegerWeights, Layer, Stage, Tensor
 from mapper.ir.moves import slice_start
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 from mapper.ir.sizes import MAX_FOOTPRINT_ELEMENTS
 from snapshot_format import operators as ops
 from snapshot_format.numbers import NumberType, Shape
@@ -25,42 +25,42 @@ Source = Strided | Operand
 
 
 class Builder:
-    def __init__(self, tensor_names: Names, layer_names: Names) -> None:
+    def __init__(self, tensor_names: UniqueNames, layer_names: UniqueNames) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.layers: dict[str, Layer] = {}
         """By the name of their result."""
         self.values: dict[str, Strided] = {}
-        self.holders: dict[str, str] = {}
+        self.result_tensors: dict[str, str] = {}
         """For an ONNX value that is all of a layer's result, that result."""
         self._tensor_names = tensor_names
         self._layer_names = layer_names
         self._moves: dict[tuple[str, ops.Move], str] = {}
-        self._unclaimed: dict[str, list[str]] = {}
-        """For each value, the nodes before it that needed no layer. They are credited to the next one."""
+        self._unattributed: dict[str, list[str]] = {}
+        """For each value, the nodes before it that needed no layer. They are attributed to the next one."""
         self._node_name = ""
         self._result_name = ""
-        self._credits: list[str] = []
+        self._source_nodes: list[str] = []
         self._emitted: list[str] = []
 
     def start(self, node_name: str, result_name: str, reads: Sequence[str]) -> None:
         self._node_name, self._result_name, self._emitted = node_name, result_name, []
-        self._credits = [name for value in reads for name in self._unclaimed.pop(value, ())]
+        self._source_nodes = [name for value in reads for name in self._unattributed.pop(value, ())]
 
     def finish(self, node: Node, results: Sequence[Strided]) -> None:
         for output, view in zip(node.outputs, results, strict=True):
             assert view.shape == output.shape, f"{node.name} lowers to {view.shape}, not {output.shape}"
             self.values[output.name] = view
             if view.tensor in self._emitted and view.is_whole:
-                self.holders[output.name] = view.tensor
+                self.result_tensors[output.name] = view.tensor
         if not self._emitted:
-            self._unclaimed[node.output.name] = [*self._credits, node.name]
+            self._unattributed[node.output.name] = [*self._source_nodes, node.name]
 
-    def credit_producer(self, value: str, tensor: str) -> None:
-        """Credits the nodes between a subgraph's last layer and its output to that layer."""
+    def attribute_to_producer(self, value: str, tensor: str) -> None:
+        """Attributes the nodes between a subgraph's last layer and its output to that layer."""
         layer = self.layers[tensor]
-        self.layers[tensor] = replace(layer, nodes=(*layer.nodes, *self._credits))
-        self.holders.pop(value, None)
-        self.holders[value] = tensor
+        self.layers[tensor] = replace(layer, nodes=(*layer.nodes, *self._source_nodes))
+        self.result_tensors.pop(value, None)
+        self.result_tensors[value] = tensor
 
     def source(self, operand: Operand) -> Source:
         return operand if operand.is_constant else self.values[operand.name]
@@ -93,7 +93,7 @@ class Builder:
             name, operator, operands, minimum=minimum, maximum=maximum, weights=weights, given_type=given_type
         )
         layer_name = self._layer_names.fresh(f"{self._node_name}/move" if kind == "move" else self._node_name)
-        self.layers[name] = Layer(layer_name, tuple(inputs), (stage,), (*self._credits, self._node_name))
+        self.layers[name] = Layer(layer_name, tuple(inputs), (stage,), (*self._source_nodes, self._node_name))
         self.tensors[name] = Tensor(name, shape, given_type=given_type)
         self._emitted.append(name)
         return name
@@ -136,24 +136,24 @@ class Builder:
             return 0, 0
         return 1, math.prod(length(digits) for digits in move.digits)
 
-    def settle(self, view: Strided, layout: Layout | None = None) -> Strided:
-        """The same value, filling a tensor in `layout`; by default, as it lies."""
-        layout = layout or lying(view)
+    def materialize(self, view: Strided, layout: Layout | None = None) -> Strided:
+        """The same value, filling a tensor in `layout`; by default, the nearest to its present one."""
+        layout = layout or nearest_layout(view)
         return layout.view(self.arrange(view, layout))
 
     def with_whole_axes(self, view: Strided) -> Strided:
-        return self.settle(view, Layout.of_axes(view.shape, *whole_axes(view)))
+        return self.materialize(view, Layout.of_axes(view.shape, *whole_axes(view)))
 
     def reshape(self, view: Strided, shape: Sequence[int]) -> Strided:
         if (result := view.reshaped(shape)) is not None:
             return result
         old, new = ([axis for axis, size in enumerate(sizes) if size > 1] for sizes in (view.shape, shape))
-        result = self.settle(view, Layout.of_axes(view.shape, old[:-1], (), old[-1:])).reshaped(shape)
+        result = self.materialize(view, Layout.of_axes(view.shape, old[:-1], (), old[-1:])).reshaped(shape)
         assert result is not None
         if math.prod(shape) <= MAX_FOOTPRINT_ELEMENTS:
             return result
         # Its axes now cut across the tensor's, so a Move that also transposed it would read all of it at once.
-        return self.settle(result, Layout.of_axes(shape, new[:-2], new[-2:-1], new[-1:]))
+        return self.materialize(result, Layout.of_axes(shape, new[:-2], new[-2:-1], new[-1:]))
 
     def slice(self, view: Strided, axis: int, indexes: range) -> Strided:
         result = view.sliced(axis, indexes) or self.with_whole_axes(view).sliced(axis, indexes)
@@ -161,7 +161,7 @@ class Builder:
         return result
 
     def rebind(self, operand: Operand, view: Strided) -> None:
-        """Later readers of the value take it from here."""
+        """Later consumers of the value take it from here."""
         if not operand.is_constant:
             self.values[operand.name] = view
 

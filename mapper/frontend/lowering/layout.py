@@ -17,7 +17,7 @@ from snapshot_format.operators import Digits
 NPU_AXES: tuple[Axis, ...] = (ROWS, WIDTH, CHANNELS)
 
 
-class Part(NamedTuple):
+class AxisPart(NamedTuple):
     """One digit of an ONNX axis: `index // place % extent`."""
 
     axis: int
@@ -25,7 +25,7 @@ class Part(NamedTuple):
     extent: int
 
 
-Group = tuple[Part, ...]
+Group = tuple[AxisPart, ...]
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Layout:
     groups: tuple[Group, Group, Group]
 
     @staticmethod
-    def of(rank: int, groups: Iterable[Iterable[Part]]) -> "Layout":
+    def of(rank: int, groups: Iterable[Iterable[AxisPart]]) -> "Layout":
         rows, width, channels = (_joined(group) for group in groups)
         return Layout(rank, (rows, width, channels))
 
     @staticmethod
     def of_axes(shape: Sequence[int], *groups: Iterable[int]) -> "Layout":
-        return Layout.of(len(shape), ([Part(axis, 1, shape[axis]) for axis in group] for group in groups))
+        return Layout.of(len(shape), ([AxisPart(axis, 1, shape[axis]) for axis in group] for group in groups))
 
     @property
     def parts(self) -> Group:
@@ -53,16 +53,16 @@ class Layout:
         rows, width, channels = (math.prod(part.extent for part in group) for group in self.groups)
         return rows, width, channels
 
-    def parts_of(self, axis: int) -> list[Part]:
+    def parts_of(self, axis: int) -> list[AxisPart]:
         return sorted((part for part in self.parts if part.axis == axis), reverse=True)
 
     def without(self, axes: Collection[int]) -> "Layout":
         return Layout.of(self.rank, ([part for part in group if part.axis not in axes] for group in self.groups))
 
-    def with_leading(self, part: Part, npu_axis: int) -> "Layout":
+    def with_leading(self, part: AxisPart, npu_axis: int) -> "Layout":
         return Layout.of(self.rank, ((part, *group) if i == npu_axis else group for i, group in enumerate(self.groups)))
 
-    def npu_axis_of(self, part: Part) -> Axis:
+    def npu_axis_of(self, part: AxisPart) -> Axis:
         return next(axis for axis in NPU_AXES if part in self.groups[axis])
 
     def npu_axes_of(self, axes: Collection[int]) -> tuple[Axis, ...] | None:
@@ -81,7 +81,7 @@ class Layout:
 
     def digits_in(self, view: Strided) -> tuple[Digits, Digits, Digits] | None:
         """The digits of a Move from `view` to this layout. NPU axes along which it only repeats get length 1."""
-        found: dict[Part, Digits] = {}
+        found: dict[AxisPart, Digits] = {}
         for axis, digits in enumerate(view.axes):
             parts = self.parts_of(axis)
             pieces = cut(digits, [part.extent for part in parts]) if digits else [((part.extent, 0),) for part in parts]
@@ -105,8 +105,8 @@ class Layout:
         return np.ascontiguousarray(np.broadcast_to(arranged, full)).reshape(shape)
 
 
-def _joined(parts: Iterable[Part]) -> Group:
-    kept: list[Part] = []
+def _joined(parts: Iterable[AxisPart]) -> Group:
+    kept: list[AxisPart] = []
     for part in parts:
         if kept and (kept[-1].axis, kept[-1].place) == (part.axis, part.place * part.extent):
             kept[-1] = part._replace(extent=kept[-1].extent * part.extent)
@@ -115,10 +115,10 @@ def _joined(parts: Iterable[Part]) -> Group:
     return tuple(kept)
 
 
-def lying(view: Strided) -> Layout:
-    """The layout nearest to how the view lies: reaching it costs nothing if any does."""
+def nearest_layout(view: Strided) -> Layout:
+    """The layout nearest to the view's order in memory. If any layout needs no Move, this one does not."""
     row_step, width_step, _ = natural_steps(view.tensor_shape)
-    found: list[list[tuple[int, Part]]] = [[], [], []]
+    found: list[list[tuple[int, AxisPart]]] = [[], [], []]
     for axis, digits in enumerate(view.axes):
         place = length(digits)
         for digit in digits:
@@ -126,7 +126,7 @@ def lying(view: Strided) -> Layout:
                 place //= extent
                 fits_width = step * (extent - 1) < row_step and step > 0
                 npu_axis = CHANNELS if 0 < step < width_step else WIDTH if fits_width else ROWS
-                found[npu_axis].append((-step, Part(axis, place, extent)))
+                found[npu_axis].append((-step, AxisPart(axis, place, extent)))
     return Layout.of(view.rank, ([part for _, part in sorted(group)] for group in found))
 
 
@@ -142,8 +142,8 @@ def _cut_at(digit: tuple[int, int], boundaries: Iterable[int]) -> list[tuple[int
 
 
 def whole_axes(view: Strided) -> tuple[list[int], list[int], list[int]]:
-    """The ONNX axes along each NPU axis, as near as can be to how the view lies with no axis in parts."""
-    layout = lying(view)
+    """The ONNX axes along each NPU axis, in the nearest layout that splits no axis."""
+    layout = nearest_layout(view)
     leading = [part for part in layout.parts if part == layout.parts_of(part.axis)[0]]
     rows, width, channels = ([part.axis for part in leading if part in group] for group in layout.groups)
     if layout.groups[CHANNELS] and not channels:
@@ -152,9 +152,9 @@ def whole_axes(view: Strided) -> tuple[list[int], list[int], list[int]]:
     return rows, width, channels
 
 
-def separating(view: Strided, axes: Collection[int]) -> Layout:
-    """A layout near to how the view lies, in which `axes` share no NPU axis with the others."""
-    layout = lying(view)
+def layout_separating(view: Strided, axes: Collection[int]) -> Layout:
+    """A nearby layout in which `axes` share no NPU axis with the others."""
+    layout = nearest_layout(view)
     if layout.npu_axes_of(axes) is not None:
         return layout
     rows, width, channels = whole_axes(view)

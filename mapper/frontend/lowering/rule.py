@@ -13,8 +13,8 @@ Lower = Callable[[Builder, Node], Strided | Sequence[Strided]]
 @dataclass(frozen=True)
 class Limit:
     requirement: str
-    offence: Callable[[Node], str | None]
-    """The offending value, or None if the node is within the limit."""
+    violation: Callable[[Node], str | None]
+    """The value that breaks it, or None if the node is within the limit."""
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,18 @@ def rule(
 
 
 def limit(requirement: str) -> Callable[[Callable[[Node], str | None]], Limit]:
-    return lambda offence: Limit(requirement, offence)
+    return lambda violation: Limit(requirement, violation)
 
 
 def one_of(attribute: str, *allowed: str | int) -> Limit:
     """The first allowed value is the attribute's default."""
 
-    def offence(node: Node) -> str | None:
+    def violation(node: Node) -> str | None:
         value = node.attribute(attribute, allowed[0])
         return None if value in allowed else f"it is {value}"
 
     listed = " or ".join(filter(None, (", ".join(map(str, allowed[:-1])), str(allowed[-1]))))
-    return Limit(f"{attribute} must be {listed}", offence)
+    return Limit(f"{attribute} must be {listed}", violation)
 
 
 @limit("only the first output may be asked for")

@@ -14,7 +14,7 @@ from mapper.frontend.lowering.strided import Strided, cut, simplified
 from mapper.frontend.model import CODE_TYPES, Node, Operand
 from mapper.ir.dataflow import Dataflow
 from mapper.ir.graph import Graph, Layer, Tensor
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 from mapper.ir.network import NpuSubgraph, Port, Value
 from snapshot_format import operators as ops
 from snapshot_format.layout import HostLayout
@@ -29,16 +29,16 @@ _COLOUR_CHANNELS: Final = 4
 
 
 def lower_subgraph(
-    nodes: Sequence[Node], outputs: Sequence[Operand], tensor_names: Names, layer_names: Names
+    nodes: Sequence[Node], outputs: Sequence[Operand], tensor_names: UniqueNames, layer_names: UniqueNames
 ) -> NpuSubgraph:
     builder = Builder(tensor_names, layer_names)
-    readers: dict[str, list[Node]] = defaultdict(list)
+    consumers: dict[str, list[Node]] = defaultdict(list)
     for node in nodes:
         for operand in node.variables:
-            readers[operand.name].append(node)
+            consumers[operand.name].append(node)
     producers = {output.name: node for node in nodes for output in node.outputs}
     entering = {each.name: each for node in nodes for each in node.variables if each.name not in producers}
-    inputs = [_enter(builder, operand, readers) for operand in entering.values()]
+    inputs = [_enter(builder, operand, consumers) for operand in entering.values()]
     for node in nodes:
         builder.start(node.name, node.output.name, list(node.reads))
         results = RULES[node.kind].lower(builder, node)
@@ -56,23 +56,23 @@ def _port(operand: Operand, view: Strided) -> Port:
     )
 
 
-def _enter(builder: Builder, operand: Operand, readers: Mapping[str, list[Node]]) -> Port:
-    layout = with_channels(operand.shape, _channel_axis(operand, readers))
+def _enter(builder: Builder, operand: Operand, consumers: Mapping[str, list[Node]]) -> Port:
+    layout = with_channels(operand.shape, _channel_axis(operand, consumers))
     name = operand.name
-    given_type = code_type(readers[name][0]) if operand.dtype in CODE_TYPES else None
+    given_type = code_type(consumers[name][0]) if operand.dtype in CODE_TYPES else None
     builder.tensors[name] = Tensor(name, layout.tensor_shape, given_type=given_type)
     builder.values[name] = layout.view(name)
     return _port(operand, builder.values[name])
 
 
-def _channel_axis(operand: Operand, readers: Mapping[str, list[Node]]) -> int:
+def _channel_axis(operand: Operand, consumers: Mapping[str, list[Node]]) -> int:
     """The axis that the first operator with a preference takes as channels."""
     if operand.rank < 3:
         return operand.rank - 1
     frontier = deque([(operand.name, tuple(range(operand.rank)))])
     for _ in range(_LOOKAHEAD_NODES):
         name, axes = frontier.popleft() if frontier else ("", ())
-        for node in readers.get(name, ())[:_LOOKAHEAD_NODES]:
+        for node in consumers.get(name, ())[:_LOOKAHEAD_NODES]:
             if node.kind in _CHANNELS_FIRST or node.kind in _CHANNELS_LAST:
                 return axes[1 if node.kind in _CHANNELS_FIRST else -1]
             if node.kind == "Transpose":
@@ -87,11 +87,11 @@ def _leave(builder: Builder, operand: Operand, producer: Node, taken: Mapping[st
     builder.start(producer.name, operand.name, [operand.name])
     view = builder.values[operand.name]
     if not view.is_whole:
-        view = builder.settle(view)
+        view = builder.materialize(view)
     if view.tensor not in builder.layers or view.tensor in taken:
         given_type = builder.tensors[view.tensor].given_type
         view = replace(view, tensor=builder.emit(ops.Lookup(), [view.tensor], view.tensor_shape, given_type=given_type))
-    builder.credit_producer(operand.name, view.tensor)
+    builder.attribute_to_producer(operand.name, view.tensor)
     return _port(operand, view)
 
 
@@ -101,15 +101,17 @@ def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port])
     layers = dataflow.needed_for(leaving)
     counts = Counter(name for layer in layers for name in layer.inputs)
     counts.update(port.tensor for port in outputs)
-    only_reader = {name: layer for layer in layers for name in layer.inputs if counts[name] == 1}
-    names = {tensor: value for value, tensor in builder.holders.items()}
+    only_consumer = {name: layer for layer in layers for name in layer.inputs if counts[name] == 1}
+    names = {tensor: value for value, tensor in builder.result_tensors.items()}
     tensors, entering = builder.tensors, []
     for port in (port for port in inputs if counts[port.tensor]):
-        reader = only_reader.get(port.tensor)
-        layout = None if reader is None or reader.output in leaving else _done_by_host(port, reader, tensors)
-        if reader is not None and layout is not None:
-            names[reader.output] = port.tensor
-            port = replace(port, tensor=reader.output, layout=layout)
+        consumer = only_consumer.get(port.tensor)
+        layout = (
+            None if consumer is None or consumer.output in leaving else _host_layout_with_move(port, consumer, tensors)
+        )
+        if consumer is not None and layout is not None:
+            names[consumer.output] = port.tensor
+            port = replace(port, tensor=consumer.output, layout=layout)
         entering.append(port)
     hosted = {port.tensor for port in entering}
     layers = [layer for layer in layers if layer.output not in hosted]
@@ -126,9 +128,9 @@ def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port])
     )
 
 
-def _done_by_host(port: Port, reader: Layer, tensors: Mapping[str, Tensor]) -> HostLayout | None:
+def _host_layout_with_move(port: Port, consumer: Layer, tensors: Mapping[str, Tensor]) -> HostLayout | None:
     """The host reorders an input anyway, so it can also do a Move that only permutes it."""
-    move = reader.stages[0].operator
+    move = consumer.stages[0].operator
     if not isinstance(move, ops.Move):
         return None
     view = Strided(port.tensor, tensors[port.tensor].shape, move.first, move.digits)

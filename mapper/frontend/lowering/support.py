@@ -68,6 +68,6 @@ def cpu_reason(node: Node) -> str | None:
     if node.kind not in RULES:
         return f"the NPU has no rule for {node.kind}"
     for each in (*COMMON_LIMITS, *RULES[node.kind].limits):
-        if (offence := each.offence(node)) is not None:
-            return f"{each.requirement}: {offence}"
+        if (violation := each.violation(node)) is not None:
+            return f"{each.requirement}: {violation}"
     return node.exact_reason

@@ -9,10 +9,10 @@ import onnx
 
 from mapper.errors import MapperError
 from mapper.frontend.model import Model, Operand
-from mapper.frontend.onnx.batch_rules import Cut, MixesSamplesError, Spot, spot_after
+from mapper.frontend.onnx.batch_rules import BatchDim, MixesSamplesError, NodeCut, batch_dim_after
 from mapper.frontend.onnx.folding import fold
 from mapper.frontend.onnx.limits import MAX_MODEL_BATCH
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 
 
 def cut_batch(model: Model) -> Model:
@@ -34,33 +34,33 @@ def _batch_of(model: Model) -> int:
 
 
 def _one_sample(model: Model, batch: int) -> Model:
-    spots = {operand.name: Spot(0, 1) for operand in model.inputs}
+    dims = {operand.name: BatchDim(0, 1) for operand in model.inputs}
     operands = {each.name: each for node in model.nodes for each in (*node.reads.values(), *node.outputs)}
     if any(operand.known_shape is None for operand in operands.values()):
         raise MixesSamplesError
-    names = Names([*operands, *spots])
+    names = UniqueNames([*operands, *dims])
     constants = {name: operand for name, operand in operands.items() if operand.is_constant}
     protos = []
     for node in model.nodes:
-        cut = Cut(node, batch, spots)
-        spot = spot_after(cut)
-        spots.update((output.name, spot) for output in node.outputs)
+        cut = NodeCut(node, batch, dims)
+        dim = batch_dim_after(cut)
+        dims.update((output.name, dim) for output in node.outputs)
         protos.append(onnx.NodeProto())
         protos[-1].CopyFrom(node.proto)
         for position, values in cut.new_constants.items():
             protos[-1].input[position] = name = names.fresh(f"{node.proto.input[position]}/sample")
             constants[name] = Operand.constant(name, np.asarray(values))
     for output in model.outputs:
-        if output.name not in spots or spots[output.name] != Spot(0, math.prod(output.shape[:1]) // batch):
+        if output.name not in dims or dims[output.name] != BatchDim(0, math.prod(output.shape[:1]) // batch):
             raise MixesSamplesError
     inputs = [operand.with_shape((1, *operand.shape[1:])) for operand in model.inputs]
     outputs = [onnx.ValueInfoProto(name=output.name) for output in model.outputs]
-    sample = fold(model.name, model.dialect, inputs, constants.values(), protos, outputs, stored_bytes=0)
-    _check_shapes(sample, operands, spots, batch)
+    sample = fold(model.name, model.versions, inputs, constants.values(), protos, outputs, stored_bytes=0)
+    _check_shapes(sample, operands, dims, batch)
     return sample
 
 
-def _check_shapes(sample: Model, whole: Mapping[str, Operand], spots: Mapping[str, Spot], batch: int) -> None:
-    for output in (output for node in sample.nodes for output in node.outputs if output.name in spots):
-        if output.known_shape != spots[output.name].sample_shape(whole[output.name].shape, batch):
+def _check_shapes(sample: Model, whole: Mapping[str, Operand], dims: Mapping[str, BatchDim], batch: int) -> None:
+    for output in (output for node in sample.nodes for output in node.outputs if output.name in dims):
+        if output.known_shape != dims[output.name].sample_shape(whole[output.name].shape, batch):
             raise MixesSamplesError

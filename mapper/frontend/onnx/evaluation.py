@@ -5,16 +5,16 @@ from typing import Final
 
 import numpy as np
 
-from mapper.frontend.model import Array, Codes, Dialect, Node, Operand
-from mapper.frontend.onnx.excerpt import RuntimeRefusalError, run_node
+from mapper.frontend.model import Array, Codes, Node, Operand, Versions
 from mapper.frontend.onnx.inference import invalid_node
 from mapper.frontend.onnx.protos import subgraphs
+from mapper.frontend.onnx.submodels import OnnxRuntimeError, run_node
 
 RESHAPES: Final = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _RANDOM: Final = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
-def evaluate(node: Node, dialect: Dialect) -> tuple[Operand, ...] | None:
+def evaluate(node: Node, versions: Versions) -> tuple[Operand, ...] | None:
     """Its outputs as constants, or None if they cannot be known now."""
     if node.kind in ("Shape", "Size") and node.input(0).known_shape is not None:
         shape = node.input(0).shape[node.attribute("start", 0) : node.attribute("end")]
@@ -29,8 +29,8 @@ def evaluate(node: Node, dialect: Dialect) -> tuple[Operand, ...] | None:
     if not all(each.is_plain or not each.type.WhichOneof("value") for each in node.outputs):
         return None
     try:
-        results = run_node(node, dialect, {})
-    except RuntimeRefusalError as error:  # It would fail on the CPU too.
+        results = run_node(node, versions, {})
+    except OnnxRuntimeError as error:  # It would fail on the CPU too.
         raise invalid_node(node, f"onnxruntime says: {error}") from error
     if not all(isinstance(result, np.ndarray) for result in results):
         return None

@@ -8,18 +8,18 @@ import numpy as np
 import onnx
 
 from mapper.errors import MapperError
-from mapper.frontend.model import Array, Dialect, Model, Node, Operand, node_dataflow
-from mapper.frontend.onnx.budget import FoldingBudget
+from mapper.frontend.model import Array, Model, Node, Operand, Versions, node_dataflow
 from mapper.frontend.onnx.evaluation import evaluate, is_foldable
-from mapper.frontend.onnx.inference import estimate_outputs, infer_outputs
+from mapper.frontend.onnx.folding_budget import FoldingBudget
+from mapper.frontend.onnx.inference import infer_outputs, onnx_inference
 from mapper.frontend.onnx.protos import attributes_of, copy_of, dataflow, in_order, nested_nodes, read_names
 from mapper.frontend.onnx.reading import sparse_values, tensor_values
-from mapper.frontend.onnx.rewrites.running_sums import exact_values
-from mapper.frontend.onnx.rewrites.table import rewrite
+from mapper.frontend.onnx.rewrites.dispatch import rewrite
+from mapper.frontend.onnx.running_sums import exact_values
 from mapper.frontend.onnx.scope import Scope
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 
-_WITH_EXTRAS: Final = frozenset((
+_WITH_OPTIONAL_OUTPUTS: Final = frozenset((
     "Dropout", "MaxPool", "LayerNormalization", "SimplifiedLayerNormalization", "SkipLayerNormalization",
     "SkipSimplifiedLayerNormalization",
 ))  # fmt: skip
@@ -28,7 +28,7 @@ _WITH_EXTRAS: Final = frozenset((
 
 def fold(
     name: str,
-    dialect: Dialect,
+    versions: Versions,
     inputs: Sequence[Operand],
     constants: Iterable[Operand],
     protos: Sequence[onnx.NodeProto],
@@ -37,17 +37,17 @@ def fold(
 ) -> Model:
     operands = {operand.name: operand for operand in (*inputs, *constants)}
     made = [value for proto in nested_nodes(protos) for value in proto.output]
-    scope = Scope(dialect, operands, Names([*operands, *made]))
+    scope = Scope(versions, operands, UniqueNames([*operands, *made]))
     folder = _Folder(scope, FoldingBudget(stored_bytes, protos))
     names = [value.name for value in outputs]
-    folder.run(_without_unread_extras(dataflow(in_order(protos)).needed_for(names), names))
+    folder.run(_without_unread_outputs(dataflow(in_order(protos)).needed_for(names), names))
     results = tuple(_result(scope, value) for value in outputs)
     live = node_dataflow(folder.nodes).needed_for(names)
     kept = {node.name for node in live}
     folded = folder.folded + [(node.name, node.op_type) for node in folder.nodes if node.name not in kept]
     finite = scope.finiteness.finite_inputs
     inputs = [replace(each, must_be_finite=True) if each.name in finite else each for each in inputs]
-    return Model(name, dialect, tuple(inputs), results, tuple(live), tuple(folded))
+    return Model(name, versions, tuple(inputs), results, tuple(live), tuple(folded))
 
 
 class _Folder:
@@ -55,7 +55,7 @@ class _Folder:
         self.scope = scope
         self.nodes: list[Node] = []
         self.folded: list[tuple[str, str]] = []
-        self._node_names = Names()
+        self._node_names = UniqueNames()
         self._budget = budget
         self._unfolded: set[str] = set()
         """The constants that are too large to compute now."""
@@ -82,17 +82,17 @@ class _Folder:
             if value not in self.scope.operands:
                 raise MapperError(f"node {name!r} reads {value!r}, which nothing in the model makes. Export it again.")
             reads[value] = self.scope.operands[value]
-        opset = self.scope.dialect.opsets.get(proto.domain, 1)
+        opset = self.scope.versions.opsets.get(proto.domain, 1)
         return Node(name, copy_of(proto), opset, reads, attributes=attributes_of(proto), exact_reason=exact_reason)
 
     def _add(self, node: Node) -> None:
         node.proto.name = self._node_names.fresh(node.name)
         node = replace(node, name=node.proto.name)
-        estimate = estimate_outputs(node, self.scope.dialect)
+        inferred = onnx_inference(node, self.scope.versions)
         if is_foldable(node) and all(each.name in self._unfolded for each in node.variables):
-            node = replace(node, too_large_to_fold=not self._budget.admits(node, estimate.outputs))
-        node = replace(node, outputs=infer_outputs(node, self.scope.dialect, estimate))
-        constants = evaluate(node, self.scope.dialect)
+            node = replace(node, too_large_to_fold=not self._budget.allows(node, inferred.outputs))
+        node = replace(node, outputs=infer_outputs(node, self.scope.versions, inferred))
+        constants = evaluate(node, self.scope.versions)
         for operand in constants or node.outputs:
             self._define(operand)
         if constants is None:
@@ -121,7 +121,7 @@ def _constant_value(proto: onnx.NodeProto) -> Array:
 
 
 def _result(scope: Scope, declared: onnx.ValueInfoProto) -> Operand:
-    """Only the declared type is believed, and only where inference found none."""
+    """Only the declared type is trusted, and only where inference found none."""
     if declared.name not in scope.operands:
         raise MapperError(f"nothing in the model makes its output {declared.name!r}. Export it again.")
     operand = scope.operands[declared.name]
@@ -137,15 +137,19 @@ def _result(scope: Scope, declared: onnx.ValueInfoProto) -> Operand:
     return operand
 
 
-def _without_unread_extras(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+def _without_unread_outputs(protos: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
     """Exporters name optional outputs that nothing reads, such as Dropout's mask."""
     read = {*outputs, *(name for proto in protos for name in read_names(proto))}
     kept = []
     for proto in protos:
-        if proto.op_type in _WITH_EXTRAS and proto.output[1:] and read.isdisjoint(filter(None, proto.output[1:])):
+        if (
+            proto.op_type in _WITH_OPTIONAL_OUTPUTS
+            and proto.output[1:]
+            and read.isdisjoint(filter(None, proto.output[1:]))
+        ):
             proto = copy_of(proto)
             del proto.output[1:]
-        elif proto.op_type.startswith("Skip") and proto.op_type in _WITH_EXTRAS and len(proto.output) == 4:
+        elif proto.op_type.startswith("Skip") and proto.op_type in _WITH_OPTIONAL_OUTPUTS and len(proto.output) == 4:
             proto = copy_of(proto)
             proto.output[1:3] = [name if name in read else "" for name in proto.output[1:3]]
         kept.append(proto)

@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 
 from mapper.errors import MapperError
-from mapper.frontend.model import NOT_A_TENSOR, SHAPE_ARGUMENT_ELEMENTS, Dialect, Node, Operand
+from mapper.frontend.model import NOT_A_TENSOR, SHAPE_ARGUMENT_ELEMENTS, Node, Operand, Versions
 from mapper.frontend.onnx.control_flow import fixed_shapes
-from mapper.frontend.onnx.excerpt import RuntimeRefusalError, node_model, open_session, run_node
 from mapper.frontend.onnx.limits import check_tensor_size, shape_text
 from mapper.frontend.onnx.protos import subgraphs
+from mapper.frontend.onnx.submodels import OnnxRuntimeError, node_model, open_session, run_node
 
 _SHAPED_BY_DATA: Final = frozenset((
     "NonZero", "NonMaxSuppression", "Unique", "Compress", "If", "Loop", "Scan", "Range", "OneHot", "StringNormalizer",
@@ -35,57 +35,57 @@ _RUNTIME_TYPES: Final = {f"tensor({name.lower()})": number for name, number in o
 _ONNX_ERRORS: Final = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 
 
-class Estimate(NamedTuple):
+class Inferred(NamedTuple):
     """What ONNX's inference says of a node. Nothing has been run for it."""
 
     outputs: tuple[Operand, ...]
-    complaint: str | None
+    onnx_error: str | None
 
 
-def estimate_outputs(node: Node, dialect: Dialect) -> Estimate:
+def onnx_inference(node: Node, versions: Versions) -> Inferred:
     _check_steps(node)
-    complaint = None
+    onnx_error = None
     try:
-        types = _inferred_types(node, dialect)
+        types = _inferred_types(node, versions)
     except _ONNX_ERRORS as error:
-        types, complaint = {}, " ".join(str(error).split())
+        types, onnx_error = {}, " ".join(str(error).split())
     outputs = tuple(Operand.of_type(name, types.get(name, onnx.TypeProto())) for name in node.proto.output if name)
     if node.kind in _CONTROL_FLOW:
-        outputs = _with_fixed_shapes(node, dialect, outputs)
+        outputs = _with_fixed_shapes(node, versions, outputs)
     elif not node.has_fixed_inputs and not node.op_type.startswith(_MAKE_SCALARS):
         # ONNX leaves the axes of some results unwritten if it lacks an input's rank, which reads as a scalar.
         ranked = all(each.type.tensor_type.HasField("shape") for each in node.inputs)
         outputs = tuple(each if ranked or each.known_shape != () else each.with_shape(None) for each in outputs)
     for output in outputs:
         check_tensor_size(output.name, output.known_shape or ())
-    return Estimate(outputs, complaint)
+    return Inferred(outputs, onnx_error)
 
 
-def infer_outputs(node: Node, dialect: Dialect, estimate: Estimate) -> tuple[Operand, ...]:
-    outputs, complaint = estimate
+def infer_outputs(node: Node, versions: Versions, inferred: Inferred) -> tuple[Operand, ...]:
+    outputs, onnx_error = inferred
     may_differ = _runtime_may_differ(node)
     if (may_differ or any(output.known_shape is None for output in outputs)) and _shape_follows_from_shapes(node):
         try:
-            outputs = (_probed_pool if node.kind in _POOLS else _probed)(node, dialect, outputs)
-        except RuntimeRefusalError as error:
-            raise invalid_node(node, complaint or f"onnxruntime says: {error}") from error
-    elif complaint and node.has_fixed_inputs and not any(subgraphs(node.proto)):
+            outputs = (_probed_pool if node.kind in _POOLS else _probed)(node, versions, outputs)
+        except OnnxRuntimeError as error:
+            raise invalid_node(node, onnx_error or f"onnxruntime says: {error}") from error
+    elif onnx_error and node.has_fixed_inputs and not any(subgraphs(node.proto)):
         # Of shapes that it half knows, ONNX also complains where onnxruntime does not.
-        raise invalid_node(node, complaint)
+        raise invalid_node(node, onnx_error)
     elif may_differ and not (node.kind == "Resize" and node.argument("sizes", 3)):
         outputs = tuple(each if each.dtype == NOT_A_TENSOR else each.with_shape(None) for each in outputs)
     _check_fit(node, outputs)
-    return _with_runtime_types(node, dialect, outputs)
+    return _with_runtime_types(node, versions, outputs)
 
 
-def _with_runtime_types(node: Node, dialect: Dialect, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
+def _with_runtime_types(node: Node, versions: Versions, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
     """Where ONNX found no type, and the node cannot be probed. onnxruntime knows them without a run."""
     if all(each.type.WhichOneof("value") for each in outputs):
         return outputs
     reads = {name: each.with_shape(None) if _is_open(each) else each for name, each in node.reads.items()}
     try:
-        results = open_session(node_model(replace(node, reads=reads), dialect)).get_outputs()
-    except RuntimeRefusalError:  # Its CPU subgraph, which knows more of its inputs, has the last word.
+        results = open_session(node_model(replace(node, reads=reads), versions)).get_outputs()
+    except OnnxRuntimeError:  # Its CPU subgraph, which knows more of its inputs, decides.
         return outputs
     return tuple(
         Operand.of_type(each.name, onnx.helper.make_tensor_type_proto(_RUNTIME_TYPES[result.type], None))
@@ -99,9 +99,9 @@ def _is_open(operand: Operand) -> bool:
     return operand.known_shape is None and operand.dtype != NOT_A_TENSOR
 
 
-def _with_fixed_shapes(node: Node, dialect: Dialect, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
+def _with_fixed_shapes(node: Node, versions: Versions, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
     try:
-        shapes = fixed_shapes(node, dialect)
+        shapes = fixed_shapes(node, versions)
     except (*_ONNX_ERRORS, LookupError, AttributeError):  # if it is malformed, onnxruntime says how
         return outputs
     return tuple(
@@ -118,15 +118,15 @@ def _check_steps(node: Node) -> None:
             raise invalid_node(node, f"its {key} must be positive integers")
 
 
-def _inferred_types(node: Node, dialect: Dialect) -> dict[str, onnx.TypeProto]:
+def _inferred_types(node: Node, versions: Versions) -> dict[str, onnx.TypeProto]:
     if not onnx.defs.has(node.op_type, node.opset, node.proto.domain):
         return {}
     if not all(operand.type.WhichOneof("value") for operand in node.reads.values()):
         return {}
     schema = onnx.defs.get_schema(node.op_type, node.opset, node.proto.domain)
     if any(subgraphs(node.proto)) or not schema.has_type_and_shape_inference_function:
-        graph = onnx.shape_inference.infer_shapes(node_model(node, dialect)).graph
-        return {value.name: _without_guesses(node, value.type) for value in (*graph.output, *graph.value_info)}
+        graph = onnx.shape_inference.infer_shapes(node_model(node, versions)).graph
+        return {value.name: _without_declared_shapes(node, value.type) for value in (*graph.output, *graph.value_info)}
     arguments = {
         name: onnx.numpy_helper.from_array(operand.data, name)
         for name, operand in node.reads.items()
@@ -135,11 +135,11 @@ def _inferred_types(node: Node, dialect: Dialect) -> dict[str, onnx.TypeProto]:
     types = {name: operand.type for name, operand in node.reads.items()}
     opsets = [onnx.helper.make_opsetid(node.proto.domain, node.opset)]
     return onnx.shape_inference.infer_node_outputs(
-        schema, node.proto, types, arguments, None, opsets, dialect.ir_version
+        schema, node.proto, types, arguments, None, opsets, versions.ir_version
     )
 
 
-def _without_guesses(node: Node, kind: onnx.TypeProto) -> onnx.TypeProto:
+def _without_declared_shapes(node: Node, kind: onnx.TypeProto) -> onnx.TypeProto:
     """A subgraph declares the shapes of one run, which others need not keep."""
     copy = onnx.TypeProto()
     copy.CopyFrom(kind)
@@ -178,10 +178,10 @@ def _shape_follows_from_shapes(node: Node) -> bool:
     return node.op_type in _INTEGERS_ARE_DATA or not any(each.dtype in ("int64", "int32") for each in node.variables)
 
 
-def _probed(node: Node, dialect: Dialect, inferred: Sequence[Operand]) -> tuple[Operand, ...]:
+def _probed(node: Node, versions: Versions, inferred: Sequence[Operand]) -> tuple[Operand, ...]:
     feeds = {each.name: np.full(each.shape, "" if each.dtype == "object" else 1, each.dtype) for each in node.variables}
     outputs = []
-    for guess, result in zip(inferred, run_node(node, dialect, feeds), strict=True):
+    for guess, result in zip(inferred, run_node(node, versions, feeds), strict=True):
         if not isinstance(result, np.ndarray):
             outputs.append(guess)
             continue
@@ -190,12 +190,12 @@ def _probed(node: Node, dialect: Dialect, inferred: Sequence[Operand]) -> tuple[
     return tuple(outputs)
 
 
-def _probed_pool(node: Node, dialect: Dialect, inferred: Sequence[Operand]) -> tuple[Operand, ...]:
+def _probed_pool(node: Node, versions: Versions, inferred: Sequence[Operand]) -> tuple[Operand, ...]:
     """One plane shows the shape of all."""
     if len(node.inputs) != 1 or (image := node.inputs[0]).rank < 3 or not image.size:
-        return _probed(node, dialect, inferred)
+        return _probed(node, versions, inferred)
     plane = replace(node, reads={image.name: image.with_shape((1, 1, *image.shape[2:]))})
-    return tuple(each.with_shape((*image.shape[:2], *each.shape[2:])) for each in _probed(plane, dialect, inferred))
+    return tuple(each.with_shape((*image.shape[:2], *each.shape[2:])) for each in _probed(plane, versions, inferred))
 
 
 def _check_fit(node: Node, outputs: Sequence[Operand]) -> None:

@@ -1,4 +1,4 @@
-"""The largest model that is taken. Each limit is far above real models."""
+"""The largest model that is accepted. Each limit is far above real models."""
 
 import math
 from typing import Final

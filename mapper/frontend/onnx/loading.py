@@ -7,15 +7,15 @@ from types import MappingProxyType
 import onnx
 
 from mapper.errors import MapperError
-from mapper.frontend.model import Dialect, Model, Operand
+from mapper.frontend.model import Model, Operand, Versions
 from mapper.frontend.onnx.batch import cut_batch
-from mapper.frontend.onnx.excerpt import newest_opset
 from mapper.frontend.onnx.folding import fold
 from mapper.frontend.onnx.functions import inlined
 from mapper.frontend.onnx.input_shapes import Shapes, fixed_inputs
 from mapper.frontend.onnx.limits import MAX_NESTING, MAX_NODES
 from mapper.frontend.onnx.protos import check_names, nested_nodes, stored_tensors, subgraphs
 from mapper.frontend.onnx.reading import embed, open_model, sparse_values, tensor_values
+from mapper.frontend.onnx.submodels import newest_opset
 
 OLDEST_OPSET = 7
 _NO_SHAPES: Shapes = MappingProxyType({})
@@ -28,21 +28,21 @@ def load_model(
     source: Path | onnx.ModelProto, *, input_shapes: Shapes = _NO_SHAPES, data_shapes: Shapes = _NO_SHAPES
 ) -> Model:
     """`data_shapes` are those of the calibration arrays; the key "" stands for a model's only input."""
-    name, skeleton, constants, stored_bytes = _take_apart(source)
-    dialect = _dialect(skeleton)
+    name, skeleton, constants, stored_bytes = _split_off_constants(source)
+    versions = _versions(skeleton)
     variables = [value for value in skeleton.graph.input if value.name not in constants]
     inputs = fixed_inputs(variables, input_shapes, data_shapes)
     graph = skeleton.graph
-    return cut_batch(fold(name, dialect, inputs, constants.values(), graph.node, graph.output, stored_bytes))
+    return cut_batch(fold(name, versions, inputs, constants.values(), graph.node, graph.output, stored_bytes))
 
 
-def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand], int]:
+def _split_off_constants(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand], int]:
     """Its name, a copy without initializers or functions, the initializers, and the bytes that it stores.
 
     The file's own record is then freed.
     """
     model, path = open_model(source)
-    _check_extent(model)
+    _check_node_count(model)
     check_names(model)
     skeleton = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
     skeleton.graph.node.extend(model.graph.node)
@@ -63,7 +63,7 @@ def _take_apart(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, d
     return name, skeleton, {key: Operand.constant(key, array) for key, array in arrays.items()}, stored_bytes
 
 
-def _dialect(model: onnx.ModelProto) -> Dialect:
+def _versions(model: onnx.ModelProto) -> Versions:
     opsets = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.opset_import}
     opset = opsets.setdefault("", 13)
     if not OLDEST_OPSET <= opset <= newest_opset():
@@ -71,10 +71,10 @@ def _dialect(model: onnx.ModelProto) -> Dialect:
             f"the model has opset {opset}; opsets {OLDEST_OPSET} to {newest_opset()} are taken. "
             "Export it with one of them, or convert it with onnx.version_converter."
         )
-    return Dialect(opsets, min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1]))
+    return Versions(opsets, min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1]))
 
 
-def _check_extent(model: onnx.ModelProto) -> None:
+def _check_node_count(model: onnx.ModelProto) -> None:
     bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
     if _node_count(model.graph.node, bodies, {}, 0) > MAX_NODES:
         raise MapperError(f"the model has more than the limit of {MAX_NODES:,} nodes. Cut it into smaller models.")

@@ -1,6 +1,6 @@
 """What is known so far while folding, and the means to write new nodes into it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,18 +9,18 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from mapper.frontend.model import Codes, Dialect, Node, Operand
+from mapper.frontend.model import Codes, Node, Operand, Versions
 from mapper.frontend.onnx.rewrites.finiteness import Finiteness
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 
 Protos = list[onnx.NodeProto]
 
 
 @dataclass
 class Scope:
-    dialect: Dialect
+    versions: Versions
     operands: dict[str, Operand]
-    names: Names
+    names: UniqueNames
     producers: dict[str, Node] = field(default_factory=dict)
 
     @cached_property
@@ -40,6 +40,10 @@ class Scope:
         ):
             node = self.producers.get(node.input(0).name)
         return node
+
+
+Rewrite = Callable[[Node, Scope], Protos | None]
+"""Gives the nodes that replace one, or None to keep it."""
 
 
 class Replacement:

@@ -33,22 +33,22 @@ def inexact_nodes(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     tested = _tested_for_nan(model)
     wanted = standardising_nodes(model) | _encodings(model) | _coordinates(model, reasons) | tested
     found = {name: why for name, why in wanted.items() if name not in reasons}
-    cpu_reader: dict[str, str] = {}
+    cpu_consumer: dict[str, str] = {}
     escapes: dict[str, bool] = defaultdict(bool, {output.name: True for output in model.outputs})
     for node in reversed(model.nodes):
         saturates = node.kind in _SATURATING and node.name not in tested
         escaping = not saturates and any(escapes[output.name] for output in node.outputs)
-        reader = node.output_entry(cpu_reader)
+        consumer = node.output_entry(cpu_consumer)
         if node.name not in reasons and node.name not in found:
-            if node.name in from_integers and reader is not None:
-                found[node.name] = f"{INTEGER_ARITHMETIC}: {reader!r} reads it there"
+            if node.name in from_integers and consumer is not None:
+                found[node.name] = f"{INTEGER_ARITHMETIC}: {consumer!r} reads it there"
             elif escaping and (extreme := _extreme_constant(node)) is not None:
                 found[node.name] = f"{INFINITY}: it has {extreme:g}"
         on_cpu = node.name in reasons or node.name in found
         for name in node.reads:
             escapes[name] |= escaping or (on_cpu and not saturates)
             if on_cpu:
-                cpu_reader[name] = node.name
+                cpu_consumer[name] = node.name
     return found
 
 
@@ -79,18 +79,18 @@ def _tested_for_nan(model: Model) -> dict[str, str]:
 def _encodings(model: Model) -> dict[str, str]:
     """Sines and cosines of multiples of an input, and what leads to them. BF16 rounds 500 by up to a radian."""
     is_large = {operand.name: not operand.is_float for operand in model.inputs}
-    light = []
+    cheap = []
     for node in model.nodes:
         if all(each.name in is_large for each in node.variables) and not _sums_products(node):
-            light.append(node)
+            cheap.append(node)
             large = node.kind != "DequantizeLinear" and any(is_large[each.name] for each in node.variables)
-            is_large |= dict.fromkeys((output.name for output in node.outputs), large or _multiplies_out(node))
+            is_large |= dict.fromkeys((output.name for output in node.outputs), large or _may_make_large_angles(node))
     found, angle_of = {}, dict[str, str]()
-    for node in reversed(light):
+    for node in reversed(cheap):
         own = node.name if node.kind in ("Sin", "Cos") and is_large.get(node.input(0).name) else None
-        if reader := own or node.output_entry(angle_of):
-            found[node.name] = f"{ANGLES}: {reader!r} does"
-            angle_of |= dict.fromkeys(node.reads, reader)
+        if consumer := own or node.output_entry(angle_of):
+            found[node.name] = f"{ANGLES}: {consumer!r} does"
+            angle_of |= dict.fromkeys(node.reads, consumer)
     return found
 
 
@@ -121,7 +121,7 @@ def _sums_products(node: Node) -> bool:
     return macs > 0 and macs > node.output.size
 
 
-def _multiplies_out(node: Node) -> bool:
+def _may_make_large_angles(node: Node) -> bool:
     """By a row of frequencies, or by a large number."""
     if node.kind not in ("Mul", "Div", "MatMul", "Einsum") or node.output.known_shape is None:
         return False

@@ -8,10 +8,10 @@ from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.model import Model, Node, node_dataflow
 from mapper.frontend.partition.macs import node_macs
 
-_WORK_TO_REPAY: Final = 4
+_MIN_WORK_PER_TRANSFER: Final = 4
 ISLAND: Final = (
     "an island beside CPU nodes with no Conv or MatMul must repay its transfers, "
-    f"by computing {_WORK_TO_REPAY} elements for each one that it moves"
+    f"by computing {_MIN_WORK_PER_TRANSFER} elements for each one that it moves"
 )
 OPAQUE: Final = "no sequence, optional, or bfloat16, 8-bit float or 4-bit tensor may pass between two CPU subgraphs"
 
@@ -21,43 +21,43 @@ def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[list[list[Nod
     reasons = dict(reasons)
     while True:
         groups = _alternate(model.nodes, reasons)
-        moved = _amid_opaque_values(groups, reasons) or _poor_islands(model, groups, reasons)
+        moved = _amid_opaque_values(groups, reasons) or _unprofitable_islands(model, groups, reasons)
         if not moved:
             return groups, reasons
         reasons |= moved
 
 
 def _alternate(nodes: Sequence[Node], reasons: Mapping[str, str]) -> list[list[Node]]:
-    """Each node goes to the earliest turn of its side, which needs the fewest turns. Either side may start."""
-    choices = [_turns(nodes, reasons, cpu_starts) for cpu_starts in (True, False)]
+    """CPU and NPU levels alternate, and either may be first. Each node takes the earliest, which needs the fewest."""
+    choices = [_levels(nodes, reasons, cpu_starts) for cpu_starts in (True, False)]
     return min(choices, key=lambda groups: (sum(group[0].name not in reasons for group in groups), len(groups)))
 
 
-def _turns(nodes: Sequence[Node], reasons: Mapping[str, str], cpu_starts: bool) -> list[list[Node]]:
+def _levels(nodes: Sequence[Node], reasons: Mapping[str, str], cpu_starts: bool) -> list[list[Node]]:
     made_in: dict[str, int] = {}
-    turn_of: dict[str, int] = {}
+    level_of: dict[str, int] = {}
     for node in nodes:
-        turn = max((made_in.get(name, 0) for name in node.reads), default=0)
-        if (turn % 2 == 0) != ((node.name in reasons) == cpu_starts):
-            turn += 1
-        turn_of[node.name] = turn
-        made_in.update((output.name, turn) for output in node.outputs)
-    _delay_opaque_values(nodes, turn_of)
-    turns: dict[int, list[Node]] = defaultdict(list)
+        level = max((made_in.get(name, 0) for name in node.reads), default=0)
+        if (level % 2 == 0) != ((node.name in reasons) == cpu_starts):
+            level += 1
+        level_of[node.name] = level
+        made_in.update((output.name, level) for output in node.outputs)
+    _delay_opaque_values(nodes, level_of)
+    levels: dict[int, list[Node]] = defaultdict(list)
     for node in nodes:
-        turns[turn_of[node.name]].append(node)
-    return [turns[turn] for turn in sorted(turns)]
+        levels[level_of[node.name]].append(node)
+    return [levels[level] for level in sorted(levels)]
 
 
-def _delay_opaque_values(nodes: Sequence[Node], turn_of: dict[str, int]) -> None:
-    """They cannot leave their subgraph, so they are made in that of their first reader."""
+def _delay_opaque_values(nodes: Sequence[Node], level_of: dict[str, int]) -> None:
+    """They cannot leave their subgraph, so they are made in that of their first consumer."""
     first_read: dict[str, int] = {}
     for node in reversed(nodes):
         if not any(output.is_plain for output in node.outputs):
-            readers = [first_read[output.name] for output in node.outputs if output.name in first_read]
-            turn_of[node.name] = min(readers, default=turn_of[node.name])
-        turn = turn_of[node.name]
-        first_read.update((name, min(turn, first_read.get(name, turn))) for name in node.reads)
+            consumers = [first_read[output.name] for output in node.outputs if output.name in first_read]
+            level_of[node.name] = min(consumers, default=level_of[node.name])
+        level = level_of[node.name]
+        first_read.update((name, min(level, first_read.get(name, level))) for name in node.reads)
 
 
 def _amid_opaque_values(groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
@@ -71,13 +71,13 @@ def _amid_opaque_values(groups: Sequence[Sequence[Node]], reasons: Mapping[str, 
     return {}
 
 
-def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
+def _unprofitable_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
     if not reasons:
         return {}
-    readers: dict[str, list[str]] = defaultdict(list)
+    consumers: dict[str, list[str]] = defaultdict(list)
     for node in model.nodes:
         for operand in node.variables:
-            readers[operand.name].append(node.name)
+            consumers[operand.name].append(node.name)
     producers = {output.name: node.name for node in model.nodes for output in node.outputs}
     results = {output.name for output in model.outputs}
     found: dict[str, str] = {}
@@ -88,9 +88,9 @@ def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mappi
             each.name: each.size for node in island for each in node.variables if producers.get(each.name) not in names
         }
         made = [output for node in island for output in node.outputs]
-        leaving = [each for each in made if each.name in results or not names.issuperset(readers[each.name])]
+        leaving = [each for each in made if each.name in results or not names.issuperset(consumers[each.name])]
         neighbours = [producers.get(name) for name in entering] + [
-            name for each in leaving for name in readers[each.name]
+            name for each in leaving for name in consumers[each.name]
         ]
         if any(node_macs(node) for node in island) or not any(name in reasons for name in neighbours):
             continue
@@ -98,7 +98,7 @@ def _poor_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mappi
         work = sum(
             max(each.size for each in (*node.variables, node.output)) for node in island if RULES[node.kind].computes
         )
-        if work < _WORK_TO_REPAY * moved:
+        if work < _MIN_WORK_PER_TRANSFER * moved:
             reason = f"{ISLAND}: it computes {work:,} and would move {moved:,}"
             found |= {node.name: reason for node in island}
     return found

@@ -9,8 +9,8 @@ from mapper.frontend.partition.cpu import cpu_subgraph, host_value
 from mapper.frontend.partition.exactness import inexact_nodes
 from mapper.frontend.partition.grouping import group_nodes
 from mapper.frontend.partition.macs import node_macs
-from mapper.ir.names import Names
-from mapper.ir.network import CpuNode, CpuSubgraph, Network, NpuSubgraph, SourceNode
+from mapper.ir.names import UniqueNames
+from mapper.ir.network import CpuFallback, CpuSubgraph, Network, NpuSubgraph, SourceNode
 
 _NONE: Mapping[str, str] = MappingProxyType({})
 
@@ -32,13 +32,15 @@ def build_network(
         if not any(on_cpu):
             groups, on_cpu, outputs = [*groups, []], [*on_cpu, True], [*outputs, []]
         outputs[on_cpu.index(True)] += constants
-    tensor_names = Names(each.name for node in model.nodes for each in (*node.reads.values(), *node.outputs))
-    layer_names = Names()
+    tensor_names = UniqueNames(each.name for node in model.nodes for each in (*node.reads.values(), *node.outputs))
+    layer_names = UniqueNames()
     steps: list[NpuSubgraph | CpuSubgraph] = []
     for group, results, is_cpu in zip(groups, outputs, on_cpu, strict=True):
         if is_cpu:
-            notes = [CpuNode(node.name, node.op_type, reasons[node.name], node.name in failsafe) for node in group]
-            steps.append(cpu_subgraph(model, group, results, notes))
+            fallbacks = [
+                CpuFallback(node.name, node.op_type, reasons[node.name], node.name in failsafe) for node in group
+            ]
+            steps.append(cpu_subgraph(model, group, results, fallbacks))
         else:
             steps.append(lower_subgraph(group, results, tensor_names, layer_names))
     nodes = _source_nodes(model, groups)

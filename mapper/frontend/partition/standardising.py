@@ -7,20 +7,20 @@ import numpy as np
 from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.model import Array, Model, Node
 
-_MOST_DEVIATIONS: Final = 16
-STANDARDISING: Final = f"an input must not be standardised by a mean of more than {_MOST_DEVIATIONS} deviations"
+_MAX_DEVIATIONS: Final = 16
+STANDARDISING: Final = f"an input must not be standardised by a mean of more than {_MAX_DEVIATIONS} deviations"
 _COLOURS: Final = 4
 _WHITE: Final = 255
 
 
-class _Affine(NamedTuple):
+class _ScaledInput(NamedTuple):
     """An input times `scale`, plus `offset`."""
 
     scale: Array
     offset: Array
 
 
-_UNCHANGED: Final = _Affine(np.ones(()), np.zeros(()))
+_UNCHANGED: Final = _ScaledInput(np.ones(()), np.zeros(()))
 
 
 def standardising_nodes(model: Model) -> dict[str, str]:
@@ -35,7 +35,7 @@ def standardising_nodes(model: Model) -> dict[str, str]:
         if form is None or any(forms[each.name] is not _UNCHANGED for each in node.variables[1:]):
             continue
         forms.update((each.name, form) for each in node.outputs if each.is_float)
-        if (deviations := _deviations(node, form)) > _MOST_DEVIATIONS:
+        if (deviations := _deviations(node, form)) > _MAX_DEVIATIONS:
             reasons[node.output.name] = f"{STANDARDISING}: at {node.name!r} it has {deviations:.0f}"
     found = {}
     for node in reversed(model.nodes):
@@ -45,7 +45,7 @@ def standardising_nodes(model: Model) -> dict[str, str]:
     return found
 
 
-def _after(node: Node, form: _Affine) -> _Affine | None:
+def _after(node: Node, form: _ScaledInput) -> _ScaledInput | None:
     if node.kind in RULES and not RULES[node.kind].computes and node.op_type != "QuantizeLinear":
         return form if form is _UNCHANGED or node.kind in ("Cast", "Identity") else None
     constants = [np.asarray(each.data, np.float64) for each in node.inputs if each.data is not None and each.is_float]
@@ -54,21 +54,25 @@ def _after(node: Node, form: _Affine) -> _Affine | None:
     first = not node.input(0).is_constant
     match node.kind, constants:
         case "Add", [number]:
-            return _Affine(form.scale, form.offset + number)
+            return _ScaledInput(form.scale, form.offset + number)
         case "Sub", [number]:
-            return _Affine(form.scale, form.offset - number) if first else _Affine(-form.scale, number - form.offset)
+            return (
+                _ScaledInput(form.scale, form.offset - number)
+                if first
+                else _ScaledInput(-form.scale, number - form.offset)
+            )
         case "Mul", [number]:
-            return _Affine(form.scale * number, form.offset * number)
+            return _ScaledInput(form.scale * number, form.offset * number)
         case "Div", [number] if first:
-            return _Affine(form.scale / number, form.offset / number)
+            return _ScaledInput(form.scale / number, form.offset / number)
         case "BatchNormalization", [_, _, mean, variance] if first and mean.ndim == 1:
             shape = (-1,) + (1,) * (node.input(0).rank - 2)
             deviation = np.sqrt(variance + node.attribute("epsilon", 1e-5)).reshape(shape)
-            return _Affine(form.scale / deviation, (form.offset - mean.reshape(shape)) / deviation)
+            return _ScaledInput(form.scale / deviation, (form.offset - mean.reshape(shape)) / deviation)
     return None
 
 
-def _deviations(node: Node, form: _Affine) -> float:
+def _deviations(node: Node, form: _ScaledInput) -> float:
     """If the result has a deviation of 1, the offset is the input's mean in deviations."""
     largest = float(np.abs(form.offset[np.isfinite(form.offset)]).max(initial=0))
     if node.kind == "BatchNormalization":

@@ -54,7 +54,7 @@ class Statistic:
 
 
 @dataclass(frozen=True)
-class Spread:
+class Variance:
     """`max(v + epsilon, floor)`, where v is the source's variance, or its mean square if not `centred`."""
 
     centred: bool
@@ -62,7 +62,7 @@ class Spread:
     floor: float = 0.0
 
 
-Symbol = Source | Exp | Abs | Mean | Statistic | Spread
+Symbol = Source | Exp | Abs | Mean | Statistic | Variance
 Product = frozenset[tuple[Symbol, float]]
 """Distinct symbols, each with its power. Only a symbol that is never negative has a negative or fractional one."""
 
@@ -118,7 +118,7 @@ class Polynomial:
     def __pow__(self, power: float) -> "Polynomial":
         if power in range(1, _MAX_POWER + 1):
             return math.prod([self] * (int(power) - 1), start=self)
-        factors, coefficient = only_term(self if _is_signed_by_coefficient(self) else _as_spread(self))
+        factors, coefficient = only_term(self if _is_signed_by_coefficient(self) else _as_variance(self))
         return sum_of([(product(*((symbol, each * power) for symbol, each in factors)), coefficient**power)])
 
     def coefficient(self, factors: Product) -> Reals:
@@ -169,7 +169,7 @@ def is_statistic(value: Polynomial, axes: tuple[int, ...]) -> bool:
 
 
 def _varying(factors: Product) -> Product:
-    return frozenset(each for each in factors if not isinstance(each[0], Mean | Statistic | Spread))
+    return frozenset(each for each in factors if not isinstance(each[0], Mean | Statistic | Variance))
 
 
 def mean(value: Polynomial, axes: tuple[int, ...]) -> Polynomial:
@@ -184,14 +184,14 @@ def mean(value: Polynomial, axes: tuple[int, ...]) -> Polynomial:
 
 
 def at_least(value: Polynomial, least: float) -> Polynomial:
-    """The maximum of a number and a positive power of a Spread."""
-    factors, scale = only_term(_as_spread(value))
-    ((spread, power),) = factors
-    assert isinstance(spread, Spread)
+    """The maximum of a number and a positive power of a Variance."""
+    factors, scale = only_term(_as_variance(value))
+    ((variance, power),) = factors
+    assert isinstance(variance, Variance)
     if power <= 0 or (scale <= 0).any():
         raise UnprovedError
-    floor = max(spread.floor, _uniform((max(least, 0) / scale) ** (1 / power)))
-    return sum_of([(product((replace(spread, floor=floor if floor > spread.epsilon else 0.0), power)), scale)])
+    floor = max(variance.floor, _uniform((max(least, 0) / scale) ** (1 / power)))
+    return sum_of([(product((replace(variance, floor=floor if floor > variance.epsilon else 0.0), power)), scale)])
 
 
 def _uniform(values: Reals) -> float:
@@ -203,7 +203,7 @@ def _uniform(values: Reals) -> float:
 def _is_never_negative(symbol: Symbol) -> bool:
     if isinstance(symbol, Mean):
         return all(isinstance(each, Exp) for each, _ in symbol.of)
-    return isinstance(symbol, Exp | Spread)
+    return isinstance(symbol, Exp | Variance)
 
 
 def _is_signed_by_coefficient(value: Polynomial) -> bool:
@@ -211,20 +211,20 @@ def _is_signed_by_coefficient(value: Polynomial) -> bool:
     return len(value.terms) == 1 and all(_is_never_negative(symbol) for symbol, _ in only_term(value)[0])
 
 
-def _as_spread(value: Polynomial) -> Polynomial:
-    """The same value as a multiple of a power of one Spread."""
+def _as_variance(value: Polynomial) -> Polynomial:
+    """The same value as a multiple of a power of one Variance."""
     rest, added = value.without(ONE), value.coefficient(ONE)
     if _MEAN_SQUARE in rest.terms and not rest.without(_MEAN_SQUARE, _SQUARED_MEAN).terms:
         scale, centred = rest.terms[_MEAN_SQUARE], _SQUARED_MEAN in rest.terms
         if centred and not are_equal(-rest.terms[_SQUARED_MEAN], scale):
             raise UnprovedError
-        rest = of_symbol(Spread(centred)) * constant(scale)
+        rest = of_symbol(Variance(centred)) * constant(scale)
     factors, scale = only_term(rest)
     match list(factors):
-        case [(Spread(), _)] if not added.any():
+        case [(Variance(), _)] if not added.any():
             return rest
-        case [(Spread(centred, epsilon, floor), 1)] if (shift := _uniform(added / scale)) > 0:
-            return of_symbol(Spread(centred, epsilon + shift, floor and floor + shift)) * constant(scale)
+        case [(Variance(centred, epsilon, floor), 1)] if (shift := _uniform(added / scale)) > 0:
+            return of_symbol(Variance(centred, epsilon + shift, floor and floor + shift)) * constant(scale)
     raise UnprovedError
 
 

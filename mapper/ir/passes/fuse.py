@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Final
 
 from mapper.ir.graph import Layer
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 from mapper.ir.network import Network, NpuSubgraph
-from mapper.ir.passes.fuse_affine import fold_into_producer, fold_into_reader
+from mapper.ir.passes.fuse_affine import fold_into_consumer, fold_into_producer
 from mapper.ir.passes.fuse_crops import hoist_above_crop
 from mapper.ir.passes.fuse_editor import Editor
 from mapper.ir.passes.fuse_lookups import compose_lookups
@@ -22,7 +22,7 @@ _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
     compose_lookups,
     recognise_normalization,
     absorb_padding,
-    fold_into_reader,
+    fold_into_consumer,
     split_large_sums,
     quantize_input,
     attach_to_producer,
@@ -32,12 +32,12 @@ _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
 
 def fuse(network: Network) -> Network:
     graphs = [subgraph.graph for subgraph in network.npu_subgraphs]
-    names = Names(name for graph in graphs for name in (*graph.tensors, *(layer.name for layer in graph.layers)))
+    names = UniqueNames(name for graph in graphs for name in (*graph.tensors, *(layer.name for layer in graph.layers)))
     steps = (_fused(step, names) if isinstance(step, NpuSubgraph) else step for step in network.steps)
     return replace(network, steps=tuple(steps))
 
 
-def _fused(subgraph: NpuSubgraph, names: Names) -> NpuSubgraph:
+def _fused(subgraph: NpuSubgraph, names: UniqueNames) -> NpuSubgraph:
     editor = Editor(subgraph.graph, names)
     for rewrite in _REWRITES:
         for name in editor.in_order():

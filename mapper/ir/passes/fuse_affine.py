@@ -14,7 +14,7 @@ from snapshot_format.numbers import CHANNELS, INTEGER_RANGES
 
 Vector = NDArray[np.float64]
 _LARGEST = 1e9
-"""A larger scale or shift is a mask, which would swamp the weights or the bias that it joined."""
+"""A larger scale or shift is a mask, which would drown out the weights or the bias that it joined."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ def _uniform_scale(affine: Affine) -> float | None:
 
 def fold_into_producer(editor: Editor, layer: Layer) -> None:
     affine = affine_of(editor, layer)
-    producer = editor.private_producer(affine.source) if affine else None
+    producer = editor.single_use_producer(affine.source) if affine else None
     if affine is None or producer is None or not is_exact(stage := producer.stages[0]):
         return
     if isinstance(stage.weights, FloatWeights):
@@ -95,7 +95,7 @@ def _shifted(editor: Editor, producer: Layer, weights: IntegerWeights, affine: A
     return replace(weights, bias=bias.astype(np.int32)) if np.abs(bias).max() <= INTEGER_RANGES["int32"][1] else None
 
 
-def fold_into_reader(editor: Editor, layer: Layer) -> None:
+def fold_into_consumer(editor: Editor, layer: Layer) -> None:
     if isinstance(layer.stages[0].operator, ops.Conv | ops.MatMul):
         for position in range(len(layer.inputs)):
             while (folded := _without_affine(editor, layer, position)) is not None:
@@ -104,7 +104,7 @@ def fold_into_reader(editor: Editor, layer: Layer) -> None:
 
 
 def _without_affine(editor: Editor, layer: Layer, position: int) -> Layer | None:
-    producer = editor.private_producer(layer.inputs[position])
+    producer = editor.single_use_producer(layer.inputs[position])
     affine = affine_of(editor, producer) if producer else None
     if producer is None or affine is None:
         return None

@@ -15,7 +15,7 @@ from mapper.ir.passes.fuse_editor import Editor
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS
 
-_MOST_WASTE = 2
+_MAX_UNCROPPED_RATIO = 2
 """How many times larger than the crop the tensor may be that the layer then computes on."""
 
 
@@ -27,11 +27,13 @@ def hoist_above_crop(editor: Editor, layer: Layer) -> None:
 
 def _hoist(editor: Editor, layer: Layer, must_be_crop: bool) -> Layer | None:
     variables = [name for name in layer.inputs if editor.tensors[name].data is None]
-    mover = editor.private_producer(variables[0]) if len(variables) == 1 else None
+    mover = editor.single_use_producer(variables[0]) if len(variables) == 1 else None
     if mover is None or not isinstance(move := mover.stages[0].operator, ops.Move):
         return None
     source, result = editor.tensors[mover.inputs[0]], editor.tensors[layer.output]
-    if editor.private_producer(source.name) is None or math.prod(source.shape) > _MOST_WASTE * math.prod(result.shape):
+    if editor.single_use_producer(source.name) is None or math.prod(source.shape) > _MAX_UNCROPPED_RATIO * math.prod(
+        result.shape
+    ):
         return None
     if must_be_crop and slice_start(move, source.shape) is None:
         return None

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from mapper.ir.graph import Graph, Layer, Stage, Tensor
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 from snapshot_format.numbers import Shape
 
 
 class Editor:
-    """Layers are filed by their result. One that loses its last reader is dropped."""
+    """Layers are keyed by their result's name. One that loses its last consumer is dropped."""
 
-    def __init__(self, graph: Graph, names: Names) -> None:
+    def __init__(self, graph: Graph, names: UniqueNames) -> None:
         self.tensors = dict(graph.tensors)
         self.layers = {layer.output: layer for layer in graph.layers}
         self.inputs = list(graph.inputs)
@@ -32,7 +32,7 @@ class Editor:
     def place(self, tensor: str) -> tuple[int, ...]:
         return self._places.get(tensor, ())
 
-    def private_producer(self, tensor: str) -> Layer | None:
+    def single_use_producer(self, tensor: str) -> Layer | None:
         """The layer that makes a tensor which is used just once."""
         return self.layers.get(tensor) if self.uses[tensor] == 1 else None
 
@@ -45,7 +45,7 @@ class Editor:
         self._release(old.inputs)
 
     def insert(self, layer: Layer, before: Layer, shape: Shape) -> None:
-        """Adds a layer, which must then be given a reader."""
+        """Adds a layer, which must then be given a consumer."""
         self.layers[layer.output] = layer
         self.tensors[layer.output] = Tensor(layer.output, shape, given_type=layer.stages[-1].given_type)
         self._places[layer.output] = (self.place(before.output)[0], 0, len(self._places))

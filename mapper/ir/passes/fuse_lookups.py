@@ -20,7 +20,7 @@ def compose_lookups(editor: Editor, layer: Layer) -> None:
         pass
 
 
-def _is_open_lookup(layer: Layer) -> bool:
+def _is_unrounded_lookup(layer: Layer) -> bool:
     return isinstance(layer.stages[0].operator, ops.Lookup) and layer.stages[0].given_type is None
 
 
@@ -50,15 +50,15 @@ def _join_branches(editor: Editor, layer: Layer) -> None:
 def _ancestors(editor: Editor, tensor: str) -> dict[str, tuple[Layer, ...]]:
     """Nearest first, each with the Lookups that lead from it to `tensor`."""
     found: dict[str, tuple[Layer, ...]] = {tensor: ()}
-    while len(found) <= _MAX_CHAIN and (producer := editor.layers.get(tensor)) and _is_open_lookup(producer):
+    while len(found) <= _MAX_CHAIN and (producer := editor.layers.get(tensor)) and _is_unrounded_lookup(producer):
         found[producer.inputs[0]] = (producer, *found[tensor])
         tensor = producer.inputs[0]
     return found
 
 
 def _extend_back(editor: Editor, layer: Layer) -> bool:
-    stage, producer = layer.stages[0], editor.private_producer(layer.inputs[0])
-    if not isinstance(stage.operator, ops.Lookup) or producer is None or not _is_open_lookup(producer):
+    stage, producer = layer.stages[0], editor.single_use_producer(layer.inputs[0])
+    if not isinstance(stage.operator, ops.Lookup) or producer is None or not _is_unrounded_lookup(producer):
         return False
     before, own_steps = producer.stages[0], stage.operator.steps
     if not own_steps and not stage.is_clamped:

@@ -15,7 +15,7 @@ import numpy as np
 from mapper.ir.formula import NO_EPSILON, VARIABLE
 from mapper.ir.graph import Layer, Stage, Tensor
 from mapper.ir.passes import algebra
-from mapper.ir.passes.algebra import MEAN, ONE, SOURCE, Exp, Polynomial, Spread, UnprovedError, are_equal, product
+from mapper.ir.passes.algebra import MEAN, ONE, SOURCE, Exp, Polynomial, UnprovedError, Variance, are_equal, product
 from mapper.ir.passes.fuse_editor import Editor, nodes_of
 from mapper.ir.sizes import normalizes_at_once
 from snapshot_format import operators as ops
@@ -140,12 +140,12 @@ _FUNCTIONS: Final[dict[str, Callable[..., Polynomial]]] = {
 
 def _as_softmax(result: Polynomial, axes: tuple[Axis, ...], shape: Shape) -> _Match | None:
     """`exp(x - s) / sum(exp(x - s))`, where s is the same all along the axes and so cancels."""
-    factors, share = algebra.only_term(result)
+    factors, factor = algebra.only_term(result)
     powers = next((symbol for symbol, _ in factors if isinstance(symbol, Exp)), None)
     if powers is None or factors != product((powers, 1), (algebra.Mean(product((powers, 1))), -1)):
         return None
     proved = (
-        are_equal(share * math.prod(shape[axis] for axis in axes), 1)
+        are_equal(factor * math.prod(shape[axis] for axis in axes), 1)
         and (powers.of.coefficient(SOURCE) == 1).all()
         and algebra.is_statistic(powers.of.without(SOURCE), axes)
     )
@@ -153,18 +153,18 @@ def _as_softmax(result: Polynomial, axes: tuple[Axis, ...], shape: Shape) -> _Ma
 
 
 def _as_normalize(result: Polynomial, axes: tuple[Axis, ...]) -> _Match | None:
-    """`(x - mean) * gain / sqrt(spread) + bias`, with the mean only if the spread is about it."""
-    spread = next((symbol for factors in result.terms for symbol, _ in factors if isinstance(symbol, Spread)), None)
-    if spread is None:
+    """`(x - mean) * gain / sqrt(variance) + bias`, with the mean only if the variance is centred."""
+    variance = next((symbol for factors in result.terms for symbol, _ in factors if isinstance(symbol, Variance)), None)
+    if variance is None:
         return None
-    scaled, scaled_mean = (product(*each, (spread, -0.5)) for each in (SOURCE, MEAN))
+    scaled, scaled_mean = (product(*each, (variance, -0.5)) for each in (SOURCE, MEAN))
     gain = result.coefficient(scaled)
     if result.without(ONE, scaled, scaled_mean).terms:
         return None
-    if not are_equal(-result.coefficient(scaled_mean), gain if spread.centred else 0):
+    if not are_equal(-result.coefficient(scaled_mean), gain if variance.centred else 0):
         return None
-    epsilon = spread.epsilon if spread.epsilon or spread.floor else NO_EPSILON
-    return _Match(ops.Normalize(axes, epsilon, spread.centred, spread.floor), gain, result.coefficient(ONE))
+    epsilon = variance.epsilon if variance.epsilon or variance.floor else NO_EPSILON
+    return _Match(ops.Normalize(axes, epsilon, variance.centred, variance.floor), gain, result.coefficient(ONE))
 
 
 def _replace(editor: Editor, source: str, region: Sequence[Layer], match: _Match) -> None:

@@ -55,7 +55,7 @@ def _widened(editor: Editor, layer: Layer, operator: ops.Conv | ops.Pool, paddin
     window = msgspec.structs.replace(operator.window, pad_before=(pads[0], pads[1]))
     if isinstance(operator, ops.Conv):
         return ops.Conv(window, operator.groups) if padding.value == 0 else None
-    if not _always_touches(editor, layer, window, padding):
+    if not _always_reads_input(editor, layer, window, padding):
         return None
     if operator.function == "max":
         return ops.Pool("max", window) if padding.value <= _least_value(editor, padding.source) else None
@@ -65,7 +65,7 @@ def _widened(editor: Editor, layer: Layer, operator: ops.Conv | ops.Pool, paddin
     return ops.Pool("average", window, (counted[0], counted[1], counted[2], counted[3])) if padding.value == 0 else None
 
 
-def _always_touches(editor: Editor, layer: Layer, window: ops.Window, padding: _Padding) -> bool:
+def _always_reads_input(editor: Editor, layer: Layer, window: ops.Window, padding: _Padding) -> bool:
     axis = padding.axis
     last_start = (editor.tensors[layer.output].shape[axis] - 1) * window.stride[axis] - window.pad_before[axis]
     fits = window.pad_before[axis] < window.size[axis] and last_start < editor.tensors[padding.source].shape[axis]

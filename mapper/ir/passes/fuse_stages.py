@@ -32,7 +32,7 @@ def attach_to_producer(editor: Editor, layer: Layer) -> None:
     if not isinstance(stage.operator, ops.Elementwise | ops.Lookup):
         return
     for name in sorted(layer.inputs, key=lambda each: (editor.depths.get(each, 0), editor.place(each)), reverse=True):
-        producer = editor.private_producer(name)
+        producer = editor.single_use_producer(name)
         if producer is None or editor.tensors[name].shape != editor.tensors[layer.output].shape:
             continue
         others = tuple(each for each in layer.inputs if each != name)
@@ -44,7 +44,7 @@ def attach_to_producer(editor: Editor, layer: Layer) -> None:
 
 def _with_stage(editor: Editor, producer: Layer, stage: Stage) -> tuple[Stage, ...] | None:
     *earlier, last = producer.stages
-    if _may_be_free(editor, producer) and not (_only_rounds(stage) and isinstance(last.operator, ops.Concat)):
+    if _may_become_view(editor, producer) and not (_only_rounds(stage) and isinstance(last.operator, ops.Concat)):
         return None
     if stage.operator == ops.Lookup() and last.given_type is None and not isinstance(last.operator, ops.Move):
         if _only_rounds(stage):
@@ -59,7 +59,7 @@ def _with_stage(editor: Editor, producer: Layer, stage: Stage) -> tuple[Stage, .
     return (*producer.stages, stage)
 
 
-def _may_be_free(editor: Editor, layer: Layer) -> bool:
+def _may_become_view(editor: Editor, layer: Layer) -> bool:
     """Addressing can stand in for these once types are known, unless a stage is put behind them."""
     match operator := layer.stages[0].operator:
         case ops.Move():

@@ -9,7 +9,7 @@ from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS, WORD_BYTES, Shape
 
 MAX_PIECES = 32
-"""Each piece costs every reader descriptors, so past this a copy is cheaper."""
+"""Each piece costs every consumer descriptors, so past this a copy is cheaper."""
 
 Position = tuple[int, int, int]
 

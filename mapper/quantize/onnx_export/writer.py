@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-from mapper.ir.names import Names
+from mapper.ir.names import UniqueNames
 
 OPSET = 19
 """The first in which an AveragePool has dilations."""
@@ -17,7 +17,7 @@ OPSET = 19
 class OnnxWriter:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.graph = onnx.GraphProto(name="mapper")
-        self.names = Names(taken)
+        self.names = UniqueNames(taken)
         self.scope = ""
         """Begins the names of the nodes that follow."""
 

@@ -119,11 +119,11 @@ def _pad(g):
     padded = (
         g.op("Pad", x, pads=pads, value=value, mode=mode) if g.opset == 10 else g.op("Pad", x, pads, value, mode=mode)
     )
-    reader = _pick(g, "Identity", "MaxPool", "AveragePool", "Conv")
+    consumer = _pick(g, "Identity", "MaxPool", "AveragePool", "Conv")
     window = {"pads": _numbers(g, 0, 1, 2 * rank), "strides": _numbers(g, 1, 2, rank)}
-    if reader == "Conv":
-        return g.model(g.op(reader, padded, g.weights(3, 4 + pads[1] + pads[rank + 3], *[2] * rank), **window))
-    return g.model(g.op(reader, padded, **({} if reader == "Identity" else {"kernel_shape": [3] * rank, **window})))
+    if consumer == "Conv":
+        return g.model(g.op(consumer, padded, g.weights(3, 4 + pads[1] + pads[rank + 3], *[2] * rank), **window))
+    return g.model(g.op(consumer, padded, **({} if consumer == "Identity" else {"kernel_shape": [3] * rank, **window})))
 
 
 def _softmax(g):

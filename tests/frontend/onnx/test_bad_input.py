@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 from mapper.errors import MapperError
 from mapper.frontend import load_model
-from mapper.frontend.onnx.excerpt import newest_opset
+from mapper.frontend.onnx.submodels import newest_opset
 from tests.frontend.lowering.harness import check, lower
 from tests.frontend.onnx.test_input import small_model
 from tests.onnx_builder import GraphBuilder, random_inputs, run_onnxruntime

@@ -209,9 +209,9 @@ def test_a_gemm_that_onnxruntime_has_fused():
 
 @pytest.mark.parametrize("op_type", ["MaxPool", "Resize"])
 def test_the_shape_of_a_huge_result_is_found_without_computing_it(monkeypatch, op_type):
-    def small_only(node, dialect, feeds):
+    def small_only(node, versions, feeds):
         assert all(array.size <= 1000 * 1001 for array in feeds.values())
-        return run_node(node, dialect, feeds)
+        return run_node(node, versions, feeds)
 
     run_node = inference.run_node
     monkeypatch.setattr(inference, "run_node", small_only)

@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 from mapper.errors import MapperError
 from mapper.frontend import load_model
-from mapper.frontend.onnx import budget, evaluation, excerpt
+from mapper.frontend.onnx import evaluation, folding_budget, submodels
 from tests.frontend.lowering.harness import check, cpu_reasons, lower
 from tests.onnx_builder import GraphBuilder
 
@@ -51,7 +51,7 @@ def test_constants_past_the_limit_are_refused_from_their_shapes():
 
 
 def test_each_copy_counts_and_results_hold_past_the_budget(monkeypatch):
-    monkeypatch.setattr(budget, "folding_budget_bytes", lambda _: 3 * 64 * 64 * 4)
+    monkeypatch.setattr(folding_budget, "folding_budget_bytes", lambda _: 3 * 64 * 64 * 4)
     g = GraphBuilder()
     weights = filled(g, 64, 64)
     for _ in range(4):
@@ -62,7 +62,7 @@ def test_each_copy_counts_and_results_hold_past_the_budget(monkeypatch):
 
 
 def test_weights_that_are_filled_have_a_budget_of_their_own(monkeypatch):
-    monkeypatch.setattr(budget, "folding_budget_bytes", lambda _: 0)
+    monkeypatch.setattr(folding_budget, "folding_budget_bytes", lambda _: 0)
     g = GraphBuilder()
     check(g.model(g.op("Conv", g.input("x", (1, 32, 4, 4)), filled(g, 32, 32, 3, 3))))
 
@@ -86,8 +86,10 @@ class Starved:
     ],
 )
 def test_a_failed_allocation_is_no_refusal(monkeypatch, error, while_loading):
-    excerpt.newest_opset()
-    monkeypatch.setattr(excerpt, "session_of_model", Starved(error).run if while_loading else lambda *_: Starved(error))
+    submodels.newest_opset()
+    monkeypatch.setattr(
+        submodels, "session_of_model", Starved(error).run if while_loading else lambda *_: Starved(error)
+    )
     g = GraphBuilder()
     with pytest.raises(MemoryError):
         lower(g.model(g.op("Add", g.input("x", (1, 4)), g.op("Sqrt", [1.0, 2.0, 3.0, 4.0]))))

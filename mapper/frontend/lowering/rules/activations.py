@@ -25,12 +25,12 @@ def lookup(
     maximum: float | None = None,
     given_type: NumberType | None = None,
 ) -> Strided:
-    """Computes on the tensor as it lies, and leaves any reordering to the result's readers."""
+    """Computes on the tensor in its present layout, and leaves any reordering to the result's consumers."""
     if as_line(formula.steps()) == (1, 0) and (minimum, maximum, given_type) == (None, None, None):
         return view
     core = view.without_repeats()
     if not core.is_whole:
-        core = builder.settle(core)
+        core = builder.materialize(core)
     operator = ops.Lookup(formula.steps())
     name = builder.emit(
         operator, [core.tensor], core.tensor_shape, minimum=minimum, maximum=maximum, given_type=given_type

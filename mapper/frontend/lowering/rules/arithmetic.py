@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from mapper.frontend.lowering.builder import Builder, Source, bounded, literal
-from mapper.frontend.lowering.layout import NPU_AXES, Layout, Part, lying
+from mapper.frontend.lowering.layout import NPU_AXES, AxisPart, Layout, nearest_layout
 from mapper.frontend.lowering.rule import rule
 from mapper.frontend.lowering.rules.activations import lookup
 from mapper.frontend.lowering.strided import Strided
@@ -32,7 +32,7 @@ def elementwise(builder: Builder, function: BinaryFunction, first: Source, secon
         first = builder.view(first)
     sources = [_compact(source, len(shape)) for source in (first, second)]
     core = np.broadcast_shapes(*(source.shape for source in sources))
-    layouts = [lying(source) for source in sources if isinstance(source, Strided)]
+    layouts = [nearest_layout(source) for source in sources if isinstance(source, Strided)]
     layout = _cheapest(builder, [_completed(each, core, layouts) for each in layouts], sources)
     inputs = [builder.arrange(source, layout, broadcast=True) for source in sources]
     if np.broadcast_shapes(*(builder.tensors[name].shape for name in inputs)) != layout.tensor_shape:
@@ -77,7 +77,7 @@ def _completed(layout: Layout, shape: Sequence[int], others: Sequence[Layout]) -
                 layout = layout.with_leading(part, other.npu_axis_of(part))
     for axis in reversed([axis for axis in missing if not layout.parts_of(axis)]):
         empty = [each for each in (CHANNELS, ROWS, WIDTH) if not layout.groups[each]]
-        layout = layout.with_leading(Part(axis, 1, shape[axis]), (empty or free or [ROWS])[0])
+        layout = layout.with_leading(AxisPart(axis, 1, shape[axis]), (empty or free or [ROWS])[0])
     return layout
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapper.frontend.lowering.builder import Builder
+from mapper.frontend.lowering.filters import Filters
 from mapper.frontend.lowering.rule import rule
 from mapper.frontend.lowering.rules.matmul import dense
 from mapper.frontend.lowering.rules.sliding import convolve
@@ -14,12 +15,11 @@ from mapper.frontend.lowering.rules.windows import (
     Geometry,
     explicit_pads,
     geometries_of,
-    natural_pads,
+    nonnegative_pads,
     pair,
     up_to_three_dimensions,
 )
 from mapper.frontend.lowering.strided import Strided
-from mapper.frontend.lowering.weights import Kernel
 from mapper.frontend.model import Array, Node
 from snapshot_format import operators as ops
 from snapshot_format.numbers import ceil_div
@@ -29,16 +29,16 @@ def _planar(weights: Array) -> Array:
     return weights[..., None] if weights.ndim == 3 else weights
 
 
-@rule("Conv", becomes="A convolution", limits=[up_to_three_dimensions, natural_pads])
+@rule("Conv", becomes="A convolution", limits=[up_to_three_dimensions, nonnegative_pads])
 def _conv(builder: Builder, node: Node) -> Strided:
     view, weights, groups = builder.view(node.input(0)), node.input(1), node.attribute("group", 1)
     geometries = geometries_of(node, weights.shape[2:])
     pointwise = all(each.window == ops.Window() for each in geometries)
     if pointwise and groups == 1 and view.shape[2:] == node.output.shape[2:]:
-        kernel = Kernel(weights, lambda values: values.reshape(weights.shape[:2]), node.constant(2))
-        return dense(builder, view, 1, kernel, weights.shape[0])
-    kernel = Kernel(weights, lambda values: np.moveaxis(_planar(values), 1, -1), node.constant(2))
-    return convolve(builder, view, geometries, kernel, weights.shape[0], groups)
+        filters = Filters(weights, lambda values: values.reshape(weights.shape[:2]), node.constant(2))
+        return dense(builder, view, 1, filters, weights.shape[0])
+    filters = Filters(weights, lambda values: np.moveaxis(_planar(values), 1, -1), node.constant(2))
+    return convolve(builder, view, geometries, filters, weights.shape[0], groups)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _geometry(rows: _Phases, width: _Phases) -> Geometry:
 @rule(
     "ConvTranspose",
     becomes="A convolution that makes each phase of the stride as channels, then a move",
-    limits=[up_to_three_dimensions, natural_pads],
+    limits=[up_to_three_dimensions, nonnegative_pads],
 )
 def _conv_transpose(builder: Builder, node: Node) -> Strided:
     view, weights, groups = builder.view(node.input(0)), node.input(1), node.attribute("group", 1)
@@ -107,7 +107,7 @@ def _conv_transpose(builder: Builder, node: Node) -> Strided:
     if bias is not None:
         bias = np.broadcast_to(bias.reshape(groups, 1, per_group), (groups, math.prod(strides), per_group)).ravel()
     geometries = [_geometry(*each) for each in itertools.pairwise(axes)]
-    result = convolve(builder, view, geometries, Kernel(weights, arrange, bias), channels, groups)
+    result = convolve(builder, view, geometries, Filters(weights, arrange, bias), channels, groups)
     interleaved = (each for axis in range(count) for each in (count + 3 + axis, 2 + axis))
     result = builder.reshape(result, (images, groups, *strides, per_group, *positions))
     lengths = (each.positions * len(each.taps) for each in axes)

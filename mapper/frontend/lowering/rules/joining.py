@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 
 from mapper.frontend.lowering.builder import Builder, Source, literal
-from mapper.frontend.lowering.layout import Layout, Part, lying
+from mapper.frontend.lowering.layout import AxisPart, Layout, nearest_layout
 from mapper.frontend.lowering.rule import limit, one_of, rule
 from mapper.frontend.lowering.rules.resize import resample
 from mapper.frontend.lowering.strided import Strided, digits_through, simplified
@@ -30,7 +30,7 @@ def concat(builder: Builder, sources: Sequence[Source], axis: int) -> Strided:
         return concat(builder, [concat(builder, sources[i : i + MAX_CONCAT_OPERANDS], axis) for i in starts], axis)
     lengths = [source.shape[axis] for source in sources]
     views = [source for source in sources if isinstance(source, Strided)] or [builder.view(sources[0])]
-    choices = [_Stacking(lying(view), axis, lengths) for view in views[:_CANDIDATES]]
+    choices = [_Stacking(nearest_layout(view), axis, lengths) for view in views[:_CANDIDATES]]
     stacking = min(choices, key=lambda choice: choice.cost(builder, sources))
     inputs = [builder.arrange(source, stacking.layout(source.shape[axis])) for source in sources]
     tensors = [builder.tensors[name] for name in inputs]
@@ -59,7 +59,7 @@ class _Stacking:
             self._rest = Layout.of(like.rank, ([part for part in group if part != parts[0]] for group in like.groups))
 
     def layout(self, size: int) -> Layout:
-        return self._rest.with_leading(Part(self._axis, self._place, size // self._place), self.npu_axis)
+        return self._rest.with_leading(AxisPart(self._axis, self._place, size // self._place), self.npu_axis)
 
     def cost(self, builder: Builder, sources: Sequence[Source]) -> tuple[int, int, int]:
         costs = [builder.cost(source, self.layout(source.shape[self._axis])) for source in sources]
@@ -85,7 +85,7 @@ def _as_one_view(sources: Sequence[Source], axis: int) -> Strided | None:
 
 @rule(
     "Concat",
-    becomes="A concatenation, which is free where its readers can address the pieces",
+    becomes="A concatenation, which is free where its consumers can address the pieces",
     data_inputs=None,
     computes=False,
 )

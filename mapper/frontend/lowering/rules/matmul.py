@@ -7,22 +7,22 @@ from dataclasses import replace
 import numpy as np
 
 from mapper.frontend.lowering.builder import Builder, Source, literal
-from mapper.frontend.lowering.layout import Layout, Part, lying, whole_axes
+from mapper.frontend.lowering.filters import Filters
+from mapper.frontend.lowering.layout import AxisPart, Layout, nearest_layout, whole_axes
 from mapper.frontend.lowering.rule import rule
 from mapper.frontend.lowering.rules.arithmetic import elementwise
 from mapper.frontend.lowering.strided import Strided
-from mapper.frontend.lowering.weights import Kernel
 from mapper.frontend.model import Array, Node, Operand
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS, ROWS, WIDTH
 
 
-def dense(builder: Builder, view: Strided, axis: int, kernel: Kernel, outputs: int) -> Strided:
-    """Replaces `axis` by its products with the rows of a matrix: here `kernel.arrange` gives (outputs, inputs).
+def dense(builder: Builder, view: Strided, axis: int, filters: Filters, outputs: int) -> Strided:
+    """Replaces `axis` by its products with the rows of a matrix: here `filters.arrange` gives (outputs, inputs).
 
     Where the axis is a flattened map, the weights are permuted to match it, and the window covers it.
     """
-    layout = lying(view)
+    layout = nearest_layout(view)
     if any(part.axis != axis for part in layout.groups[CHANNELS]) or layout.npu_axes_of([axis]) is None:
         layout = _on_channels(view, axis)
     covered = layout.npu_axes_of([axis]) or ()
@@ -30,14 +30,14 @@ def dense(builder: Builder, view: Strided, axis: int, kernel: Kernel, outputs: i
     window = (shape[ROWS] if ROWS in covered else 1, shape[WIDTH] if WIDTH in covered else 1, shape[CHANNELS])
     in_order = layout.parts_of(axis)
     order = [1 + in_order.index(part) for part in layout.parts if part.axis == axis]
-    result = layout.without([axis]).with_leading(Part(axis, 1, outputs), CHANNELS)
+    result = layout.without([axis]).with_leading(AxisPart(axis, 1, outputs), CHANNELS)
     source = builder.arrange(view, layout)
 
     def arrange(values: Array) -> Array:
-        matrix = kernel.arrange(values).reshape(outputs, *(part.extent for part in in_order))
+        matrix = filters.arrange(values).reshape(outputs, *(part.extent for part in in_order))
         return matrix.transpose(0, *order).reshape(outputs, *window)
 
-    weights = replace(kernel, arrange=arrange).weights(builder.tensors[source].given_type)
+    weights = replace(filters, arrange=arrange).weights(builder.tensors[source].given_type)
     return result.view(builder.emit(ops.Conv(ops.Window(window[:2])), [source], result.tensor_shape, weights=weights))
 
 
@@ -51,11 +51,11 @@ def matmul(builder: Builder, first: Source, second: Source) -> Strided:
     """Both have at least two axes."""
     rank = max(first.rank, second.rank)
     if isinstance(second, Operand) and second.size == math.prod(second.shape[-2:]):
-        kernel = Kernel(second, lambda values: values.reshape(values.shape[-2:]).T)
-        return dense(builder, builder.view(first).with_rank(rank), rank - 1, kernel, second.shape[-1])
+        filters = Filters(second, lambda values: values.reshape(values.shape[-2:]).T)
+        return dense(builder, builder.view(first).with_rank(rank), rank - 1, filters, second.shape[-1])
     if isinstance(first, Operand) and first.size == math.prod(first.shape[-2:]):
-        kernel = Kernel(first, lambda values: values.reshape(values.shape[-2:]))
-        return dense(builder, builder.view(second).with_rank(rank), rank - 2, kernel, first.shape[-2])
+        filters = Filters(first, lambda values: values.reshape(values.shape[-2:]))
+        return dense(builder, builder.view(second).with_rank(rank), rank - 2, filters, first.shape[-2])
     batch = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
     heads, last = math.prod(batch), rank - 1
     left, left_packed, _ = _operand(builder, first, batch, [(last - 1, last)])
@@ -81,7 +81,7 @@ def _operand(
     choices = [
         (packed, order) for packed in ([True, False] if math.prod(shape[:-2]) > 1 else [False]) for order in orders
     ]
-    innermost = lying(source.with_rank(len(shape))).parts[-1:] if isinstance(source, Strided) else ()
+    innermost = nearest_layout(source.with_rank(len(shape))).parts[-1:] if isinstance(source, Strided) else ()
 
     def cost(choice: tuple[bool, tuple[int, int]]) -> tuple[tuple[int, int], bool]:
         packed, (rows, channels) = choice
@@ -116,7 +116,7 @@ def _gemm(builder: Builder, node: Node) -> Strided:
         bias = None
         if addend is not None and addend.data is not None and math.prod(addend.shape[:-1]) == 1:
             bias, addend = addend.data.ravel().astype(np.float64) * beta, None
-        result = dense(builder, builder.view(first), 1, Kernel(second, np.transpose, bias, alpha), second.shape[1])
+        result = dense(builder, builder.view(first), 1, Filters(second, np.transpose, bias, alpha), second.shape[1])
     else:
         result = matmul(builder, first, second)
         result = result if alpha == 1 else elementwise(builder, "mul", result, literal(alpha))

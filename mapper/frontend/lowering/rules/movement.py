@@ -10,7 +10,7 @@ from mapper.frontend.lowering.rule import limit, rule, single_output
 from mapper.frontend.lowering.strided import Strided
 from mapper.frontend.model import Node
 
-_ADDRESSING: Final = "Addressing. A chain of these costs at most a move, when a reader needs another layout"
+_ADDRESSING: Final = "Addressing. A chain of these costs at most a move, when a consumer needs another layout"
 
 
 @rule("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast", becomes=_ADDRESSING, computes=False)

@@ -6,14 +6,14 @@ import msgspec
 import numpy as np
 
 from mapper.frontend.lowering.builder import Builder, Source, literal
-from mapper.frontend.lowering.layout import lying, separating
+from mapper.frontend.lowering.filters import Filters
+from mapper.frontend.lowering.layout import layout_separating, nearest_layout
 from mapper.frontend.lowering.rule import limit, one_of, rule, single_output
 from mapper.frontend.lowering.rules.activations import lookup
 from mapper.frontend.lowering.rules.arithmetic import elementwise
 from mapper.frontend.lowering.rules.matmul import dense
 from mapper.frontend.lowering.rules.reduction import reduce, separated
 from mapper.frontend.lowering.strided import Strided
-from mapper.frontend.lowering.weights import Kernel
 from mapper.frontend.model import Array, Node, Operand
 from mapper.ir.formula import NO_EPSILON, VARIABLE, apply
 from mapper.ir.graph import FloatWeights
@@ -25,7 +25,7 @@ from snapshot_format.numbers import CHANNELS
 def _in_one_layer(
     builder: Builder, view: Strided, axes: Collection[int], like: ops.Softmax | ops.Normalize
 ) -> Strided | None:
-    layout = separating(view, axes)
+    layout = layout_separating(view, axes)
     npu_axes = layout.npu_axes_of(axes)
     if not npu_axes or not normalizes_at_once(layout.tensor_shape, npu_axes):
         return None
@@ -102,7 +102,7 @@ def _local_response(builder: Builder, node: Node) -> Strided:
     view, size = builder.view(node.input(0)), node.attribute("size")
     offsets = np.arange(view.shape[1]) - np.arange(view.shape[1])[:, None]
     band = literal(((-((size - 1) // 2) <= offsets) & (offsets <= size // 2)).astype(np.float64))
-    sums = dense(builder, lookup(builder, view, VARIABLE * VARIABLE), 1, Kernel(band, np.asarray), view.shape[1])
+    sums = dense(builder, lookup(builder, view, VARIABLE * VARIABLE), 1, Filters(band, np.asarray), view.shape[1])
     base = VARIABLE * (node.attribute("alpha", 1e-4) / size) + node.attribute("bias", 1.0)
     return elementwise(builder, "mul", view, lookup(builder, sums, apply("pow", base, -node.attribute("beta", 0.75))))
 
@@ -151,7 +151,7 @@ def _batch_norm(builder: Builder, node: Node) -> Strided:
     factor = gain / np.sqrt(variance + node.attribute("epsilon", 1e-5))
     view = builder.view(node.input(0))
     scale, shift = _by_channel(factor, view.rank), _by_channel(bias - mean * factor, view.rank)
-    layout = lying(view)
+    layout = nearest_layout(view)
     if any(layout.npu_axis_of(part) != CHANNELS for part in layout.parts_of(1)):
         return _scale_and_shift(builder, view, scale, shift)
     channels = layout.tensor_shape[CHANNELS]

@@ -11,7 +11,7 @@ from mapper.frontend.lowering.rules.reduction import reduce
 from mapper.frontend.lowering.rules.windows import (
     Geometry,
     geometries_of,
-    natural_pads,
+    nonnegative_pads,
     pair,
     share_a_layer,
     slide,
@@ -35,7 +35,7 @@ def _along_each_axis(node: Node) -> Iterator[tuple[int, int, Geometry]]:
 
 
 @limit("the window must fit the padded input, and always touch the input")
-def _windows_touch(node: Node) -> str | None:
+def _windows_read_input(node: Node) -> str | None:
     for axis, size, geometry in _along_each_axis(node):
         window = geometry.window
         reach = (window.size[0] - 1) * window.dilation[0] + 1
@@ -64,7 +64,7 @@ def _plain_same_padding(node: Node) -> str | None:
     "MaxPool",
     "AveragePool",
     becomes="A pool; a reduction if one window covers the input",
-    limits=[single_output, up_to_three_dimensions, natural_pads, _windows_touch, _plain_same_padding],
+    limits=[single_output, up_to_three_dimensions, nonnegative_pads, _windows_read_input, _plain_same_padding],
 )
 def _pool(builder: Builder, node: Node) -> Strided:
     view, geometries = builder.view(node.input(0)), _geometries(node)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Final, Literal
 
 from mapper.frontend.lowering.builder import Builder, literal
-from mapper.frontend.lowering.layout import NPU_AXES, Part, lying, separating
+from mapper.frontend.lowering.layout import NPU_AXES, AxisPart, layout_separating, nearest_layout
 from mapper.frontend.lowering.rule import rule
 from mapper.frontend.lowering.rules.activations import lookup
 from mapper.frontend.lowering.rules.arithmetic import elementwise
@@ -21,21 +21,21 @@ _JOINS: Final[dict[Function, Literal["add", "max", "min"]]] = {"mean": "add", "s
 
 
 def separated(builder: Builder, operand: Operand, axes: Collection[int]) -> Strided:
-    """The value, lying so that `axes` can be reduced. What reads it next is likely to want the same."""
+    """The value in a layout in which `axes` can be reduced, which its later consumers are likely to need too."""
     view = builder.view(operand)
-    if _pixels_to_go_first(view, axes):
+    if _pixels_reduced_first(view, axes):
         return view
-    view = builder.settle(view, separating(view, axes))
+    view = builder.materialize(view, layout_separating(view, axes))
     builder.rebind(operand, view)
     return view
 
 
 def reduce(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
     """Keeps the reduced axes, at length 1."""
-    pixels = _pixels_to_go_first(view, axes)
+    pixels = _pixels_reduced_first(view, axes)
     if not pixels:
         return _reduce_together(builder, view, function, axes)
-    layout = lying(view)
+    layout = nearest_layout(view)
     parts = [part for axis in range(view.rank) for part in layout.parts_of(axis)]
     in_parts = builder.reshape(view, [part.extent for part in parts])
     result = _reduce_together(builder, in_parts, function, [parts.index(part) for part in pixels])
@@ -47,18 +47,18 @@ def _reduced_shape(view: Strided, axes: Collection[int]) -> list[int]:
     return [1 if axis in axes else size for axis, size in enumerate(view.shape)]
 
 
-def _pixels_to_go_first(view: Strided, axes: Collection[int]) -> list[Part]:
-    """A large reduction over pixels and channels, as in a GroupNorm, takes the pixels where they lie, with no move."""
+def _pixels_reduced_first(view: Strided, axes: Collection[int]) -> list[AxisPart]:
+    """A large reduction over pixels and channels, as in a GroupNorm, reduces the pixels in place, with no move."""
     if math.prod(view.shape[axis] for axis in axes) <= MAX_NORMALIZED_ELEMENTS:
         return []
-    layout = lying(view)
+    layout = nearest_layout(view)
     whole = (group for group in layout.groups[:CHANNELS] if all(part.axis in axes for part in group))
     pixels = [part for group in whole for part in group]
     return pixels if len(pixels) < sum(part.axis in axes for part in layout.parts) else []
 
 
 def _reduce_together(builder: Builder, view: Strided, function: Function, axes: Collection[int]) -> Strided:
-    layout = separating(view, axes)
+    layout = layout_separating(view, axes)
     npu_axes = layout.npu_axes_of(axes)
     if not npu_axes:
         return view

@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from mapper.frontend.lowering.builder import Builder
-from mapper.frontend.lowering.layout import Layout, Part, lying, whole_axes
+from mapper.frontend.lowering.layout import AxisPart, Layout, nearest_layout, whole_axes
 from mapper.frontend.lowering.rule import limit, one_of, rule
 from mapper.frontend.lowering.strided import Strided
 from mapper.frontend.model import Array, Node
@@ -41,8 +41,8 @@ def _as_range(places: Array) -> range | None:
 
 
 def _resize_layer(builder: Builder, view: Strided, positions: Mapping[int, Array]) -> Strided:
-    layout = lying(view)
-    if any((Part(axis, 1, view.shape[axis]),) not in layout.groups[: WIDTH + 1] for axis in positions):
+    layout = nearest_layout(view)
+    if any((AxisPart(axis, 1, view.shape[axis]),) not in layout.groups[: WIDTH + 1] for axis in positions):
         rows, width, channels = ([axis for axis in group if axis not in positions] for group in whole_axes(view))
         first, *second = positions
         others = rows + width
@@ -51,8 +51,8 @@ def _resize_layer(builder: Builder, view: Strided, positions: Mapping[int, Array
     groups = list(layout.groups)
     along = [np.arange(size, dtype=np.float64) for size in layout.tensor_shape[: WIDTH + 1]]
     for axis, places in positions.items():
-        npu_axis = layout.npu_axis_of(Part(axis, 1, view.shape[axis]))
-        groups[npu_axis], along[npu_axis] = (Part(axis, 1, len(places)),), places.astype(np.float64)
+        npu_axis = layout.npu_axis_of(AxisPart(axis, 1, view.shape[axis]))
+        groups[npu_axis], along[npu_axis] = (AxisPart(axis, 1, len(places)),), places.astype(np.float64)
     result = Layout.of(view.rank, groups)
     selects = all(np.array_equal(places, np.floor(places)) for places in along)
     operator = ops.Resize(tuple(along[ROWS].tolist()), tuple(along[WIDTH].tolist()))

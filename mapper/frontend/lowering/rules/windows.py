@@ -16,7 +16,7 @@ from snapshot_format import operators as ops
 from snapshot_format.numbers import Shape
 
 _FEW_IMAGES: Final = 2
-_MOST_IMAGES_APART: Final = 256
+_MAX_SEPARATE_IMAGES: Final = 256
 Pair = tuple[int, int]
 
 
@@ -83,14 +83,14 @@ def up_to_three_dimensions(node: Node) -> str | None:
 
 
 @limit("pads must not be negative")
-def natural_pads(node: Node) -> str | None:
+def nonnegative_pads(node: Node) -> str | None:
     return f"they are {node.attribute('pads')}" if min(node.attribute("pads") or [0]) < 0 else None
 
 
 def share_a_layer(images: Strided) -> bool:
     """Joining images into one takes moves that read across all of them, so large ones each get their own layer."""
     count = images.shape[0]
-    return count > _MOST_IMAGES_APART or (count > _FEW_IMAGES and math.prod(images.shape) <= MAX_FOOTPRINT_ELEMENTS)
+    return count > _MAX_SEPARATE_IMAGES or (count > _FEW_IMAGES and math.prod(images.shape) <= MAX_FOOTPRINT_ELEMENTS)
 
 
 Slide = Callable[[str, Geometry, bool, Shape], str]
@@ -105,7 +105,7 @@ def slide(builder: Builder, view: Strided, geometry: Geometry, channels: int, em
         return replace(result, axes=(result.axes[3], *result.axes[1:3]))
     images = view if view.rank == 4 else replace(view, axes=(*view.axes, ()))
     if view.shape[0] > 1:
-        images = builder.settle(images, Layout.of_axes(images.shape, (0, 2), (3,), (1,)))
+        images = builder.materialize(images, Layout.of_axes(images.shape, (0, 2), (3,), (1,)))
     each = (builder.slice(images, 0, range(index, index + 1)) for index in range(view.shape[0]))
     result = concat(builder, [_slide_one(builder, image, geometry, channels, emit) for image in each], 0)
     return replace(result, axes=result.axes[: view.rank])

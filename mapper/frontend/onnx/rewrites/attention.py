@@ -14,7 +14,7 @@ _PADDED_ATTRIBUTES: Final = ("num_heads", "scale", "mask_filter_value")
 _FIRST_WITH_WHERE: Final = 9
 
 
-def _asks_for_more(node: Node, inputs: int, known: Collection[str]) -> bool:
+def _has_unsupported_features(node: Node, inputs: int, known: Collection[str]) -> bool:
     """It has further inputs, or another attribute that is not at its default. A window of 0 is a window."""
     others = {name: value for name, value in node.attributes.items() if name not in known}
     return any(node.proto.input[inputs:]) or any(
@@ -22,7 +22,7 @@ def _asks_for_more(node: Node, inputs: int, known: Collection[str]) -> bool:
     )
 
 
-def _by_head(new: Replacement, name: str, shape: Sequence[int], heads: int) -> str:
+def _split_heads(new: Replacement, name: str, shape: Sequence[int], heads: int) -> str:
     """From (batch, tokens, heads * depth) to (batch, heads, tokens, depth)."""
     return new.add("Transpose", [new.reshape(name, (*shape[:2], heads, -1))], perm=[0, 2, 1, 3])
 
@@ -35,7 +35,7 @@ def _attend(new: Replacement, operands: Sequence[str], scale: str, masks: Sequen
     return new.add("MatMul", [new.add("Softmax", [scores], axis=3), value], main=True)
 
 
-def _side_by_side(new: Replacement, by_head: str, shape: Sequence[int]) -> Protos:
+def _merge_heads(new: Replacement, by_head: str, shape: Sequence[int]) -> Protos:
     return new.finish_reshaped(new.add("Transpose", [by_head], perm=[0, 2, 1, 3]), (*shape[:2], -1), main=False)
 
 
@@ -43,7 +43,7 @@ def attention(node: Node, scope: Scope) -> Protos | None:
     """Without a cache, a window or capped scores."""
     query, key, mask = node.input(0), node.input(1), node.optional(3)
     known = {"is_causal", "scale", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode", "softmax_precision"}
-    if _asks_for_more(node, 4, known):
+    if _has_unsupported_features(node, 4, known):
         return None
     flat = query.rank == 3
     heads, shared = (
@@ -54,7 +54,7 @@ def attention(node: Node, scope: Scope) -> Protos | None:
     new = Replacement(node, scope)
     operands = []
     for operand, count in zip(node.inputs, (heads, shared, shared), strict=False):
-        name = _by_head(new, operand.name, operand.shape, count) if flat else operand.name
+        name = _split_heads(new, operand.name, operand.shape, count) if flat else operand.name
         if count != heads:
             name = new.reshape(name, (operand.shape[0], count, 1, operand.shape[-2], -1))
             name = new.add("Expand", [name, new.constant((heads // count, 1, 1), np.int64)])
@@ -75,13 +75,13 @@ def attention(node: Node, scope: Scope) -> Protos | None:
         # A query with every key masked gives zeros.
         joined = masks[0] if len(masks) == 1 else new.add("Min", masks)
         mixed = new.add("Mul", [mixed, rows_above(new, joined, np.array(lowest, query.dtype), node.opset)])
-    return _side_by_side(new, mixed, query.shape) if flat else new.finish("Identity", [mixed], main=False)
+    return _merge_heads(new, mixed, query.shape) if flat else new.finish("Identity", [mixed], main=False)
 
 
 def bert_attention(node: Node, scope: Scope) -> Protos | None:
     """With no mask, a mask for each key, or each sample's length."""
     tokens, weights, bias, mask = node.input(0), node.constant(1), node.constant(2), node.optional(3)
-    if _asks_for_more(node, 4, _PADDED_ATTRIBUTES) or scope.dialect.opsets[""] < _FIRST_WITH_WHERE:
+    if _has_unsupported_features(node, 4, _PADDED_ATTRIBUTES) or scope.versions.opsets[""] < _FIRST_WITH_WHERE:
         return None
     if weights is None or bias is None or (mask is not None and mask.shape not in (tokens.shape[:1], tokens.shape[:2])):
         return None
@@ -89,13 +89,13 @@ def bert_attention(node: Node, scope: Scope) -> Protos | None:
     operands = []
     for matrix, vector in zip(np.split(weights, 3, axis=1), np.split(bias, 3), strict=True):
         projected = new.add("Add", [new.add("MatMul", [tokens.name, new.constant(matrix)]), new.constant(vector)])
-        operands.append(_by_head(new, projected, tokens.shape, heads))
+        operands.append(_split_heads(new, projected, tokens.shape, heads))
     return _attend_padded(new, node, operands, len(bias) // 3 // heads, mask, [])
 
 
 def multi_head_attention(node: Node, scope: Scope) -> Protos | None:
     """With separate queries, keys and values, and no cache."""
-    if _asks_for_more(node, 6, _PADDED_ATTRIBUTES) or scope.dialect.opsets[""] < _FIRST_WITH_WHERE:
+    if _has_unsupported_features(node, 6, _PADDED_ATTRIBUTES) or scope.versions.opsets[""] < _FIRST_WITH_WHERE:
         return None
     sources, bias, mask = [node.input(position) for position in range(3)], node.constant(3), node.optional(4)
     if any(each.rank != 3 for each in sources) or (bias is None and node.optional(3) is not None):
@@ -108,7 +108,7 @@ def multi_head_attention(node: Node, scope: Scope) -> Protos | None:
         name = source.name
         if bias is not None:
             name = new.add("Add", [name, new.constant(bias[index * depth :][: source.shape[-1]])])
-        operands.append(_by_head(new, name, source.shape, heads))
+        operands.append(_split_heads(new, name, source.shape, heads))
     return _attend_padded(new, node, operands, depth // heads, mask, list(filter(None, node.proto.input[5:6])), keys=1)
 
 
@@ -130,7 +130,7 @@ def _attend_padded(
         branches = (new.constant(each, tokens.dtype) for each in (0, node.attribute("mask_filter_value", -1e4)))
         masks = [*masks, new.add("Where", [is_open, *branches])]
     scale = node.attribute("scale") or 1 / math.sqrt(depth)
-    return _side_by_side(new, _attend(new, operands, new.constant(scale, tokens.dtype), masks), tokens.shape)
+    return _merge_heads(new, _attend(new, operands, new.constant(scale, tokens.dtype), masks), tokens.shape)
 
 
 def rotary_embedding(node: Node, scope: Scope) -> Protos | None:

@@ -50,7 +50,7 @@ def through_16_bits(node: Node, scope: Scope) -> Protos | None:
     if quantizer is None or quantizer.op_type != "QuantizeLinear" or node.input(0).dtype not in ("int16", "uint16"):
         return None
     parameters = node.scale_and_zero_point()
-    if parameters is None or parameters != quantizer.scale_and_zero_point() or scope.dialect.opsets[""] < 11:
+    if parameters is None or parameters != quantizer.scale_and_zero_point() or scope.versions.opsets[""] < 11:
         return None
     is_float32 = quantizer.input(0).dtype == node.input(1).dtype == "float32" and not node.attribute("output_dtype")
     if not (is_float32 and parameters[0] > 0):

@@ -32,7 +32,7 @@ class Worst(IntEnum):
 
 
 @dataclass(frozen=True)
-class Contents:
+class ValueBounds:
     """The worst that a value may hold, if the model's inputs are finite."""
 
     worst: Worst = Worst.FINITE
@@ -55,7 +55,7 @@ class Finiteness:
         self.finite_inputs: set[str] = set()
         """The model's inputs on whose being finite a rewrite relies."""
         self._producers = producers
-        self._contents: dict[str, Contents] = {}
+        self._contents: dict[str, ValueBounds] = {}
 
     def is_within(self, operand: Operand, worst: Worst = Worst.HUGE) -> bool:
         contents = self._of(operand)
@@ -66,33 +66,33 @@ class Finiteness:
     def rely_on(self, *operands: Operand) -> None:
         self.finite_inputs.update(*(self._of(each).features for each in operands))
 
-    def _of(self, operand: Operand) -> Contents:
+    def _of(self, operand: Operand) -> ValueBounds:
         for name, node in islice(self._producers.items(), len(self._contents), None):
             self._contents[name] = self._after(node)
         return self._known(operand)
 
-    def _known(self, operand: Operand) -> Contents:
+    def _known(self, operand: Operand) -> ValueBounds:
         if operand.dtype.startswith(("int", "uint", "bool")):
-            return Contents()
+            return ValueBounds()
         if operand.data is not None:
-            return Contents(_worst_of(operand.data) if operand.is_float else Worst.FINITE)
-        return self._contents.get(operand.name) or Contents(addends=frozenset((operand.name,)))
+            return ValueBounds(_worst_of(operand.data) if operand.is_float else Worst.FINITE)
+        return self._contents.get(operand.name) or ValueBounds(addends=frozenset((operand.name,)))
 
-    def _after(self, node: Node) -> Contents:
+    def _after(self, node: Node) -> ValueBounds:
         parts = [self._known(each) for each in self._passed_on(node)]
         joined = _joined(parts)
-        if not is_defined(node, self._producers) or _may_hide_anything(node):
-            return Contents(Worst.NAN)
+        if not is_defined(node, self._producers) or _subgraphs_may_make_nan(node):
+            return ValueBounds(Worst.NAN)
         if node.kind == "Softmax" or node.op_type.endswith("Attention"):
-            return self._shares(node, joined)
+            return self._after_softmax(node, joined)
         if node.kind == "Where" and any(each.is_constant for each in node.inputs[1:]):
             # This mask stays a Where, so the inputs may hold NaN under it.
-            return Contents(joined.worst, after_empty_rows=joined.after_empty_rows)
+            return ValueBounds(joined.worst, after_empty_rows=joined.after_empty_rows)
         worst = _worst_after(node, parts)
         if node.kind in _SELECTING or node.kind == "Add" or _scales(node):
             return replace(joined, worst=worst)
         is_scores = node.kind in ("MatMul", "Einsum") and not any(each.is_constant for each in node.inputs)
-        return Contents(worst, joined.features | joined.addends, frozenset(), joined.after_empty_rows, is_scores)
+        return ValueBounds(worst, joined.features | joined.addends, frozenset(), joined.after_empty_rows, is_scores)
 
     def _passed_on(self, node: Node) -> Sequence[Operand]:
         """`Where(mask > least, mask, other)` lets neither NaN nor -inf of the mask through."""
@@ -102,11 +102,11 @@ class Finiteness:
             return node.inputs[2:]
         return tuple(node.reads.values())
 
-    def _shares(self, node: Node, scores: Contents) -> Contents:
+    def _after_softmax(self, node: Node, scores: ValueBounds) -> ValueBounds:
         if scores.worst > Worst.MINUS_INFINITY:
-            return Contents(Worst.NAN)
+            return ValueBounds(Worst.NAN)
         empty_rows = scores.worst_with_masks == Worst.MINUS_INFINITY and not self._leaves_every_row_open(node)
-        return Contents(features=scores.features, after_empty_rows=scores.after_empty_rows or empty_rows)
+        return ValueBounds(features=scores.features, after_empty_rows=scores.after_empty_rows or empty_rows)
 
     def _leaves_every_row_open(self, softmax: Node) -> bool:
         """As a constant causal mask does."""
@@ -120,8 +120,8 @@ class Finiteness:
         return finite_scores and bool(np.isfinite(mask).any(-1).all())
 
 
-def _joined(parts: Sequence[Contents]) -> Contents:
-    return Contents(
+def _joined(parts: Sequence[ValueBounds]) -> ValueBounds:
+    return ValueBounds(
         max((each.worst for each in parts), default=Worst.FINITE),
         frozenset().union(*(each.features for each in parts)),
         frozenset().union(*(each.addends for each in parts)),
@@ -139,7 +139,7 @@ def _worst_of(values: Array) -> Worst:
     return Worst.HUGE if max(-least, most) >= np.finfo(values.dtype).max / 4 else Worst.FINITE
 
 
-def _worst_after(node: Node, parts: Sequence[Contents]) -> Worst:
+def _worst_after(node: Node, parts: Sequence[ValueBounds]) -> Worst:
     *_, second, worst = sorted((Worst.FINITE, Worst.FINITE, *(each.worst for each in parts)))
     if node.kind == "Pad" and not np.isfinite(node.attribute("value", 0.0)):
         return Worst.NAN
@@ -164,7 +164,7 @@ def _scales(node: Node) -> bool:
     return any(each.data is not None and each.size == 1 and 0 < each.data.item() < np.inf for each in factors)
 
 
-def _may_hide_anything(node: Node) -> bool:
+def _subgraphs_may_make_nan(node: Node) -> bool:
     """The insides of an If or a Loop are not followed."""
     inner = nested_nodes(proto for graph in subgraphs(node.proto) for proto in graph.node)
     return any(each.op_type in (*PARTIAL_FUNCTIONS, *_OVERFLOWING, "Softmax", "LogSoftmax") for each in inner)

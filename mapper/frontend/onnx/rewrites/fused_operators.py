@@ -1,11 +1,10 @@
 """Fused operators, most of them from onnxruntime's optimiser, taken apart again."""
 
-from collections.abc import Callable
 from typing import Final
 
 from mapper.frontend.model import Node
 from mapper.frontend.onnx.rewrites import attention, quantized_weights
-from mapper.frontend.onnx.scope import Protos, Replacement, Scope
+from mapper.frontend.onnx.scope import Protos, Replacement, Rewrite, Scope
 
 
 def _skip_layer_norm(node: Node, scope: Scope) -> Protos | None:
@@ -61,7 +60,7 @@ def _fused_gemm(node: Node, scope: Scope) -> Protos | None:
     return new.finish(activation, [new.add("Gemm", node.proto.input, main=True, **own)], main=False, **numbers)
 
 
-_EXPANSIONS: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
+_EXPANSIONS: Final[dict[str, Rewrite]] = {
     "Attention": attention.attention,
     "RotaryEmbedding": attention.rotary_embedding,
     "com.microsoft.Attention": attention.bert_attention,
@@ -75,7 +74,7 @@ _EXPANSIONS: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
     "com.microsoft.SkipSimplifiedLayerNormalization": _skip_layer_norm,
 }
 FUSED_KINDS: Final = tuple(_EXPANSIONS)
-_QUANTIZED_WEIGHTS: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
+_QUANTIZED_WEIGHTS: Final[dict[str, Rewrite]] = {
     "Mul": quantized_weights.dynamically_quantized,
     "com.microsoft.DynamicQuantizeMatMul": quantized_weights.dynamic_matmul,
     "com.microsoft.MatMulIntegerToFloat": quantized_weights.dynamic_matmul,

@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 
 from mapper.frontend.model import FLOAT_TYPES, Array, Node, Operand
+from mapper.frontend.onnx.rewrites.cheap_values import is_cheap, is_plain_mask
 from mapper.frontend.onnx.rewrites.finiteness import Worst
-from mapper.frontend.onnx.rewrites.provenance import is_light, is_plain_mask
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
 
-_SWAMPS: Final = -1e30
+_ABSORBING: Final = -1e30
 """Adding a number below this to any feature map gives that number, in float32."""
 
 
@@ -26,12 +26,12 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
         return None
     if kept is second and not fill.data.any() and (guarded := _guarded_softmax(node, scope)) is not None:
         return guarded
-    swamps = kept.dtype == "float32" and float(fill.data.max()) < _SWAMPS
-    if not is_plain_mask(condition, scope) or is_light(kept, scope):
+    absorbs = kept.dtype == "float32" and float(fill.data.max()) < _ABSORBING
+    if not is_plain_mask(condition, scope) or is_cheap(kept, scope):
         return None
     new = Replacement(node, scope)
-    is_safe = scope.finiteness.is_within(kept, Worst.MINUS_INFINITY if swamps else Worst.HUGE)
-    if (finite := kept.name if is_safe else _finite_shares(new, kept, scope)) is None:
+    is_safe = scope.finiteness.is_within(kept, Worst.MINUS_INFINITY if absorbs else Worst.HUGE)
+    if (finite := kept.name if is_safe else _finite_softmax(new, kept, scope)) is None:
         return None
     scope.finiteness.rely_on(kept)
     mask = _unexpanded(condition, kept, scope)
@@ -40,7 +40,7 @@ def where_as_arithmetic(node: Node, scope: Scope) -> Protos | None:
         branches = [new.constant(for_kept, kept.dtype), for_filled]
         return new.add("Where", [mask.name, *(branches[::-1] if kept is second else branches)])
 
-    if swamps:
+    if absorbs:
         return new.finish("Add", [finite, choose(0, fill.name)])
     factors = [finite, choose(1, new.constant(0, kept.dtype))]
     if fill.size == 1 and fill.rank <= kept.rank and not fill.data.any():
@@ -53,13 +53,13 @@ def _blend(node: Node, scope: Scope) -> Protos | None:
     condition, *branches = node.inputs
     if not is_plain_mask(condition, scope) or not all(each.is_float for each in branches):
         return None
-    if any(is_light(each, scope) or not scope.finiteness.is_within(each) for each in branches):
+    if any(is_cheap(each, scope) or not scope.finiteness.is_within(each) for each in branches):
         return None
     scope.finiteness.rely_on(*branches)
     new = Replacement(node, scope)
     one, zero = (new.constant(each, branches[0].dtype) for each in (1, 0))
-    shares = (new.add("Where", [condition.name, *pair]) for pair in ((one, zero), (zero, one)))
-    return new.finish("Add", [new.add("Mul", [each.name, share]) for each, share in zip(branches, shares, strict=True)])
+    factors = (new.add("Where", [condition.name, *pair]) for pair in ((one, zero), (zero, one)))
+    return new.finish("Add", [new.add("Mul", [each.name, by]) for each, by in zip(branches, factors, strict=True)])
 
 
 def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
@@ -78,11 +78,11 @@ def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
     # With a second mask among the scores, a row may be wholly masked though neither mask shows it.
     if terms is None or not scope.finiteness.is_within(terms[0], Worst.FINITE):
         return None
-    if (shares := _finite_shares(new, node.input(2), scope)) is None:
+    if (result := _finite_softmax(new, node.input(2), scope)) is None:
         return None
     scope.finiteness.rely_on(terms[0])
     rows = rows_above(new, terms[1].name, np.array(-np.inf, terms[1].dtype), node.opset)
-    return new.finish("Mul", [shares, new.add("Cast", [rows], to=zero.type.tensor_type.elem_type)])
+    return new.finish("Mul", [result, new.add("Cast", [rows], to=zero.type.tensor_type.elem_type)])
 
 
 def _scores_and_mask(softmax: Node, scope: Scope) -> tuple[Operand, Operand] | None:
@@ -90,23 +90,23 @@ def _scores_and_mask(softmax: Node, scope: Scope) -> tuple[Operand, Operand] | N
     total = scope.producer_before_casts(softmax.input(0).name, FLOAT_TYPES)
     if total is None or total.kind != "Add" or softmax.axis(-1 if softmax.opset >= 13 else 1) != total.output.rank - 1:
         return None
-    scores, mask = total.inputs if is_light(total.input(1), scope) else total.inputs[::-1]
-    if not mask.rank or not is_light(mask, scope) or is_light(scores, scope):
+    scores, mask = total.inputs if is_cheap(total.input(1), scope) else total.inputs[::-1]
+    if not mask.rank or not is_cheap(mask, scope) or is_cheap(scores, scope):
         return None
     masked = scope.finiteness.is_within(mask, Worst.MINUS_INFINITY)
     return (scores, mask) if masked and scope.finiteness.is_within(scores) else None
 
 
-def _finite_shares(new: Replacement, shares: Operand, scope: Scope) -> str | None:
-    """The same Softmax, with equal shares in place of NaN where a row is wholly masked."""
-    softmax = scope.producer_before_casts(shares.name, FLOAT_TYPES)
+def _finite_softmax(new: Replacement, output: Operand, scope: Scope) -> str | None:
+    """The same Softmax, with equal probabilities in place of NaN where a row is wholly masked."""
+    softmax = scope.producer_before_casts(output.name, FLOAT_TYPES)
     if softmax is None or softmax.kind != "Softmax" or (terms := _scores_and_mask(softmax, scope)) is None:
         return None
     scores, mask = terms
     nothing, lowest = (new.constant(each, mask.dtype) for each in (-np.inf, np.finfo(mask.dtype).min))
     finite = new.add("Where", [new.add("Greater", [mask.name, nothing]), mask.name, lowest])
-    result = new.add("Softmax", [new.add("Add", [scores.name, finite])], axis=shares.rank - 1)
-    return result if shares.dtype == mask.dtype else new.add("Cast", [result], to=shares.type.tensor_type.elem_type)
+    result = new.add("Softmax", [new.add("Add", [scores.name, finite])], axis=output.rank - 1)
+    return result if output.dtype == mask.dtype else new.add("Cast", [result], to=output.type.tensor_type.elem_type)
 
 
 def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:

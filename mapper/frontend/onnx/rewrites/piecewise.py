@@ -8,7 +8,7 @@ from typing import Final
 import numpy as np
 
 from mapper.frontend.model import Node, Operand
-from mapper.frontend.onnx.rewrites.provenance import is_light
+from mapper.frontend.onnx.rewrites.cheap_values import is_cheap
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
 
 _COMPARISONS: Final = {
@@ -34,17 +34,17 @@ def where_as_pieces(node: Node, scope: Scope) -> Protos | None:
         return None
     roots = [_sources(each, scope) for each in (*test.inputs, *branches) if not _is_number(each)]
     shared = [scope.operands[name] for name in set.intersection(*roots)]
-    if is_light(test.variables[0], scope) or not any(map(scope.finiteness.is_within, shared)):
+    if is_cheap(test.variables[0], scope) or not any(map(scope.finiteness.is_within, shared)):
         return None
     scope.finiteness.rely_on(*shared)
     new, (sign, negated) = Replacement(node, scope), _COMPARISONS[test.kind]
     zero, one, steep, least = (new.constant(each, np.float32) for each in (0, 1, _STEEP, -_STEEP))
     difference = new.add("Sub", [each.name for each in test.inputs[::sign]])
     step = new.add("Clip", [new.add("Mul", [difference, steep]), zero, one])
-    shares = [step, new.add("Sub", [one, step])][:: -1 if negated else 1]
+    weights = [step, new.add("Sub", [one, step])][:: -1 if negated else 1]
     # The branch that is not taken may overflow, and zero times infinity is NaN.
     bounded = (new.add("Clip", [each.name, least, steep]) for each in branches)
-    return new.finish("Add", [new.add("Mul", pair) for pair in zip(bounded, shares, strict=True)])
+    return new.finish("Add", [new.add("Mul", pair) for pair in zip(bounded, weights, strict=True)])
 
 
 def _is_number(operand: Operand) -> bool:

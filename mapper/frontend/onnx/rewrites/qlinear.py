@@ -44,7 +44,7 @@ def _as_float(node: Node, scope: Scope) -> Protos | None:
     op_type, starts, result = _FORMS[node.kind]
     starts = starts or tuple(range(2, len(node.proto.input), 3))
     attributes = dict(node.attributes)
-    if attributes.pop("channels_last", 0) or scope.dialect.opsets[""] < 10:
+    if attributes.pop("channels_last", 0) or scope.versions.opsets[""] < 10:
         return None
     if op_type == "AveragePool" and attributes.get("ceil_mode") and attributes.get("count_include_pad"):
         attributes |= _overhang_as_padding(node)
@@ -65,7 +65,7 @@ def _as_float(node: Node, scope: Scope) -> Protos | None:
     if not names[result]:
         return new.finish(op_type, operands, **attributes)
     if op_type == "Softmax":
-        real = _softmax(new, node, operands[0], scope.dialect.opsets[""])
+        real = _softmax(new, node, operands[0], scope.versions.opsets[""])
     else:
         real = new.add(op_type, operands, main=True, **attributes)
     zero_point = names[result + 1] or new.constant(0, node.input(starts[0]).dtype)
@@ -93,11 +93,11 @@ def _softmax(new: Replacement, node: Node, source: str, opset: int) -> str:
     if axis == last or (node.attribute("opset", opset) < 13) == (opset < 13):
         return new.add("Softmax", [source], main=True, axis=axis)
     if opset >= 13:
-        shares = new.add("Softmax", [new.add("Flatten", [source], axis=axis)], main=True, axis=1)
-        return new.reshape(shares, shape)
+        result = new.add("Softmax", [new.add("Flatten", [source], axis=axis)], main=True, axis=1)
+        return new.reshape(result, shape)
     swap = [{axis: last, last: axis}.get(each, each) for each in range(len(shape))]
-    shares = new.add("Softmax", [new.add("Transpose", [source], perm=swap)], main=True, axis=last)
-    return new.add("Transpose", [shares], perm=swap)
+    result = new.add("Softmax", [new.add("Transpose", [source], perm=swap)], main=True, axis=last)
+    return new.add("Transpose", [result], perm=swap)
 
 
 def _is_plain(node: Node, start: int) -> bool:
@@ -154,13 +154,13 @@ def _between_quantizers(node: Node, scope: Scope) -> Protos | None:
     new.protos.append(onnx.helper.make_node(node.op_type, inputs, reals, node.name))
     new.protos[-1].attribute.extend(node.proto.attribute)
     if node.attribute("mode") == "linear":
-        reals = [_cut_toward_code_zero(new, reals[0], *shared[:2])]
+        reals = [_truncated_like_codes(new, reals[0], *shared[:2])]
     for real, name in zip(reals, node.proto.output, strict=True):
         new.add("QuantizeLinear", [real, *parameters], output=name)
     return new.protos
 
 
-def _cut_toward_code_zero(new: Replacement, real: str, scale: float, zero_point: int) -> str:
+def _truncated_like_codes(new: Replacement, real: str, scale: float, zero_point: int) -> str:
     """onnxruntime drops the fraction of an interpolated code. Moved by nearly half a step, it rounds to the same."""
     offset, bound = (np.array(steps * scale, np.float32) for steps in (zero_point, _NEARLY_HALF))
     from_code_zero = new.add("Add", [real, new.constant(offset)])

@@ -56,9 +56,9 @@ def _with_sources(protos: Sequence[onnx.NodeProto], reasons: Mapping[str, str]) 
     return found
 
 
-def _results(protos: Sequence[onnx.NodeProto], makers: Iterable[onnx.NodeProto]) -> set[str]:
-    """What the makers give, and what simple arithmetic makes of it."""
-    values = {name for each in makers for name in each.output if name}
+def _results(protos: Sequence[onnx.NodeProto], producers: Iterable[onnx.NodeProto]) -> set[str]:
+    """What the producers give, and what simple arithmetic makes of it."""
+    values = {name for each in producers for name in each.output if name}
     for proto in protos:
         if proto.op_type in _PASS_VALUES_ON and not values.isdisjoint(proto.input):
             values.update(filter(None, proto.output))

@@ -13,7 +13,7 @@ _UINT8_SHIFT = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class Filters:
     """`arrange` turns any array shaped like the constant into (outputs, window rows, window width, inputs of a group).
 
     It fills positions that have no weight with zeros.

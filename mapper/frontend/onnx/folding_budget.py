@@ -21,7 +21,7 @@ class FoldingBudget:
         self._left_bytes = folding_budget_bytes(stored_bytes)
         self._grown_bytes = 0
 
-    def admits(self, node: Node, outputs: Sequence[Operand]) -> bool:
+    def allows(self, node: Node, outputs: Sequence[Operand]) -> bool:
         """Whether a node that computes constants may do so now. Shape arithmetic always may."""
         read_bytes = sum(each.size_bytes for each in node.inputs if each.known_shape is not None)
         made_bytes = sum(each.size_bytes for each in outputs if each.known_shape is not None)

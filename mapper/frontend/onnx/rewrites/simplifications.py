@@ -1,7 +1,4 @@
-"""Nodes that are replaced by simpler ones with the same result."""
-
-from collections.abc import Callable
-from typing import Final
+"""Small rewrites of single operators, most of them for what exporters write."""
 
 import numpy as np
 import onnx
@@ -9,33 +6,11 @@ import onnx
 from mapper.frontend.model import Node, Operand
 from mapper.frontend.onnx.protos import copy_of, defined_names, in_order, rename_values
 from mapper.frontend.onnx.reading import tensor_values
-from mapper.frontend.onnx.rewrites import conversions, fused_operators, indexing, qlinear
-from mapper.frontend.onnx.rewrites.masks import where_as_arithmetic
-from mapper.frontend.onnx.rewrites.piecewise import where_as_pieces
-from mapper.frontend.onnx.rewrites.provenance import is_light
+from mapper.frontend.onnx.rewrites.cheap_values import is_cheap
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
 
-_CHANGE_NO_NUMBER: Final = ("If", "Range", "STFT", "CastLike", "SequenceAt", "Concat", "Split")
 
-
-def rewrite(node: Node, scope: Scope) -> Protos | None:
-    if (plain := _without_blanks(node)) is not None:
-        return plain
-    if node.exact_reason and node.kind not in _CHANGE_NO_NUMBER:
-        return None
-    try:
-        if node.kind in _REWRITES and (protos := _REWRITES[node.kind](node, scope)) is not None:
-            return protos
-        if not node.has_fixed_inputs:
-            return None  # It runs on the CPU, and is exact there as it is.
-        return qlinear.rewrite(node, scope) or fused_operators.rewrite(node, scope)
-    except (LookupError, TypeError, ValueError, ArithmeticError):
-        # The rewrite needs a shape that depends on the data (OpenShapeError), or the node is malformed. It has not
-        # been checked yet, and inference or onnxruntime then says how.
-        return None
-
-
-def _without_blanks(node: Node) -> Protos | None:
+def without_blanks(node: Node) -> Protos | None:
     """onnxruntime reads an empty auto_pad, or empty axes of a Squeeze or Resize, as the default. ONNX does not."""
     key = "axes" if node.kind in ("Squeeze", "Resize") else "auto_pad"
     no_axes = node.kind == "Squeeze" and (axes := node.constant(1)) is not None and not axes.size
@@ -49,7 +24,7 @@ def _without_blanks(node: Node) -> Protos | None:
     return [proto]
 
 
-def _take_branch(node: Node, scope: Scope) -> Protos | None:
+def take_branch(node: Node, scope: Scope) -> Protos | None:
     condition = node.constant(0)
     if condition is None or condition.size != 1:
         return None
@@ -64,14 +39,14 @@ def _take_branch(node: Node, scope: Scope) -> Protos | None:
     return in_order(branch.node) + copies
 
 
-def _cast_like(node: Node, scope: Scope) -> Protos | None:
+def cast_like(node: Node, scope: Scope) -> Protos | None:
     element = node.input(1).type.tensor_type.elem_type if len(node.inputs) == 2 else 0
     if not element:
         return None
     return Replacement(node, scope).finish("Cast", [node.input(0).name], to=element, **node.attributes)
 
 
-def _scalar_range(node: Node, scope: Scope) -> Protos | None:
+def scalar_range(node: Node, scope: Scope) -> Protos | None:
     """onnxruntime takes bounds of shape (1,), which exporters write, unless it can see that shape in advance."""
     odd = [operand.data is not None and operand.shape == (1,) for operand in node.inputs]
     if not any(odd):
@@ -84,7 +59,7 @@ def _scalar_range(node: Node, scope: Scope) -> Protos | None:
     )
 
 
-def _stft_of_rows(node: Node, scope: Scope) -> Protos | None:
+def stft_of_rows(node: Node, scope: Scope) -> Protos | None:
     """Likewise it takes real signals without their last axis of 1."""
     signal = node.input(0)
     if len(signal.type.tensor_type.shape.dim) != 2:
@@ -94,7 +69,7 @@ def _stft_of_rows(node: Node, scope: Scope) -> Protos | None:
     return new.finish("STFT", [widened, *node.proto.input[1:]], **node.attributes)
 
 
-def _sequence_element(node: Node, scope: Scope) -> Protos | None:
+def sequence_element(node: Node, scope: Scope) -> Protos | None:
     """An element of a sequence that was just built or split, as PyTorch's exporter writes chunk and unbind."""
     source, position = scope.producers.get(node.proto.input[0]), node.constant(1)
     if source is None or position is None:
@@ -121,7 +96,7 @@ def _sequence_element(node: Node, scope: Scope) -> Protos | None:
     return new.finish("Slice", [whole.name, *bounds])
 
 
-def _concat_without_empties(node: Node, scope: Scope) -> Protos | None:
+def concat_without_empties(node: Node, scope: Scope) -> Protos | None:
     """An empty cache, or a roll by nothing."""
     filled = [each.name for each in node.inputs if each.known_shape is None or each.shape[node.attribute("axis")]]
     if len(filled) in (0, len(node.inputs)):
@@ -129,7 +104,7 @@ def _concat_without_empties(node: Node, scope: Scope) -> Protos | None:
     return Replacement(node, scope).finish("Concat", filled, **node.attributes)
 
 
-def _split_without_empties(node: Node, scope: Scope) -> Protos | None:
+def split_without_empties(node: Node, scope: Scope) -> Protos | None:
     sizes = node.argument("split", 1)
     if not sizes or all(sizes) or not any(sizes) or (shape := node.input(0).known_shape) is None:
         return None
@@ -147,7 +122,7 @@ def _split_without_empties(node: Node, scope: Scope) -> Protos | None:
     return [*new.protos, onnx.helper.make_node("Split", inputs, names, node.name, axis=axis)]
 
 
-def _constant_base(node: Node, scope: Scope) -> Protos | None:
+def constant_base(node: Node, scope: Scope) -> Protos | None:
     base, exponent = node.constant(0), node.input(1)
     if base is None or exponent.is_constant or not exponent.is_float or exponent.dtype != base.dtype.name:
         return None
@@ -157,30 +132,10 @@ def _constant_base(node: Node, scope: Scope) -> Protos | None:
     return new.finish("Exp", [new.add("Mul", [exponent.name, new.constant(np.log(base))])])
 
 
-def _triangle(node: Node, scope: Scope) -> Protos | None:
+def triangle(node: Node, scope: Scope) -> Protos | None:
     source, offset = node.input(0), node.constant(1) if node.optional(1) else np.zeros((), int)
-    if offset is None or not source.is_float or source.known_shape is None or is_light(source, scope):
+    if offset is None or not source.is_float or source.known_shape is None or is_cheap(source, scope):
         return None
     new, everything = Replacement(node, scope), np.ones(source.shape[-2:], bool)
     kept = (np.triu if node.attribute("upper", 1) else np.tril)(everything, offset.item())
     return new.finish("Where", [new.constant(kept), source.name, new.constant(0, source.dtype)])
-
-
-_REWRITES: Final[dict[str, Callable[[Node, Scope], Protos | None]]] = {
-    "If": _take_branch,
-    "Where": lambda node, scope: where_as_arithmetic(node, scope) or where_as_pieces(node, scope),
-    "Trilu": _triangle,
-    "Cast": conversions.cast,
-    "DequantizeLinear": conversions.through_16_bits,
-    "com.microsoft.DequantizeLinear": conversions.through_16_bits,
-    "Range": _scalar_range,
-    "STFT": _stft_of_rows,
-    "CastLike": _cast_like,
-    "SequenceAt": _sequence_element,
-    "Concat": _concat_without_empties,
-    "Split": _split_without_empties,
-    "Pow": _constant_base,
-    "GatherND": indexing.gather_nd,
-    "GatherElements": indexing.gather_elements,
-    "ScatterND": indexing.scatter_nd,
-}

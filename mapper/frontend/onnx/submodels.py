@@ -10,26 +10,26 @@ from typing import Any
 import onnx
 import onnx.parser
 
-from mapper.frontend.model import SHAPE_ARGUMENT_ELEMENTS, Array, Dialect, Node, Operand
+from mapper.frontend.model import SHAPE_ARGUMENT_ELEMENTS, Array, Node, Operand, Versions
 from mapper.frontend.onnx.protos import nested_nodes
 from mapper.io.onnx_sessions import session_of_model
 
 _OUT_OF_MEMORY = re.compile(r"bad.alloc|(failed to|could not|cannot|unable to) allocate|out of memory", re.IGNORECASE)
 
 
-class RuntimeRefusalError(Exception):
+class OnnxRuntimeError(Exception):
     """onnxruntime cannot load or run the nodes."""
 
 
-def excerpt(
-    name: str, nodes: Sequence[Node], outputs: Sequence[onnx.ValueInfoProto], dialect: Dialect
+def submodel(
+    name: str, nodes: Sequence[Node], outputs: Sequence[onnx.ValueInfoProto], versions: Versions
 ) -> onnx.ModelProto:
     """Its inputs are the variables that the nodes read and do not make, in order of first use."""
     made = {output for node in nodes for output in node.proto.output}
     read = {key: operand for node in nodes for key, operand in node.reads.items() if key not in made}
     domains = {""} | {inner.domain for inner in nested_nodes(node.proto for node in nodes)}
-    model = onnx.ModelProto(ir_version=dialect.ir_version, producer_name="mapper")
-    model.opset_import.extend(onnx.helper.make_opsetid(key, dialect.opsets.get(key, 1)) for key in sorted(domains))
+    model = onnx.ModelProto(ir_version=versions.ir_version, producer_name="mapper")
+    model.opset_import.extend(onnx.helper.make_opsetid(key, versions.opsets.get(key, 1)) for key in sorted(domains))
     model.graph.name = name
     model.graph.node.extend(node.proto for node in nodes)
     model.graph.output.extend(outputs)
@@ -50,21 +50,21 @@ def boundary(operand: Operand, *, with_shape: bool = True) -> onnx.ValueInfoProt
     return value
 
 
-def node_model(node: Node, dialect: Dialect) -> onnx.ModelProto:
-    return excerpt("node", [node], [onnx.ValueInfoProto(name=name) for name in node.proto.output if name], dialect)
+def node_model(node: Node, versions: Versions) -> onnx.ModelProto:
+    return submodel("node", [node], [onnx.ValueInfoProto(name=name) for name in node.proto.output if name], versions)
 
 
 def open_session(model: onnx.ModelProto) -> Any:
-    with _refusals():
+    with _translated_errors():
         return session_of_model(model)
 
 
-def run_node(node: Node, dialect: Dialect, feeds: Mapping[str, Array]) -> list[Any]:
+def run_node(node: Node, versions: Versions, feeds: Mapping[str, Array]) -> list[Any]:
     """Large constants are fed too. Stored in the model, they would be copied four times."""
     large = {name: each.data for name, each in node.reads.items() if each.data is not None and _is_fed(each)}
     reads = {name: replace(each, data=None) if name in large else each for name, each in node.reads.items()}
-    session = open_session(node_model(replace(node, reads=reads), dialect))
-    with _refusals():
+    session = open_session(node_model(replace(node, reads=reads), versions))
+    with _translated_errors():
         return list(session.run(None, {**feeds, **large}))
 
 
@@ -78,15 +78,15 @@ def newest_opset() -> int:
     model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 1]> g (float x) => (float y) {y = Neg(x)}')
     for opset in range(onnx.defs.onnx_opset_version(), 0, -1):
         model.opset_import[0].version = opset
-        with suppress(RuntimeRefusalError):
+        with suppress(OnnxRuntimeError):
             open_session(model)
             break
     return opset
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
-    """A lack of memory says nothing about the model, so it is no refusal."""
+def _translated_errors() -> Iterator[None]:
+    """A lack of memory says nothing about the model, so it stays a MemoryError."""
     try:
         yield
     except (MemoryError, OSError):
@@ -94,7 +94,7 @@ def _refusals() -> Iterator[None]:
     except Exception as error:  # onnxruntime's errors share no other base
         if _OUT_OF_MEMORY.search(str(error)):
             raise MemoryError(_cause(error)) from error
-        raise RuntimeRefusalError(_cause(error)) from error
+        raise OnnxRuntimeError(_cause(error)) from error
 
 
 def _cause(error: Exception) -> str:
