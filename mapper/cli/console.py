@@ -67,6 +67,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     out().print(table)
 
 
+def print_aligned(lines: Sequence[Sequence[str]], are_numbers: Sequence[bool], indent: str = "") -> None:
+    """A line a row however narrow the terminal, so that no figure is cut in two and the text can be searched."""
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = zip(line, gaps, are_numbers, strict=True)
+        text = "  ".join(gap + cell if is_number else cell + gap for cell, gap, is_number in cells)
+        print_text((indent + text).rstrip())
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

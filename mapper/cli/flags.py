@@ -17,8 +17,8 @@ from mapper.options.environment import Setting
 from mapper.options.table import OPTIONS, ImageOptions
 from mapper.progress import Progress
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
-SnapshotArgument = Annotated[Path, typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder.", show_default=False)]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+SnapshotArgument = Annotated[Path, typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
 
 IMAGE_FLAGS: Final = tuple(ImageOptions.table())

@@ -28,7 +28,7 @@ COMMANDS: Final = (
     "plan",
     "ips",
 )
-"""Each is the function of that name in mapper/cli/NAME.py, which imports heavy modules only when it runs."""
+"""Each is the function of that name in mapper/cli/commands/NAME.py, which imports heavy modules only when it runs."""
 
 CHECK_FAILED: Final = 1
 BAD_INPUT: Final = 2

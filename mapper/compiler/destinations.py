@@ -13,6 +13,7 @@ from mapper.frontend import model_files
 from mapper.io import output_kinds
 from mapper.io.output_guard import Guard, remove_output, write_output
 from mapper.options import Options
+from mapper.options.parsers import device_file
 from mapper.report.details.dump import check_dump
 from snapshot_format.files.cpu_model import encode_cpu_model
 from snapshot_format.manifest import MANIFEST_FILE
@@ -50,12 +51,6 @@ def files_read(source: object, options: Options) -> Iterator[Path | None]:
         yield options.calibration
     if isinstance(source, Path):
         yield from model_files(source)
-
-
-def device_file(name: str) -> Path | None:
-    """The file in an `--ip` or a `--device`, if it names one."""
-    found = re.fullmatch(r"(.*\.toml)(?::\w*)?", name.strip(), re.IGNORECASE | re.DOTALL)
-    return Path(found[1]) if found else None
 
 
 def check_keeps_calibration(folder: Path, options: Options) -> None:

@@ -16,12 +16,12 @@ _CLASS_WORDS: Final = "label|name|class|category|gold|target|truth"
 
 
 @dataclass(frozen=True)
-class Line:
+class LabelLine:
     number: int
     text: str
 
 
-def read_lines(path: Path) -> list[Line]:
+def read_lines(path: Path) -> list[LabelLine]:
     """The lines that hold something. A table under a header becomes lines of a key, a tab and a class."""
     text = read_text(path)
     if (lines := _listed(text)) is not None:
@@ -29,12 +29,14 @@ def read_lines(path: Path) -> list[Line]:
     text = re.sub(r"(?m)^(# |sep=).*", "", text)
     table = find_table(text, path, lambda cells: bool(_columns(cells)))
     if table is None:
-        return [Line(number, bare(each)) for number, each in enumerate(text.split("\n"), 1) if bare(each)]
+        return [LabelLine(number, bare(each)) for number, each in enumerate(text.split("\n"), 1) if bare(each)]
     columns = _columns(table.header.cells)
     rows = [(line, cells + [""] * len(table.header.cells)) for line, cells in table.rows]
     if rows and not any(cells[columns[1]] for _, cells in rows):
         raise MapperError(f"{path} has nothing under {table.header.cells[columns[1]]!r}. Give each row's class there.")
-    return [Line(line, "\t".join(bare(cells[each]).replace("\n", " ") for each in columns)) for line, cells in rows]
+    return [
+        LabelLine(line, "\t".join(bare(cells[each]).replace("\n", " ") for each in columns)) for line, cells in rows
+    ]
 
 
 def is_header(text: str) -> bool:
@@ -49,7 +51,7 @@ def bare(text: str) -> str:
     return quoted[2].strip() if quoted else text
 
 
-def _listed(text: str) -> list[Line] | None:
+def _listed(text: str) -> list[LabelLine] | None:
     """A JSON or Python list of classes, or such a mapping from keys to classes."""
     try:
         listed = ast.literal_eval(text.strip())
@@ -61,7 +63,7 @@ def _listed(text: str) -> list[Line] | None:
         texts = [_joined(value) for value in listed]
     else:
         return None
-    return [Line(number, each) for number, each in enumerate(texts, 1)]
+    return [LabelLine(number, each) for number, each in enumerate(texts, 1)]
 
 
 def _joined(value: object) -> str:

@@ -57,7 +57,7 @@ def read_gold(
 
     `files` names the samples where they are images; lines that name files are then matched by name.
     """
-    names = _Names(labels, classes)
+    names = _ClassNames(labels, classes)
     lines = read_lines(path)
     for index, line in enumerate(lines[:MOST_TITLE_ROWS]):
         if names.knows(line.text):
@@ -67,21 +67,32 @@ def read_gold(
             break
     entries = [_key_and_class(line.text, names) for line in lines]
     by_name = all(names.is_name(text) for _, text in entries)
-    truths = [
+    true_classes = [
         names.index(text, by_name, f"{path}, line {line.number}")
         for line, (_, text) in zip(lines, entries, strict=True)
     ]
     keys = [key for key, _ in entries]
     if files and keys and all(keys):
-        return _by_file(path, keys, truths, files)
+        return _by_file(path, keys, true_classes, files)
     warn_of_order(files, f"{path}, which names no images,", progress)
     if all(key.isdecimal() for key in keys):
         if len({int(key) for key in keys}) < len(keys):
             raise MapperError(f"{path} gives a sample's number twice. Write the number first, then the class.")
-        truths = [truth for _, truth in sorted(zip(keys, truths, strict=True), key=lambda entry: int(entry[0]))]
-    if len(truths) != samples:
-        raise MapperError(f"{path} gives {len(truths)} classes, for {samples} samples. Give one line for each sample.")
-    return truths
+        true_classes = [
+            true_class
+            for _, true_class in sorted(zip(keys, true_classes, strict=True), key=lambda entry: int(entry[0]))
+        ]
+    if len(true_classes) != samples:
+        raise MapperError(
+            f"{path} gives {len(true_classes)} classes, for {samples} samples. Give one line for each sample."
+        )
+    return true_classes
+
+
+def class_count(shape: Sequence[int] | None, samples: int) -> int | None:
+    """None unless an output of this shape is one score for each class and each of an execution's samples."""
+    sides = [side for side in shape or () if side > 1]
+    return sides[-1] if sides and sides[:-1] == ([samples] if samples > 1 else []) else None
 
 
 def top_classes(scores: NDArray[Any]) -> NDArray[Any]:
@@ -89,13 +100,13 @@ def top_classes(scores: NDArray[Any]) -> NDArray[Any]:
     return np.argsort(-scores.astype(np.float64), axis=1, kind="stable")[:, :TOP]
 
 
-def accuracy(scores: NDArray[Any], truths: Sequence[int]) -> tuple[float, float]:
+def accuracy(scores: NDArray[Any], true_classes: Sequence[int]) -> tuple[float, float]:
     """Top-1 and top-5, as shares."""
-    hits = top_classes(scores) == np.array(truths)[:, None]
+    hits = top_classes(scores) == np.array(true_classes)[:, None]
     return float(hits[:, 0].mean()), float(hits.any(axis=1).mean())
 
 
-class _Names:
+class _ClassNames:
     """The ways to write each class: its number, its label, and the parts of `n01440764 tench, Tinca tinca`."""
 
     def __init__(self, labels: Sequence[str], classes: int) -> None:
@@ -139,7 +150,7 @@ def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("_", " ").casefold().split())
 
 
-def _key_and_class(text: str, names: _Names) -> tuple[str, str]:
+def _key_and_class(text: str, names: _ClassNames) -> tuple[str, str]:
     if not names.knows(text):
         pairs = [(bare(found[1]), bare(found[2])) for pattern in _KEYED if (found := pattern.fullmatch(text))]
         # Only a tab or an image's name shows for certain where an unknown class begins.
@@ -148,11 +159,11 @@ def _key_and_class(text: str, names: _Names) -> tuple[str, str]:
     return "", text
 
 
-def _by_file(path: Path, keys: Sequence[str], truths: Sequence[int], files: Sequence[str]) -> list[int]:
+def _by_file(path: Path, keys: Sequence[str], true_classes: Sequence[int], files: Sequence[str]) -> list[int]:
     known: defaultdict[str, set[int]] = defaultdict(set)
-    for key, truth in zip(keys, truths, strict=True):
+    for key, true_class in zip(keys, true_classes, strict=True):
         for spelling in _spellings(key):
-            known[spelling].add(truth)
+            known[spelling].add(true_class)
     matched = []
     for file in files:
         found = next((known[spelling] for spelling in _spellings(file) if spelling in known), set())

@@ -1,7 +1,7 @@
 """The one guard of everything that a command writes or removes.
 
-A command shows each destination to a `Guard` before its work, and afterwards writes with the functions here, which
-look again. Only what mapper wrote, as the same kind of file, is ever replaced; and never an input of the command.
+A command checks each destination with a `Guard` before its work, and afterwards writes with the functions here, which
+check again. Only what mapper wrote, as the same kind of file, is ever replaced; and never an input of the command.
 """
 
 import functools
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from mapper.errors import MapperError
-from mapper.io.output_kinds import Kind
+from mapper.io.output_kinds import FileKind
 from snapshot_format.files import atomic, writing
 
 _Identity = tuple[int, int] | Path
@@ -25,7 +25,7 @@ class Guard:
         self._snapshots: dict[Path, str] = {}
         self._folders: dict[Path, str] = {}
 
-    def file(self, path: Path, flag: str, kind: Kind) -> None:
+    def file(self, path: Path, flag: str, kind: FileKind) -> None:
         """Refuses unless a file of this kind may be written at `path`."""
         label, real = f"{flag} {path}", _real(path)
         if path.exists() and not (path.is_file() or path.is_dir()):
@@ -40,7 +40,7 @@ class Guard:
             raise _foreign(label, kind)
 
     def folder(self, path: Path, flag: str) -> None:
-        """Refuses unless files may be added to this folder. Each of them is then shown to `file`."""
+        """Refuses unless files may be added to this folder. Each of them is then checked with `file`."""
         label, real = f"{flag} {path}", _real(path)
         self._take(real, label, self._folders)
         _check_writable(real, label, is_folder=True)
@@ -76,7 +76,7 @@ class Guard:
             self._folders.setdefault(parent, label)
 
 
-def write_output(path: Path, data: bytes, kind: Kind) -> Path | None:
+def write_output(path: Path, data: bytes, kind: FileKind) -> Path | None:
     """Returns where the earlier file now is, if it could have been the user's."""
     aside = None
     if path.is_file() and not _is_own(path, kind):
@@ -89,7 +89,7 @@ def write_output(path: Path, data: bytes, kind: Kind) -> Path | None:
     return aside
 
 
-def remove_output(path: Path, kind: Kind) -> None:
+def remove_output(path: Path, kind: FileKind) -> None:
     """Leaves alone a file that is not mapper's."""
     try:
         if path.is_file() and kind.is_own(path):
@@ -98,12 +98,12 @@ def remove_output(path: Path, kind: Kind) -> None:
         raise MapperError(f"cannot remove {path}: {error.strerror}. Check its permissions.") from None
 
 
-def _is_own(path: Path, kind: Kind) -> bool:
+def _is_own(path: Path, kind: FileKind) -> bool:
     """An empty file, as mktemp makes, holds nothing to lose."""
     return not path.stat().st_size or kind.is_own(path)
 
 
-def _foreign(label: str, kind: Kind) -> MapperError:
+def _foreign(label: str, kind: FileKind) -> MapperError:
     return MapperError(
         f"{label} would overwrite a file that no {kind.writer} wrote, so it was left alone. "
         "Choose another name, or delete that file."

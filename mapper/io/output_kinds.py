@@ -15,7 +15,7 @@ _HEAD_BYTES: Final = 4096
 
 
 @dataclass(frozen=True)
-class Kind:
+class FileKind:
     writer: str
     """The command or flag, for messages."""
     is_own: Callable[[Path], bool]
@@ -24,14 +24,14 @@ class Kind:
     """Whether nothing tells it from a user's. Such a file is moved aside, and never deleted."""
 
 
-def _starting(writer: str, *patterns: bytes) -> Kind:
+def _starting(writer: str, *patterns: bytes) -> FileKind:
     start = re.compile(b"|".join(patterns), re.DOTALL)
 
     def is_own(path: Path) -> bool:
         with path.open("rb") as file:
             return start.match(file.read(_HEAD_BYTES)) is not None
 
-    return Kind(writer, is_own)
+    return FileKind(writer, is_own)
 
 
 _PAGE_HEAD: Final = rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport"[^>]*><title>'
@@ -69,10 +69,10 @@ ZOO_MARKDOWN: Final = _starting("zoo", rb"## Model zoo: \d+ of \d+ jobs")
 ZOO_JUNIT: Final = _starting("zoo", rb'<\?xml [^>]*>\s*<testsuites name="mapper zoo"')
 ZOO_INDEX: Final = _starting("zoo", _PAGE_HEAD + rb"Model zoo: \d+ of \d+ jobs")
 # Known by its name, so that a damaged one can be made again.
-CACHE_ENTRY: Final = Kind("zoo", lambda path: bool(re.fullmatch(r"[0-9a-f]{64}\.zoo\.zip", path.name)))
+CACHE_ENTRY: Final = FileKind("zoo", lambda path: bool(re.fullmatch(r"[0-9a-f]{64}\.zoo\.zip", path.name)))
 
 
-def side_file_of(model: Path) -> Kind:
+def side_file_of(model: Path) -> FileKind:
     """Bare weights have no mark, but the exported model beside them names them."""
 
     def is_own(path: Path) -> bool:
@@ -85,10 +85,10 @@ def side_file_of(model: Path) -> Kind:
                 return any(entry.value == f"{model.name}.data" for each in tensors for entry in each.external_data)
         return False
 
-    return Kind("--export-qdq", is_own)
+    return FileKind("--export-qdq", is_own)
 
 
-def run_outputs(names: Collection[str]) -> Kind:
+def run_outputs(names: Collection[str]) -> FileKind:
     """`names` are the model's outputs. Release 0.1 left no mark, and wrote the same bytes as `numpy.savez`."""
     key = re.compile(rf"(?:.*/)?(?:{'|'.join(map(re.escape, names))})(?:/\d+)?\.npy", re.DOTALL)
 
@@ -105,4 +105,4 @@ def run_outputs(names: Collection[str]) -> Kind:
             )
         return False
 
-    return Kind("run", is_own, may_be_own)
+    return FileKind("run", is_own, may_be_own)

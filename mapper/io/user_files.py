@@ -27,7 +27,7 @@ def choose(word: str, choices: Iterable[str], what: str) -> str:
     """The choice that `word` spells in any letter case, with `-` for `_`."""
     choices = tuple(choices)
     for choice in choices:
-        if _plain(choice) == _plain(word):
+        if plain_spelling(choice) == plain_spelling(word):
             return choice
     raise MapperError(f"unknown {what} {word!r}.{suggestion(word, choices)} Choose from: {', '.join(choices)}.")
 
@@ -61,10 +61,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def match_keys(table: dict[str, Any], record: type[msgspec.Struct], where: str, prefix: str = "") -> dict[str, Any]:
     """`table` with its keys, and those of the records inside it, spelt as `record` spells them."""
-    fields = {_plain(field.encode_name): field for field in msgspec.structs.fields(record)}
+    fields = {plain_spelling(field.encode_name): field for field in msgspec.structs.fields(record)}
     matched: dict[str, Any] = {}
     for key, value in table.items():
-        field = fields.get(_plain(key))
+        field = fields.get(plain_spelling(key))
         if field is None:
             names = [each.encode_name for each in fields.values()]
             cure = suggestion(key, names) or f" The keys there are: {', '.join(names)}."
@@ -84,5 +84,5 @@ def convert(table: dict[str, Any], record: type[_Record], where: str) -> _Record
         raise MapperError(f"{where}: {str(error).replace('$.', '')}. Correct that key.") from None
 
 
-def _plain(word: str) -> str:
+def plain_spelling(word: str) -> str:
     return word.strip().lower().replace("-", "_")

@@ -58,6 +58,12 @@ def path(value: object) -> Path:
     return Path(os.path.expanduser(text(value)))  # noqa: PTH111 (it leaves an unknown ~user alone)
 
 
+def device_file(ip: str) -> Path | None:
+    """The file in an `--ip`, if it names one."""
+    found = re.fullmatch(r"(.*\.toml)(?::\w*)?", ip.strip(), re.IGNORECASE | re.DOTALL)
+    return Path(found[1]) if found else None
+
+
 def data(value: object) -> Data:
     if hasattr(value, "__array__"):
         return {"": value}  # The key of a model's only input.

@@ -20,14 +20,14 @@ _INT8: Final = np.iinfo(np.int8)
 
 
 @dataclass
-class CodeKnowledge:
-    """What the application has shown that it knows of the inputs' codes, or of the outputs'."""
+class CodeUsage:
+    """Which properties of the inputs' codes, or of the outputs', the application has read and used."""
 
     read_coeffs: bool = False
     read_zero_points: bool = False
     read_types: bool = False
     _past_int8: set[str] = field(default_factory=set)
-    """Inputs that have been given codes which AMD's recipe cannot make."""
+    """Inputs that have been given codes which AMD's formula cannot make."""
     _shifted_output: NpuPort | None = None
     """One with a zero point, whose codes the application has been given."""
 
@@ -44,7 +44,7 @@ class CodeKnowledge:
         )
 
     def check_values(self, port: NpuPort, arrays: Sequence[Array]) -> None:
-        """For an input of which the application has said nothing: the recipe may have left its codes as floats."""
+        """For an input of which the application has said nothing: AMD's formula may have left its codes as floats."""
         if self.read_coeffs and any(saturates(array, port) and _fit_int8(array) for array in arrays):
             raise MapperError(
                 f"input {port.value!r} holds whole numbers far outside its range, which look like codes. Give values, "

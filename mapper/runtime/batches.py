@@ -13,7 +13,7 @@ from mapper.target.arithmetic import Array
 
 
 @dataclass(frozen=True)
-class Exchange:
+class IoMode:
     """How tensors pass to and from the session. Converting to and from it is done outside the inference."""
 
     in_native: bool = False
@@ -22,23 +22,23 @@ class Exchange:
     """Native tensors lie in buffers in DDR."""
 
 
-_PLAIN = Exchange()
+_PLAIN = IoMode()
 
 
-def run_all(session: Session, executions: Iterable[Execution], exchange: Exchange = _PLAIN) -> Iterator[Execution]:
+def run_all(session: Session, executions: Iterable[Execution], io_mode: IoMode = _PLAIN) -> Iterator[Execution]:
     """Each execution's outputs, in the model's own types and layout."""
-    return itertools.chain.from_iterable(run_batches(session, executions, exchange))
+    return itertools.chain.from_iterable(run_batches(session, executions, io_mode))
 
 
 def run_batches(
-    session: Session, executions: Iterable[Execution], exchange: Exchange = _PLAIN
+    session: Session, executions: Iterable[Execution], io_mode: IoMode = _PLAIN
 ) -> Iterator[list[Execution]]:
     inputs, outputs = session.interface.inputs, session.interface.outputs
-    in_native = exchange.in_native or (exchange.zero_copy and any(each.port for each in inputs))
-    out_native = exchange.out_native or (exchange.zero_copy and any(each.port for each in outputs))
+    in_native = io_mode.in_native or (io_mode.zero_copy and any(each.port for each in inputs))
+    out_native = io_mode.out_native or (io_mode.zero_copy and any(each.port for each in outputs))
     session.set_input_native(in_native)
     session.set_output_native(out_native)
-    sources, targets = ([_in_ddr(session, each, exchange) for each in ends] for ends in (inputs, outputs))
+    sources, targets = ([_in_ddr(session, each, io_mode) for each in ends] for ends in (inputs, outputs))
     stream = iter(executions)
     try:
         while batch := list(itertools.islice(stream, session.manifest.executions)):
@@ -57,10 +57,10 @@ def run_batches(
                 session.free_buffer(buffer)
 
 
-def _in_ddr(session: Session, endpoint: Endpoint, exchange: Exchange) -> list[Array]:
-    """A native buffer for each execution, dealt over the IP's memories; none unless copying is to be spared."""
+def _in_ddr(session: Session, endpoint: Endpoint, io_mode: IoMode) -> list[Array]:
+    """A native buffer for each execution, spread over the IP's memories; none unless copying is to be spared."""
     port, memories = endpoint.port, session.manifest.target.ddr_memories
-    if port is None or not exchange.zero_copy:
+    if port is None or not io_mode.zero_copy:
         return []
     buffers = (session.malloc_buffer(index % memories, port.size_bytes) for index in range(session.manifest.executions))
     return [buffer.view(endpoint.dtype("native")).reshape(1, *port.native_shape) for buffer in buffers]

@@ -29,12 +29,12 @@ class Workload:
 
 
 @dataclass(frozen=True, eq=False)
-class Seat:
-    """A workload's place on a board. Holding `turn` keeps the others off its IP."""
+class Reservation:
+    """A workload's hold on its IP. Holding `ip_lock` keeps the others off its IP."""
 
     workload: Workload
     ddr: Ddr
-    turn: threading.Lock
+    ip_lock: threading.Lock
 
 
 class Board:
@@ -43,39 +43,41 @@ class Board:
     def __init__(self) -> None:
         # Reentrant, since collecting an unused Runner can make it leave at any moment.
         self._lock = threading.RLock()
-        self._is_active: dict[Seat, bool] = {}
+        self._is_active: dict[Reservation, bool] = {}
 
-    def join(self, workload: Workload) -> Seat:
+    def join(self, workload: Workload) -> Reservation:
         if self._conflict(workload):
             gc.collect()  # The Runner in the way may be one that nothing uses any more.
         with self._lock:
             if conflict := self._conflict(workload):
                 raise MapperError(conflict)
-            seats = list(self._is_active)
-            same_ip = [seat for seat in seats if _ip(seat.workload.target) == _ip(workload.target)]
-            ddr = seats[0].ddr if seats else Ddr(workload.target.device)
-            seat = Seat(workload, ddr, same_ip[0].turn if same_ip else threading.Lock())
-            self._is_active[seat] = False
-            return seat
+            reservations = list(self._is_active)
+            same_ip = [
+                reservation for reservation in reservations if _ip(reservation.workload.target) == _ip(workload.target)
+            ]
+            ddr = reservations[0].ddr if reservations else Ddr(workload.target.device)
+            reservation = Reservation(workload, ddr, same_ip[0].ip_lock if same_ip else threading.Lock())
+            self._is_active[reservation] = False
+            return reservation
 
-    def leave(self, seat: Seat) -> None:
+    def leave(self, reservation: Reservation) -> None:
         with self._lock:
-            self._is_active.pop(seat, None)
+            self._is_active.pop(reservation, None)
 
-    def activate(self, seat: Seat) -> None:
+    def activate(self, reservation: Reservation) -> None:
         """From its first inference on, a workload is taken to keep its IP busy."""
         with self._lock:
-            self._is_active[seat] = True
+            self._is_active[reservation] = True
 
-    def company(self, seat: Seat) -> tuple[Workload, ...]:
-        """The seat's workload among the active ones, in the order in which they joined."""
+    def active_workloads(self, reservation: Reservation) -> tuple[Workload, ...]:
+        """The reservation's workload among the active ones, in the order in which they joined."""
         with self._lock:
-            seats = self._is_active.copy()
-        seats[seat] = True
-        return tuple(each.workload for each, is_active in seats.items() if is_active)
+            reservations = self._is_active.copy()
+        reservations[reservation] = True
+        return tuple(each.workload for each, is_active in reservations.items() if is_active)
 
     def _conflict(self, workload: Workload) -> str | None:
-        conflicts = (conflict_between(seat.workload, workload) for seat in self._is_active.copy())
+        conflicts = (conflict_between(reservation.workload, workload) for reservation in self._is_active.copy())
         return next(filter(None, conflicts), None)
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from mapper.errors import MapperError
 from mapper.machine.ddr import Ddr
 from mapper.runtime.endpoints import Endpoint, Form
-from mapper.runtime.native import lies_natively
+from mapper.runtime.native import is_native_layout
 from mapper.target.arithmetic import Array
 
 
-class Buffers:
+class DdrBuffers:
     """An address carries no type, so it is read as the array that it was taken from."""
 
     def __init__(self, ddr: Ddr) -> None:
@@ -38,7 +38,7 @@ class Buffers:
 
     def address_of(self, buffer: object) -> int:
         if not isinstance(buffer, np.ndarray) or (address := self.ddr.address_of(buffer)) is None:
-            raise MapperError("this is no contiguous part of a live DDR buffer. Get one from malloc_buffer.")
+            raise MapperError("this is not a contiguous part of a live DDR buffer. Get one from malloc_buffer.")
         start, _ = self.ddr.allocation_at(address)
         self._views.get(start, {})[address] = buffer
         return address
@@ -63,7 +63,7 @@ class Buffers:
             sides = typed[0].shape[1:]
             is_native = sides == port.native_shape and sides != (endpoint.value.shape or ())[1:]
             fitting = [form for form in forms if all(array.dtype == endpoint.dtype(form) for array in typed)]
-            if fitting and (lies_natively(port) or not is_native):
+            if fitting and (is_native_layout(port) or not is_native):
                 return fitting[0]
         else:
             for form in forms:

@@ -10,7 +10,7 @@ from snapshot_format.manifest import CpuStep
 from snapshot_format.snapshot import Snapshot
 
 
-class CpuSubgraph:
+class CpuSession:
     def __init__(self, snapshot: Snapshot, step: CpuStep) -> None:
         from mapper.io.onnx_sessions import session_of_files
 

@@ -73,16 +73,16 @@ def interface_of(manifest: Manifest, npu_only: bool) -> Interface:
         inputs = [name for name in dict.fromkeys((*inputs, *read)) if name in read and name not in made]
         outputs = [name for name in dict.fromkeys(outputs) if name in made]
 
-    readers: defaultdict[str, set[NpuPort | None]] = defaultdict(set, {name: {None} for name in outputs})
-    makers: dict[str, NpuPort] = {}
+    consumers: defaultdict[str, set[NpuPort | None]] = defaultdict(set, {name: {None} for name in outputs})
+    producers: dict[str, NpuPort] = {}
     for step in steps:
         for index, name in enumerate(step_inputs(step)):
-            readers[name].add(step.inputs[index] if isinstance(step, NpuStep) else None)
+            consumers[name].add(step.inputs[index] if isinstance(step, NpuStep) else None)
         if isinstance(step, NpuStep):
-            makers |= {port.value: port for port in step.outputs}
+            producers |= {port.value: port for port in step.outputs}
     values = manifest.values()
     return Interface(
         steps,
-        tuple(Endpoint(values[name], readers[name].pop() if len(readers[name]) == 1 else None) for name in inputs),
-        tuple(Endpoint(values[name], makers.get(name)) for name in outputs),
+        tuple(Endpoint(values[name], consumers[name].pop() if len(consumers[name]) == 1 else None) for name in inputs),
+        tuple(Endpoint(values[name], producers.get(name)) for name in outputs),
     )

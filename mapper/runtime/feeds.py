@@ -9,14 +9,14 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.io.data.executions import shape_text
-from mapper.runtime.buffers import Buffers, is_plain_bytes
+from mapper.runtime.buffers import DdrBuffers, is_plain_bytes
 from mapper.runtime.endpoints import Endpoint, Form
-from mapper.runtime.sides import Side
+from mapper.runtime.tensor_group import TensorGroup
 from mapper.target.arithmetic import Array
 
 
 @dataclass(frozen=True)
-class Feed:
+class TensorFeed:
     """A tensor in one form, as an array for each execution."""
 
     form: Form
@@ -37,25 +37,25 @@ class Feed:
 class FeedReader:
     """Reads the inputs, or the buffers for the outputs, of one call."""
 
-    side: Side
+    group: TensorGroup
     executions: int
     """The most that a batch holds, and the number that a lone address stands for."""
-    buffers: Buffers
+    buffers: DdrBuffers
 
-    def read(self, given: object) -> list[Feed | None]:
+    def read(self, given: object) -> list[TensorFeed | None]:
         """None stands for an output that has no buffer."""
-        role, endpoints = self.side.role, self.side.endpoints
+        role, endpoints = self.group.role, self.group.endpoints
         names = [each.value.name for each in endpoints]
         if not isinstance(given, list | tuple) or len(given) != len(names):
             found = f"{len(given)}" if isinstance(given, list | tuple) else f"a {type(given).__name__}"
             raise MapperError(f"give a list with one array for each {role} of {names}, not {found}.")
         return [
-            None if each is None and role == "output" else self._feed(each, endpoint, self.side.form(endpoint))
+            None if each is None and role == "output" else self._feed(each, endpoint, self.group.form(endpoint))
             for each, endpoint in zip(given, endpoints, strict=True)
         ]
 
-    def _feed(self, given: Any, endpoint: Endpoint, form: Form) -> Feed:
-        where = f"{self.side.role} {endpoint.value.name!r}"
+    def _feed(self, given: Any, endpoint: Endpoint, form: Form) -> TensorFeed:
+        where = f"{self.group.role} {endpoint.value.name!r}"
         if endpoint.value.shape is None:
             raise MapperError(f"the shape of {where} depends on the data, so it takes no buffer. Give None for it.")
         one_by_one = isinstance(given, list | tuple) and all(
@@ -81,19 +81,19 @@ class FeedReader:
             )
         if len({part.form for part in parts}) > 1:
             raise MapperError(f"{where} mixes quantized arrays with others. Give every execution in one type.")
-        return Feed(parts[0].form, arrays, None if one_by_one else parts[0].joined)
+        return TensorFeed(parts[0].form, arrays, None if one_by_one else parts[0].joined)
 
-    def _part(self, given: Any, endpoint: Endpoint, form: Form, executions: int, where: str) -> Feed:
+    def _part(self, given: Any, endpoint: Endpoint, form: Form, executions: int, where: str) -> TensorFeed:
         if self._is_address(given, endpoint):
             dtype, shape = endpoint.dtype(form), endpoint.batch_shape(form, executions) or ()
             array = self.buffers.ddr.view(int(given), math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
-        elif self.side.role == "output" and not (isinstance(given, np.ndarray) and given.flags.writeable):
+        elif self.group.role == "output" and not (isinstance(given, np.ndarray) and given.flags.writeable):
             raise MapperError(f"the buffer for {where} cannot be written. Give a writable array, or None.")
         else:
             array = self._array(given, where)
             typed, form = self._typed(array, endpoint, form, executions, where)
             array = self._shaped(typed, endpoint, form) if typed is array and not is_plain_bytes(array) else typed
-        return Feed(form, _split(array, endpoint.shape(form) or (), where, form), array)
+        return TensorFeed(form, _split(array, endpoint.shape(form) or (), where, form), array)
 
     def _forms(self, endpoint: Endpoint, form: Form) -> tuple[Form, ...]:
         """The forms that an array may have where the application has set `form`.
@@ -105,7 +105,7 @@ class FeedReader:
             return (form,)
         if endpoint.port.holds_codes:
             return ("quantized",)
-        is_clear = endpoint.codes_are_values or (self.side.role == "output" and self.side.quantized is None)
+        is_clear = endpoint.codes_are_values or (self.group.role == "output" and self.group.quantized is None)
         return ("model", "quantized") if is_clear else ("model",)
 
     def _typed(self, array: Array, endpoint: Endpoint, form: Form, executions: int, where: str) -> tuple[Array, Form]:
@@ -118,7 +118,7 @@ class FeedReader:
         wanted = endpoint.dtype(form)
         if form != "model":
             raise MapperError(f"{where} is set {form}, and has the type {array.dtype}. Give its codes as {wanted}.")
-        if self.side.role == "output" or not _converts_safely(array, wanted):
+        if self.group.role == "output" or not _converts_safely(array, wanted):
             raise MapperError(f"{where} has the type {array.dtype}. Give it as {wanted}.")
         if self._may_hold_codes(array, endpoint):
             raise MapperError(
@@ -130,13 +130,13 @@ class FeedReader:
 
     def _may_hold_codes(self, array: Array, endpoint: Endpoint) -> bool:
         """Whether taking an integer input for values would be a guess."""
-        if endpoint.port is None or self.side.quantized is not None or array.dtype.kind not in "iu":
+        if endpoint.port is None or self.group.quantized is not None or array.dtype.kind not in "iu":
             return False
         if endpoint.port.holds_codes:
-            return self.side.knowledge.read_coeffs
+            return self.group.usage.read_coeffs
         has_amd_type = array.dtype == np.int8 or (array.dtype == np.uint16 and endpoint.port.type.dtype == "bf16")
         is_bytes_in_ddr = is_plain_bytes(array) and self.buffers.ddr.address_of(array) is not None
-        return self.side.knowledge.read_coeffs or has_amd_type or is_bytes_in_ddr
+        return self.group.usage.read_coeffs or has_amd_type or is_bytes_in_ddr
 
     def _shaped(self, array: Array, endpoint: Endpoint, form: Form) -> Array:
         """A DDR buffer that was given a type but no shape gets its tensor's."""
@@ -166,7 +166,7 @@ class FeedReader:
         try:
             return np.asarray(given)
         except (TypeError, ValueError) as error:
-            raise MapperError(f"{where} is no array: {error}. Give a numpy array.") from None
+            raise MapperError(f"{where} is not an array: {error}. Give a numpy array.") from None
 
     @staticmethod
     def _is_address(given: object, endpoint: Endpoint) -> bool:

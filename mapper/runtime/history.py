@@ -10,7 +10,7 @@ from mapper.runtime.stopwatch import CPU_PROCESSING, Work
 
 
 @dataclass(frozen=True)
-class Row:
+class TimingRow:
     """Milliseconds a batch."""
 
     name: str
@@ -28,34 +28,34 @@ class History:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._samples = array("I")
-        self._companies: dict[tuple[Workload, ...], int] = {}
-        self._company_indices = array("I")
+        self._workload_sets: dict[tuple[Workload, ...], int] = {}
+        self._workload_set_indices = array("I")
         self._host_ms: dict[Work, array[float]] = {}
         self._latencies_ms: dict[tuple[Workload, ...], float] = {}
 
     def __len__(self) -> int:
         return len(self._samples)
 
-    def add(self, samples: int, company: tuple[Workload, ...], host_ms: Mapping[Work, float]) -> None:
+    def add(self, samples: int, workloads: tuple[Workload, ...], host_ms: Mapping[Work, float]) -> None:
         for work in host_ms.keys() - self._host_ms.keys():
             self._host_ms[work] = array("d", [0.0]) * len(self)
         for work, times in self._host_ms.items():
             times.append(host_ms.get(work, 0.0))
-        self._company_indices.append(self._companies.setdefault(company, len(self._companies)))
+        self._workload_set_indices.append(self._workload_sets.setdefault(workloads, len(self._workload_sets)))
         self._samples.append(samples)
 
-    def latency_ms(self, company: tuple[Workload, ...]) -> float:
-        if len(company) == 1:
+    def latency_ms(self, workloads: tuple[Workload, ...]) -> float:
+        if len(workloads) == 1:
             return self._workload.alone_ms
-        if company not in self._latencies_ms:
-            self._latencies_ms[company] = shared_latencies_ms(company)[company.index(self._workload)]
-        return self._latencies_ms[company]
+        if workloads not in self._latencies_ms:
+            self._latencies_ms[workloads] = shared_latencies_ms(workloads)[workloads.index(self._workload)]
+        return self._latencies_ms[workloads]
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TimingRow]:
         """Over all but the first inference, or over that one if it is alone. Work that never happened has no row."""
         counted = slice(1 if len(self) > 1 else 0, None)
-        companies = list(self._companies)
-        npu_ms = [self.latency_ms(companies[index]) for index in self._company_indices[counted]]
+        workload_sets = list(self._workload_sets)
+        npu_ms = [self.latency_ms(workload_sets[index]) for index in self._workload_set_indices[counted]]
         host_ms = {work: times[counted] for work, times in self._host_ms.items()}
         processing = [work for work in CPU_PROCESSING if work in host_ms]
         series: list[tuple[str, int, str, Sequence[float]]] = [
@@ -68,7 +68,7 @@ class History:
         ]
         samples = sum(self._samples[counted])
         return [
-            Row(name, depth, source, min(times), max(times), statistics.median(times), samples / sum(times) * 1e3)
+            TimingRow(name, depth, source, min(times), max(times), statistics.median(times), samples / sum(times) * 1e3)
             for name, depth, source, times in series
             if any(times)
         ]

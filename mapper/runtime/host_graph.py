@@ -11,10 +11,10 @@ from mapper.errors import MapperError
 from mapper.machine.checker import check
 from mapper.machine.emulator import Emulator
 from mapper.runtime import native
-from mapper.runtime.board import Seat
-from mapper.runtime.cpu import CpuSubgraph
+from mapper.runtime.board import Reservation
+from mapper.runtime.cpu import CpuSession
 from mapper.runtime.endpoints import Form, Interface
-from mapper.runtime.feeds import Feed
+from mapper.runtime.feeds import TensorFeed
 from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
 from mapper.target.arithmetic import Array, storage_dtype
@@ -23,33 +23,41 @@ from snapshot_format.manifest import CpuStep, NpuPort, NpuStep, step_inputs
 from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.snapshot import Snapshot
 
+_Held = dict[str, TensorFeed]
+"""The values that a later step or the application still needs, by name."""
+_Results = dict[str, tuple[Array, ...]]
+
 
 @dataclass(frozen=True)
-class Request:
+class InferenceRequest:
     """One batch. Each mapping is by value name."""
 
     executions: int
-    inputs: Mapping[str, Feed]
+    inputs: Mapping[str, TensorFeed]
     forms: Mapping[str, Form]
     """The form in which each output is wanted."""
-    buffers: Mapping[str, Feed]
+    buffers: Mapping[str, TensorFeed]
     """Where the application wants outputs written."""
 
 
 class HostGraph:
-    def __init__(self, snapshot: Snapshot, interface: Interface, seat: Seat, saturation: SaturationWarning) -> None:
-        self._seat = seat
+    def __init__(
+        self, snapshot: Snapshot, interface: Interface, reservation: Reservation, saturation: SaturationWarning
+    ) -> None:
+        self._reservation = reservation
         self._saturation = saturation
         self._steps = interface.steps
         self._values = snapshot.manifest.values()
-        self._last_reader = {name: index for index, step in enumerate(self._steps) for name in step_inputs(step)}
-        self._cpu = {step: CpuSubgraph(snapshot, step) for step in self._steps if isinstance(step, CpuStep)}
+        self._last_consumer = {name: index for index, step in enumerate(self._steps) for name in step_inputs(step)}
+        self._cpu = {step: CpuSession(snapshot, step) for step in self._steps if isinstance(step, CpuStep)}
         self._npu: dict[NpuStep, Emulator] = {}
         try:
             for step, program in zip(snapshot.manifest.npu_steps, snapshot.programs, strict=True):
-                for fault in check(program, seat.workload.target)[:1]:
+                for fault in check(program, reservation.workload.target)[:1]:
                     raise damaged(step.program, f"it is not legal on its IP: {fault}")
-                self._npu[step] = Emulator(program, snapshot.weights(step), seat.workload.target, seat.ddr)
+                self._npu[step] = Emulator(
+                    program, snapshot.weights(step), reservation.workload.target, reservation.ddr
+                )
         except MapperError:
             self.close()
             raise
@@ -59,10 +67,10 @@ class HostGraph:
             emulator.close()
         self._cpu.clear()
 
-    def run(self, request: Request, watch: Stopwatch) -> dict[str, tuple[Array, ...]]:
+    def run(self, request: InferenceRequest, watch: Stopwatch) -> _Results:
         """Each output's arrays: the application's buffers where it gave any."""
         held = dict(request.inputs)
-        results: dict[str, tuple[Array, ...]] = {}
+        results: _Results = {}
         for index, step in enumerate(self._steps):
             if isinstance(step, NpuStep):
                 self._run_npu(step, request, held, results, watch)
@@ -70,14 +78,14 @@ class HostGraph:
                 with watch.on("CPU subgraphs"):
                     self._run_cpu(step, request.executions, held)
             for name in step_inputs(step):
-                if self._last_reader[name] == index and name not in request.forms:
+                if self._last_consumer[name] == index and name not in request.forms:
                     held.pop(name, None)
         for name in request.forms:
             arrays = results[name] if name in results else held[name].arrays
             results[name] = _fill(request.buffers[name], arrays, watch) if name in request.buffers else arrays
         return results
 
-    def _run_cpu(self, step: CpuStep, executions: int, held: dict[str, Feed]) -> None:
+    def _run_cpu(self, step: CpuStep, executions: int, held: _Held) -> None:
         made = [self._cpu[step].run([held[name].arrays[index] for name in step.inputs]) for index in range(executions)]
         for name, arrays in zip(step.outputs, zip(*made, strict=True), strict=True):
             shape = self._values[name].shape
@@ -87,20 +95,15 @@ class HostGraph:
                         f"{name!r} has the shape {np.shape(array)} on this input, and was compiled as {shape}. "
                         "Compile the model again, with calibration data like this input."
                     )
-            held[name] = Feed("model", arrays)
+            held[name] = TensorFeed("model", arrays)
 
     def _run_npu(
-        self,
-        step: NpuStep,
-        request: Request,
-        held: dict[str, Feed],
-        results: dict[str, tuple[Array, ...]],
-        watch: Stopwatch,
+        self, step: NpuStep, request: InferenceRequest, held: _Held, results: _Results, watch: Stopwatch
     ) -> None:
         executions = range(request.executions)
         with contextlib.ExitStack() as staging:
             sources = [
-                [self._enter(port, held[port.value], index, staging, watch) for port in step.inputs]
+                [self._stage_input(port, held[port.value], index, staging, watch) for port in step.inputs]
                 for index in executions
             ]
             in_place = [
@@ -114,14 +117,16 @@ class HostGraph:
                 ]
                 for index in executions
             ]
-            with watch.on("emulator"), self._seat.turn:
+            with watch.on("emulator"), self._reservation.ip_lock:
                 self._npu[step].run(sources, targets)
             for position, port in enumerate(step.outputs):
                 codes = [self._view(port, targets[index][position]) for index in executions]
                 kept = [in_place[index][position] is not None for index in executions]
-                self._leave(port, codes, kept, request, held, results, watch)
+                self._collect_output(port, codes, kept, request, held, results, watch)
 
-    def _enter(self, port: NpuPort, feed: Feed, index: int, staging: contextlib.ExitStack, watch: Stopwatch) -> int:
+    def _stage_input(
+        self, port: NpuPort, feed: TensorFeed, index: int, staging: contextlib.ExitStack, watch: Stopwatch
+    ) -> int:
         """The DDR address of one execution's input."""
         if address := self._in_place(port, feed, index):
             return address
@@ -130,7 +135,7 @@ class HostGraph:
             with watch.on("input quantize"):
                 array = native.quantize(array, port)
             self._saturation.check(feed.arrays[index], port)
-        if feed.form != "native" and not native.lies_natively(port):
+        if feed.form != "native" and not native.is_native_layout(port):
             with watch.on("input reorder"):
                 array = native.to_native(array, port)
         address = self._stage(port, index, staging)
@@ -138,20 +143,20 @@ class HostGraph:
             self._view(port, address).reshape(array.shape)[...] = array
         return address
 
-    def _leave(
+    def _collect_output(
         self,
         port: NpuPort,
         arrays: list[Array],
         in_place: list[bool],
-        request: Request,
-        held: dict[str, Feed],
-        results: dict[str, tuple[Array, ...]],
+        request: InferenceRequest,
+        held: _Held,
+        results: _Results,
         watch: Stopwatch,
     ) -> None:
         """Takes an output from DDR as far towards the model's form as anything needs it."""
         value, wanted = self._values[port.value], request.forms.get(port.value)
         assert value.shape is not None
-        is_read = port.value in self._last_reader
+        is_read = port.value in self._last_consumer
         for index in range(len(arrays)):
             if not in_place[index]:
                 with watch.on("output copy"):
@@ -160,7 +165,7 @@ class HostGraph:
             results[port.value] = tuple(array[None] for array in arrays)
             if not is_read:
                 return
-        if native.lies_natively(port):
+        if native.is_native_layout(port):
             arrays = [array.reshape(value.shape) for array in arrays]
         else:
             with watch.on("output reorder"):
@@ -172,25 +177,31 @@ class HostGraph:
         if not port.holds_codes:
             with watch.on("output unquantize"):
                 arrays = [native.unquantize(array, port, native.host_dtype(value)) for array in arrays]
-        held[port.value] = Feed("model", tuple(arrays))
+        held[port.value] = TensorFeed("model", tuple(arrays))
 
-    def _in_place(self, port: NpuPort, feed: Feed | None, index: int) -> int | None:
+    def _in_place(self, port: NpuPort, feed: TensorFeed | None, index: int) -> int | None:
         """The address of an application's buffer that the NPU can use as it is."""
-        if feed is None or feed.form == "model" or (feed.form == "quantized" and not native.lies_natively(port)):
+        if feed is None or feed.form == "model" or (feed.form == "quantized" and not native.is_native_layout(port)):
             return None
-        address = self._seat.ddr.address_of(feed.arrays[index])
+        address = self._reservation.ddr.address_of(feed.arrays[index])
         return address if address is not None and address % WORD_BYTES == 0 else None
 
     def _stage(self, port: NpuPort, index: int, staging: contextlib.ExitStack) -> int:
-        address = self._seat.ddr.allocate(index % self._seat.workload.target.ddr_memories, port.size_bytes)
-        staging.callback(self._seat.ddr.free, address)
+        address = self._reservation.ddr.allocate(
+            index % self._reservation.workload.target.ddr_memories, port.size_bytes
+        )
+        staging.callback(self._reservation.ddr.free, address)
         return address
 
     def _view(self, port: NpuPort, address: int) -> Array:
-        return self._seat.ddr.view(address, port.size_bytes).view(storage_dtype(port.type)).reshape(port.native_shape)
+        return (
+            self._reservation.ddr.view(address, port.size_bytes)
+            .view(storage_dtype(port.type))
+            .reshape(port.native_shape)
+        )
 
 
-def refuse_overlap(request: Request) -> None:
+def refuse_overlap(request: InferenceRequest) -> None:
     """The NPU writes outputs while it still reads inputs, so no output may share bytes with another tensor."""
     spans = sorted(
         (*np.lib.array_utils.byte_bounds(array), is_output, name)
@@ -207,7 +218,7 @@ def refuse_overlap(request: Request) -> None:
                 raise MapperError(f"the buffers of {name!r} and {other!r} overlap. Give each output its own.")
 
 
-def _fill(buffers: Feed, arrays: tuple[Array, ...], watch: Stopwatch) -> tuple[Array, ...]:
+def _fill(buffers: TensorFeed, arrays: tuple[Array, ...], watch: Stopwatch) -> tuple[Array, ...]:
     for buffer, array in zip(buffers.arrays, arrays, strict=False):
         if not np.may_share_memory(buffer, array):
             with watch.on("output copy"):

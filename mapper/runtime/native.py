@@ -15,7 +15,7 @@ def host_dtype(value: HostValue) -> np.dtype[np.generic]:
         raise MapperError(f"{value.name!r} has the type {value.dtype}, which numpy lacks. Upgrade numpy.") from None
 
 
-def lies_natively(port: NpuPort) -> bool:
+def is_native_layout(port: NpuPort) -> bool:
     """Whether the codes in the model's layout are already the bytes that the NPU reads or writes."""
     rows, width, channels = port.shape
     in_planes = port.format == "NC8HW8" and rows * width > 1 and channels > CHANNEL_GROUP

@@ -16,12 +16,12 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.progress import Progress
-from mapper.runtime.board import Board, Seat, Workload
-from mapper.runtime.buffers import Buffers
+from mapper.runtime.board import Board, Reservation, Workload
+from mapper.runtime.buffers import DdrBuffers
 from mapper.runtime.endpoints import Endpoint, interface_of
-from mapper.runtime.feeds import Feed, FeedReader
+from mapper.runtime.feeds import FeedReader, TensorFeed
 from mapper.runtime.history import History
-from mapper.runtime.host_graph import HostGraph, Request, refuse_overlap
+from mapper.runtime.host_graph import HostGraph, InferenceRequest, refuse_overlap
 from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
 from mapper.runtime.summary import run_summary
@@ -31,19 +31,19 @@ from snapshot_format.snapshot import Snapshot
 
 
 @dataclass
-class _Resources:
+class _SessionResources:
     """What closing releases. It holds no reference to its session, so collecting that releases it too."""
 
     board: Board
-    seat: Seat
+    reservation: Reservation
     graph: HostGraph
-    buffers: Buffers
+    buffers: DdrBuffers
     on_release: Callable[[], None] | None = None
 
     def release(self) -> None:
         self.graph.close()
         self.buffers.free_all()
-        self.board.leave(self.seat)
+        self.board.leave(self.reservation)
         if self.on_release:
             self.on_release()
 
@@ -59,17 +59,17 @@ class Session(Tensors):
         progress = progress or Progress()
         self.saturation = SaturationWarning(manifest.network, progress)
         self._board = board or Board()
-        self._seat = self._board.join(Workload(manifest.network, manifest.target, snapshot.programs))
+        self._reservation = self._board.join(Workload(manifest.network, manifest.target, snapshot.programs))
         try:
-            graph = HostGraph(snapshot, self.interface, self._seat, self.saturation)
+            graph = HostGraph(snapshot, self.interface, self._reservation, self.saturation)
         except BaseException:
-            self._board.leave(self._seat)
+            self._board.leave(self._reservation)
             raise
-        self._buffers = Buffers(self._seat.ddr)
-        self._resources = _Resources(self._board, self._seat, graph, self._buffers)
+        self._buffers = DdrBuffers(self._reservation.ddr)
+        self._resources = _SessionResources(self._board, self._reservation, graph, self._buffers)
         self._release = weakref.finalize(self, self._resources.release)
-        self._last_warning = weakref.finalize(self, self._outputs.knowledge.warn_of_outputs, progress)
-        self._history = History(self._seat.workload)
+        self._last_warning = weakref.finalize(self, self._outputs.usage.warn_of_outputs, progress)
+        self._history = History(self._reservation.workload)
         self._summary = functools.partial(run_summary, manifest, self.interface, self._history)
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "mapper-runner")
@@ -133,12 +133,12 @@ class Session(Tensors):
     @property
     def latency_ms(self) -> float:
         """The simulated NPU time of a batch, while every runner that has used the device keeps it busy."""
-        return self._history.latency_ms(self._board.company(self._seat))
+        return self._history.latency_ms(self._board.active_workloads(self._reservation))
 
     @property
     def alone_latency_ms(self) -> float:
         """The same, with the device to itself."""
-        return self._seat.workload.alone_ms
+        return self._reservation.workload.alone_ms
 
     def summary(self) -> str:
         """The run summary so far."""
@@ -166,24 +166,26 @@ class Session(Tensors):
         if not self.is_open:
             raise _closed()
 
-    def _request(self, inputs: object, outputs: object) -> Request:
+    def _request(self, inputs: object, outputs: object) -> InferenceRequest:
         self._check_open()
-        output_side = replace(self._outputs)  # Another thread may set its form meanwhile.
+        output_group = replace(self._outputs)  # Another thread may set its form meanwhile.
         reader = FeedReader(self._inputs, self.manifest.executions, self._buffers)
         feeds = _by_name(self.input_names, reader.read(inputs))
         counts = {name: len(feed.arrays) for name, feed in feeds.items()}
         if len(set(counts.values())) > 1:
             raise MapperError(f"the inputs hold unequal numbers of executions: {counts}. Give each the same number.")
         executions = max(counts.values(), default=self.manifest.executions)
-        forms = {each.value.name: output_side.form(each) for each in output_side.endpoints}
-        reader = FeedReader(output_side, self.manifest.executions, self._buffers)
+        forms = {each.value.name: output_group.form(each) for each in output_group.endpoints}
+        reader = FeedReader(output_group, self.manifest.executions, self._buffers)
         buffers = {} if outputs is None else _by_name(self.output_names, reader.read(outputs))
         for name, feed in buffers.items():
             if len(feed.arrays) < executions:
                 raise MapperError(
                     f"the buffer for output {name!r} is too short. Give room for {executions} executions."
                 )
-        request = Request(executions, feeds, forms | {name: feed.form for name, feed in buffers.items()}, buffers)
+        request = InferenceRequest(
+            executions, feeds, forms | {name: feed.form for name, feed in buffers.items()}, buffers
+        )
         if buffers:
             refuse_overlap(request)
         for endpoint in self.interface.inputs:
@@ -191,34 +193,34 @@ class Session(Tensors):
         self._refuse_amd_codes(request)
         return request
 
-    def _refuse_amd_codes(self, request: Request) -> None:
+    def _refuse_amd_codes(self, request: InferenceRequest) -> None:
         for port in self._inputs.converted_ports():
             feed = request.inputs[port.value]
             if feed.form != "model":
-                self._inputs.knowledge.check_input(port, feed.arrays)
+                self._inputs.usage.check_input(port, feed.arrays)
             elif self._inputs.quantized is None:
-                self._inputs.knowledge.check_values(port, feed.arrays)
+                self._inputs.usage.check_values(port, feed.arrays)
         for port in self._outputs.converted_ports():
             if request.forms[port.value] != "model":
-                self._outputs.knowledge.check_output(port)
+                self._outputs.usage.check_output(port)
 
-    def _detached(self, feed: Feed) -> Feed:
-        in_ddr = self._seat.ddr.address_of
-        return Feed(feed.form, tuple(array.copy() if in_ddr(array) is None else array for array in feed.arrays))
+    def _detached(self, feed: TensorFeed) -> TensorFeed:
+        in_ddr = self._reservation.ddr.address_of
+        return TensorFeed(feed.form, tuple(array.copy() if in_ddr(array) is None else array for array in feed.arrays))
 
-    def _infer(self, request: Request) -> list[Any]:
+    def _infer(self, request: InferenceRequest) -> list[Any]:
         with self._lock:
             self._check_open()
-            self._board.activate(self._seat)
+            self._board.activate(self._reservation)
             watch = Stopwatch()
             with watch.on("others"):
                 results = self._resources.graph.run(request, watch)
                 outputs = [self._result(each, results[each.value.name], request) for each in self.interface.outputs]
             samples = request.executions * self.manifest.samples_per_execution
-            self._history.add(samples, self._board.company(self._seat), watch.host_ms())
+            self._history.add(samples, self._board.active_workloads(self._reservation), watch.host_ms())
         return outputs
 
-    def _result(self, endpoint: Endpoint, arrays: tuple[Array, ...], request: Request) -> Any:
+    def _result(self, endpoint: Endpoint, arrays: tuple[Array, ...], request: InferenceRequest) -> Any:
         buffer = request.buffers.get(endpoint.value.name)
         if buffer is not None:
             return buffer.first(request.executions)
@@ -229,7 +231,7 @@ class Session(Tensors):
         return np.concatenate([np.atleast_1d(array) for array in arrays])
 
 
-def _check_finite(endpoint: Endpoint, feed: Feed) -> None:
+def _check_finite(endpoint: Endpoint, feed: TensorFeed) -> None:
     if endpoint.value.must_be_finite:
         arrays = map(endpoint.from_native, feed.arrays) if feed.form == "native" else feed.arrays
         if not all(np.isfinite(array).all() for array in arrays):
@@ -239,7 +241,7 @@ def _check_finite(endpoint: Endpoint, feed: Feed) -> None:
             )
 
 
-def _by_name(names: Sequence[str], feeds: Sequence[Feed | None]) -> dict[str, Feed]:
+def _by_name(names: Sequence[str], feeds: Sequence[TensorFeed | None]) -> dict[str, TensorFeed]:
     return {name: feed for name, feed in zip(names, feeds, strict=True) if feed is not None}
 
 

@@ -4,27 +4,13 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Final, Literal
+from typing import Final, Literal, get_args
 
-Work = Literal[
-    "input quantize",
-    "input reorder",
-    "input copy",
-    "output copy",
-    "output reorder",
-    "output unquantize",
-    "CPU subgraphs",
-    "others",
-    "emulator",
+Conversion = Literal[
+    "input quantize", "input reorder", "input copy", "output copy", "output reorder", "output unquantize"
 ]
-CPU_PROCESSING: Final[tuple[Work, ...]] = (
-    "input quantize",
-    "input reorder",
-    "input copy",
-    "output copy",
-    "output reorder",
-    "output unquantize",
-)
+Work = Conversion | Literal["CPU subgraphs", "others", "emulator"]
+CPU_PROCESSING: Final[tuple[Work, ...]] = get_args(Conversion)
 
 
 class Stopwatch:

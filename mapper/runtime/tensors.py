@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mapper.runtime.endpoints import Endpoint, Form, Interface
-from mapper.runtime.sides import Side
+from mapper.runtime.tensor_group import TensorGroup
 from snapshot_format.manifest import Manifest
 
 Shapes = list[tuple[int, ...] | None]
@@ -22,8 +22,8 @@ class Tensors:
     def __init__(self, manifest: Manifest, interface: Interface) -> None:
         self.manifest = manifest
         self.interface = interface
-        self._inputs = Side("input", interface.inputs)
-        self._outputs = Side("output", interface.outputs)
+        self._inputs = TensorGroup("input", interface.inputs)
+        self._outputs = TensorGroup("output", interface.outputs)
 
     def set_input_quantized(self, quantized: bool = True) -> None:
         """From now on, inputs that have a coefficient hold codes in the model's layout. False says they hold values."""
@@ -89,7 +89,7 @@ class Tensors:
     @property
     def input_native_types(self) -> Types:
         """The types of quantized and of native inputs."""
-        self._inputs.knowledge.read_types = True
+        self._inputs.usage.read_types = True
         return [each.dtype("native") for each in self.interface.inputs]
 
     @property
@@ -107,23 +107,23 @@ class Tensors:
     @property
     def input_coeffs(self) -> list[float | None]:
         """A code is round(value * coefficient) + zero point."""
-        self._inputs.knowledge.read_coeffs = True
+        self._inputs.usage.read_coeffs = True
         return [1 / each.port.type.scale if each.port else None for each in self.interface.inputs]
 
     @property
     def output_coeffs(self) -> list[float | None]:
         """A value is (code - zero point) / coefficient."""
-        self._outputs.knowledge.read_coeffs = True
+        self._outputs.usage.read_coeffs = True
         return [1 / each.port.type.scale if each.port else None for each in self.interface.outputs]
 
     @property
     def input_zero_points(self) -> list[int | None]:
-        self._inputs.knowledge.read_zero_points = True
+        self._inputs.usage.read_zero_points = True
         return [each.port.type.zero_point if each.port else None for each in self.interface.inputs]
 
     @property
     def output_zero_points(self) -> list[int | None]:
-        self._outputs.knowledge.read_zero_points = True
+        self._outputs.usage.read_zero_points = True
         return [each.port.type.zero_point if each.port else None for each in self.interface.outputs]
 
     def _shapes(self, endpoints: Sequence[Endpoint], form: Form) -> Shapes:

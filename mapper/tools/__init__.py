@@ -1,1 +1,1 @@
-"""Commands that compile many times: compare, plan and zoo."""
+"""The work of verify, compare, plan and zoo."""

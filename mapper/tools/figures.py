@@ -1,4 +1,4 @@
-"""How the studies show a summary's figures."""
+"""How compare, plan and zoo show a summary's figures."""
 
 import math
 from collections.abc import Iterable

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 _NOT_IN_XML: Final = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MARKDOWN_SYNTAX: Final = re.compile(r"[\\`*\[\]|~$@#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-"""An underscore inside a word is no emphasis. The last two would start a link."""
+"""An underscore inside a word does not mark emphasis. The last two would start a link."""
 
 
 class Heading(NamedTuple):
@@ -15,7 +15,7 @@ class Heading(NamedTuple):
     is_number: bool = False
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Text ready to show, with the sentences that belong under it."""
 
     headings: tuple[Heading, ...]
@@ -56,7 +56,7 @@ def markdown_text(text: str) -> str:
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def markdown_table(table: Table) -> str:
+def markdown_table(table: TextTable) -> str:
     lines = [
         _markdown_row([markdown_text(heading.text) for heading in table.headings]),
         _markdown_row(["---:" if heading.is_number else "---" for heading in table.headings]),

@@ -12,24 +12,26 @@ from mapper.report import Compiled
 from snapshot_format.target import Device, Target
 
 
-class Subject:
+class PreparedModel:
     def __init__(self, path: Path, options: Options, progress: Progress, name: str | None = None) -> None:
         model = pipeline.load(path, options, progress)
         self.model = replace(model, name=name or model.name)
         self.options, self._progress = options, progress
-        self._prepared: dict[Device, pipeline.Prepared] = {}
+        self._by_device: dict[Device, pipeline.Prepared] = {}
 
-    def prepared(self, target: Target) -> pipeline.Prepared:
+    def for_target(self, target: Target) -> pipeline.Prepared:
         # Only promoted layers are chosen by a device's cycles, so a result with none serves every device.
-        if target.device not in self._prepared:
-            shared = next((each for each in self._prepared.values() if not each.quantized.promoted), None)
-            self._prepared[target.device] = shared or pipeline.prepare(self.model, self.options, target, self._progress)
-        return self._prepared[target.device]
+        if target.device not in self._by_device:
+            shared = next((each for each in self._by_device.values() if not each.quantized.promoted), None)
+            self._by_device[target.device] = shared or pipeline.prepare(
+                self.model, self.options, target, self._progress
+            )
+        return self._by_device[target.device]
 
     def place(self, target: Target, batch: int, strategy: str) -> Compiled:
         """What `mapper compile` would make. Only its warnings are passed on."""
         options = replace(self.options, batch=batch, strategy=strategy)
-        return pipeline.place(self.prepared(target), options, target, _WarningsOnly(self._progress))
+        return pipeline.place(self.for_target(target), options, target, _WarningsOnly(self._progress))
 
 
 def was_interrupted(compiled: Compiled) -> bool:

@@ -89,7 +89,7 @@ def test_codes_that_are_not_announced_are_refused(snapshots, kind):
 @pytest.mark.parametrize("way", ["plain", "quantized", "native", "address"])
 @pytest.mark.parametrize("as_int8", [True, False])
 @pytest.mark.parametrize("kind", KINDS)
-def test_amds_recipe_is_right_where_the_codes_are_amds_and_refused_elsewhere(snapshots, kind, as_int8, way):
+def test_amds_formula_is_right_where_the_codes_are_amds_and_refused_elsewhere(snapshots, kind, as_int8, way):
     values = KINDS[kind][0]
     with Runner(snapshots[kind]) as runner:
         codes = np.rint(values * runner.input_coeffs[0]).clip(-128, 127)

@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from mapper.compiler import prepare
-from mapper.tools.markup import Heading, Table, markdown_table
+from mapper.tools.markup import Heading, TextTable, markdown_table
 from tests.small_models import A080, A128, DIGITS, conv_model, from_text, split_model
 from tests.tools.helpers import saved
 
@@ -69,7 +69,9 @@ def test_a_models_name_stays_text_in_every_format(cli, tmp_path):
 
 @pytest.mark.parametrize("text", ["a|b", "_x_ y_z", "[a](b)", "`c` \\", "<i>&amp;", "a\\|b", "~~s~~ www.a.b http://c"])
 def test_markdown_cells_read_back_as_written(text):
-    page = MarkdownIt().enable(["table", "strikethrough"]).render(markdown_table(Table((Heading("h"),), ((text,),))))
+    page = (
+        MarkdownIt().enable(["table", "strikethrough"]).render(markdown_table(TextTable((Heading("h"),), ((text,),))))
+    )
     [cell] = ElementTree.fromstring(page).iter("td")
     assert (cell.text, len(cell)) == (text, 0)
 

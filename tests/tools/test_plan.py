@@ -14,9 +14,9 @@ import snapshot_format
 from mapper.placement.search import solver
 from mapper.runtime.board import Workload, conflict_between, shared_latencies_ms
 from mapper.target import listed_targets, resolve_target
-from mapper.tools.plan.candidates import Candidate
+from mapper.tools.plan.candidates import IpAndBatch
 from mapper.tools.plan.choose import choose
-from mapper.tools.plan.demands import Demand, Goal
+from mapper.tools.plan.demands import Goal, ModelDemand
 from tests.small_models import A080, A128, conv_model, dense_model, from_text, split_model
 from tests.tools.helpers import saved
 
@@ -58,11 +58,11 @@ def brute_force(models, tmp_path_factory):
 
 def test_it_equals_brute_force_without_placing_everything(cli, models, brute_force):
     alone, outcomes = brute_force
-    answer = cli("plan", *models, *SMALL, "--json").json
+    result = cli("plan", *models, *SMALL, "--json").json
     best = max(min(dense[0] / alone[0], busy[0] / alone[1]) for dense, busy in outcomes)
-    assert min(each["share"] for each in answer["assignments"]) == pytest.approx(best, rel=1e-4)
-    assert [each["alone_samples_per_s"] for each in answer["assignments"]] == pytest.approx(alone, rel=1e-4)
-    assert answer["proven"] and answer["placed"] < answer["candidates"]
+    assert min(each["share"] for each in result["assignments"]) == pytest.approx(best, rel=1e-4)
+    assert [each["alone_samples_per_s"] for each in result["assignments"]] == pytest.approx(alone, rel=1e-4)
+    assert result["proven"] and result["placed"] < result["candidates"]
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.95])
@@ -133,8 +133,8 @@ def test_flags_reach_the_model_that_they_name(cli, tmp_path):
 
 
 def test_too_few_tries_still_give_a_division_but_no_proof(cli, models):
-    answer = cli("plan", *models, *AMD, "--tries", "1", "--json").json
-    assert len(answer["assignments"]) == 2 and answer["placed"] <= 4 and not answer["proven"]
+    result = cli("plan", *models, *AMD, "--tries", "1", "--json").json
+    assert len(result["assignments"]) == 2 and result["placed"] <= 4 and not result["proven"]
 
 
 @pytest.mark.parametrize(
@@ -156,10 +156,14 @@ def test_bad_flags_are_refused(cli, models, flags, cause):
 def test_the_solver_equals_enumeration(seed):
     generator = random.Random(seed)
     targets, max_ips = generator.sample(listed_targets("VE2802"), 5), generator.randint(1, 3)
-    candidates = [Candidate(target, batch) for target in targets for batch in (1, 4)]
+    candidates = [IpAndBatch(target, batch) for target in targets for batch in (1, 4)]
     times = [{each: generator.uniform(0.5, 4) for each in candidates} for _ in range(3)]
-    demands = [Demand(10 ** generator.uniform(2.5, 3.5)), Demand(None, generator.uniform(1, 6)), Demand()]
-    goals = [Goal(Demand(10 ** generator.uniform(-3, 9)))]
+    demands = [
+        ModelDemand(10 ** generator.uniform(2.5, 3.5)),
+        ModelDemand(None, generator.uniform(1, 6)),
+        ModelDemand(),
+    ]
+    goals = [Goal(ModelDemand(10 ** generator.uniform(-3, 9)))]
     goals += [Goal(generator.choice(demands), generator.random() < 0.6) for _ in range(2)]
 
     def score(division):
@@ -175,10 +179,10 @@ def test_the_solver_equals_enumeration(seed):
         if (
             len(used) > max_ips
             or len(set(columns)) < len(columns)
-            or any(it < 1 for goal, it in scores if goal.is_firm)
+            or any(it < 1 for goal, it in scores if goal.is_hard)
         ):
             return -math.inf
-        return min(it for goal, it in scores if not goal.is_firm)
+        return min(it for goal, it in scores if not goal.is_hard)
 
     best = max(map(score, itertools.product(candidates, repeat=3)))
     solve = functools.partial(choose, times, goals, max_ips, work=10)
@@ -196,8 +200,8 @@ def test_a_solver_that_runs_out_of_work_proves_nothing(cli, models, monkeypatch)
     monkeypatch.setattr(
         "mapper.tools.plan.search.choose", lambda *args, **more: choose(*args, **more)._replace(is_proven=False)
     )
-    answer = cli("plan", *models, *SMALL, "--json").json
-    assert len(answer["assignments"]) == 2 and not answer["proven"]
+    result = cli("plan", *models, *SMALL, "--json").json
+    assert len(result["assignments"]) == 2 and not result["proven"]
 
 
 def test_an_invalid_problem_is_an_error():

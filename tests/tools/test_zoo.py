@@ -141,7 +141,7 @@ def test_a_model_too_large_to_read_fails_only_its_own_job(cli, monkeypatch):
     def exhausted(path):
         raise MemoryError
 
-    monkeypatch.setattr("mapper.tools.zoo.execution.orders.model_files", exhausted)
+    monkeypatch.setattr("mapper.tools.zoo.execution.job_spec.model_files", exhausted)
     saved(conv_model(), Path("zoo/m.onnx"))
     assert "MemoryError" in cli("zoo", "zoo", "-o", "out", "--json", status=1).json["results"][0]["error"]
 

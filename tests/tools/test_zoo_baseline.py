@@ -41,7 +41,7 @@ def test_latency_counts_past_its_tolerance_and_names_the_layer(old):
     assert changes(old, **slower(old, 0.9)) == [("latency", False, (layer,))]
 
 
-def test_a_new_timing_model_fails_and_the_rest_is_still_judged(old):
+def test_a_new_timing_model_fails_and_the_rest_is_still_compared(old):
     assert changes(old, timing_model="other", **slower(old, 2)) == [("timing_model", True, ())]
     assert ("npu_share", True, ()) in changes(old, timing_model="other", macs_npu=old.macs_npu // 2)
 
@@ -82,7 +82,7 @@ def test_a_job_may_come_but_neither_go_nor_change_its_settings(old):
     assert [(each.kind, each.regression) for each in added] == [("new", False)]
 
 
-def test_a_released_job_that_is_now_auto_is_judged_by_its_figures(old):
+def test_a_released_job_that_is_now_auto_is_compared_by_its_figures(old):
     assert changes(old, job="auto", precision="auto") == [("precision", False, ())]
     assert changes(old, job="auto", precision="auto", **slower(old, 2))[1][:2] == ("latency", True)
 

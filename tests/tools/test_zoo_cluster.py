@@ -12,10 +12,10 @@ import psutil
 from distributed import LocalCluster
 
 from mapper.tools.zoo.execution.bundle import unpack
-from mapper.tools.zoo.execution.cluster import Parcel, run_parcel
+from mapper.tools.zoo.execution.cluster import RemoteJob, run_remote
 from tests.small_models import conv_model, random_inputs
 from tests.tools.helpers import saved, wait_for
-from tests.tools.test_zoo_keys import SIDE_FILE, order
+from tests.tools.test_zoo_keys import SIDE_FILE, spec
 
 
 def test_a_worker_killed_midway_loses_no_job(cli, odd_strategies, tmp_path):
@@ -44,9 +44,9 @@ def test_a_task_needs_none_of_the_clients_files_but_the_same_compiler(tmp_path):
     folder = saved(conv_model(), tmp_path / "client" / "m.onnx", **SIDE_FILE).parent
     np.savez(folder / "c.npz", **random_inputs(conv_model(), 2))
     (folder / "device.toml").write_text('base = "VE2302"\nname = "MINE"\n')
-    placed = order(folder, 'path = "m.onnx"\ncalibration = "c.npz"\nip = "device.toml"')
-    parcel, stranger = Parcel(placed), Parcel(replace(placed, compiler="mapper 99"))
+    placed = spec(folder, 'path = "m.onnx"\ncalibration = "c.npz"\nip = "device.toml"')
+    remote, stranger = RemoteJob(placed), RemoteJob(replace(placed, compiler="mapper 99"))
     shutil.rmtree(folder)
-    result = unpack(run_parcel(parcel)).result
+    result = unpack(run_remote(remote)).result
     assert (result.calibration, result.ip[:4]) == ("data", "MINE")
-    assert "Install the same" in run_parcel(stranger)
+    assert "Install the same" in run_remote(stranger)

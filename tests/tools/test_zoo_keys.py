@@ -10,9 +10,9 @@ import pytest
 
 from mapper import MapperError
 from mapper.options import Options
-from mapper.tools.zoo.entries import Recipe
+from mapper.tools.zoo.entries import EntrySettings
 from mapper.tools.zoo.execution.digests import compiler_version
-from mapper.tools.zoo.execution.orders import gather, order_for
+from mapper.tools.zoo.execution.job_spec import gather_inputs, spec_for
 from mapper.tools.zoo.execution.worker import build
 from mapper.tools.zoo.jobs import jobs_of
 from mapper.tools.zoo.manifest import read_manifest
@@ -22,11 +22,11 @@ from tests.tools.helpers import saved
 SIDE_FILE = {"save_as_external_data": True, "location": "m.data", "size_threshold": 0}
 
 
-def order(folder, keys=None):
+def spec(folder, keys=None):
     if keys is not None:
         (folder / "zoo.toml").write_text(f"[models.m]\n{keys}")
-    [job] = jobs_of(read_manifest(folder / "zoo.toml", Recipe(Options(strategy="data_parallel"))))
-    return order_for(job, gather(job.entry), with_page=False)
+    [job] = jobs_of(read_manifest(folder / "zoo.toml", EntrySettings(Options(strategy="data_parallel"))))
+    return spec_for(job, gather_inputs(job.entry), with_page=False)
 
 
 def fill(folder):
@@ -35,9 +35,7 @@ def fill(folder):
     (folder / "images" / "cats").mkdir(parents=True)
     (folder / "images" / "cats" / "1.png").write_bytes(b"pixels")
     (folder / "device.toml").write_text('base = "VE2802"\nname = "MINE"\nclock_mhz = 1000\n')
-    return order(
-        folder, 'path = "m.onnx"\ncalibration = "c.npy"\nevaluation = "images"\nip = "device.toml"\nseed = 1\n'
-    )
+    return spec(folder, 'path = "m.onnx"\ncalibration = "c.npy"\nevaluation = "images"\nip = "device.toml"\nseed = 1\n')
 
 
 @pytest.mark.parametrize(
@@ -54,14 +52,14 @@ def fill(folder):
 def test_any_change_of_content_changes_the_key(tmp_path, name, old, new):
     before, path = fill(tmp_path).key, tmp_path / name
     path.write_bytes(path.read_bytes().replace(old, new))
-    assert order(tmp_path).key != before
+    assert spec(tmp_path).key != before
 
 
 def test_where_the_files_lie_and_the_limits_do_not(tmp_path):
-    with fill(tmp_path / "two").materials["model"].folder.joinpath("zoo.toml").open("a") as manifest:
+    with fill(tmp_path / "two").file_sets["model"].folder.joinpath("zoo.toml").open("a") as manifest:
         manifest.write("job_timeout = 5\n")
     one = fill(tmp_path / "one")
-    assert order(tmp_path / "two").key == one.key != replace(one, compiler="later").key
+    assert spec(tmp_path / "two").key == one.key != replace(one, compiler="later").key
 
 
 def test_editing_a_strategys_source_changes_the_compilers_version(odd_strategies):
@@ -73,7 +71,7 @@ def test_editing_a_strategys_source_changes_the_compilers_version(odd_strategies
 
 def test_a_model_that_changes_under_its_job_gives_no_result(tmp_path):
     saved(conv_model(), tmp_path / "m.onnx", **SIDE_FILE)
-    placed = order(tmp_path, 'path = "m.onnx"')
+    placed = spec(tmp_path, 'path = "m.onnx"')
     (tmp_path / "m.data").write_bytes((tmp_path / "m.data").read_bytes().replace(b"\x3e", b"\x3d"))
     with pytest.raises(MapperError, match="changed while"):
         build(placed, tmp_path)
@@ -82,7 +80,7 @@ def test_a_model_that_changes_under_its_job_gives_no_result(tmp_path):
 def test_a_local_checksum_is_held_to(tmp_path):
     saved(conv_model(), tmp_path / "m.onnx")
     with pytest.raises(MapperError, match="not the manifest's"):
-        order(tmp_path, f'path = "m.onnx"\nsha256 = "{"0" * 64}"')
+        spec(tmp_path, f'path = "m.onnx"\nsha256 = "{"0" * 64}"')
 
 
 def test_hub_files_are_downloaded_once_and_checked(tmp_path, monkeypatch):
@@ -101,13 +99,13 @@ def test_hub_files_are_downloaded_once_and_checked(tmp_path, monkeypatch):
     model, side = (hashlib.sha256((remote / name).read_bytes()).hexdigest() for name in ("m.onnx", "m.data"))
     source = f'repository = "some/where"\nrevision = "v2"\nfile = "m.onnx"\nsha256 = "{model}"\n'
     with pytest.raises(MapperError, match="if side_files lists it"):
-        order(tmp_path, source)
+        spec(tmp_path, source)
     whole = source + f'side_files = {{ "m.data" = "{side}" }}'
-    assert order(tmp_path, whole).materials["model"].checksums == {"m.onnx": model, "m.data": side}
+    assert spec(tmp_path, whole).file_sets["model"].checksums == {"m.onnx": model, "m.data": side}
     downloads.clear()
-    order(tmp_path)
+    spec(tmp_path)
     assert downloads == []
     with pytest.raises(MapperError, match=f"has the SHA-256 {side}"):
-        order(tmp_path, whole.replace(side, model))
+        spec(tmp_path, whole.replace(side, model))
     with pytest.raises(MapperError, match="cannot download gone"):
-        order(tmp_path, whole.replace("m.data", "gone"))
+        spec(tmp_path, whole.replace("m.data", "gone"))

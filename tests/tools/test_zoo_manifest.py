@@ -43,7 +43,7 @@ def jobs(folder, text, flags=None, variables=None, only=None):
 
 
 def facts(found):
-    return [(job.name, job.entry.source, job.entry.recipe.limits, job.options.calibration) for job in found]
+    return [(job.name, job.entry.source, job.entry.settings.limits, job.options.calibration) for job in found]
 
 
 def test_models_are_crossed_with_their_axes(tmp_path):
@@ -59,7 +59,7 @@ def test_models_are_crossed_with_their_axes(tmp_path):
     )
     assert (first.options.input_shape, first.options.effort) == ({"x": (1, 3, 8, 8)}, "fast")
     assert second.entry.source == HubSource("some/where", "main", {"onnx/model.onnx": SHA256})
-    assert second.entry.recipe.limits == Limits(60, 2048)
+    assert second.entry.settings.limits == Limits(60, 2048)
 
 
 def test_a_flag_beats_the_manifest_which_beats_a_variable(tmp_path):
@@ -92,7 +92,7 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("[defaults]", "[default]", "Did you mean defaults?"),
         ("version = 1", "version = 2\nnovelty = 1", "Upgrade mapper"),
         (f'sha256 = "{SHA256}"', "", "has no sha256"),
-        (SHA256, "abc", "no SHA-256"),
+        (SHA256, "abc", "not a SHA-256"),
         ("onnx/model.onnx", "../model.onnx", "leads outside"),
         ("repository", 'path = "x"\nrepository', "needs one source"),
         ('[1, "native"]', "[]", "is empty"),
@@ -151,7 +151,7 @@ def test_a_folder_gives_its_models_and_the_data_beside_them(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     entries, _ = read_entries([tmp_path], Options(), {}, None, False)
-    assert [(each.name, each.recipe.options.calibration, each.recipe.evaluation.data) for each in entries] == [
+    assert [(each.name, each.settings.options.calibration, each.settings.evaluation.data) for each in entries] == [
         ("a", tmp_path / "a.calibration.npz", tmp_path / "a.evaluation"),
         ("deep/a", None, None),
     ]

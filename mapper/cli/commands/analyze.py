@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option as Flag
 
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_text
 from mapper.errors import MapperError
@@ -18,14 +19,12 @@ if TYPE_CHECKING:
 def analyze(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of snapshots or dumps, or one details.json.")],
     port: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=65535, help="The port to serve on. Default: any free one.")
+        int | None, Flag(metavar="N", min=0, max=65535, help="The port to serve on. Default: any free one.")
     ] = None,
-    bind: Annotated[
-        str | None, typer.Option(metavar="ADDR", help="The address to serve on. Default: 127.0.0.1.")
-    ] = None,
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Print the URL without opening it.")] = False,
+    bind: Annotated[str | None, Flag(metavar="ADDR", help="The address to serve on. Default: 127.0.0.1.")] = None,
+    no_browser: Annotated[bool, Flag("--no-browser", help="Print the URL without opening it.")] = False,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write one page that works offline, and serve nothing.")
+        Path | None, Flag(metavar="FILE.html", help="Write one page that works offline, and serve nothing.")
     ] = None,
 ) -> None:
     """See the mapping in a browser: graphs, memory, timeline and DDR."""

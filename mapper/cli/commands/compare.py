@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
+from typer import Option as Flag
 
 from mapper.cli.console import ConsoleProgress, print_json, print_text
 from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, ModelArgument, resolve_options, takes_options
-from mapper.cli.several import BatchesFlag, IpsFlag, Texts, print_study_table, several, values_of
+from mapper.cli.lists import BatchesFlag, IpsFlag, Texts, print_text_table, values_of
 from mapper.errors import MapperError
 from mapper.io import output_kinds
 from mapper.options import Options
@@ -32,13 +33,13 @@ _KINDS: Final = {
 def compare(
     model: ModelArgument,
     strategy: Annotated[
-        Texts, several("--strategy", "--strategies", metavar="NAME,...", text="Default: all but exact.")
+        Texts, Flag("--strategy", "--strategies", metavar="NAME,...", help="Default: all but exact.")
     ] = None,
     ip: IpsFlag = None,
     batch: BatchesFlag = None,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write CSV; - prints it instead.")] = None,
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="The same for Markdown.")] = None,
-    chart: Annotated[Path | None, typer.Option(metavar="FILE.svg|html", help="Also draw a chart.")] = None,
+    csv: Annotated[Path | None, Flag(metavar="FILE", help="Also write CSV; - prints it instead.")] = None,
+    markdown: Annotated[Path | None, Flag(metavar="FILE", help="The same for Markdown.")] = None,
+    chart: Annotated[Path | None, Flag(metavar="FILE.svg|html", help="Also draw a chart.")] = None,
     *,
     options: Options,
     as_json: JsonFlag = False,
@@ -87,7 +88,7 @@ def _print_comparison(comparison: "Comparison") -> None:
     for (ip, batch), results in comparison.settings.items():
         bound = number(results[0].lower_bound_ms, 4)
         print_text(f"{comparison.title}, batch {batch} on {ip}: the lower bound is {bound} ms")
-        print_study_table(strategy_table(results))
+        print_text_table(strategy_table(results))
         print_text("")
     print_text("\n".join(comparison.notes))
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
+from typer import Option as Flag
 
 from mapper.cli.commands.plan_flags import ModelNames
 from mapper.cli.console import ConsoleProgress, print_error, print_json, print_text
 from mapper.cli.flags import JsonFlag, resolve_options, takes_options
-from mapper.cli.several import Texts, print_study_table, several, values_of
+from mapper.cli.lists import Texts, print_text_table, values_of
 from mapper.errors import MapperError
 from mapper.options import Options
 from mapper.options.table import shared_options
@@ -19,7 +20,7 @@ from mapper.target import listed_targets, load_device, resolve_target
 from snapshot_format.target import Target
 
 if TYPE_CHECKING:
-    from mapper.tools.plan.results import Answer
+    from mapper.tools.plan.results import DivisionResult
 
 
 _PER_MODEL: Final = ("ip", "batch", "input_shape", "precision", "calibration")
@@ -27,26 +28,26 @@ _PER_MODEL: Final = ("ip", "batch", "input_shape", "precision", "calibration")
 
 @takes_options(*shared_options(*_PER_MODEL, "bf16_layer", "dp_size", "tp_size"), "dump")
 def plan(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)],
-    device: Annotated[str | None, typer.Option(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files.")],
+    device: Annotated[str | None, Flag(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Holds the snapshots. Default: here.")
+        Path | None, Flag("-o", "--output", metavar="DIR", help="Holds the snapshots. Default: here.")
     ] = None,
-    rate: Annotated[Texts, several("--rate", metavar="[MODEL=]N", text="Samples a second to reach.")] = None,
-    latency: Annotated[Texts, several("--latency", metavar="[MODEL=]MS", text="The most from batch to batch.")] = None,
-    ip: Annotated[Texts, several("--ip", "--ips", metavar="NAME,...", text="Choose among these IPs only.")] = None,
-    any_ip: Annotated[bool, typer.Option("--any-ip", help="Also IPs that the catalogue lacks.")] = False,
-    max_ips: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="The most IPs to use.")] = 2,
+    rate: Annotated[Texts, Flag("--rate", metavar="[MODEL=]N", help="Samples a second to reach.")] = None,
+    latency: Annotated[Texts, Flag("--latency", metavar="[MODEL=]MS", help="The most from batch to batch.")] = None,
+    ip: Annotated[Texts, Flag("--ip", "--ips", metavar="NAME,...", help="Choose among these IPs only.")] = None,
+    any_ip: Annotated[bool, Flag("--any-ip", help="Also IPs that the catalogue lacks.")] = False,
+    max_ips: Annotated[int, Flag(metavar="N", min=1, max=256, help="The most IPs to use.")] = 2,
     batch: Annotated[
-        Texts, several("--batch", "--batches", metavar="[MODEL=]N,...", text="Choose among these; also native.")
+        Texts, Flag("--batch", "--batches", metavar="[MODEL=]N,...", help="Choose among these; also native.")
     ] = None,
     tries: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="The most divisions to place. Default: by effort.")
+        int | None, Flag(metavar="N", min=1, help="The most divisions to place. Default: by effort.")
     ] = None,
-    precision: Annotated[Texts, several("--precision", metavar="[MODEL=]NAME", text="Default: auto.")] = None,
-    calibration: Annotated[Texts, several("--calibration", metavar="[MODEL=]DATA", text="Data for INT8.")] = None,
+    precision: Annotated[Texts, Flag("--precision", metavar="[MODEL=]NAME", help="Default: auto.")] = None,
+    calibration: Annotated[Texts, Flag("--calibration", metavar="[MODEL=]DATA", help="Data for INT8.")] = None,
     input_shape: Annotated[
-        Texts, several("--input-shape", metavar="[MODEL:]NAME=1x3x224x224", text="Fix an input's shape.")
+        Texts, Flag("--input-shape", metavar="[MODEL:]NAME=1x3x224x224", help="Fix an input's shape.")
     ] = None,
     *,
     options: Options,
@@ -57,8 +58,8 @@ def plan(
     It chooses each model's IP and batch. It meets each --rate and --latency, and for the other models maximises the
     smallest share of what each would reach alone. In a flag, MODEL is a file's stem; without it the flag is for all.
     """
-    from mapper.tools.plan.demands import Demand
-    from mapper.tools.plan.run import Request, divide
+    from mapper.tools.plan.demands import ModelDemand
+    from mapper.tools.plan.run import ModelRequest, divide
 
     targets = _targets(device, values_of("ip", ip), any_ip, max_ips)
     names = ModelNames(models)
@@ -70,17 +71,17 @@ def plan(
         given = resolve_options({"precision": precisions[name], "calibration": calibrations[name]})
         own = replace(options, precision=given.precision, calibration=given.calibration, input_shape=shapes[name])
         requests.append(
-            Request(name, path, own, Demand(rates[name], latencies[name]), values_of("batch", batches[name]))
+            ModelRequest(name, path, own, ModelDemand(rates[name], latencies[name]), values_of("batch", batches[name]))
         )
     with ConsoleProgress() as progress:
-        answer = divide(requests, targets, max_ips, tries, output, progress)
+        result = divide(requests, targets, max_ips, tries, output, progress)
     if as_json:
-        print_json(answer)
+        print_json(result)
     else:
-        _print_answer(answer)
-    for each in answer.unmet:
+        _print_division(result)
+    for each in result.unmet:
         print_error(f"error: {each.message}")
-    if answer.unmet:
+    if result.unmet:
         raise typer.Exit(1)
 
 
@@ -100,12 +101,12 @@ def _targets(device: str | None, ips: Sequence[str], any_ip: bool, max_ips: int)
     return targets
 
 
-def _print_answer(answer: "Answer") -> None:
-    from mapper.tools.plan.results import answer_table
+def _print_division(result: "DivisionResult") -> None:
+    from mapper.tools.plan.results import division_table
 
-    if answer.unmet:
-        print_text(f"No division of {answer.device} meets the demands, so nothing was written. The closest:")
-    print_study_table(answer_table(answer))
-    if answer.assignments:
-        folders = "+".join(each.snapshot or "" for each in answer.assignments)
+    if result.unmet:
+        print_text(f"No division of {result.device} meets the demands, so nothing was written. The closest:")
+    print_text_table(division_table(result))
+    if result.assignments:
+        folders = "+".join(each.snapshot or "" for each in result.assignments)
         print_text(f"Wrote the snapshots. To run them together: mapper run {shlex.quote(folders)}")

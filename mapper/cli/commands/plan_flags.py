@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from mapper.cli.several import Texts
+from mapper.cli.lists import Texts
 from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
 from mapper.options.table import OPTIONS

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option as Flag
 
 from mapper.cli.console import ConsoleProgress, print_json
 from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, resolve_options
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
     from snapshot_format.target import Target
 
 _TABLES = "ddr, layers, channels, correlations, findings, columns or (with --measured) trends"
-
-
-def _option(name: str, metavar: str, text: str) -> object:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
 
 
 @dataclass(frozen=True)
@@ -40,25 +37,25 @@ class _Report:
 def profile(
     snapshot: Annotated[
         Path | None,
-        typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder, or a details.json.", show_default=False),
+        typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder, or a details.json."),
     ] = None,
-    table: Annotated[str | None, _option("--table", "NAME", f"Show one table in full: {_TABLES}.")] = None,
+    table: Annotated[str | None, Flag(metavar="NAME", help=f"Show one table in full: {_TABLES}.")] = None,
     metrics: Annotated[
         list[str] | None,
-        _option("--metrics", "NAME,...", "AI Engine views for each column, such as heat_map, stalls or all."),
+        Flag(metavar="NAME,...", help="AI Engine views for each column, such as heat_map, stalls or all."),
     ] = None,
     interface_tile: Annotated[
         list[str] | None,
-        _option("--interface-tile", "SET:N", "Only channel N: detailed_ddr_read_bandwidth:0, or write, or 1."),
+        Flag(metavar="SET:N", help="Only channel N: detailed_ddr_read_bandwidth:0, or write, or 1."),
     ] = None,
-    csv: Annotated[Path | None, _option("--csv", "FILE", "Also write the table as CSV; - prints it instead.")] = None,
-    trace: Annotated[Path | None, _option("--trace", "FILE.json", "Also write a trace that Perfetto opens.")] = None,
-    measured: Annotated[Path | None, _option("--measured", "FILE.csv", "Analyse a board's samples instead.")] = None,
+    csv: Annotated[Path | None, Flag(metavar="FILE", help="Also write the table as CSV; - prints it instead.")] = None,
+    trace: Annotated[Path | None, Flag(metavar="FILE.json", help="Also write a trace that Perfetto opens.")] = None,
+    measured: Annotated[Path | None, Flag(metavar="FILE.csv", help="Analyse a board's samples instead.")] = None,
     warmup: Annotated[
         int | None,
-        typer.Option(metavar="N", min=0, help="Measured runs to drop. Default: the first, and slow ones after it."),
+        Flag(metavar="N", min=0, help="Measured runs to drop. Default: the first, and slow ones after it."),
     ] = None,
-    ip: Annotated[str | None, _option("--ip", "NAME", "The IP that was measured, if no snapshot is given.")] = None,
+    ip: Annotated[str | None, Flag(metavar="NAME", help="The IP that was measured, if no snapshot is given.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show where a snapshot's simulated time and DDR traffic go, and what to try."""

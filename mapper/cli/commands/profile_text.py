@@ -7,7 +7,7 @@ from typing import Final
 
 import msgspec
 
-from mapper.cli.console import counted, print_text, printable
+from mapper.cli.console import counted, print_aligned, print_text, printable
 from mapper.report.profile.measured_records import MeasuredProfile
 from mapper.report.profile.metrics import metric_rows
 from mapper.report.profile.views import Row
@@ -76,7 +76,7 @@ def print_measured_title(profile: MeasuredProfile, ip: str) -> None:
 
 
 def print_measured(profile: MeasuredProfile) -> None:
-    _print_findings(profile.findings, "gravest first")
+    _print_findings(profile.findings, "most severe first")
     layers = sorted(
         (each for each in profile.layers if each.lowest), key=lambda each: each.lowest.mb_s if each.lowest else 0
     )
@@ -108,19 +108,13 @@ def print_rows(title: str, rows: Sequence[Row]) -> None:
 
 
 def _print_table(title: str, rows: Sequence[Row]) -> None:
-    """A row stays on one line, however wide, so that it can be searched and paged."""
     print_text(f"\n{title}")
     if not rows:
         print_text("  none")
         return
-    columns = []
-    for heading in rows[0]:
-        cells = [heading, *(_cell(row[heading]) for row in rows)]
-        width = max(map(len, cells))
-        is_text = any(isinstance(row[heading], str | bool) for row in rows)
-        columns.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
-    for line in zip(*columns, strict=True):
-        print_text(f"  {'  '.join(line)}".rstrip())
+    headings = list(rows[0])
+    are_numbers = [not any(isinstance(row[heading], str | bool) for row in rows) for heading in headings]
+    print_aligned([headings, *([_cell(row[heading]) for heading in headings] for row in rows)], are_numbers, "  ")
 
 
 def _cell(value: object) -> str:

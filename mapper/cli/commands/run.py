@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option as Flag
 
 from mapper.cli.flags import IMAGE_FLAGS, JsonFlag, takes_options
 from mapper.errors import MapperError
@@ -13,23 +14,21 @@ from mapper.options import Options
 
 @takes_options(*IMAGE_FLAGS)
 def run(
-    snapshots: Annotated[
-        str, typer.Argument(metavar="SNAPSHOT[+SNAPSHOT]", help="Several share one device.", show_default=False)
-    ],
+    snapshots: Annotated[str, typer.Argument(metavar="SNAPSHOT[+SNAPSHOT]", help="Several share one device.")],
     options: Options,
     inputs: Annotated[
         str | None,
-        typer.Option(metavar="DATA", help="An .npz, an .npy or a folder of images. Default: a batch of random data."),
+        Flag(metavar="DATA", help="An .npz, an .npy or a folder of images. Default: a batch of random data."),
     ] = None,
-    outputs: Annotated[str | None, typer.Option(metavar="FILE.npz", help="Save the outputs.")] = None,
-    labels: Annotated[str | None, typer.Option(metavar="FILE", help="The classes' names, one a line.")] = None,
-    gold: Annotated[str | None, typer.Option(metavar="FILE", help="Each sample's true class, for accuracy.")] = None,
-    repeat: Annotated[int, typer.Option(metavar="N", min=1, help="Run the data N times.")] = 1,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the random data.")] = 0,
-    npu_only: Annotated[bool, typer.Option("--npu-only", help="Leave out the CPU subgraphs.")] = False,
-    in_native: Annotated[bool, typer.Option("--in-native", help="Make inputs native before the inference.")] = False,
-    out_native: Annotated[bool, typer.Option("--out-native", help="Take outputs native; convert them after.")] = False,
-    zero_copy: Annotated[bool, typer.Option("--zero-copy", help="Both, with the buffers in DDR.")] = False,
+    outputs: Annotated[str | None, Flag(metavar="FILE.npz", help="Save the outputs.")] = None,
+    labels: Annotated[str | None, Flag(metavar="FILE", help="The classes' names, one a line.")] = None,
+    gold: Annotated[str | None, Flag(metavar="FILE", help="Each sample's true class, for accuracy.")] = None,
+    repeat: Annotated[int, Flag(metavar="N", min=1, help="Run the data N times.")] = 1,
+    seed: Annotated[int, Flag(metavar="N", min=0, help="Seeds the random data.")] = 0,
+    npu_only: Annotated[bool, Flag("--npu-only", help="Leave out the CPU subgraphs.")] = False,
+    in_native: Annotated[bool, Flag("--in-native", help="Make inputs native before the inference.")] = False,
+    out_native: Annotated[bool, Flag("--out-native", help="Take outputs native; convert them after.")] = False,
+    zero_copy: Annotated[bool, Flag("--zero-copy", help="Both, with the buffers in DDR.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run snapshots on the emulator.
@@ -37,8 +36,8 @@ def run(
     With several snapshots, a file serves them all, or give one for each: --inputs a.npz+b.npz.
     VAISW_RUNSESSION_SUMMARY=all adds a summary of where the time goes.
     """
-    from mapper.cli.commands.run_jobs import JobFiles, RunSettings, run_jobs
-    from mapper.runtime.batches import Exchange
+    from mapper.cli.commands.run_snapshots import RunFiles, RunSettings, run_snapshots
+    from mapper.runtime.batches import IoMode
 
     folders = _split(snapshots)
     if not all(folders):
@@ -50,9 +49,9 @@ def run(
         _one_each("--labels", labels, count),
         _one_each("--gold", gold, count),
     )
-    files = [JobFiles(Path(folder), *paths) for folder, *paths in zip(folders, *columns, strict=True)]
-    exchange = Exchange(in_native, out_native, zero_copy)
-    run_jobs(files, RunSettings(options, repeat, seed, npu_only, exchange), as_json)
+    files = [RunFiles(Path(folder), *paths) for folder, *paths in zip(folders, *columns, strict=True)]
+    io_mode = IoMode(in_native, out_native, zero_copy)
+    run_snapshots(files, RunSettings(options, repeat, seed, npu_only, io_mode), as_json)
 
 
 def _split(text: str) -> list[str]:

@@ -1,21 +1,18 @@
 """`mapper zoo`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+from typer import Option as Flag
 
 from mapper.cli.console import ConsoleProgress, print_error, print_json, print_text
 from mapper.cli.flags import JsonFlag, resolve_options, takes_flags
-from mapper.cli.several import BatchesFlag, IpsFlag, Texts, print_study_table, several, values_of
+from mapper.cli.lists import BatchesFlag, IpsFlag, Texts, print_text_table, values_of
 from mapper.errors import MapperError
 from mapper.options.table import shared_options
 from mapper.tools.zoo.baseline import Tolerances
 from mapper.tools.zoo.entries import AXES, ZOO_OPTIONS
-
-
-def _flag(*names: str, metavar: str | None = None, text: str, **limits: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, **limits)
 
 
 @takes_flags([each for name, each in ZOO_OPTIONS.items() if name not in AXES], "flags")
@@ -23,27 +20,23 @@ def _flag(*names: str, metavar: str | None = None, text: str, **limits: Any) -> 
 def zoo(
     sources: Annotated[
         list[Path],
-        typer.Argument(metavar="MANIFEST_OR_DIR", help="A TOML manifest or a folder of models.", show_default=False),
+        typer.Argument(metavar="MANIFEST_OR_DIR", help="A TOML manifest or a folder of models."),
     ],
-    output: Annotated[Path, _flag("-o", "--output", metavar="DIR", text="For the reports, snapshots and cache.")],
+    folder: Annotated[Path, Flag("-o", "--output", metavar="DIR", help="For the reports, snapshots and cache.")],
     ip: IpsFlag = None,
     batch: BatchesFlag = None,
-    precision: Annotated[Texts, several("--precision", "--precisions", metavar="NAME,...", text="Precisions.")] = None,
-    strategy: Annotated[Texts, several("--strategy", "--strategies", metavar="NAME,...", text="Strategies.")] = None,
-    only: Annotated[
-        Texts, several("--only", metavar="NAME", text="Only this model; * is a wildcard. Repeatable.")
-    ] = None,
-    no_download: Annotated[bool, _flag("--no-download", text="Leave out the models from Hugging Face.")] = False,
-    jobs: Annotated[
-        int | None, _flag("-j", "--jobs", metavar="N", min=1, text="At once. Default: a core each.")
-    ] = None,
-    cache: Annotated[Path | None, _flag(metavar="DIR", text="Default: cache, in the output folder.")] = None,
-    prune_cache: Annotated[bool, _flag("--prune-cache", text="Delete the entries that this run does not use.")] = False,
-    no_pages: Annotated[bool, _flag("--no-pages", text="Make no analyzer pages.")] = False,
-    baseline: Annotated[Path | None, _flag(metavar="results.json", text="Fail if a job is worse than there.")] = None,
-    shard: Annotated[str | None, _flag(metavar="I/N", text="Run only this part of the jobs, from 1/N to N/N.")] = None,
-    merge: Annotated[bool, _flag("--merge", text="Join the shards' output folders, given as the arguments.")] = False,
-    scheduler: Annotated[str | None, _flag(metavar="ADDRESS", text="Run the jobs on this Dask cluster.")] = None,
+    precision: Annotated[Texts, Flag("--precision", "--precisions", metavar="NAME,...", help="Precisions.")] = None,
+    strategy: Annotated[Texts, Flag("--strategy", "--strategies", metavar="NAME,...", help="Strategies.")] = None,
+    only: Annotated[Texts, Flag("--only", metavar="NAME", help="Only this model; * is a wildcard. Repeatable.")] = None,
+    no_download: Annotated[bool, Flag("--no-download", help="Leave out the models from Hugging Face.")] = False,
+    jobs: Annotated[int | None, Flag("-j", "--jobs", metavar="N", min=1, help="At once. Default: a core each.")] = None,
+    cache: Annotated[Path | None, Flag(metavar="DIR", help="Default: cache, in the output folder.")] = None,
+    prune_cache: Annotated[bool, Flag("--prune-cache", help="Delete the entries that this run does not use.")] = False,
+    no_pages: Annotated[bool, Flag("--no-pages", help="Make no analyzer pages.")] = False,
+    baseline: Annotated[Path | None, Flag(metavar="results.json", help="Fail if a job is worse than there.")] = None,
+    shard: Annotated[str | None, Flag(metavar="I/N", help="Run only this part of the jobs, from 1/N to N/N.")] = None,
+    merge: Annotated[bool, Flag("--merge", help="Join the shards' output folders, given as the arguments.")] = False,
+    scheduler: Annotated[str | None, Flag(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
     *,
     tolerances: Tolerances,
     flags: dict[str, object],
@@ -57,20 +50,20 @@ def zoo(
     """
     from mapper.cli.commands import zoo_steps
     from mapper.tools.zoo import merge as merging
-    from mapper.tools.zoo.jobs import Job, jobs_of, take_shard
-    from mapper.tools.zoo.output_folder import INDEX_FILE, Site
+    from mapper.tools.zoo.jobs import ZooJob, jobs_of, take_shard
+    from mapper.tools.zoo.output_folder import INDEX_FILE, OutputFolder
     from mapper.tools.zoo.reports import tables as reports
     from mapper.tools.zoo.reports.index import write_reports
     from mapper.tools.zoo.results import Results, read_results
 
-    site = Site(output)
-    baseline = baseline and zoo_steps.baseline_file(baseline, site)
+    output = OutputFolder(folder)
+    baseline = baseline and zoo_steps.baseline_file(baseline, output)
     earlier = read_results(baseline) if baseline else None
-    other_shards: list[Job] = []
+    other_shards: list[ZooJob] = []
     if merge:
         if shard or only or scheduler:
             raise MapperError("--merge runs no jobs, so --shard, --only and --scheduler do not apply. Leave them out.")
-        results, durations_s = merging.merge(sources, site, baseline)
+        results, durations_s = merging.merge(sources, output, baseline)
     else:
         axes = {"ip": ip, "batch": batch, "precision": precision, "strategy": strategy}
         given = {name: value for name, value in flags.items() if value not in (None, [])}
@@ -80,24 +73,24 @@ def zoo(
         all_jobs = jobs_of(entries)
         chosen, part = take_shard(all_jobs, shard) if shard else (all_jobs, None)
         other_shards = sorted(set(all_jobs) - set(chosen), key=lambda job: job.name)
-        settings = zoo_steps.RunSettings(cache or output / "cache", prune_cache, jobs, not no_pages, scheduler)
-        zoo_steps.check_destinations(chosen, site, settings.cache, [*sources, baseline])
-        outcomes = zoo_steps.run(chosen, site, settings)
+        settings = zoo_steps.ExecutionSettings(cache or folder / "cache", prune_cache, jobs, not no_pages, scheduler)
+        zoo_steps.check_destinations(chosen, output, settings.cache, [*sources, baseline])
+        outcomes = zoo_steps.run(chosen, output, settings)
         results = Results(shard=part, left_out=left_out, results=tuple(each.result for each in outcomes))
         durations_s = {each.result.job: each.duration_s for each in outcomes}
     if earlier is not None:
         results = zoo_steps.against_baseline(results, earlier, tolerances, other_shards)
-    write_reports(results, durations_s, site)
+    write_reports(results, durations_s, output)
     if as_json:
         print_json(results)
     else:
-        print_study_table(reports.results_table(results))
+        print_text_table(reports.results_table(results))
         for title, lines in reports.remarks(results).items():
             print_text("\n".join([f"\n{title}:", *(f"  {job}: {text}" for job, text in lines)]))
-        print_text(f"\n{reports.headline(results)}. The reports start at {output / INDEX_FILE}")
+        print_text(f"\n{reports.headline(results)}. The reports start at {folder / INDEX_FILE}")
     if earlier is not None and not shard:
         zoo_steps.require_a_match(results)
     if earlier is not None and baseline and results.regressions:
-        print_error(zoo_steps.how_to_accept(results, earlier, baseline, site))
+        print_error(zoo_steps.how_to_accept(results, earlier, baseline, output))
     if results.failed or results.misses or results.regressions:
         raise typer.Exit(1)

@@ -12,28 +12,28 @@ import msgspec
 
 from mapper.analyzer.export import library_script
 from mapper.cli.console import ConsoleProgress, counted, print_error
-from mapper.cli.several import Texts
+from mapper.cli.lists import Texts
 from mapper.errors import MapperError
 from mapper.io.output_guard import Guard
 from mapper.options import Options
 from mapper.options.declaration import flag_of
 from mapper.tools.zoo.baseline import Tolerances, find_changes
-from mapper.tools.zoo.entries import Entry, HubSource, Recipe
+from mapper.tools.zoo.entries import EntrySettings, HubSource, ZooEntry
 from mapper.tools.zoo.execution import cluster
 from mapper.tools.zoo.execution.cache import Cache
-from mapper.tools.zoo.execution.orders import local_files
+from mapper.tools.zoo.execution.job_spec import local_files
 from mapper.tools.zoo.execution.processes import LocalProcesses
 from mapper.tools.zoo.folder import read_folder
-from mapper.tools.zoo.jobs import Job, selected
+from mapper.tools.zoo.jobs import ZooJob, selected
 from mapper.tools.zoo.manifest import read_manifest
-from mapper.tools.zoo.output_folder import LIBRARY_FILE, Site
+from mapper.tools.zoo.output_folder import LIBRARY_FILE, OutputFolder
 from mapper.tools.zoo.reports.tables import HOW_TO_ACCEPT
 from mapper.tools.zoo.results import RESULTS_FILE, Failed, Results, results_file
-from mapper.tools.zoo.run import Executor, Outcome, no_result, run_jobs
+from mapper.tools.zoo.run import Executor, JobOutcome, no_result, run_jobs
 
 
 @dataclass(frozen=True)
-class RunSettings:
+class ExecutionSettings:
     cache: Path
     prune_cache: bool
     jobs: int | None
@@ -43,14 +43,14 @@ class RunSettings:
 
 def read_entries(
     sources: Sequence[Path], variables: Options, flags: Mapping[str, object], only: Texts, no_download: bool
-) -> tuple[list[Entry], tuple[str, ...]]:
+) -> tuple[list[ZooEntry], tuple[str, ...]]:
     """The models to run, and the names of those that are left out."""
     if len(sources) > 1 or sources[0].suffix.lower() == ".onnx":
         raise MapperError(
             "a zoo is one TOML manifest or one folder of models. Give one, or add --merge to join shards."
         )
     read = read_folder if sources[0].is_dir() else read_manifest
-    listed = read(sources[0], Recipe(variables))
+    listed = read(sources[0], EntrySettings(variables))
     entries = [
         each for each in selected(listed, only or ()) if not (no_download and isinstance(each.source, HubSource))
     ]
@@ -61,19 +61,19 @@ def read_entries(
     return [_with_flags(entry, flags) for entry in entries], left_out
 
 
-def _with_flags(entry: Entry, flags: Mapping[str, object]) -> Entry:
+def _with_flags(entry: ZooEntry, flags: Mapping[str, object]) -> ZooEntry:
     """A shape on the command line is for whichever models have that input."""
-    recipe = entry.recipe.with_values(flags, {name: flag_of(name) for name in flags})
-    if recipe.evaluation.labels and not recipe.evaluation.data:
+    settings = entry.settings.with_values(flags, {name: flag_of(name) for name in flags})
+    if settings.evaluation.labels and not settings.evaluation.data:
         raise MapperError(f"{entry.name} has labels, but no evaluation data for them to describe. Give it both.")
-    given = recipe.options.input_shape if "input_shape" in flags else {}
-    own = {name: given.get(name, shape) for name, shape in entry.recipe.options.input_shape.items()}
-    recipe = replace(recipe, options=replace(recipe.options, input_shape=own))
-    return replace(entry, recipe=recipe, common_shapes={**entry.common_shapes, **given})
+    given = settings.options.input_shape if "input_shape" in flags else {}
+    own = {name: given.get(name, shape) for name, shape in entry.settings.options.input_shape.items()}
+    settings = replace(settings, options=replace(settings.options, input_shape=own))
+    return replace(entry, settings=settings, common_shapes={**entry.common_shapes, **given})
 
 
-def baseline_file(baseline: Path, site: Site) -> Path:
-    path, written = results_file(baseline), site.folder / RESULTS_FILE
+def baseline_file(baseline: Path, output: OutputFolder) -> Path:
+    path, written = results_file(baseline), output.path / RESULTS_FILE
     if path.exists() and written.exists() and path.samefile(written):
         raise MapperError(
             f"this run would overwrite its baseline {path}, and a failed gate would then pass. "
@@ -82,14 +82,16 @@ def baseline_file(baseline: Path, site: Site) -> Path:
     return path
 
 
-def check_destinations(jobs: Sequence[Job], site: Site, cache: Path, others: Sequence[Path | None]) -> None:
+def check_destinations(
+    jobs: Sequence[ZooJob], output: OutputFolder, cache: Path, others: Sequence[Path | None]
+) -> None:
     entries = {job.entry.name: job.entry for job in jobs}.values()
     guard = Guard(itertools.chain(others, *map(local_files, entries)))
-    site.check(guard, (job.name for job in jobs))
+    output.check(guard, (job.name for job in jobs))
     guard.folder(cache, "--cache")
 
 
-def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> list[Outcome]:
+def run(jobs: Sequence[ZooJob], output: OutputFolder, settings: ExecutionSettings) -> list[JobOutcome]:
     done = 0
     with contextlib.ExitStack() as stack:
         executor: Executor = (
@@ -99,10 +101,10 @@ def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> list[Outcome]
         cache = Cache(settings.cache, progress)
         with_pages = settings.with_pages and _can_make_pages(progress)
         if with_pages:
-            site.write_report(LIBRARY_FILE, library_script())
+            output.write_report(LIBRARY_FILE, library_script())
         title = f"Running {counted(len(jobs), 'job')}"
 
-        def show(outcome: Outcome) -> None:
+        def show(outcome: JobOutcome) -> None:
             nonlocal done
             done += 1
             result = outcome.result
@@ -115,17 +117,17 @@ def run(jobs: Sequence[Job], site: Site, settings: RunSettings) -> list[Outcome]
         progress.step(title, 0, len(jobs))
         try:
             outcomes = run_jobs(
-                jobs, executor, cache, site, at_once=settings.jobs, with_pages=with_pages, on_outcome=show
+                jobs, executor, cache, output, at_once=settings.jobs, with_pages=with_pages, on_outcome=show
             )
         except KeyboardInterrupt:
             progress.warn(f"interrupted after {done} of {len(jobs)} jobs. The same command resumes.")
             raise
-    orders = [each.order for each in outcomes if each.order]
-    shaped = {name for order in orders for name in order.options.input_shape}
+    specs = [each.spec for each in outcomes if each.spec]
+    shaped = {name for spec in specs for name in spec.options.input_shape}
     for name in sorted({name for job in jobs for name in job.entry.common_shapes} - shaped):
         progress.warn(f"no model in this run has an input {name!r}, so its shape was not used. Check its spelling.")
     if settings.prune_cache:
-        cache.keep_only({order.key for order in orders})
+        cache.keep_only({spec.key for spec in specs})
     return outcomes
 
 
@@ -137,7 +139,7 @@ def _can_make_pages(progress: ConsoleProgress) -> bool:
 
 
 def against_baseline(
-    results: Results, baseline: Results, tolerances: Tolerances, other_shards: Sequence[Job]
+    results: Results, baseline: Results, tolerances: Tolerances, other_shards: Sequence[ZooJob]
 ) -> Results:
     """Neither a model that was left out nor another shard's job has vanished."""
     left_out = set(results.left_out)
@@ -146,11 +148,11 @@ def against_baseline(
     return msgspec.structs.replace(results, changes=find_changes(earlier, now, tolerances))
 
 
-def how_to_accept(results: Results, baseline: Results, baseline_path: Path, site: Site) -> str:
+def how_to_accept(results: Results, baseline: Results, baseline_path: Path, output: OutputFolder) -> str:
     """A part of a zoo must not become the baseline of all of it."""
     if results.shard or not set(results.left_out).isdisjoint(each.network for each in baseline.results):
         return HOW_TO_ACCEPT
-    command = shlex.join(["cp", str(site.folder / RESULTS_FILE), str(baseline_path)])
+    command = shlex.join(["cp", str(output.path / RESULTS_FILE), str(baseline_path)])
     return f"If these changes are meant, accept them: {command}"
 
 

@@ -39,7 +39,7 @@ class DeepImage:
 
 
 def upright_size(path: Path) -> tuple[int, int] | None:
-    """Height and width from the file's header, or None if it is no image."""
+    """Height and width from the file's header, or None if it is not an image."""
     try:
         with path.open("rb") as file:
             if (image := _open(file)) is None:

@@ -56,7 +56,7 @@ class ImageSettings:
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _ImageLayout:
     """How an input holds its images."""
 
     count: int
@@ -86,31 +86,31 @@ def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettin
             f"a folder of images feeds one input, but the model has {len(inputs)}. Give an .npz keyed by input name."
         )
     spec = inputs[0]
-    frame = _frame_of(spec)
-    _check_settings(spec, frame, settings)
+    layout = _layout_of(spec)
+    _check_settings(spec, layout, settings)
     paths = list(_find_images(folder, progress))
-    count, left_over = divmod(len(paths), frame.count)
+    count, left_over = divmod(len(paths), layout.count)
     if count == 0:
-        raise MapperError(f"the model takes {frame.count} images at once, but {folder} has {len(paths)}. Add more.")
+        raise MapperError(f"the model takes {layout.count} images at once, but {folder} has {len(paths)}. Add more.")
     if left_over:
-        progress.warn(f"the model takes {frame.count} images at once, so the last {left_over} in {folder} are unused")
+        progress.warn(f"the model takes {layout.count} images at once, so the last {left_over} in {folder} are unused")
 
     may_warn = np.dtype(spec.dtype).kind == "f"
 
     def read() -> Iterator[Execution]:
         nonlocal may_warn
-        for first in range(0, count * frame.count, frame.count):
-            group = paths[first : first + frame.count]
-            pixels = np.stack([_read_pixels(path, spec, frame, settings.fit) for path in group])
+        for first in range(0, count * layout.count, layout.count):
+            group = paths[first : first + layout.count]
+            pixels = np.stack([_read_pixels(path, spec, layout, settings.fit) for path in group])
             if may_warn and pixels.max() > FAR_PAST_WHITE * max(1, *settings.std):
                 may_warn = False
                 progress.warn(
                     f"{folder} holds floats up to {pixels.max():.3g}, which are taken as they are, with 1 as white. "
                     "If 255 is white there, divide them by it, or give --image-std 255."
                 )
-            yield (_as_input(pixels, spec, frame, settings),)
+            yield (_as_input(pixels, spec, layout, settings),)
 
-    used = paths[: count * frame.count]
+    used = paths[: count * layout.count]
     return Executions(count, read, tuple(path.relative_to(folder).as_posix() for path in used))
 
 
@@ -129,31 +129,31 @@ def warn_of_order(names: Sequence[str], what: str, progress: Progress) -> None:
             return
 
 
-def _frame_of(spec: InputSpec) -> _Frame:
+def _layout_of(spec: InputSpec) -> _ImageLayout:
     shape = fixed_shape(spec)
     if len(shape) in (3, 4):
         count = shape[0] if len(shape) == 4 else 1
         first, middle, last = shape[-3:]
         if first in CHANNEL_COUNTS and (last not in CHANNEL_COUNTS or first == 3):
-            return _Frame(count, middle, last, first, channels_first=True)
+            return _ImageLayout(count, middle, last, first, channels_first=True)
         if last in CHANNEL_COUNTS:
-            return _Frame(count, first, middle, last, channels_first=False)
+            return _ImageLayout(count, first, middle, last, channels_first=False)
     raise MapperError(
         f"input {spec.name!r} is {shape_text(shape)}, which is not an image of 1, 3 or 4 channels. "
         "Give its data as an .npz or .npy."
     )
 
 
-def _check_settings(spec: InputSpec, frame: _Frame, settings: ImageSettings) -> None:
-    if settings.size is not None and tuple(settings.size) != (frame.height, frame.width):
+def _check_settings(spec: InputSpec, layout: _ImageLayout, settings: ImageSettings) -> None:
+    if settings.size is not None and tuple(settings.size) != (layout.height, layout.width):
         raise MapperError(
             f"the image size is {shape_text(settings.size)}, but input {spec.name!r} takes "
-            f"{frame.height}x{frame.width}. Leave out --image-size: images are resized to fit."
+            f"{layout.height}x{layout.width}. Leave out --image-size: images are resized to fit."
         )
     for name, values in (("mean", settings.mean), ("std", settings.std)):
-        if len(values) not in (1, frame.channels):
+        if len(values) not in (1, layout.channels):
             raise MapperError(
-                f"the image {name} has {len(values)} numbers, but input {spec.name!r} has {frame.channels} "
+                f"the image {name} has {len(values)} numbers, but input {spec.name!r} has {layout.channels} "
                 "channels. Give one number, or one for each channel."
             )
     dtype = np.dtype(spec.dtype)
@@ -168,27 +168,27 @@ def _find_images(folder: Path, progress: Progress) -> dict[Path, tuple[int, int]
     """Each image under the folder with its height and width, in the order of their names."""
     from mapper.io.data.image_files import upright_size
 
-    images, strays = {}, []
+    images, skipped = {}, []
     for path in folder_files(folder):
         if not is_hidden(path, folder) and (size := upright_size(path)):
             images[path] = size
         else:
-            strays.append(str(path.relative_to(folder)))
+            skipped.append(str(path.relative_to(folder)))
     if not images:
         raise MapperError(f"{folder} holds no images. Give a folder of PNG or JPEG files, an .npz or an .npy.")
-    if strays:
-        names = ", ".join(strays[:NAMES_SHOWN]) + (", ..." if len(strays) > NAMES_SHOWN else "")
-        progress.warn(f"passed over {len(strays)} hidden or non-image file(s) in {folder}: {names}")
+    if skipped:
+        names = ", ".join(skipped[:NAMES_SHOWN]) + (", ..." if len(skipped) > NAMES_SHOWN else "")
+        progress.warn(f"passed over {len(skipped)} hidden or non-image file(s) in {folder}: {names}")
     return images
 
 
-def _read_pixels(path: Path, spec: InputSpec, frame: _Frame, fit: ImageFit) -> NDArray[Any]:
+def _read_pixels(path: Path, spec: InputSpec, layout: _ImageLayout, fit: ImageFit) -> NDArray[Any]:
     """From 0 to 1 for a float input. An integer input gets 8 bits, or as many as the file has if it is uint16."""
     from mapper.io.data.fitting import fitted
     from mapper.io.data.image_files import DeepImage, read_image
 
     image = read_image(path)
-    pixels = fitted(image, (frame.width, frame.height), frame.channels, fit)
+    pixels = fitted(image, (layout.width, layout.height), layout.channels, fit)
     white = image.white if isinstance(image, DeepImage) else 255
     if np.dtype(spec.dtype).kind == "f":
         return pixels.astype(np.float64) / white
@@ -202,11 +202,11 @@ def _read_pixels(path: Path, spec: InputSpec, frame: _Frame, fit: ImageFit) -> N
     return np.asarray(levels)
 
 
-def _as_input(pixels: NDArray[Any], spec: InputSpec, frame: _Frame, settings: ImageSettings) -> NDArray[Any]:
-    if settings.channel_order == "bgr" and frame.channels >= 3:
-        pixels = pixels[..., [2, 1, 0, 3][: frame.channels]]
+def _as_input(pixels: NDArray[Any], spec: InputSpec, layout: _ImageLayout, settings: ImageSettings) -> NDArray[Any]:
+    if settings.channel_order == "bgr" and layout.channels >= 3:
+        pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
     if np.dtype(spec.dtype).kind == "f":
         pixels = (pixels - np.array(settings.mean)) / np.array(settings.std)
-    if frame.channels_first:
+    if layout.channels_first:
         pixels = pixels.transpose(0, 3, 1, 2)
     return np.ascontiguousarray(pixels, dtype=spec.dtype).reshape(fixed_shape(spec))

@@ -1,4 +1,4 @@
-"""Opens the user's data and holds it against the model's inputs."""
+"""Opens the user's data and checks it against the model's inputs."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence

@@ -30,6 +30,6 @@ def _random_array(generator: np.random.Generator, shape: tuple[int, ...], dtype:
         return np.asarray(generator.integers(limits.min, limits.max + 1, shape)).astype(dtype)
     if dtype.kind in "iub":
         flags = np.asarray(generator.random(shape) < SHARE_OF_ONES)
-        flags.reshape(-1)[:1] = True  # A mask hides not everything, and a lone count is not zero.
+        flags.reshape(-1)[:1] = True  # A mask must not hide everything, nor a lone count be zero.
         return flags.astype(dtype)
     return np.asarray(generator.standard_normal(shape, dtype=np.float32)).astype(dtype)

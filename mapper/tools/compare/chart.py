@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
 from mapper.tools import figures
-from mapper.tools.compare.results import Comparison, Result
+from mapper.tools.compare.results import CaseResult, Comparison
 from mapper.tools.figures import MB, number
 from mapper.tools.markup import element, html_page
 
@@ -22,8 +22,8 @@ _LONGEST_NAME, _NOTE_LETTERS = 18, 190
 class _Panel(NamedTuple):
     title: str
     hint: str
-    value: Callable[[Result], float | None]
-    limit: Callable[[Result], float] | None = None
+    value: Callable[[CaseResult], float | None]
+    limit: Callable[[CaseResult], float] | None = None
     """Drawn as a dashed line."""
     width: int = 138
 
@@ -70,7 +70,7 @@ def _picture(comparison: Comparison) -> Element:
     return svg
 
 
-def _draw_panels(page: Element, results: Sequence[Result], colours: Mapping[str, str], top: int) -> int:
+def _draw_panels(page: Element, results: Sequence[CaseResult], colours: Mapping[str, str], top: int) -> int:
     """Returns where the panels end."""
     rows = [top + 24 + index * _ROW_HEIGHT for index in range(len(results))]
     for result, y in zip(results, rows, strict=True):
@@ -96,7 +96,7 @@ def _draw_panels(page: Element, results: Sequence[Result], colours: Mapping[str,
     return bottom + 12
 
 
-def _draw_searches(page: Element, results: Sequence[Result], colours: Mapping[str, str], top: int) -> int:
+def _draw_searches(page: Element, results: Sequence[CaseResult], colours: Mapping[str, str], top: int) -> int:
     """Each search's estimate as it falls, over the bound and the best that needs no search. Returns where it ends."""
     left, right = _MARGIN + _NAMES_WIDTH, _WIDTH - _MARGIN - 260
     element(page, "text", "The search's progress", x=left, y=top, font_weight=600)
@@ -104,8 +104,8 @@ def _draw_searches(page: Element, results: Sequence[Result], colours: Mapping[st
     element(page, "text", hint, x=left, y=top + 14, font_size=11, fill=_FAINT)
     searches = [result for result in results if result.search]
     levels = [("lower bound", results[0].lower_bound_ms, _INK)]
-    if rival := min((each for each in results if not each.search), key=lambda it: it.latency_ms, default=None):
-        levels.append((_short(rival.strategy), rival.latency_ms, colours[rival.strategy]))
+    if baseline := min((each for each in results if not each.search), key=lambda it: it.latency_ms, default=None):
+        levels.append((_short(baseline.strategy), baseline.latency_ms, colours[baseline.strategy]))
     times_ms = [step.estimate_ms for each in searches for step in each.search]
     times_ms += [each.latency_ms for each in searches] + [time_ms for _, time_ms, _ in levels]
     time_ticks = _ticks(min(times_ms), max(times_ms))
@@ -138,7 +138,7 @@ def _draw_searches(page: Element, results: Sequence[Result], colours: Mapping[st
 
 
 def _draw_curve(
-    page: Element, result: Result, colour: str, x_of: Callable[[float], float], y_of: Callable[[float], float]
+    page: Element, result: CaseResult, colour: str, x_of: Callable[[float], float], y_of: Callable[[float], float]
 ) -> None:
     points = [(x_of(step.work), y_of(step.estimate_ms)) for step in result.search]
     path = f"M{points[0][0]:.1f} {points[0][1]:.1f}" + "".join(f"H{x:.1f}V{y:.1f}" for x, y in points[1:])

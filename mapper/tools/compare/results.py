@@ -5,7 +5,7 @@ from typing import Final
 from mapper.io.csv_text import csv_text
 from mapper.tools import figures
 from mapper.tools.figures import MB, number
-from mapper.tools.markup import Heading, Table, markdown_table, markdown_text
+from mapper.tools.markup import Heading, TextTable, markdown_table, markdown_text
 from snapshot_format.record import Record
 from snapshot_format.summary import Summary
 
@@ -21,7 +21,7 @@ class SearchStep(Record, frozen=True):
     move: str
 
 
-class Result(Summary, frozen=True, kw_only=True):
+class CaseResult(Summary, frozen=True, kw_only=True):
     search_s: float
     """On this machine's clock: placing, generating the program and checking it."""
     search: tuple[SearchStep, ...]
@@ -35,13 +35,13 @@ class Refusal(Record, frozen=True):
 
 
 class Comparison(Record, frozen=True):
-    results: tuple[Result, ...]
+    results: tuple[CaseResult, ...]
     refused: tuple[Refusal, ...]
 
     @property
-    def settings(self) -> dict[tuple[str, int], list[Result]]:
+    def settings(self) -> dict[tuple[str, int], list[CaseResult]]:
         """The results by IP and batch."""
-        grouped: dict[tuple[str, int], list[Result]] = {}
+        grouped: dict[tuple[str, int], list[CaseResult]] = {}
         for result in self.results:
             grouped.setdefault((result.ip, result.batch), []).append(result)
         return grouped
@@ -59,13 +59,13 @@ class Comparison(Record, frozen=True):
         )
 
 
-def strategy_table(results: list[Result]) -> Table:
-    return Table(_HEADINGS, tuple(map(_row, results)))
+def strategy_table(results: list[CaseResult]) -> TextTable:
+    return TextTable(_HEADINGS, tuple(map(_row, results)))
 
 
 def comparison_markdown(comparison: Comparison) -> str:
     rows = tuple((result.ip, str(result.batch), *_row(result)) for result in comparison.results)
-    table = Table((Heading("IP"), Heading("Batch", True), *_HEADINGS), rows, comparison.notes)
+    table = TextTable((Heading("IP"), Heading("Batch", True), *_HEADINGS), rows, comparison.notes)
     return f"## {markdown_text(comparison.title)}\n\n{markdown_table(table)}"
 
 
@@ -74,7 +74,7 @@ def comparison_csv(comparison: Comparison) -> str:
     return csv_text((*figures.CSV_FIELDS, "search_s"), rows)
 
 
-def _row(result: Result) -> tuple[str, ...]:
+def _row(result: CaseResult) -> tuple[str, ...]:
     return (
         result.strategy,
         figures.latency(result.latency_ms, result.cpu_subgraphs),

@@ -17,8 +17,8 @@ from mapper.options.strategies import BUILT_IN_STRATEGIES, strategy_names
 from mapper.progress import Progress
 from mapper.report import Compiled, build_details, build_summary, write_dump
 from mapper.report.details.dump import check_dump
-from mapper.tools.compare.results import Comparison, Refusal, Result, SearchStep
-from mapper.tools.prepared_model import Subject, was_interrupted
+from mapper.tools.compare.results import CaseResult, Comparison, Refusal, SearchStep
+from mapper.tools.prepared_model import PreparedModel, was_interrupted
 from snapshot_format.target import Target
 
 
@@ -43,46 +43,48 @@ def run_comparison(
     progress: Progress,
 ) -> Comparison:
     """A case that cannot be placed is listed, and the rest go on. Ctrl-C keeps the cases that have finished."""
-    subject = Subject(path, options, progress)
+    prepared = PreparedModel(path, options, progress)
     settings = dict.fromkeys(
-        (target, stage_settings.batch_size(subject.model, replace(options, batch=batch), target))
+        (target, stage_settings.batch_size(prepared.model, replace(options, batch=batch), target))
         for target in targets
         for batch in batches
     )
     cases = [_Case(target, batch, strategy) for target, batch in settings for strategy in strategies]
     for case in dict.fromkeys(cases):
         if dump := _dump_folder(options, case, len(settings)):
-            check_dump(guard, dump, subject.model.name, case.strategy)
+            check_dump(guard, dump, prepared.model.name, case.strategy)
     for target in targets:
-        subject.prepared(target)
-    outcomes: list[Result | Refusal] = []
+        prepared.for_target(target)
+    outcomes: list[CaseResult | Refusal] = []
     try:
         for done, case in enumerate(cases):
             progress.step(f"Placing with {case.strategy} on {case.target.ip} at batch {case.batch}", done, len(cases))
-            outcomes.extend(_outcome(subject, case, _dump_folder(options, case, len(settings))))
+            outcomes.extend(_outcome(prepared, case, _dump_folder(options, case, len(settings))))
     except KeyboardInterrupt:
         if not outcomes:
             raise
         progress.warn(f"interrupted, with {len(outcomes)} of {len(cases)} cases to show. The last may be cut short.")
-    results = tuple(each for each in outcomes if isinstance(each, Result))
+    results = tuple(each for each in outcomes if isinstance(each, CaseResult))
     refused = tuple(each for each in outcomes if isinstance(each, Refusal))
     if not results:
         raise MapperError(refused[0].error)
     return Comparison(results, refused)
 
 
-def _outcome(subject: Subject, case: _Case, dump: Path | None) -> Iterator[Result | Refusal]:
+def _outcome(prepared: PreparedModel, case: _Case, dump: Path | None) -> Iterator[CaseResult | Refusal]:
     """Yields one. If Ctrl-C cut its search short, it is raised again afterwards."""
     started = time.perf_counter()
     try:
-        compiled = subject.place(*case)
+        compiled = prepared.place(*case)
     except MapperError as error:
         yield Refusal(case.target.ip, case.batch, case.strategy, str(error))
         return
     search_s = round(time.perf_counter() - started, 3)
     if dump:
         write_dump(build_details(compiled), dump)
-    yield Result(**msgspec.structs.asdict(build_summary(compiled)), search_s=search_s, search=search_steps(compiled))
+    yield CaseResult(
+        **msgspec.structs.asdict(build_summary(compiled)), search_s=search_s, search=search_steps(compiled)
+    )
     if was_interrupted(compiled):
         raise KeyboardInterrupt
 

@@ -9,18 +9,18 @@ from typing import NamedTuple
 from mapper.compiler import stage_settings
 from mapper.options.parsers import Batch
 from mapper.target import make_target
-from mapper.tools.prepared_model import Subject
+from mapper.tools.prepared_model import PreparedModel
 from snapshot_format.limits import MAX_BATCH
 from snapshot_format.target import Device, Target
 from snapshot_format.validate.target import target_fault
 
 
-class Candidate(NamedTuple):
+class IpAndBatch(NamedTuple):
     target: Target
     batch: int
 
 
-Division = tuple[Candidate, ...]
+Division = tuple[IpAndBatch, ...]
 """A candidate for each model. Models with the same target take turns on it."""
 
 
@@ -44,14 +44,16 @@ def cut_freely(device: Device, max_ips: int) -> tuple[Target, ...]:
     return tuple(target for target in targets if target_fault(target) is None)
 
 
-def candidates_of(subject: Subject, targets: Iterable[Target], batches: Sequence[Batch]) -> tuple[Candidate, ...]:
+def candidates_of(
+    prepared: PreparedModel, targets: Iterable[Target], batches: Sequence[Batch]
+) -> tuple[IpAndBatch, ...]:
     """With no `batches`: the powers of two below an IP's native batch, that batch, and twice it."""
-    found: dict[Candidate, None] = {}
+    found: dict[IpAndBatch, None] = {}
     for target in targets:
         native = target.native_batch
         executions = (*(1 << power for power in range((native - 1).bit_length())), native, 2 * native)
-        usual = [min(count, MAX_BATCH // subject.model.samples_per_execution) for count in executions]
-        for batch in batches or [max(1, count) * subject.model.samples_per_execution for count in usual]:
-            size = stage_settings.batch_size(subject.model, replace(subject.options, batch=batch), target)
-            found[Candidate(target, size)] = None
+        usual = [min(count, MAX_BATCH // prepared.model.samples_per_execution) for count in executions]
+        for batch in batches or [max(1, count) * prepared.model.samples_per_execution for count in usual]:
+            size = stage_settings.batch_size(prepared.model, replace(prepared.options, batch=batch), target)
+            found[IpAndBatch(target, size)] = None
     return tuple(found)

@@ -7,11 +7,11 @@ from typing import Final, NamedTuple
 from ortools.sat.python import cp_model
 
 from mapper.placement.search.solver import run_solver
-from mapper.tools.plan.candidates import Candidate, Division
+from mapper.tools.plan.candidates import Division, IpAndBatch
 from mapper.tools.plan.demands import Goal
 from snapshot_format.target import Target
 
-Times = Sequence[Mapping[Candidate, float]]
+Times = Sequence[Mapping[IpAndBatch, float]]
 """For each model, the candidates that it may take, with their times in ms."""
 
 _STEPS: Final = 1_000_000
@@ -20,7 +20,7 @@ _MOST_STEPS: Final = 1 << 36
 _TIE_STEPS: Final = 1000
 
 
-class Choice(NamedTuple):
+class SolverResult(NamedTuple):
     division: Division | None
     is_proven: bool = True
     """False if the solver's work ran out first."""
@@ -28,17 +28,17 @@ class Choice(NamedTuple):
 
 def choose(
     times: Times, goals: Sequence[Goal], max_ips: int, *, above: float, excluded: Collection[Division], work: float
-) -> Choice:
-    """The division with the best score, if any scores over `above`. At least one goal is not firm and has a demand.
+) -> SolverResult:
+    """The division with the best score, if any scores over `above`. At least one goal is not hard and has a demand.
 
     Rounding favours every division, so none is lost to it. Ties go to the one that is better for the other models,
     then to smaller batches. `work` is in CP-SAT's deterministic seconds.
     """
-    scored = [index for index, goal in enumerate(goals) if goal.demand.is_given and not goal.is_firm]
+    scored = [index for index, goal in enumerate(goals) if goal.demand.is_given and not goal.is_hard]
     # A stretch is one over a score, which makes it linear in the times. No division has less than this.
     least_stretch = max(min(_stretches(times[index], goals[index]).values()) for index in scored)
     if least_stretch * above > 1:
-        return Choice(None)
+        return SolverResult(None)
     model = cp_model.CpModel()
     takes = [{candidate: model.new_bool_var("") for candidate in each} for each in times]
     _add_geometry(model, takes, max_ips)
@@ -54,10 +54,10 @@ def choose(
             turns.setdefault(candidate.target, []).append((index, times[index][candidate], taken))
     for index, goal in enumerate(goals):
         for candidate, taken in takes[index].items() if goal.demand.is_given else ():
-            unit_ms = goal.demand.allowed_ms(candidate.batch) * (1 if goal.is_firm else least_stretch)
+            unit_ms = goal.demand.allowed_ms(candidate.batch) * (1 if goal.is_hard else least_stretch)
             waits = sum(_steps(ms / unit_ms) * other for owner, ms, other in turns[candidate.target] if owner != index)
             period = _steps(times[index][candidate] / unit_ms) + waits
-            model.add(period <= (_STEPS if goal.is_firm else stretch)).only_enforce_if(taken)
+            model.add(period <= (_STEPS if goal.is_hard else stretch)).only_enforce_if(taken)
 
     ties = [_tie_costs(each) for each in times]
     tie_cost = sum(
@@ -70,12 +70,12 @@ def choose(
     solver.parameters.cp_model_presolve = False
     status = run_solver(solver, model)
     if status in (cp_model.INFEASIBLE, cp_model.UNKNOWN):
-        return Choice(None, status == cp_model.INFEASIBLE)
+        return SolverResult(None, status == cp_model.INFEASIBLE)
     division = tuple(next(candidate for candidate, taken in each.items() if solver.value(taken)) for each in takes)
-    return Choice(division, status == cp_model.OPTIMAL)
+    return SolverResult(division, status == cp_model.OPTIMAL)
 
 
-def _add_geometry(model: cp_model.CpModel, takes: Sequence[Mapping[Candidate, cp_model.IntVar]], max_ips: int) -> None:
+def _add_geometry(model: cp_model.CpModel, takes: Sequence[Mapping[IpAndBatch, cp_model.IntVar]], max_ips: int) -> None:
     """Each model takes one candidate, and the IPs in use are few and share no column."""
     targets = dict.fromkeys(candidate.target for each in takes for candidate in each)
     used = {target: model.new_bool_var(target.ip) for target in targets}
@@ -88,11 +88,11 @@ def _add_geometry(model: cp_model.CpModel, takes: Sequence[Mapping[Candidate, cp
         model.add_at_most_one(used[each] for each in targets if 0 <= column - each.first_column < each.columns)
 
 
-def _stretches(times: Mapping[Candidate, float], goal: Goal) -> dict[Candidate, float]:
+def _stretches(times: Mapping[IpAndBatch, float], goal: Goal) -> dict[IpAndBatch, float]:
     return {candidate: ms / goal.demand.allowed_ms(candidate.batch) for candidate, ms in times.items()}
 
 
-def _tie_costs(times: Mapping[Candidate, float]) -> dict[Candidate, int]:
+def _tie_costs(times: Mapping[IpAndBatch, float]) -> dict[IpAndBatch, int]:
     """The rate that a candidate gives up against the model's best, and a step for each doubling of its batch."""
     best_rate = max(candidate.batch / ms for candidate, ms in times.items())
     return {

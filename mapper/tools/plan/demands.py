@@ -4,13 +4,13 @@ import math
 from typing import NamedTuple
 
 
-class Demand(NamedTuple):
+class ModelDemand(NamedTuple):
     samples_per_s: float | None = None
     latency_ms: float | None = None
 
     @property
     def is_given(self) -> bool:
-        return self != Demand()
+        return self != ModelDemand()
 
     def allowed_ms(self, batch: int) -> float:
         """The longest time from batch to batch that meets it."""
@@ -21,8 +21,8 @@ class Demand(NamedTuple):
 class Goal(NamedTuple):
     """A model's score is its allowed time over its time.
 
-    A division must give every firm goal a score of 1, and is as good as the least score of the others.
+    A division must give every hard goal a score of 1, and is as good as the least score of the others.
     """
 
-    demand: Demand
-    is_firm: bool = False
+    demand: ModelDemand
+    is_hard: bool = False

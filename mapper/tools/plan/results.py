@@ -1,8 +1,8 @@
-"""What `mapper plan` answers. Times are simulated."""
+"""What `mapper plan` finds. Times are simulated."""
 
 from mapper.tools import figures
 from mapper.tools.figures import number
-from mapper.tools.markup import Heading, Table
+from mapper.tools.markup import Heading, TextTable
 from snapshot_format.record import Record
 
 
@@ -29,7 +29,7 @@ class Unmet(Record, frozen=True):
     message: str
 
 
-class Answer(Record, frozen=True, kw_only=True):
+class DivisionResult(Record, frozen=True, kw_only=True):
     assignments: tuple[Assignment, ...]
     """Empty if no division meets the demands."""
     unmet: tuple[Unmet, ...]
@@ -44,18 +44,18 @@ class Answer(Record, frozen=True, kw_only=True):
     simulated_together: int
 
 
-def answer_table(answer: Answer) -> Table:
-    shown = answer.assignments or answer.closest
+def division_table(result: DivisionResult) -> TextTable:
+    shown = result.assignments or result.closest
     texts, numbers = ("Model", "IP", "Columns"), ("Batch", "Latency ms", "Samples/s")
     headings = (*map(Heading, texts), *(Heading(text, True) for text in numbers), Heading("Against"))
     notes = list(figures.time_notes(each.cpu_subgraphs for each in shown))
     if len({each.ip for each in shown}) < len(shown):
         notes.append("Models on one IP take turns, a batch each, so each one's latency includes the others' turns.")
-    work = f"Placed {answer.placed} of {answer.candidates} candidates with {answer.strategy}"
+    work = f"Placed {result.placed} of {result.candidates} candidates with {result.strategy}"
     verdict = (
-        "no other choice does better." if answer.proven else "more --tries or --effort might find a better choice."
+        "no other choice does better." if result.proven else "more --tries or --effort might find a better choice."
     )
-    return Table(headings, tuple(map(_row, shown)), (*notes, f"{work}: {verdict}"))
+    return TextTable(headings, tuple(map(_row, shown)), (*notes, f"{work}: {verdict}"))
 
 
 def demand_text(samples_per_s: float | None, latency_ms: float | None) -> str:

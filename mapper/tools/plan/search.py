@@ -1,8 +1,8 @@
 """Finds the best division while placing and simulating as little as it can.
 
-CP-SAT chooses on times that flatter each division: bounds for what is not placed yet, and no sharing of DDR. What it
-chooses is placed, or simulated jointly if it has been. Once no flattered division beats the best simulated one, that
-one is the best. Choosing on likely times first finds a good division early, and the bounds then rule out more.
+CP-SAT chooses on optimistic times: bounds for what is not placed yet, and no sharing of DDR. What it chooses is placed,
+or simulated jointly if it has been. Once no optimistic score beats the best simulated one, that division is the best.
+Choosing on estimated times first finds a good division early, and the bounds then rule out more.
 """
 
 import functools
@@ -13,10 +13,10 @@ from typing import Final, NamedTuple
 
 from mapper.progress import Progress
 from mapper.runtime.board import shared_latencies_ms
-from mapper.tools.plan.candidates import Candidate, Division
-from mapper.tools.plan.choose import Choice, choose
+from mapper.tools.plan.candidates import Division, IpAndBatch
+from mapper.tools.plan.choose import SolverResult, choose
 from mapper.tools.plan.demands import Goal
-from mapper.tools.plan.timings import Tenant
+from mapper.tools.plan.timings import ModelTimings
 from snapshot_format.target import Target
 
 TOLERANCE: Final = 1e-4
@@ -32,39 +32,39 @@ class Budget(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
+class SimulatedDivision:
     division: Division
     latencies_ms: tuple[float, ...]
-    """From batch to batch: the worse of a joint simulation that keeps every IP busy, and the other IPs resting."""
+    """From batch to batch: the worse of a joint simulation that keeps every IP busy, and the other IPs idle."""
 
     def scores(self, goals: Sequence[Goal]) -> list[float]:
         parts = zip(goals, self.division, self.latencies_ms, strict=True)
         return [goal.demand.allowed_ms(candidate.batch) / latency_ms for goal, candidate, latency_ms in parts]
 
 
-class Search:
-    def __init__(self, tenants: Sequence[Tenant], max_ips: int, progress: Progress) -> None:
-        self._tenants, self._max_ips, self._progress = tenants, max_ips, progress
-        self._trials: dict[Division, Trial] = {}
+class DivisionSearch:
+    def __init__(self, models: Sequence[ModelTimings], max_ips: int, progress: Progress) -> None:
+        self._models, self._max_ips, self._progress = models, max_ips, progress
+        self._simulated: dict[Division, SimulatedDivision] = {}
         self.is_proven = True
         """No budget has cut a run short."""
 
     @property
     def simulations(self) -> int:
-        return len(self._trials)
+        return len(self._simulated)
 
-    def run(self, goals: Sequence[Goal], budget: Budget) -> Trial | None:
-        """The best division, or None if none was found that meets the firm goals."""
+    def run(self, goals: Sequence[Goal], budget: Budget) -> SimulatedDivision | None:
+        """The best division, or None if none was found that meets the hard goals."""
         tries, last_simulation = budget.tries, self.simulations + budget.simulations
         while True:
             best, score = self.best(goals)
             choose_on = functools.partial(self._choose, goals, score, budget.solver_work)
-            choice = choose_on(Tenant.likely_ms)
+            choice = choose_on(ModelTimings.estimated_ms)
             if choice.division is None:
-                choice = choose_on(Tenant.least_ms)
+                choice = choose_on(ModelTimings.optimistic_ms)
             if choice.division and not tries and not self._is_placed(choice.division):
                 self.is_proven = False
-                choice = choose_on(Tenant.least_ms, only_placed=True)
+                choice = choose_on(ModelTimings.optimistic_ms, only_placed=True)
             division = choice.division
             self.is_proven &= choice.is_proven
             if division is None:
@@ -74,22 +74,22 @@ class Search:
                 return best
             was_placed = self._is_placed(division)
             tries -= not was_placed
-            for tenant, candidate in zip(self._tenants, division, strict=True):
-                tenant.place(candidate)
+            for model, candidate in zip(self._models, division, strict=True):
+                model.place(candidate)
             if was_placed or not choice.is_proven:
                 self._simulate(division)
             if not choice.is_proven:
                 # The next choice would be as hard.
                 return self.best(goals)[0]
 
-    def best(self, goals: Sequence[Goal]) -> tuple[Trial | None, float]:
+    def best(self, goals: Sequence[Goal]) -> tuple[SimulatedDivision | None, float]:
         """The best so far, and its score."""
         best, best_score = None, 0.0
-        for trial in self._trials.values():
-            scores = list(zip(goals, trial.scores(goals), strict=True))
-            score = min(score for goal, score in scores if not goal.is_firm)
-            if all(score >= 1 for goal, score in scores if goal.is_firm) and score > best_score * (1 + TOLERANCE):
-                best, best_score = trial, score
+        for simulated in self._simulated.values():
+            scores = list(zip(goals, simulated.scores(goals), strict=True))
+            score = min(score for goal, score in scores if not goal.is_hard)
+            if all(score >= 1 for goal, score in scores if goal.is_hard) and score > best_score * (1 + TOLERANCE):
+                best, best_score = simulated, score
         return best, best_score
 
     def _choose(
@@ -97,28 +97,28 @@ class Search:
         goals: Sequence[Goal],
         score: float,
         work: float,
-        time_ms: Callable[[Tenant, Candidate], float],
+        time_ms: Callable[[ModelTimings, IpAndBatch], float],
         only_placed: bool = False,
-    ) -> Choice:
+    ) -> SolverResult:
         times = [
-            {each: time_ms(tenant, each) for each in (tenant.placed if only_placed else tenant.candidates)}
-            for tenant in self._tenants
+            {each: time_ms(model, each) for each in (model.placed if only_placed else model.candidates)}
+            for model in self._models
         ]
-        return choose(times, goals, self._max_ips, above=score * (1 + TOLERANCE), excluded=self._trials, work=work)
+        return choose(times, goals, self._max_ips, above=score * (1 + TOLERANCE), excluded=self._simulated, work=work)
 
     def _is_placed(self, division: Division) -> bool:
-        return all(candidate in tenant.placed for tenant, candidate in zip(self._tenants, division, strict=True))
+        return all(candidate in model.placed for model, candidate in zip(self._models, division, strict=True))
 
     def _simulate(self, division: Division) -> None:
-        parts = list(zip(self._tenants, division, strict=True))
+        parts = list(zip(self._models, division, strict=True))
         turns_ms: dict[Target, float] = defaultdict(float)
-        for tenant, candidate in parts:
-            turns_ms[candidate.target] += tenant.least_ms(candidate)
+        for model, candidate in parts:
+            turns_ms[candidate.target] += model.optimistic_ms(candidate)
         latencies_ms = tuple(turns_ms[candidate.target] for candidate in division)
         if len(parts) > 1:
             self._progress.step("Simulating the models together")
-            busy_ms = shared_latencies_ms([tenant.workload(candidate) for tenant, candidate in parts])
+            busy_ms = shared_latencies_ms([model.workload(candidate) for model, candidate in parts])
             # A neighbour's traffic can happen to put a model's transfers in a better order. That gain goes when the
-            # neighbour rests, so it is not counted on.
+            # neighbour is idle, so it is not counted on.
             latencies_ms = tuple(map(max, latencies_ms, busy_ms))
-        self._trials[division] = Trial(division, latencies_ms)
+        self._simulated[division] = SimulatedDivision(division, latencies_ms)

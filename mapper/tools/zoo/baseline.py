@@ -34,7 +34,7 @@ class Tolerances(OptionGroup):
 
 
 def find_changes(baseline: Sequence[Result], results: Sequence[Result], tolerances: Tolerances) -> tuple[Change, ...]:
-    earlier = _counterparts(baseline, results)
+    earlier = _matching_results(baseline, results)
     changes: list[Change] = []
     for new in (each for each in results if isinstance(each, Passed)):
         old = earlier.get(new.job)
@@ -48,7 +48,7 @@ def find_changes(baseline: Sequence[Result], results: Sequence[Result], toleranc
     return (*changes, *(Change(old.job, "missing", True, "it is in the baseline, but has vanished") for old in gone))
 
 
-def _counterparts(baseline: Sequence[Result], results: Sequence[Result]) -> dict[str, Result]:
+def _matching_results(baseline: Sequence[Result], results: Sequence[Result]) -> dict[str, Result]:
     """By job: the earlier one of its name, or else one that is left over and differs in the fewest settings."""
     unpaired = {each.job: each for each in baseline}
     pairs = {new.job: unpaired.pop(new.job) for new in results if new.job in unpaired}
@@ -73,7 +73,7 @@ def _settings(old: Passed, new: Passed, _: Tolerances) -> Iterator[Change]:
         if (before, now) == ("int8", "auto"):
             # Release 0.1's default was int8, so an untouched manifest comes here. Its figures decide.
             cure = 'To keep INT8, write precision = "int8" in the manifest, or give --precision int8'
-            yield Change(new.job, axis, False, f"it is held against an int8 job, and is auto, the default. {cure}")
+            yield Change(new.job, axis, False, f"it is compared with an int8 job, and is auto, the default. {cure}")
         elif before != now:
             what = "IP" if axis == "ip" else axis
             yield Change(
@@ -113,7 +113,7 @@ def _accuracy(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Chan
     if old.sqnr_db is None:
         return
     if new.sqnr_db is None:
-        yield Change(new.job, "accuracy", True, "it has lost its evaluation data, so its accuracy cannot be judged")
+        yield Change(new.job, "accuracy", True, "it has lost its evaluation data, so its accuracy cannot be checked")
         return
     pairs = {f"the SQNR of {name}": (db, new.output_sqnr_db.get(name, db)) for name, db in old.output_sqnr_db.items()}
     if old.output_sqnr_db.keys() != new.output_sqnr_db.keys() or not pairs:
@@ -135,10 +135,10 @@ def _accuracy(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Chan
 def _top1(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Change]:
     if old.top1 is None:
         if new.top1 is not None:
-            yield Change(new.job, "top1", False, f"the baseline has no top-1 to hold its {new.top1:.2%} against")
+            yield Change(new.job, "top1", False, f"the baseline has no top-1 to compare its {new.top1:.2%} with")
     elif new.top1 is None:
         if new.sqnr_db is not None:
-            yield Change(new.job, "top1", True, "it has lost its labels, so its top-1 cannot be judged")
+            yield Change(new.job, "top1", True, "it has lost its labels, so its top-1 cannot be checked")
     elif 100 * abs(new.top1 - old.top1) > tolerances.top1_percent + 1e-9:
         before, now = apart(100 * old.top1, 100 * new.top1, 4)
         fell = new.top1 < old.top1

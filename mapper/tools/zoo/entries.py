@@ -1,4 +1,4 @@
-"""The models of a zoo, each with what it is crossed with."""
+"""The models of a zoo, each with its settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -37,7 +37,7 @@ class HubSource:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EntrySettings:
     options: Options
     axes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     """An axis that is missing has the one value in `options`."""
@@ -52,7 +52,7 @@ class Recipe:
         named |= {name: getattr(self.evaluation, each.field) for name, each in Evaluation.table().items()}
         return {key: path for key, path in named.items() if isinstance(path, Path)}
 
-    def with_values(self, values: Mapping[str, object], origins: Mapping[str, str]) -> "Recipe":
+    def with_values(self, values: Mapping[str, object], origins: Mapping[str, str]) -> "EntrySettings":
         """A copy with `values` parsed over it. Each goes to every group that has its name: min_sqnr is in two."""
         changes = {}
         for part in ("requirements", "limits", "evaluation", "options"):
@@ -64,10 +64,10 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ZooEntry:
     name: str
     source: LocalSource | HubSource
-    recipe: Recipe
+    settings: EntrySettings
     common_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """Shapes given for the whole zoo. They apply to the inputs that this model has."""
 

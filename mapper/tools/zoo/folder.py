@@ -6,22 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from mapper.errors import MapperError
-from mapper.tools.zoo.entries import Entry, LocalSource, Recipe
+from mapper.tools.zoo.entries import EntrySettings, LocalSource, ZooEntry
 from mapper.tools.zoo.options import Evaluation
 from snapshot_format.manifest import MANIFEST_FILE
 
 
-def read_folder(folder: Path, base: Recipe) -> list[Entry]:
+def read_folder(folder: Path, base: EntrySettings) -> list[ZooEntry]:
     """Every .onnx file at any depth, with the data and labels that are named after it."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ZooEntry] = {}
     for path in _models(folder):
         name = path.relative_to(folder).with_suffix("").as_posix().encode(errors="replace").decode()
         if name in entries:
             raise MapperError(f"two models in {folder} would both be called {name!r}. Rename one.")
         options = replace(base.options, calibration=_data_beside(path, "calibration"))
         labels = _data_beside(path, "evaluation.labels", (".txt", ".csv"))
-        recipe = replace(base, options=options, evaluation=Evaluation(_data_beside(path, "evaluation"), labels))
-        entries[name] = Entry(name, LocalSource(path), recipe)
+        settings = replace(base, options=options, evaluation=Evaluation(_data_beside(path, "evaluation"), labels))
+        entries[name] = ZooEntry(name, LocalSource(path), settings)
     if not entries:
         raise MapperError(f"{folder} holds no .onnx file. Give a folder of models, or a TOML manifest.")
     return list(entries.values())

@@ -14,7 +14,7 @@ from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
 from mapper.options import Options
 from mapper.target import resolve_target
-from mapper.tools.zoo.entries import AXES, Entry
+from mapper.tools.zoo.entries import AXES, ZooEntry
 from mapper.tools.zoo.results import Shard
 from snapshot_format.target import Target
 
@@ -25,15 +25,15 @@ _SHARD: Final = re.compile(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class ZooJob:
     name: str
     """Distinct within its zoo, and safe as a file's name."""
-    entry: Entry
+    entry: ZooEntry
     options: Options
     target: Target
 
 
-def selected(entries: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:
+def selected(entries: Sequence[ZooEntry], patterns: Sequence[str]) -> list[ZooEntry]:
     """Those whose name is one of the patterns or matches one; all, if there are none."""
     names = [entry.name for entry in entries]
     wanted: set[str] = set()
@@ -52,10 +52,10 @@ def check_job_count(count: int) -> None:
         raise MapperError(f"the zoo has {count:,} jobs or more, over the limit of {MAX_JOBS:,}. Cross fewer values.")
 
 
-def jobs_of(entries: Sequence[Entry]) -> list[Job]:
-    check_job_count(sum(math.prod(map(len, entry.recipe.axes.values())) for entry in entries))
+def jobs_of(entries: Sequence[ZooEntry]) -> list[ZooJob]:
+    check_job_count(sum(math.prod(map(len, entry.settings.axes.values())) for entry in entries))
     resolve = functools.cache(resolve_target)
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, ZooJob] = {}
     for job in (job for entry in entries for job in _crossed(entry, resolve)):
         # Some file systems ignore letter case.
         other = jobs.setdefault(job.name.lower(), job)
@@ -64,8 +64,8 @@ def jobs_of(entries: Sequence[Entry]) -> list[Job]:
     return list(jobs.values())
 
 
-def take_shard(jobs: Sequence[Job], text: str) -> tuple[list[Job], Shard]:
-    """Jobs are dealt in turn, so a large model's are spread over the shards."""
+def take_shard(jobs: Sequence[ZooJob], text: str) -> tuple[list[ZooJob], Shard]:
+    """Jobs are assigned round-robin, so a large model's are spread over the shards."""
     parts = _SHARD.fullmatch(text)
     if parts is None or not 1 <= int(parts[1]) <= int(parts[2]):
         raise MapperError(f"--shard {text} cannot be used. Write I/N with I from 1 to N, as in 1/4.")
@@ -74,17 +74,17 @@ def take_shard(jobs: Sequence[Job], text: str) -> tuple[list[Job], Shard]:
     return list(jobs[index - 1 :: count]), Shard(index, count, zoo)
 
 
-def _crossed(entry: Entry, resolve: Callable[[str], Target]) -> Iterator[Job]:
-    recipe = entry.recipe
-    for values in itertools.product(*(recipe.axes.get(axis, (getattr(recipe.options, axis),)) for axis in AXES)):
-        options = replace(recipe.options, **dict(zip(AXES, values, strict=True)))
+def _crossed(entry: ZooEntry, resolve: Callable[[str], Target]) -> Iterator[ZooJob]:
+    settings = entry.settings
+    for values in itertools.product(*(settings.axes.get(axis, (getattr(settings.options, axis),)) for axis in AXES)):
+        options = replace(settings.options, **dict(zip(AXES, values, strict=True)))
         try:
             target = resolve(options.ip)
         except MapperError as error:
             raise MapperError(f"{entry.name}: {error}") from None
         batch = [] if options.batch is None else [options.batch if options.batch == "native" else f"b{options.batch}"]
         parts = (entry.name, target.ip, *batch, options.precision, options.strategy)
-        yield Job(".".join(map(_file_name, parts)), entry, options, target)
+        yield ZooJob(".".join(map(_file_name, parts)), entry, options, target)
 
 
 def _file_name(text: str) -> str:

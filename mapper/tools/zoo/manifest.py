@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, Final
 
 from mapper.errors import MapperError
-from mapper.io.user_files import read_toml, suggestion
-from mapper.tools.zoo.entries import ZOO_OPTIONS, Entry, HubSource, LocalSource, Recipe
+from mapper.io.user_files import plain_spelling, read_toml, suggestion
+from mapper.options.parsers import device_file
+from mapper.tools.zoo.entries import ZOO_OPTIONS, EntrySettings, HubSource, LocalSource, ZooEntry
 from mapper.tools.zoo.jobs import check_job_count
 from mapper.tools.zoo.options import Evaluation
 
@@ -25,16 +26,15 @@ _OTHER_NAMES: Final = {
     "gold": "labels",
 }
 _SHA256: Final = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
-_DEVICE_FILE: Final = re.compile(r".*\.toml(:\w*)?", re.IGNORECASE)
 
 
-def read_manifest(path: Path, base: Recipe) -> list[Entry]:
+def read_manifest(path: Path, base: EntrySettings) -> list[ZooEntry]:
     """A model's keys beat `[defaults]`, which beat `base`. Paths start from the manifest's folder."""
     document = read_toml(path)
     _check_version(document, path)
     top = _table(document, _TOP_KEYS, str(path))
     where = f"{path}: [defaults]"
-    defaults = _recipe(base, _table(top.get("defaults", {}), ZOO_OPTIONS, where), path.parent, where)
+    defaults = _settings(base, _table(top.get("defaults", {}), ZOO_OPTIONS, where), path.parent, where)
     common_shapes = defaults.options.input_shape
     defaults = replace(defaults, options=replace(defaults.options, input_shape={}))
     models = top.get("models")
@@ -52,7 +52,7 @@ def read_manifest(path: Path, base: Recipe) -> list[Entry]:
             raise MapperError(f"{where} has no name. Give it one.")
         values = _table(table, (*_SOURCE_KEYS, *ZOO_OPTIONS), where)
         source = _source({key: values.pop(key) for key in _SOURCE_KEYS if key in values}, path.parent, where)
-        entries.append(Entry(name, source, _recipe(defaults, values, path.parent, where), common_shapes))
+        entries.append(ZooEntry(name, source, _settings(defaults, values, path.parent, where), common_shapes))
     return entries
 
 
@@ -71,7 +71,7 @@ def _table(table: object, keys: Collection[str], where: str) -> dict[str, Any]:
         raise MapperError(f"{where} is not a table. Write it in brackets on a line of its own, with its keys under it.")
     matched: dict[str, Any] = {}
     for key, value in table.items():
-        plain = key.strip().lower().replace("-", "_")
+        plain = plain_spelling(key)
         plain = _OTHER_NAMES.get(plain, plain)
         if plain not in keys:
             cure = suggestion(plain, keys) or f" The keys there are: {', '.join(keys)}."
@@ -84,16 +84,14 @@ def _table(table: object, keys: Collection[str], where: str) -> dict[str, Any]:
     return matched
 
 
-def _recipe(below: Recipe, values: Mapping[str, Any], folder: Path, where: str) -> Recipe:
+def _settings(below: EntrySettings, values: Mapping[str, Any], folder: Path, where: str) -> EntrySettings:
     located = dict(values)
     for key in ("calibration", *Evaluation.table()):
         if key in values:
             located[key] = _located(values[key], folder, f"{where} {key}")
     if "ip" in values:
         names = values["ip"] if isinstance(values["ip"], list) else [values["ip"]]
-        located["ip"] = [
-            _located(name, folder, f"{where} ip") if _DEVICE_FILE.fullmatch(str(name)) else name for name in names
-        ]
+        located["ip"] = [_located(name, folder, f"{where} ip") if device_file(str(name)) else name for name in names]
     return below.with_values(located, {key: f"{where} {key}" for key in values})
 
 
@@ -107,7 +105,7 @@ def _source(values: Mapping[str, Any], folder: Path, where: str) -> LocalSource 
             return LocalSource(_located(values["path"], folder, f"{where} path"), sha256)
         if not text("package").isidentifier():
             raise MapperError(
-                f"{where} package: {values['package']!r} is no top-level package. Name one, as in import."
+                f"{where} package: {values['package']!r} is not a top-level package. Name one, as in import."
             )
         return LocalSource(Path(_inside(values["path"], f"{where} path")), sha256, text("package"))
     if not {"repository", "file"} <= values.keys() or values.keys() & {"path", "package"}:
@@ -144,5 +142,5 @@ def _inside(value: object, origin: str) -> str:
 def _checksum(value: object, origin: str) -> str:
     found = _SHA256.fullmatch(str(value).strip().lower())
     if found is None:
-        raise MapperError(f"{origin}: {value!r} is no SHA-256. Give the 64 hex digits that sha256sum prints.")
+        raise MapperError(f"{origin}: {value!r} is not a SHA-256. Give the 64 hex digits that sha256sum prints.")
     return found[1]

@@ -99,7 +99,7 @@ def _sqnr_misses(result: Passed, least_db: float) -> Iterator[Miss]:
         (result.calibration_sqnr_db, "calibration") if result.sqnr_db is None else (result.sqnr_db, "evaluation")
     )
     if found_db is None:
-        yield Miss("min_sqnr", "no SQNR was measured, so its min_sqnr cannot be judged. Give it evaluation data")
+        yield Miss("min_sqnr", "no SQNR was measured, so its min_sqnr cannot be checked. Give it evaluation data")
     elif found_db < least_db:
         found, limit = apart(found_db, least_db, 3)
         yield Miss("min_sqnr", f"the SQNR on its {data} data is {found} dB, under its min_sqnr of {limit}")
@@ -109,7 +109,7 @@ def _share_misses(key: str, what: str, share: float | None, least: float | None)
     if least is None:
         return
     if share is None:
-        yield Miss(key, f"{what} was not measured, so its {key} cannot be judged. Give it evaluation data and labels")
+        yield Miss(key, f"{what} was not measured, so its {key} cannot be checked. Give it evaluation data and labels")
     elif share < least - 1e-12:
         found, limit = apart(100 * share, 100 * least, 4)
         yield Miss(key, f"{what} is {found}%, under its {key} of {limit}%")

@@ -24,32 +24,32 @@ _REPORTS: Final = {
 }
 
 
-class Site:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     def check(self, guard: Guard, jobs: Iterable[str]) -> None:
         """Refuses unless the reports, and all the files of these jobs, may be written."""
-        guard.folder(self.folder, "-o")
+        guard.folder(self.path, "-o")
         for name, kind in _REPORTS.items():
-            guard.file(self.folder / name, "the report", kind)
+            guard.file(self.path / name, "the report", kind)
         for job in jobs:
             if os.path.lexists(self.page(job).parent):
                 guard.snapshot(self.snapshot(job), "the snapshot")
                 guard.file(self.page(job), "the page", output_kinds.PAGE)
-        guard.folder(self.folder / "jobs", "the folder")
+        guard.folder(self.path / "jobs", "the folder")
 
     def write_report(self, name: str, data: bytes) -> None:
-        _write_if_changed(self.folder / name, data, _REPORTS[name])
+        _write_if_changed(self.path / name, data, _REPORTS[name])
 
     def read_report(self, name: str) -> bytes | None:
-        return _contents(self.folder / name)
+        return _contents(self.path / name)
 
     def page(self, job: str) -> Path:
-        return self.folder / "jobs" / job / "analyzer.html"
+        return self.path / "jobs" / job / "analyzer.html"
 
     def snapshot(self, job: str) -> Path:
-        return self.folder / "jobs" / job / "snapshot"
+        return self.path / "jobs" / job / "snapshot"
 
     def publish(self, job: str, snapshot: Mapping[str, bytes], page: bytes | None) -> None:
         """Leaves alone what is there already. With no files, it removes what an earlier run left."""
@@ -63,13 +63,13 @@ class Site:
         else:
             _write_if_changed(self.page(job), page, output_kinds.PAGE)
 
-    def copy_job(self, job: str, source: "Site") -> None:
+    def copy_job(self, job: str, source: "OutputFolder") -> None:
         """A shard may have been passed on without its snapshots or pages."""
         snapshot = load(source.snapshot(job)).files if source.snapshot(job).is_dir() else {}
         self.publish(job, snapshot, _contents(source.page(job)))
 
 
-def _write_if_changed(path: Path, data: bytes, kind: output_kinds.Kind) -> None:
+def _write_if_changed(path: Path, data: bytes, kind: output_kinds.FileKind) -> None:
     if _contents(path) != data:
         write_output(path, data, kind)
 

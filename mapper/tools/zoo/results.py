@@ -109,7 +109,7 @@ class Results(msgspec.Struct, frozen=True, kw_only=True):
         return [each for each in self.changes or () if each.regression]
 
 
-class _Header(msgspec.Struct):
+class _ResultsHeader(msgspec.Struct):
     format: object = None
     format_version: object = None
 
@@ -127,7 +127,7 @@ def read_results(path: Path) -> Results:
     path = results_file(path)
     text = read_text(path)
     try:
-        header = msgspec.json.decode(text, type=_Header)
+        header = msgspec.json.decode(text, type=_ResultsHeader)
         if header.format != RESULTS_FORMAT:
             raise MapperError(f"{path} does not hold a zoo's results. Give the results.json that `mapper zoo` wrote.")
         if isinstance(header.format_version, int) and header.format_version > RESULTS_VERSION:

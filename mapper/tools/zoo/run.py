@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from mapper.errors import MapperError
 from mapper.tools.zoo.execution.bundle import unpack
 from mapper.tools.zoo.execution.cache import Cache
-from mapper.tools.zoo.execution.orders import Inputs, Order, gather, order_for
-from mapper.tools.zoo.jobs import Job
+from mapper.tools.zoo.execution.job_spec import JobInputs, JobSpec, gather_inputs, spec_for
+from mapper.tools.zoo.jobs import ZooJob
 from mapper.tools.zoo.options import Requirements
-from mapper.tools.zoo.output_folder import Site
+from mapper.tools.zoo.output_folder import OutputFolder
 from mapper.tools.zoo.results import Failed, Result
 
 
@@ -23,13 +23,13 @@ class Executor(Protocol):
     def slots(self) -> int:
         """How many jobs to give it at once."""
 
-    def run(self, order: Order, stop: threading.Event) -> bytes:
+    def run(self, spec: JobSpec, stop: threading.Event) -> bytes:
         """The job's packed bundle. Raises MapperError if it failed, and soon after `stop` is set."""
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     result: Result
-    order: Order | None
+    spec: JobSpec | None
     """None if its files could not be read."""
     duration_s: float
     """For a cached job, what it took when it ran."""
@@ -37,64 +37,64 @@ class Outcome(NamedTuple):
 
 
 def run_jobs(
-    jobs: Sequence[Job],
+    jobs: Sequence[ZooJob],
     executor: Executor,
     cache: Cache,
-    site: Site,
+    output: OutputFolder,
     *,
     at_once: int | None,
     with_pages: bool,
-    on_outcome: Callable[[Outcome], None],
-) -> list[Outcome]:
+    on_outcome: Callable[[JobOutcome], None],
+) -> list[JobOutcome]:
     """In the jobs' order. Each is cached as it ends, so a run that is cut short loses only those under way."""
     stop = threading.Event()
 
-    def outcome_of(job: Job, inputs: Future[Inputs]) -> Outcome:
-        order, started_s = None, None
+    def outcome_of(job: ZooJob, inputs: Future[JobInputs]) -> JobOutcome:
+        spec, started_s = None, None
         try:
-            order = order_for(job, inputs.result(), with_pages)
+            spec = spec_for(job, inputs.result(), with_pages)
             started_s = time.monotonic()
-            return _fulfil(order, job.entry.recipe.requirements, executor, cache, site, stop)
+            return _run_or_reuse(spec, job.entry.settings.requirements, executor, cache, output, stop)
         except Exception as error:  # Reading one model, whatever it raises, must not end the other jobs.
             if not stop.is_set():
-                site.publish(job.name, {}, None)
+                output.publish(job.name, {}, None)
             cause = f"the job could not start: {error!r}. `mapper compile` on this model shows why."
             failure = no_result(job, str(error) if isinstance(error, MapperError) else cause)
-            return Outcome(failure, order, 0.0 if started_s is None else time.monotonic() - started_s)
+            return JobOutcome(failure, spec, 0.0 if started_s is None else time.monotonic() - started_s)
 
     # Reading a model to find its side files takes twice its size in memory, so models are read one at a time.
-    readers, runners = ThreadPoolExecutor(1), ThreadPoolExecutor(at_once or executor.slots)
+    hashers, runners = ThreadPoolExecutor(1), ThreadPoolExecutor(at_once or executor.slots)
     try:
         entries = {job.entry.name: job.entry for job in jobs}
-        inputs = {name: readers.submit(gather, entry) for name, entry in entries.items()}
+        inputs = {name: hashers.submit(gather_inputs, entry) for name, entry in entries.items()}
         futures = [runners.submit(outcome_of, job, inputs[job.entry.name]) for job in jobs]
         for future in as_completed(futures):
             on_outcome(future.result())
         return [future.result() for future in futures]
     finally:
         stop.set()
-        readers.shutdown(wait=False, cancel_futures=True)
+        hashers.shutdown(wait=False, cancel_futures=True)
         runners.shutdown(cancel_futures=True)
 
 
-def _fulfil(
-    order: Order, required: Requirements, executor: Executor, cache: Cache, site: Site, stop: threading.Event
-) -> Outcome:
-    bundle, packed = cache.get(order.key), None
+def _run_or_reuse(
+    spec: JobSpec, required: Requirements, executor: Executor, cache: Cache, output: OutputFolder, stop: threading.Event
+) -> JobOutcome:
+    bundle, packed = cache.get(spec.key), None
     if bundle is None:
-        packed = executor.run(order, stop)
+        packed = executor.run(spec, stop)
         bundle = unpack(packed)
         if bundle is None:
             raise MapperError("the job's result arrived damaged. Run the zoo again.")
     # The snapshot comes first, since the cache may take the last of the disk.
-    site.publish(order.job, bundle.snapshot, bundle.page)
+    output.publish(spec.job, bundle.snapshot, bundle.page)
     if packed is not None:
-        cache.put(order.key, packed)
+        cache.put(spec.key, packed)
     result = replace(bundle.result, missed_limits=tuple(required.misses(bundle.result)))
-    return Outcome(result, order, bundle.duration_s, was_cached=packed is None)
+    return JobOutcome(result, spec, bundle.duration_s, was_cached=packed is None)
 
 
-def no_result(job: Job, error: str) -> Failed:
+def no_result(job: ZooJob, error: str) -> Failed:
     options = job.options
     return Failed(
         job=job.name,

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from mapper.errors import MapperError
 from mapper.tools.zoo.execution.digests import compiler_version
-from mapper.tools.zoo.execution.orders import Order
+from mapper.tools.zoo.execution.job_spec import JobSpec
 from mapper.tools.zoo.execution.processes import LocalProcesses
 from snapshot_format.files.atomic import write_file
 
@@ -21,15 +21,15 @@ _POLL_S: Final = 0.5
 _COUNT_WORKERS_EVERY_S: Final = 10
 
 
-class Parcel:
-    """An order with its files. Dask would look inside a dataclass or a dictionary."""
+class RemoteJob:
+    """A job's specification with its files. Dask would look inside a dataclass or a dictionary."""
 
-    def __init__(self, order: Order) -> None:
-        self.order = order
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec = spec
         try:
             self.files: Mapping[str, Mapping[str, bytes]] = {
-                role: {name: (material.folder / name).read_bytes() for name in material.checksums}
-                for role, material in order.materials.items()
+                role: {name: (file_set.folder / name).read_bytes() for name in file_set.checksums}
+                for role, file_set in spec.file_sets.items()
             }
         except OSError as error:
             raise MapperError(f"cannot read {error.filename}: {error.strerror}. Run the zoo again.") from None
@@ -44,13 +44,13 @@ class Cluster:
         """A job for each of the workers' threads, and one more to travel while they work."""
         return max(1, sum(self._client.nthreads().values())) + 1
 
-    def run(self, order: Order, stop: threading.Event) -> bytes:
+    def run(self, spec: JobSpec, stop: threading.Event) -> bytes:
         """The packed bundle. The scheduler keeps the task's files, so it can start it again if its worker dies."""
         from distributed import KilledWorker
 
-        parcel = Parcel(order)
+        remote = RemoteJob(spec)
         try:
-            future = self._client.submit(run_parcel, parcel, pure=False)
+            future = self._client.submit(run_remote, remote, pure=False)
             try:
                 outcome = self._wait(future, stop)
             finally:
@@ -100,22 +100,22 @@ def connect(address: str) -> Iterator[Cluster]:
         yield Cluster(client)
 
 
-def run_parcel(parcel: Parcel) -> bytes | str:
+def run_remote(remote: RemoteJob) -> bytes | str:
     """On a worker: the packed bundle, or why there is none."""
-    order = parcel.order
-    if (here := compiler_version(order.options.strategy)) != order.compiler:
-        return f"the worker has {here}, and this run has {order.compiler}. Install the same on both."
+    spec = remote.spec
+    if (here := compiler_version(spec.options.strategy)) != spec.compiler:
+        return f"the worker has {here}, and this run has {spec.compiler}. Install the same on both."
     with tempfile.TemporaryDirectory(prefix="mapper-zoo-") as scratch:
-        materials = {role: replace(each, folder=Path(scratch, role)) for role, each in order.materials.items()}
+        file_sets = {role: replace(each, folder=Path(scratch, role)) for role, each in spec.file_sets.items()}
         try:
-            for role, material in materials.items():
-                _lay_out(material.folder, parcel.files[role])
-            return LocalProcesses().run(replace(order, materials=materials), threading.Event())
+            for role, file_set in file_sets.items():
+                _write_files(file_set.folder, remote.files[role])
+            return LocalProcesses().run(replace(spec, file_sets=file_sets), threading.Event())
         except MapperError as error:
             return str(error).replace(f"{scratch}/", "")
 
 
-def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
+def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     folder.mkdir()
     for name, data in files.items():
         if ".." in Path(name).parts:

@@ -15,10 +15,10 @@ from typing import Final
 import psutil
 
 from mapper.errors import MapperError
-from mapper.tools.zoo.execution.orders import Order
+from mapper.tools.zoo.execution.job_spec import JobSpec
 from mapper.tools.zoo.options import Limits
 
-ORDER_FILE, BUNDLE_FILE, ERROR_FILE = "order.pickle", "bundle.zip", "error.txt"
+SPEC_FILE, BUNDLE_FILE, ERROR_FILE = "spec.pickle", "bundle.zip", "error.txt"
 
 _WORKER: Final = (sys.executable, "-P", "-m", "mapper.tools.zoo.execution.worker")
 _POLL_S: Final = 0.05
@@ -35,19 +35,19 @@ class LocalProcesses:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return max(1, min(cores, psutil.virtual_memory().total // _USUAL_JOB_BYTES))
 
-    def run(self, order: Order, stop: threading.Event) -> bytes:
+    def run(self, spec: JobSpec, stop: threading.Event) -> bytes:
         """The packed bundle. Raises MapperError, saying why there is none."""
         try:
             with tempfile.TemporaryDirectory(prefix="mapper-zoo-") as folder:
-                return _run_in(Path(folder), order, stop)
+                return _run_in(Path(folder), spec, stop)
         except OSError as error:
             raise MapperError(
                 f"the job's process or files cannot be made: {error.strerror}. Free some memory or temporary space."
             ) from None
 
 
-def _run_in(folder: Path, order: Order, stop: threading.Event) -> bytes:
-    (folder / ORDER_FILE).write_bytes(pickle.dumps(order))
+def _run_in(folder: Path, spec: JobSpec, stop: threading.Event) -> bytes:
+    (folder / SPEC_FILE).write_bytes(pickle.dumps(spec))
     log_path = folder / "log.txt"
     # In a session of its own, Ctrl-C does not reach the job, whose search would take it for "finish now".
     with (
@@ -57,14 +57,14 @@ def _run_in(folder: Path, order: Order, stop: threading.Event) -> bytes:
         ) as job,
     ):
         try:
-            _watch(job, order.limits, stop)
+            _watch(job, spec.limits, stop)
         finally:
             _kill(job)
     if (folder / ERROR_FILE).exists():
         raise MapperError((folder / ERROR_FILE).read_text(encoding="utf-8"))
     if (folder / BUNDLE_FILE).exists():
         return (folder / BUNDLE_FILE).read_bytes()
-    raise MapperError(_cause_of_death(job.returncode, log_path))
+    raise MapperError(_crash_message(job.returncode, log_path))
 
 
 def _watch(job: subprocess.Popen[bytes], limits: Limits, stop: threading.Event) -> None:
@@ -94,7 +94,7 @@ def _kill(job: subprocess.Popen[bytes]) -> None:
             os.killpg(job.pid, signal.SIGKILL)
 
 
-def _cause_of_death(status: int, log_path: Path) -> str:
+def _crash_message(status: int, log_path: Path) -> str:
     if status < 0:
         name = signal.strsignal(-status)
         return f"the job was killed by signal {-status} ({name}). If memory ran out, run fewer --jobs at once."

@@ -17,19 +17,18 @@ def measure_top1(
     snapshot: Snapshot, data: Executions, gold: Path, class_names: Path | None, progress: Progress
 ) -> float:
     value, rows = snapshot.manifest.outputs[0], snapshot.manifest.samples_per_execution
-    sides = [side for side in value.shape or () if side > 1]
-    if not sides or sides[:-1] != ([rows] if rows > 1 else []):
+    if not (classes := labels.class_count(value.shape, rows)):
         raise MapperError(
             f"the first output, {value.name!r}, is not one score for each class and sample. Leave out the labels."
         )
-    classes, samples = sides[-1], len(data) * rows
+    samples = len(data) * rows
     names = labels.read_labels(class_names, classes) if class_names else ()
     files = data.names if len(data.names) == samples else ()
     try:
-        truths = labels.read_gold(gold, samples, classes, names, files, progress)
+        true_classes = labels.read_gold(gold, samples, classes, names, files, progress)
     except MapperError as error:
         # The reader names the flag of `mapper run`.
         raise MapperError(str(error).replace("given as --labels", "given as class_names")) from None
     with Session(snapshot) as session:
         scores = np.concatenate([outputs[0].reshape(-1, classes) for outputs in run_all(session, data)])
-    return labels.accuracy(scores, truths)[0]
+    return labels.accuracy(scores, true_classes)[0]

@@ -21,8 +21,8 @@ from mapper.report import build_details
 from mapper.tools.prepared_model import was_interrupted
 from mapper.tools.verify import AccuracyReport, measure_accuracy
 from mapper.tools.zoo.execution.bundle import Bundle, pack
-from mapper.tools.zoo.execution.orders import Order, check_unchanged
-from mapper.tools.zoo.execution.processes import BUNDLE_FILE, ERROR_FILE, ORDER_FILE
+from mapper.tools.zoo.execution.job_spec import JobSpec, check_unchanged
+from mapper.tools.zoo.execution.processes import BUNDLE_FILE, ERROR_FILE, SPEC_FILE
 from mapper.tools.zoo.execution.top1 import measure_top1
 from mapper.tools.zoo.output_folder import LIBRARY_FROM_PAGE
 from mapper.tools.zoo.results import Passed
@@ -40,11 +40,11 @@ class _Warnings(Progress):
         self.messages[message] = None
 
 
-def build(order: Order, scratch: Path) -> Bundle:
+def build(spec: JobSpec, scratch: Path) -> Bundle:
     started_s = time.monotonic()
-    progress, paths = _Warnings(), {role: material.path for role, material in order.materials.items()}
-    options, target = replace(order.options, calibration=paths.get("calibration")), order.target
-    model = replace(pipeline.load(paths["model"], options, progress), name=order.network)
+    progress, paths = _Warnings(), {role: file_set.path for role, file_set in spec.file_sets.items()}
+    options, target = replace(spec.options, calibration=paths.get("calibration")), spec.target
+    model = replace(pipeline.load(paths["model"], options, progress), name=spec.network)
     compiled = pipeline.place(pipeline.prepare(model, options, target, progress), options, target, progress)
     if was_interrupted(compiled):
         raise MapperError("the job's search was interrupted. Run the zoo again.")
@@ -57,19 +57,19 @@ def build(order: Order, scratch: Path) -> Bundle:
         accuracy = measure_accuracy(snapshot, paths["model"], data, None, progress)
         if "labels" in paths:
             top1 = measure_top1(snapshot, data, paths["labels"], paths.get("class_names"), progress)
-    page = _page(snapshot, scratch, progress) if order.with_page else None
-    for material in order.materials.values():
-        check_unchanged(material)
-    result = _result(order, details, accuracy, top1, tuple(progress.messages))
+    page = _page(snapshot, scratch, progress) if spec.with_page else None
+    for file_set in spec.file_sets.values():
+        check_unchanged(file_set)
+    result = _result(spec, details, accuracy, top1, tuple(progress.messages))
     return Bundle(result, snapshot.files, page, time.monotonic() - started_s)
 
 
 def _result(
-    order: Order, details: Details, accuracy: AccuracyReport | None, top1: float | None, warnings: tuple[str, ...]
+    spec: JobSpec, details: Details, accuracy: AccuracyReport | None, top1: float | None, warnings: tuple[str, ...]
 ) -> Passed:
     layer_ms: dict[str, float] = {}
     for layer in details.profile.layers:
-        layer_ms[layer.name] = layer_ms.get(layer.name, 0.0) + order.target.milliseconds(layer.latency_cycles)
+        layer_ms[layer.name] = layer_ms.get(layer.name, 0.0) + spec.target.milliseconds(layer.latency_cycles)
     outputs = {each.name: round(each.sqnr_db, 2) for each in accuracy.outputs} if accuracy else {}
     summary: dict[str, Any] = msgspec.structs.asdict(details.summary)
     measured_db, mixed = summary.pop("sqnr_db"), details.summary.mixed
@@ -78,7 +78,7 @@ def _result(
         sqnr_db=min(outputs.values(), default=None),
         calibration_sqnr_db=mixed.sqnr_db if mixed and measured_db is None else measured_db,
         top1=top1,
-        job=order.job,
+        job=spec.job,
         output_sqnr_db=outputs,
         layer_sqnr_db={each.name: round(each.sqnr_db, 2) for each in accuracy.layers} if accuracy else {},
         layer_ms={name: round(time_ms, 7) for name, time_ms in layer_ms.items()},
@@ -107,9 +107,9 @@ def _end_with_the_parent(folder: Path) -> None:
 
 def main(folder: Path) -> None:
     threading.Thread(target=_end_with_the_parent, args=(folder,), daemon=True).start()
-    order = pickle.loads((folder / ORDER_FILE).read_bytes())
+    spec = pickle.loads((folder / SPEC_FILE).read_bytes())
     try:
-        write_file(folder / BUNDLE_FILE, pack(build(order, folder)))
+        write_file(folder / BUNDLE_FILE, pack(build(spec, folder)))
     except MapperError as error:
         write_file(folder / ERROR_FILE, str(error).encode(errors="replace"))
     except MemoryError:

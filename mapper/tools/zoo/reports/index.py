@@ -5,7 +5,7 @@ from typing import Final
 from xml.etree.ElementTree import Element
 
 from mapper.tools.markup import element, html_page
-from mapper.tools.zoo.output_folder import CSV_FILE, INDEX_FILE, JUNIT_FILE, MARKDOWN_FILE, Site
+from mapper.tools.zoo.output_folder import CSV_FILE, INDEX_FILE, JUNIT_FILE, MARKDOWN_FILE, OutputFolder
 from mapper.tools.zoo.reports import tables as reports
 from mapper.tools.zoo.reports.junit import results_junit
 from mapper.tools.zoo.results import RESULTS_FILE, Passed, Results, encode_results
@@ -25,19 +25,19 @@ p { margin: 4px 0; } nav a { margin-right: 16px; }
 """
 
 
-def write_reports(results: Results, durations_s: Mapping[str, float], site: Site) -> None:
-    site.write_report(RESULTS_FILE, encode_results(results))
+def write_reports(results: Results, durations_s: Mapping[str, float], output: OutputFolder) -> None:
+    output.write_report(RESULTS_FILE, encode_results(results))
     texts = {
         CSV_FILE: reports.results_csv(results),
         MARKDOWN_FILE: reports.results_markdown(results),
         JUNIT_FILE: results_junit(results, durations_s),
-        INDEX_FILE: _index(results, site),
+        INDEX_FILE: _index(results, output),
     }
     for name, text in texts.items():
-        site.write_report(name, text.encode())
+        output.write_report(name, text.encode())
 
 
-def _index(results: Results, site: Site) -> str:
+def _index(results: Results, output: OutputFolder) -> str:
     title = f"Model zoo: {reports.headline(results)}"
     main = element(None, "main")
     element(main, "h1", title)
@@ -54,12 +54,12 @@ def _index(results: Results, site: Site) -> str:
     if results.regressions:
         element(main, "p", reports.HOW_TO_ACCEPT)
     element(main, "h2", "Results")
-    _add_table(main, results, site)
+    _add_table(main, results, output)
     return html_page(title, _STYLE, [main])
 
 
-def _add_table(main: Element, results: Results, site: Site) -> None:
-    table, worse = reports.results_table(results), reports.faults_by_job(results)
+def _add_table(main: Element, results: Results, output: OutputFolder) -> None:
+    table, worse = reports.results_table(results), reports.reasons_by_job(results)
     styles = ["number" if heading.is_number else "text" for heading in table.headings]
     grid = element(element(main, "div", class_="scrolls"), "table")
     head, body = element(element(grid, "thead"), "tr"), element(grid, "tbody")
@@ -71,9 +71,9 @@ def _add_table(main: Element, results: Results, site: Site) -> None:
         row = element(body, "tr", class_="good" if isinstance(result, Passed) and result.job not in worse else "bad")
         for cell, style in zip(cells, styles, strict=True):
             element(row, "td", cell, class_=style)
-        last, page = element(row, "td"), site.page(result.job)
+        last, page = element(row, "td"), output.page(result.job)
         if page.is_file():
-            element(last, "a", "Open", href=page.relative_to(site.folder).as_posix())
+            element(last, "a", "Open", href=page.relative_to(output.path).as_posix())
         elif isinstance(result, Passed):
             notes["A job without a page can be opened with: mapper analyze jobs/JOB/snapshot"] = None
     for note in notes:

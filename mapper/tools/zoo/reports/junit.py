@@ -5,22 +5,22 @@ from xml.etree import ElementTree
 
 from mapper.tools.figures import number
 from mapper.tools.markup import element
-from mapper.tools.zoo.reports.tables import faults_by_job
+from mapper.tools.zoo.reports.tables import reasons_by_job
 from mapper.tools.zoo.results import Passed, Results
 
 
 def results_junit(results: Results, durations_s: Mapping[str, float]) -> str:
     """A test case for each job, and for each that has vanished."""
-    faults, by_job = faults_by_job(results), {each.job: each for each in results.results}
-    seconds = {job: round(durations_s.get(job, 0.0), 3) for job in (*by_job, *faults)}
-    totals = {"tests": len(seconds), "failures": len(faults), "errors": 0, "time": f"{sum(seconds.values()):.3f}"}
+    reasons, by_job = reasons_by_job(results), {each.job: each for each in results.results}
+    seconds = {job: round(durations_s.get(job, 0.0), 3) for job in (*by_job, *reasons)}
+    totals = {"tests": len(seconds), "failures": len(reasons), "errors": 0, "time": f"{sum(seconds.values()):.3f}"}
     root = element(None, "testsuites", "", name="mapper zoo", **totals)
     suite = element(root, "testsuite", "", name="mapper zoo", **totals, skipped=0)
     for job, duration_s in seconds.items():
         result = by_job.get(job)
         network = result.network if result else "baseline"
         case = element(suite, "testcase", classname=network, name=job, time=f"{duration_s:.3f}")
-        if own := faults.get(job):
+        if own := reasons.get(job):
             text = "\n".join(each.message for each in own)
             element(case, "failure", text, message=own[0].message, type=own[0].kind)
         if isinstance(result, Passed):

@@ -6,7 +6,7 @@ from typing import Final, Literal, NamedTuple
 from mapper.io.csv_text import csv_text
 from mapper.tools import figures
 from mapper.tools.figures import number
-from mapper.tools.markup import Heading, Table, markdown_table, markdown_text
+from mapper.tools.markup import Heading, TextTable, markdown_table, markdown_text
 from mapper.tools.zoo.results import Failed, Passed, Result, Results
 
 _HEADINGS: Final = (
@@ -19,21 +19,23 @@ _CSV_FIELDS: Final = ("job", "status", *figures.CSV_FIELDS, "sqnr_db", "error", 
 HOW_TO_ACCEPT: Final = "If these changes are meant, accept them: copy a whole run's results.json over the baseline."
 
 
-class Fault(NamedTuple):
+class FailureReason(NamedTuple):
     """Why a job fails the run."""
 
     kind: Literal["failed", "limit", "regression"]
     message: str
 
 
-def faults_by_job(results: Results) -> dict[str, list[Fault]]:
+def reasons_by_job(results: Results) -> dict[str, list[FailureReason]]:
     """A job that has vanished is among them."""
-    faults: dict[str, list[Fault]] = {each.job: [Fault("failed", each.error)] for each in results.failed}
+    reasons: dict[str, list[FailureReason]] = {
+        each.job: [FailureReason("failed", each.error)] for each in results.failed
+    }
     for job, miss in results.misses:
-        faults.setdefault(job, []).append(Fault("limit", miss.message))
+        reasons.setdefault(job, []).append(FailureReason("limit", miss.message))
     for change in results.regressions:
-        faults.setdefault(change.job, []).append(Fault("regression", change.message))
-    return faults
+        reasons.setdefault(change.job, []).append(FailureReason("regression", change.message))
+    return reasons
 
 
 def headline(results: Results) -> str:
@@ -58,8 +60,8 @@ def remarks(results: Results) -> dict[str, list[tuple[str, str]]]:
     return {title: lines for title, lines in sections.items() if lines}
 
 
-def results_table(results: Results) -> Table:
-    faults = faults_by_job(results)
+def results_table(results: Results) -> TextTable:
+    reasons = reasons_by_job(results)
     passed = [each for each in results.results if isinstance(each, Passed)]
     notes = list(figures.time_notes(each.cpu_subgraphs for each in passed))
     if synthetic := dict.fromkeys(each.network for each in passed if each.calibration == "synthetic"):
@@ -67,8 +69,8 @@ def results_table(results: Results) -> Table:
             f"Calibrated on synthetic data, so the timings hold but the accuracy does not: {', '.join(synthetic)}."
         )
     headings = _HEADINGS if any(each.top1 is not None for each in passed) else _HEADINGS[:-1]
-    rows = tuple(_row(each, faults.get(each.job, []))[: len(headings)] for each in results.results)
-    return Table(headings, rows, tuple(notes))
+    rows = tuple(_row(each, reasons.get(each.job, []))[: len(headings)] for each in results.results)
+    return TextTable(headings, rows, tuple(notes))
 
 
 def results_csv(results: Results) -> str:
@@ -97,12 +99,12 @@ def results_markdown(results: Results) -> str:
     return "\n".join([*parts, f"### Results\n\n{markdown_table(results_table(results))}"])
 
 
-def _row(result: Result, faults: list[Fault]) -> tuple[str, ...]:
+def _row(result: Result, reasons: list[FailureReason]) -> tuple[str, ...]:
     case = (result.network, result.ip, str(result.batch or ""), result.precision, result.strategy)
     if isinstance(result, Failed):
         return (*case, "FAILED", "", "", "", "", "", "")
     return (
-        *(*case, "ok" if not faults else "MISSED" if faults[0].kind == "limit" else "WORSE"),
+        *(*case, "ok" if not reasons else "MISSED" if reasons[0].kind == "limit" else "WORSE"),
         figures.latency(result.latency_ms, result.cpu_subgraphs),
         number(result.samples_per_s),
         figures.ratio(result.bound_ratio),

@@ -1,4 +1,4 @@
-"""An order is all that a job needs, and its key is a checksum of all that its result depends on."""
+"""A job's specification holds all that it needs. Its cache key is a checksum of all that the result depends on."""
 
 import dataclasses
 import hashlib
@@ -17,15 +17,15 @@ from mapper.io.data import folder_files
 from mapper.options import Options
 from mapper.tools.prepared_model import shapes_for
 from mapper.tools.zoo import hub
-from mapper.tools.zoo.entries import Entry, HubSource, LocalSource
+from mapper.tools.zoo.entries import HubSource, LocalSource, ZooEntry
 from mapper.tools.zoo.execution.digests import compiler_version, file_sha256
-from mapper.tools.zoo.jobs import Job
+from mapper.tools.zoo.jobs import ZooJob
 from mapper.tools.zoo.options import Limits
 from snapshot_format.target import Target
 
 
 @dataclass(frozen=True)
-class Material:
+class FileSet:
     """A model with its side files, a data file, or a folder of images."""
 
     folder: Path
@@ -40,19 +40,19 @@ class Material:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class JobInputs:
     """What all the jobs of a model share."""
 
-    materials: Mapping[str, Material]
-    """The `model`, and its recipe's data."""
+    file_sets: Mapping[str, FileSet]
+    """The `model`, and its data."""
     input_shape: Mapping[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Order:
+class JobSpec:
     job: str
     network: str
-    materials: Mapping[str, Material]
+    file_sets: Mapping[str, FileSet]
     options: Options
     """They hold no path."""
     target: Target
@@ -62,40 +62,40 @@ class Order:
 
     @property
     def key(self) -> str:
-        contents = {role: (each.main, each.checksums) for role, each in self.materials.items()}
+        contents = {role: (each.main, each.checksums) for role, each in self.file_sets.items()}
         facts = (self.job, self.network, contents, dataclasses.asdict(self.options), msgspec.to_builtins(self.target))
         return hashlib.sha256(json.dumps((*facts, self.with_page, self.compiler), sort_keys=True).encode()).hexdigest()
 
 
-def gather(entry: Entry) -> Inputs:
+def gather_inputs(entry: ZooEntry) -> JobInputs:
     """Finds or downloads a model's files, and takes their checksums."""
-    materials = {"model": _model(entry.source)}
-    materials |= {role: _data(path) for role, path in entry.recipe.data.items()}
-    shapes = shapes_for(materials["model"].path, entry.common_shapes)
-    return Inputs(materials, {**shapes, **entry.recipe.options.input_shape})
+    file_sets = {"model": _model(entry.source)}
+    file_sets |= {role: _data(path) for role, path in entry.settings.data.items()}
+    shapes = shapes_for(file_sets["model"].path, entry.common_shapes)
+    return JobInputs(file_sets, {**shapes, **entry.settings.options.input_shape})
 
 
-def local_files(entry: Entry) -> Iterator[Path]:
+def local_files(entry: ZooEntry) -> Iterator[Path]:
     """The model and the data that the entry names on this disk."""
-    yield from entry.recipe.data.values()
+    yield from entry.settings.data.values()
     if isinstance(entry.source, LocalSource) and entry.source.package is None:
         yield entry.source.path
 
 
-def order_for(job: Job, inputs: Inputs, with_page: bool) -> Order:
+def spec_for(job: ZooJob, inputs: JobInputs, with_page: bool) -> JobSpec:
     options = replace(job.options, ip=job.target.ip, calibration=None, input_shape=inputs.input_shape)
-    compiler, limits = compiler_version(options.strategy), job.entry.recipe.limits
-    return Order(job.name, job.entry.name, inputs.materials, options, job.target, with_page, compiler, limits)
+    compiler, limits = compiler_version(options.strategy), job.entry.settings.limits
+    return JobSpec(job.name, job.entry.name, inputs.file_sets, options, job.target, with_page, compiler, limits)
 
 
-def check_unchanged(material: Material) -> None:
+def check_unchanged(file_set: FileSet) -> None:
     """A result made from other bytes must not be cached under this key."""
-    now = _data(material.path).checksums if material.path.is_dir() else _checksums(material.folder, material.checksums)
-    if now != material.checksums:
-        raise MapperError(f"{material.path} changed while the zoo ran. Run it again.")
+    now = _data(file_set.path).checksums if file_set.path.is_dir() else _checksums(file_set.folder, file_set.checksums)
+    if now != file_set.checksums:
+        raise MapperError(f"{file_set.path} changed while the zoo ran. Run it again.")
 
 
-def _model(source: LocalSource | HubSource) -> Material:
+def _model(source: LocalSource | HubSource) -> FileSet:
     path = hub.fetch(source) if isinstance(source, HubSource) else _local_path(source)
     if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (these take any name)
         raise MapperError(f"{path} is not a file. Give the path of an .onnx file.")
@@ -110,22 +110,22 @@ def _model(source: LocalSource | HubSource) -> Material:
             f"{path} has the SHA-256 {checksums[path.name]}, not the manifest's {source.sha256}. "
             "If it was meant to change, update sha256."
         )
-    return Material(path.parent, path.name, checksums)
+    return FileSet(path.parent, path.name, checksums)
 
 
 def _local_path(source: LocalSource) -> Path:
     if source.package is None:
         return source.path
-    spec = importlib.util.find_spec(source.package)
-    if spec is None or not spec.submodule_search_locations:
+    package = importlib.util.find_spec(source.package)
+    if package is None or not package.submodule_search_locations:
         raise MapperError(f"the package {source.package}, which holds {source.path}, is not installed. Install it.")
-    return Path(next(iter(spec.submodule_search_locations))) / source.path
+    return Path(next(iter(package.submodule_search_locations))) / source.path
 
 
-def _data(path: Path) -> Material:
+def _data(path: Path) -> FileSet:
     if os.path.isdir(path):  # noqa: PTH112 (it takes any name)
-        return Material(path, ".", _checksums(path, (each.relative_to(path).as_posix() for each in folder_files(path))))
-    return Material(path.parent, path.name, _checksums(path.parent, [path.name]))
+        return FileSet(path, ".", _checksums(path, (each.relative_to(path).as_posix() for each in folder_files(path))))
+    return FileSet(path.parent, path.name, _checksums(path.parent, [path.name]))
 
 
 def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:

@@ -1,23 +1,23 @@
-"""What an application has said about its inputs, or about its outputs."""
+"""A session's inputs, or its outputs, with the form that the application has set for them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from mapper.errors import MapperError
-from mapper.runtime.amd_codes import CodeKnowledge
+from mapper.runtime.amd_codes import CodeUsage
 from mapper.runtime.endpoints import Endpoint, Form
 from snapshot_format.manifest import NpuPort
 
 
 @dataclass
-class Side:
+class TensorGroup:
     role: Literal["input", "output"]
     endpoints: Sequence[Endpoint]
     native: bool = False
     quantized: bool | None = None
     """None until the application says whether its arrays hold codes or values."""
-    knowledge: CodeKnowledge = field(default_factory=CodeKnowledge)
+    usage: CodeUsage = field(default_factory=CodeUsage)
 
     def form(self, endpoint: Endpoint) -> Form:
         if endpoint.port is None:

@@ -19,11 +19,11 @@ from mapper.io import labels
 from mapper.io.data import Execution, ImageSettings, open_data, synthetic_data
 from mapper.io.data.images import warn_of_order
 from mapper.io.output_guard import Guard, write_output
-from mapper.io.output_kinds import Kind, run_outputs
+from mapper.io.output_kinds import FileKind, run_outputs
 from mapper.options import Options, environment
 from mapper.progress import Progress
 from mapper.runtime import Board, Session
-from mapper.runtime.batches import Exchange, run_batches
+from mapper.runtime.batches import IoMode, run_batches
 from mapper.runtime.output_file import joined_outputs, npz_bytes
 from mapper.target.arithmetic import Array
 from snapshot_format.files.reading import load
@@ -32,7 +32,7 @@ _SAMPLES_SHOWN: Final = 20
 
 
 @dataclass(frozen=True)
-class JobFiles:
+class RunFiles:
     snapshot: Path
     inputs: Path | None
     outputs: Path | None
@@ -47,10 +47,10 @@ class RunSettings:
     repeat: int
     seed: int
     npu_only: bool
-    exchange: Exchange
+    io_mode: IoMode
 
 
-class _Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+class _RunResult(msgspec.Struct, frozen=True, omit_defaults=True):
     network: str
     ip: str
     batch: int
@@ -63,10 +63,10 @@ class _Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     top5: float | None = None
 
 
-class _Job:
+class _SnapshotRun:
     """One snapshot with its data. Every file is read and checked before anything runs."""
 
-    def __init__(self, session: Session, files: JobFiles, settings: RunSettings, progress: Progress) -> None:
+    def __init__(self, session: Session, files: RunFiles, settings: RunSettings, progress: Progress) -> None:
         self.session, self.files, self._settings = session, files, settings
         manifest = session.manifest
         inputs = [endpoint.value for endpoint in session.interface.inputs]
@@ -84,34 +84,34 @@ class _Job:
         if files.outputs:
             warn_of_order(self._data.names, "--outputs", progress)
         self._labels = labels.read_labels(files.labels, self._classes()) if files.labels else ()
-        self._truths: list[int] = []
+        self._true_classes: list[int] = []
         if files.gold:
             if files.inputs is None:
                 raise MapperError("--gold needs the samples that it describes. Give them with --inputs.")
-            self._truths = labels.read_gold(
+            self._true_classes = labels.read_gold(
                 files.gold, self.samples, self._classes(), self._labels, self._names, progress
             )
 
-    def run(self) -> Iterator[bool]:
+    def batches(self) -> Iterator[bool]:
         """Yields after each batch."""
         is_wanted = self.files.outputs or self.files.labels or self.files.gold
-        for turn in range(self._settings.repeat):
-            for batch in run_batches(self.session, self._data, self._settings.exchange):
-                if is_wanted and turn == 0:
+        for repetition in range(self._settings.repeat):
+            for batch in run_batches(self.session, self._data, self._settings.io_mode):
+                if is_wanted and repetition == 0:
                     self.results += batch
                 yield True
 
-    def outcome(self) -> _Outcome:
+    def outcome(self) -> _RunResult:
         session = self.session
-        top1, top5 = labels.accuracy(self._scores(), self._truths) if self._truths else (None, None)
-        return _Outcome(
+        top1, top5 = labels.accuracy(self._scores(), self._true_classes) if self._true_classes else (None, None)
+        return _RunResult(
             *(session.network, session.ip, session.batch, session.latency_ms, session.alone_latency_ms),
             *(len(session.manifest.cpu_steps), self.samples, self.inferences, top1, top5),
         )
 
     def predictions(self) -> Iterator[str]:
         """Shown where there are names and no true classes."""
-        if self._labels and not self._truths:
+        if self._labels and not self._true_classes:
             scores = self._scores()[:_SAMPLES_SHOWN]
             for index, best in enumerate(labels.top_classes(scores)):
                 sample = self._names[index] if self._names else f"sample {index}"
@@ -121,19 +121,18 @@ class _Job:
 
     def _classes(self) -> int:
         value, rows = self.session.interface.outputs[0].value, self.session.manifest.samples_per_execution
-        sides = [side for side in value.shape or () if side > 1]
-        if sides[:-1] != ([rows] if rows > 1 else []) or not sides:
+        if not (classes := labels.class_count(value.shape, rows)):
             raise MapperError(
                 f"the first output, {value.name!r}, is not one score for each class and sample, "
                 "so --labels and --gold do not apply. Save it with --outputs instead."
             )
-        return sides[-1]
+        return classes
 
     def _scores(self) -> Array:
         return np.concatenate([outputs[0].reshape(-1, self._classes()) for outputs in self.results])
 
 
-def run_jobs(all_files: Sequence[JobFiles], settings: RunSettings, as_json: bool) -> None:
+def run_snapshots(all_files: Sequence[RunFiles], settings: RunSettings, as_json: bool) -> None:
     shows_summary = environment.wants_summary(environment.read_settings(Progress()))
     with contextlib.ExitStack() as stack:
         with ConsoleProgress() as progress:
@@ -146,68 +145,68 @@ def run_jobs(all_files: Sequence[JobFiles], settings: RunSettings, as_json: bool
                 sessions.append(session)
             kind = run_outputs([name for session in sessions for name in session.output_names])
             _check_outputs(all_files, kind)
-            jobs = [_Job(*each, settings, progress) for each in zip(sessions, all_files, strict=True)]
-            _run_in_turn(jobs, progress)
-            _save(jobs, kind, progress)
+            runs = [_SnapshotRun(*each, settings, progress) for each in zip(sessions, all_files, strict=True)]
+            _run_in_turn(runs, progress)
+            _save(runs, kind, progress)
             progress.step("Simulating")
-            outcomes = [job.outcome() for job in jobs]
+            outcomes = [run.outcome() for run in runs]
         if as_json:
             print_json({"models": outcomes})
-        for job, outcome in zip(jobs, outcomes, strict=True):
+        for run, outcome in zip(runs, outcomes, strict=True):
             if not as_json:
-                _print_outcome(job, outcome, is_alone=len(jobs) == 1)
+                _print_outcome(run, outcome, is_alone=len(runs) == 1)
             if shows_summary:
-                (print_error if as_json else print_text)(f"\n{job.session.summary()}\n")
+                (print_error if as_json else print_text)(f"\n{run.session.summary()}\n")
 
 
-def _check_outputs(all_files: Sequence[JobFiles], kind: Kind) -> None:
+def _check_outputs(all_files: Sequence[RunFiles], kind: FileKind) -> None:
     guard = Guard(path for files in all_files for path in (files.snapshot, files.inputs, files.labels, files.gold))
     for path in dict.fromkeys(files.outputs for files in all_files if files.outputs):
         guard.file(path, "--outputs", kind)
 
 
-def _run_in_turn(jobs: Sequence[_Job], progress: Progress) -> None:
-    total = max(job.inferences for job in jobs)
+def _run_in_turn(runs: Sequence[_SnapshotRun], progress: Progress) -> None:
+    total = max(run.inferences for run in runs)
     progress.step("Running on the emulator", 0, total)
-    for done, _ in enumerate(itertools.zip_longest(*(job.run() for job in jobs)), 1):
+    for done, _ in enumerate(itertools.zip_longest(*(run.batches() for run in runs)), 1):
         progress.step("Running on the emulator", done, total)
 
 
-def _save(jobs: Sequence[_Job], kind: Kind, progress: Progress) -> None:
+def _save(runs: Sequence[_SnapshotRun], kind: FileKind, progress: Progress) -> None:
     """Where snapshots share a file, a key begins with its network's name; with its place too, if that repeats."""
-    for path in dict.fromkeys(job.files.outputs for job in jobs if job.files.outputs):
-        sharing = [job for job in jobs if job.files.outputs == path]
-        networks = Counter(job.session.network for job in sharing)
+    for path in dict.fromkeys(run.files.outputs for run in runs if run.files.outputs):
+        sharing = [run for run in runs if run.files.outputs == path]
+        networks = Counter(run.session.network for run in sharing)
         arrays: dict[str, Array] = {}
-        for place, job in enumerate(sharing):
-            network = job.session.network
+        for place, run in enumerate(sharing):
+            network = run.session.network
             prefix = "" if len(sharing) == 1 else f"{network}/" if networks[network] == 1 else f"{network}.{place}/"
-            values = [endpoint.value for endpoint in job.session.interface.outputs]
-            arrays |= {prefix + name: array for name, array in joined_outputs(values, job.results).items()}
+            values = [endpoint.value for endpoint in run.session.interface.outputs]
+            arrays |= {prefix + name: array for name, array in joined_outputs(values, run.results).items()}
         if aside := write_output(path, npz_bytes(arrays), kind):
             progress.warn(f"{path} had no mark of mapper's, so the earlier file is kept as {aside}.")
 
 
 def _preparation(images: ImageSettings) -> str:
     mean, std = (",".join(f"{each:g}" for each in numbers) for numbers in (images.mean, images.std))
-    doubt = "; the defaults, since the snapshot records none" if images.origin == "assumed" else ""
-    return f"{images.fit}, {images.channel_order}, mean {mean}, std {std}{doubt}"
+    caveat = "; the defaults, since the snapshot records none" if images.origin == "assumed" else ""
+    return f"{images.fit}, {images.channel_order}, mean {mean}, std {std}{caveat}"
 
 
-def _print_outcome(job: _Job, outcome: _Outcome, is_alone: bool) -> None:
+def _print_outcome(run: _SnapshotRun, outcome: _RunResult, is_alone: bool) -> None:
     print_text(f"{outcome.network} on {outcome.ip}, emulated")
-    data = f"from {job.files.inputs}" if job.files.inputs else "of random data"
+    data = f"from {run.files.inputs}" if run.files.inputs else "of random data"
     latency = f"{outcome.latency_ms:.4g} ms a batch of {outcome.batch}, simulated{cpu_caveat(outcome.cpu_subgraphs)}"
     fields = [
         ("Ran", f"{counted(outcome.samples, 'sample')} {data}, in {counted(outcome.inferences, 'inference')}"),
         ("Latency", latency if is_alone else f"{latency}; {outcome.alone_ms:.4g} ms with the device to itself"),
     ]
-    if job.images:
-        fields.insert(1, ("Images", _preparation(job.images)))
+    if run.images:
+        fields.insert(1, ("Images", _preparation(run.images)))
     if outcome.top1 is not None:
         fields.append(("Accuracy", f"top-1 {outcome.top1:.2%}, top-5 {outcome.top5:.2%}"))
-    if job.files.outputs:
-        fields.append(("Outputs", str(job.files.outputs)))
+    if run.files.outputs:
+        fields.append(("Outputs", str(run.files.outputs)))
     print_fields(fields)
-    for line in job.predictions():
+    for line in run.predictions():
         print_text(f"  {line}")

@@ -3,26 +3,21 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option as Flag
 
-from mapper.cli.console import print_text, printable
+from mapper.cli.console import print_aligned, print_text, printable
 from mapper.errors import MapperError
 from mapper.options.declaration import flag_of
 from mapper.options.table import OPTIONS
 
 if TYPE_CHECKING:
-    from mapper.tools.markup import Table
+    from mapper.tools.markup import TextTable
 
 Texts = list[str] | None
 
 
-def several(*names: str, metavar: str, text: str) -> Any:
-    """A flag that may be repeated."""
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
-IpsFlag = Annotated[Texts, several("--ip", "--ips", metavar="NAME,...", text="IPs, or devices' .toml files.")]
-BatchesFlag = Annotated[Texts, several("--batch", "--batches", metavar="N|native,...", text="Batches.")]
+IpsFlag = Annotated[Texts, Flag("--ip", "--ips", metavar="NAME,...", help="IPs, or devices' .toml files.")]
+BatchesFlag = Annotated[Texts, Flag("--batch", "--batches", metavar="N|native,...", help="Batches.")]
 
 
 def values_of(option: str, texts: Iterable[str] | None) -> tuple[Any, ...]:
@@ -34,15 +29,8 @@ def values_of(option: str, texts: Iterable[str] | None) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(OPTIONS[option].value_of(word, flag) for word in words))
 
 
-def print_study_table(table: "Table") -> None:
-    """A line a row however narrow the terminal, so that no figure is cut in two."""
-    from rich.cells import cell_len
-
+def print_text_table(table: "TextTable") -> None:
     lines = [[heading.text for heading in table.headings], *([printable(cell) for cell in row] for row in table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        cells = zip(table.headings, line, gaps, strict=True)
-        print_text("  ".join(gap + cell if heading.is_number else cell + gap for heading, cell, gap in cells).rstrip())
+    print_aligned(lines, [heading.is_number for heading in table.headings])
     if table.notes:
         print_text("\n" + "\n".join(table.notes))
