@@ -14,7 +14,7 @@ from mapper.placement.cost.l1_tiling import best_tiling
 from mapper.placement.cost.rates import MAP_STREAMS
 from mapper.placement.plan import Plan
 from mapper.placement.problem import Problem
-from mapper.placement.steps import KernelCall, KernelStep, unroll
+from mapper.placement.steps import ColumnCall, KernelStep, unroll
 from mapper.target.kernel_work import kernel_work
 from snapshot_format.boxes import Box
 from snapshot_format.constants import block_size_bytes
@@ -157,7 +157,7 @@ class _Drafter:
             written.append(Fragment(call.output, kept.array, kept.writer))
         return written
 
-    def _tiling(self, layer: str, call: KernelCall) -> L1Tiling:
+    def _tiling(self, layer: str, call: ColumnCall) -> L1Tiling:
         device = self._problem.target.device
         best = best_tiling(kernel_work(self._problem.specs[layer], call.output, device.core), device)
         if best is None:

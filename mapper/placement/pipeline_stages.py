@@ -30,7 +30,7 @@ def assign_stages(
     if sum(least) > columns:
         return None
     specs = [costs.problem.specs[name] for name in names]
-    cycles = [kernel_cycles(spec, whole_output(spec, 1), costs.rates.device) for spec in specs]
+    cycles = [kernel_cycles(spec, whole_output(spec, 1), costs.device) for spec in specs]
     if rng:
         # Late stages have less time before the end, and weights take time on narrow stages too.
         slope, fetching, floor = rng.uniform(0, 1.5), rng.uniform(0, 1), rng.uniform(0, 0.5) * max(cycles)

@@ -3,18 +3,15 @@
 import importlib
 import importlib.metadata
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from mapper.errors import MapperError
 from mapper.options.strategies import BUILT_IN_STRATEGIES, ENTRY_POINT_GROUP, strategy_names
 from mapper.placement import strategies
+from mapper.placement.context import Context
 from mapper.placement.plan import Plan
 
-if TYPE_CHECKING:
-    from mapper.placement.context import Context
-
-
-Strategy = Callable[["Context"], Plan]
+Strategy = Callable[[Context], Plan]
 
 
 def load_strategy(name: str) -> Strategy:

@@ -12,7 +12,7 @@ from snapshot_format.footprint import footprints
 from snapshot_format.numbers import ROWS, ceil_div
 
 
-class KernelCall(NamedTuple):
+class ColumnCall(NamedTuple):
     column: int
     output: Box
     buffer: Box
@@ -22,7 +22,7 @@ class KernelCall(NamedTuple):
 class KernelStep(NamedTuple):
     chain: int
     layer: LayerPlan
-    calls: tuple[KernelCall, ...]
+    calls: tuple[ColumnCall, ...]
 
 
 def unroll(problem: Problem, plan: Plan) -> Iterator[KernelStep]:
@@ -34,7 +34,7 @@ def unroll(problem: Problem, plan: Plan) -> Iterator[KernelStep]:
         yield from (KernelStep(index, layer, calls) for layer, calls in steps if calls)
 
 
-def _tile_steps(problem: Problem, layer: LayerPlan, samples: int) -> Iterator[tuple[LayerPlan, tuple[KernelCall, ...]]]:
+def _tile_steps(problem: Problem, layer: LayerPlan, samples: int) -> Iterator[tuple[LayerPlan, tuple[ColumnCall, ...]]]:
     tiles = layer.tiles
     shares = cut(whole_output(problem.specs[layer.layer], samples), layer.split)
     areas, blocks = Grid(tiles.samples, tiles.rows, tiles.width), Grid(channels=tiles.channels)
@@ -48,11 +48,11 @@ def _tile_steps(problem: Problem, layer: LayerPlan, samples: int) -> Iterator[tu
         for column, column_areas in columns:
             area = column_areas[area_index]
             if area and (box := area if blocks.count == 1 else cut(area, blocks)[block_index]):
-                calls.append(KernelCall(column, box, area if stays else box))
+                calls.append(ColumnCall(column, box, area if stays else box))
         yield layer, tuple(calls)
 
 
-def _stripe_steps(problem: Problem, chain: Chain, samples: int) -> Iterator[tuple[LayerPlan, tuple[KernelCall, ...]]]:
+def _stripe_steps(problem: Problem, chain: Chain, samples: int) -> Iterator[tuple[LayerPlan, tuple[ColumnCall, ...]]]:
     names = [layer.layer for layer in chain.layers]
     stripes = chain.stripes.rows
     reached = [rows_reached(problem, names, stripe + 1, stripes) for stripe in range(stripes)]
@@ -64,7 +64,7 @@ def _stripe_steps(problem: Problem, chain: Chain, samples: int) -> Iterator[tupl
                     whole = whole_output(problem.specs[layer.layer], samples)
                     stripe = whole._replace(n0=first_sample, n1=last_sample, h0=done[index], h1=targets[index])
                     cells = zip(layer.columns, cut(stripe, layer.split), strict=True)
-                    yield layer, tuple(KernelCall(column, box, box) for column, box in cells if box)
+                    yield layer, tuple(ColumnCall(column, box, box) for column, box in cells if box)
                     done[index] = targets[index]
 
 

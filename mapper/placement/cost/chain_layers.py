@@ -31,6 +31,13 @@ class ChainLayer(NamedTuple):
     """Its output waits in L2 for later chains."""
     writes: float
     """What it writes to DDR, counted in spills of its output."""
+    written_bytes: float
+    """That, for a whole unit."""
+    writing_cycles: float
+
+    @property
+    def exchange_cycles(self) -> float:
+        return sum(load.exchange_cycles for load in self.outer)
 
     @property
     def columns(self) -> slice:

@@ -1,5 +1,6 @@
 """Costs the chains of one problem on one arrangement of units, remembering what it has worked out."""
 
+import math
 import operator
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -118,7 +119,7 @@ class Costs:
         layer = layers[0]
         key = (layer.spec, layer.spot.split, layer.outer, layer.stays, layer.writes)
         if key not in self._choosers:
-            self._choosers[key] = TileChooser(layer, self.units.samples, self.rates)
+            self._choosers[key] = TileChooser(layer, self.rates)
         return self._choosers[key]
 
     def _port_slowdown(self, spot: Spot, striped: bool) -> float:
@@ -172,7 +173,10 @@ class Costs:
         writes = self.output_writes(name, spot, striped=len(chain) > 1) + (leaves and spot.home == "l3")
         spec, stays = self.problem.specs[name], leaves and spot.home == "l2"
         share = self.share(name, spot.split)
-        return ChainLayer(name, spec, spot, share, tuple(map(_rounded, outer)), tuple(inner), stays, writes)
+        written_bytes = writes * self.units.samples * math.prod(spec.shape) * spec.result.element_bytes
+        writing = self.rates.map_cycles(writes * share.output_bytes, written_bytes)
+        rounded = tuple(map(_rounded, outer))
+        return ChainLayer(name, spec, spot, share, rounded, tuple(inner), stays, writes, written_bytes, writing)
 
 
 def _add(first: InputLoad, second: InputLoad) -> InputLoad:

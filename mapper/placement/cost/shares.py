@@ -49,11 +49,6 @@ def layer_weight_bytes(layer: LayerSpec, split: Grid = WHOLE) -> int:
     return block_size_bytes(layer, layer.shape[CHANNELS]) + tables
 
 
-def written_bytes(layer: LayerSpec, samples: int, writes: float) -> float:
-    """What a unit sends to DDR, if that is `writes` times the layer's output."""
-    return writes * samples * math.prod(layer.shape) * layer.result.element_bytes
-
-
 class InputFootprint(NamedTuple):
     """What a few representative columns read of one piece of an input."""
 

@@ -7,7 +7,7 @@ from mapper.placement.cost.chain_cost import ChainCost, InputLoad, StageCost, We
 from mapper.placement.cost.chain_layers import ChainLayer, ChainMemory, Stripe, chain_memory, stripe_of
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cost.rates import Rates
-from mapper.placement.cost.shares import layer_weight_bytes, written_bytes
+from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.plan import Grid
 from mapper.placement.problem import Problem
 from mapper.placement.steps import rows_reached
@@ -65,12 +65,12 @@ class StripeChooser:
         return [stripe_of(layer, self._samples, grid, lead_rows) for layer, lead_rows in pairs]
 
     def _cost(self, grid: Grid, working_bytes: int) -> ChainCost:
-        stripes, last = self._stripes(grid), self._layers[-1]
+        stripes = self._stripes(grid)
         stages = tuple(self._stage(index, stripe, grid) for index, stripe in enumerate(stripes))
         weights, traffic = self._weights(stages), self._traffic_cycles(stripes, grid)
-        exchanges = (sum(load.exchange_cycles for load in layer.outer) for layer in self._layers)
+        exchanges = (layer.exchange_cycles for layer in self._layers)
         busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, *exchanges)
-        tail = self._writing_cycles(last) / grid.count
+        tail = self._layers[-1].writing_cycles / grid.count
         rests = [stage.rest_cycles for stage in stages]
         return ChainCost(
             cuts=grid,
@@ -98,12 +98,7 @@ class StripeChooser:
             for layer, stripe in zip(self._layers, stripes, strict=True)
             for load, part, whole in zip(layer.outer, stripe.cell.input_bytes, layer.share.input_bytes, strict=True)
         )
-        written = sum(written_bytes(layer.spec, self._samples, layer.writes) for layer in self._layers)
-        return self._rates.traffic_cycles(0, read_bytes, written)
-
-    def _writing_cycles(self, layer: ChainLayer) -> float:
-        written = written_bytes(layer.spec, self._samples, layer.writes)
-        return self._rates.map_cycles(layer.writes * layer.share.output_bytes, written)
+        return self._rates.traffic_cycles(0, read_bytes, sum(layer.written_bytes for layer in self._layers))
 
     def _contention_cycles(self, stripe: Stripe) -> float:
         """In a pipeline, the stripes before and after this one take streams from its kernel."""
@@ -124,7 +119,7 @@ class StripeChooser:
         read_share = max((part / whole for part, whole in reads), default=0.0)
         hop = sum(self._hop_cycles(layer, *each, grid) for each in zip(layer.inner, share.input_bytes, strict=True))
         reading = self._rates.reading_cycles(layer.outer)
-        outside = reading + sum(each.exchange_cycles for each in layer.outer)
+        outside = reading + layer.exchange_cycles
         follows_producer = index > 0 and self._layers[index - 1].name in self._problem.feeders[layer.name]
         if follows_producer and layer.spot.first_column in self._shared_columns:
             rest += hop * (turns - 1)
@@ -132,7 +127,7 @@ class StripeChooser:
             rest = max(rest, (hop * turns + outside) * (1 - first_share))
         if not self._shared_columns:  # No other layer's kernels fill a stage's wait for DDR.
             rereads = max((_reads(part, whole, turns) for part, whole in reads), default=1.0)
-            rest = max(rest, rereads * reading * (1 - first_share), self._writing_cycles(layer))
+            rest = max(rest, rereads * reading * (1 - first_share), layer.writing_cycles)
         all_bytes = layer_weight_bytes(layer.spec, layer.spot.split)
         return StageCost(
             name=layer.name,
@@ -156,10 +151,10 @@ class StripeChooser:
             columns, width = layer.columns, layer.spot.split.count
             sources = [ends[name] for name in self._problem.feeders[layer.name] if name in ends]
             start = max(*first_done[columns], *(first + stage.hop_cycles for first, _ in sources), 0.0)
-            first_end, load = start + overhead + stage.first_cycles, max(rest[columns]) + stage.rest_cycles
-            first_done[columns], rest[columns] = [first_end] * width, [load] * width
+            first_end, backlog = start + overhead + stage.first_cycles, max(rest[columns]) + stage.rest_cycles
+            first_done[columns], rest[columns] = [first_end] * width, [backlog] * width
             drained = max((last + stage.hop_cycles + stage.last_cycles for _, last in sources), default=0.0)
-            ends[layer.name] = (first_end, max(first_end + load, drained))
+            ends[layer.name] = (first_end, max(first_end + backlog, drained))
         return max(last for _, last in ends.values())
 
     def _hop_cycles(self, layer: ChainLayer, load: InputLoad, whole_bytes: int, grid: Grid) -> float:

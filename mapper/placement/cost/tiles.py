@@ -7,7 +7,7 @@ from mapper.placement.cost.chain_cost import ChainCost, Weights
 from mapper.placement.cost.chain_layers import ChainLayer
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cost.rates import Rates
-from mapper.placement.cost.shares import layer_weight_bytes, written_bytes
+from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.cost.tilings import ColumnShare, Tiling
 from mapper.placement.plan import Grid
 
@@ -17,15 +17,14 @@ _TILE_RAMP_CYCLES = 150
 
 
 class TileChooser:
-    def __init__(self, layer: ChainLayer, samples: int, rates: Rates) -> None:
+    def __init__(self, layer: ChainLayer, rates: Rates) -> None:
         whole, loads, writes = layer.share, layer.outer, layer.writes
         self._rates, self._device = rates, rates.device
         self._share = ColumnShare(layer.spec, whole, loads, layer.stays)
         self._untiled_cycles = kernel_cycles(layer.spec, whole.box, rates.device)
         self._weight_bytes = layer_weight_bytes(layer.spec, layer.spot.split)
-        self._written_bytes = written_bytes(layer.spec, samples, writes)
-        self._writing_cycles = rates.map_cycles(writes * whole.output_bytes, self._written_bytes)
-        self._exchange_cycles = sum(load.exchange_cycles for load in loads)
+        self._written_bytes, self._writing_cycles = layer.written_bytes, layer.writing_cycles
+        self._exchange_cycles = layer.exchange_cycles
         moving = self._exchange_cycles + rates.map_cycles(
             sum(load.ddr_column_bytes for load in loads) + writes * whole.output_bytes,
             sum(load.ddr_unit_bytes for load in loads) + self._written_bytes,
