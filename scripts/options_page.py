@@ -13,8 +13,8 @@ _INTRODUCTION = """\
 
 <!-- Written by scripts/options_page.py from mapper/options/table.py. -->
 
-In `mapper.compile` and in a zoo's manifest, an option's name is its flag's, with underscores. A flag beats its
-variable, and a variable beats its key in `vaisw.ini`. [Commands](commands.md) explains DATA, batches and that file.
+`mapper.compile` takes these with underscores, and a zoo's manifest all but the last group.
+[Commands](commands.md) explains DATA, batches, variables and `vaisw.ini`.
 """
 
 

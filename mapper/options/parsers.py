@@ -30,11 +30,15 @@ def whole_number(value: object, least: int = 1, most: int = _MAX_INT32) -> int:
     return int(value)
 
 
-def number(value: Any, least: float = -math.inf, most: float = math.inf) -> float:
+def float_or_nan(value: Any) -> float:
     try:
-        parsed = float(value)
+        return float(value)
     except (TypeError, ValueError, OverflowError):
-        parsed = math.nan
+        return math.nan
+
+
+def number(value: object, least: float = -math.inf, most: float = math.inf) -> float:
+    parsed = float_or_nan(value)
     if not math.isfinite(parsed):
         raise MapperError(f"{value!r} is not a number. Write one such as 0.5.")
     if not least <= parsed <= most:

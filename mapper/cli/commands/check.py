@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mapper.cli.console import ConsoleProgress, print_fields, print_json, print_text
 from mapper.cli.flags import JsonFlag, ModelArgument, takes_options
+from mapper.cli.summary import heading, print_cpu_nodes, where_it_runs
 from mapper.options import Options
 from mapper.options.table import shared_options
 
@@ -19,7 +20,6 @@ def check(model: ModelArgument, options: Options, as_json: JsonFlag = False) -> 
 
     It takes the flags of compile, so that one list serves both. Those of the search change nothing here.
     """
-    from mapper.cli.summary import heading, print_cpu_nodes, where_it_runs
     from mapper.compiler.pipeline import check_model
 
     with ConsoleProgress() as progress:

@@ -16,10 +16,12 @@ from mapper.io import output_kinds
 from mapper.options import Options
 from mapper.options.table import shared_options
 from mapper.target import resolve_target
+from mapper.tools.compare.chart import chart_html, chart_svg
+from mapper.tools.compare.results import Comparison, comparison_csv, comparison_markdown, strategy_table
+from mapper.tools.figures import number
 
 if TYPE_CHECKING:
     from mapper.io.output_guard import Guard
-    from mapper.tools.compare.results import Comparison
 
 _CHART_SUFFIXES: Final = (".svg", ".html")
 _KINDS: Final = {
@@ -81,9 +83,7 @@ def _check_files(files: Mapping[str, Path], guard: "Guard", as_json: bool) -> No
             guard.file(path, flag, _KINDS[flag])
 
 
-def _print_comparison(comparison: "Comparison") -> None:
-    from mapper.tools.compare.results import strategy_table
-    from mapper.tools.figures import number
+def _print_comparison(comparison: Comparison) -> None:
 
     for (ip, batch), results in comparison.settings.items():
         bound = number(results[0].lower_bound_ms, 4)
@@ -93,10 +93,8 @@ def _print_comparison(comparison: "Comparison") -> None:
     print_text("\n".join(comparison.notes))
 
 
-def _write_files(files: Mapping[str, Path], comparison: "Comparison") -> None:
+def _write_files(files: Mapping[str, Path], comparison: Comparison) -> None:
     from mapper.io.output_guard import write_output
-    from mapper.tools.compare.chart import chart_html, chart_svg
-    from mapper.tools.compare.results import comparison_csv, comparison_markdown
 
     for flag, path in files.items():
         draw = chart_svg if path.suffix.lower() == ".svg" else chart_html

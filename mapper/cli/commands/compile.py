@@ -2,6 +2,7 @@
 
 from mapper.cli.console import ConsoleProgress, print_json, print_text
 from mapper.cli.flags import JsonFlag, ModelArgument, takes_options
+from mapper.cli.summary import print_summary
 from mapper.options import Options
 
 
@@ -11,7 +12,6 @@ def compile(model: ModelArgument, options: Options, as_json: JsonFlag = False) -
 
     A flag beats its NPU_IP or VAISW_* variable, and a variable beats vaisw.ini.
     """
-    from mapper.cli.summary import print_summary
     from mapper.compiler.pipeline import compile_model
 
     with ConsoleProgress() as progress:

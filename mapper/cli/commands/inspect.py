@@ -2,11 +2,11 @@
 
 from mapper.cli.console import print_json
 from mapper.cli.flags import JsonFlag, SnapshotArgument
+from mapper.cli.summary import print_summary
 
 
 def inspect(snapshot: SnapshotArgument, as_json: JsonFlag = False) -> None:
     """Print a snapshot's summary."""
-    from mapper.cli.summary import print_summary
     from snapshot_format.files.reading import load
 
     summary = load(snapshot).details.summary

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Final
+from typing import Annotated, Final
 
 import typer
 from typer import Option as Flag
@@ -17,11 +17,9 @@ from mapper.errors import MapperError
 from mapper.options import Options
 from mapper.options.table import shared_options
 from mapper.target import listed_targets, load_device, resolve_target
+from mapper.tools.plan.demands import ModelDemand
+from mapper.tools.plan.results import DivisionResult, division_table
 from snapshot_format.target import Target
-
-if TYPE_CHECKING:
-    from mapper.tools.plan.results import DivisionResult
-
 
 _PER_MODEL: Final = ("ip", "batch", "input_shape", "precision", "calibration")
 
@@ -58,7 +56,6 @@ def plan(
     It chooses each model's IP and batch. It meets each --rate and --latency, and for the other models maximises the
     smallest share of what each would reach alone. In a flag, MODEL is a file's stem; without it the flag is for all.
     """
-    from mapper.tools.plan.demands import ModelDemand
     from mapper.tools.plan.run import ModelRequest, divide
 
     targets = _targets(device, values_of("ip", ip), any_ip, max_ips)
@@ -101,8 +98,7 @@ def _targets(device: str | None, ips: Sequence[str], any_ip: bool, max_ips: int)
     return targets
 
 
-def _print_division(result: "DivisionResult") -> None:
-    from mapper.tools.plan.results import division_table
+def _print_division(result: DivisionResult) -> None:
 
     if result.unmet:
         print_text(f"No division of {result.device} meets the demands, so nothing was written. The closest:")

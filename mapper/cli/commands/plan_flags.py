@@ -1,7 +1,6 @@
 """Flags of `mapper plan` that are for one model, as MODEL=VALUE, or for all, as VALUE."""
 
 import itertools
-import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Final
 from mapper.cli.lists import Texts
 from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
+from mapper.options.parsers import float_or_nan
 from mapper.options.table import OPTIONS
 
 _LEAST, _MOST = 1e-9, 1e15
@@ -88,10 +88,6 @@ class ModelNames:
 
 
 def _positive(flag: str, text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not _LEAST <= value <= _MOST:
+    if not _LEAST <= (value := float_or_nan(text)) <= _MOST:
         raise MapperError(f"{flag}: {text!r} cannot be used. Give a number above 0, with no unit, such as 2.5.")
     return value

@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 from typer import Option as Flag
 
 from mapper.cli.console import ConsoleProgress, print_json
 from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, resolve_options
+from mapper.cli.lists import Texts
 from mapper.errors import MapperError
 from mapper.io.output_kinds import TABLE, TRACE
 from mapper.io.user_files import choose
+from mapper.target import resolve_target
+from snapshot_format.target import Target
 
 if TYPE_CHECKING:
     from mapper.report.profile.views import Row
     from snapshot_format.details import Details
-    from snapshot_format.target import Target
 
 _TABLES = "ddr, layers, channels, correlations, findings, columns or (with --measured) trends"
 
@@ -36,31 +39,27 @@ class _Report:
 
 def profile(
     snapshot: Annotated[
-        Path | None,
-        typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder, or a details.json."),
+        Path | None, typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder, or a details.json.")
     ] = None,
     table: Annotated[str | None, Flag(metavar="NAME", help=f"Show one table in full: {_TABLES}.")] = None,
     metrics: Annotated[
-        list[str] | None,
-        Flag(metavar="NAME,...", help="AI Engine views for each column, such as heat_map, stalls or all."),
+        Texts, Flag(metavar="NAME,...", help="AI Engine views for each column, such as heat_map, stalls or all.")
     ] = None,
     interface_tile: Annotated[
-        list[str] | None,
-        Flag(metavar="SET:N", help="Only channel N: detailed_ddr_read_bandwidth:0, or write, or 1."),
+        Texts, Flag(metavar="SET:N", help="Only channel N: detailed_ddr_read_bandwidth:0, or write, or 1.")
     ] = None,
     csv: Annotated[Path | None, Flag(metavar="FILE", help="Also write the table as CSV; - prints it instead.")] = None,
     trace: Annotated[Path | None, Flag(metavar="FILE.json", help="Also write a trace that Perfetto opens.")] = None,
     measured: Annotated[Path | None, Flag(metavar="FILE.csv", help="Analyse a board's samples instead.")] = None,
     warmup: Annotated[
-        int | None,
-        Flag(metavar="N", min=0, help="Measured runs to drop. Default: the first, and slow ones after it."),
+        int | None, Flag(metavar="N", min=0, help="Measured runs to drop. Default: the first, and slow ones after it.")
     ] = None,
     ip: Annotated[str | None, Flag(metavar="NAME", help="The IP that was measured, if no snapshot is given.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show where a snapshot's simulated time and DDR traffic go, and what to try."""
     from mapper.cli.commands.profile_text import print_rows
-    from mapper.io.output_guard import write_output
+    from mapper.io.output_guard import Guard, write_output
     from mapper.report.profile.metrics import parse_metrics
     from mapper.report.profile.trace import trace_json
     from mapper.report.profile.views import table_csv
@@ -68,7 +67,11 @@ def profile(
     prints_csv = csv == STANDARD_OUTPUT
     if prints_csv and as_json:
         raise MapperError("only one of --json and --csv - can be printed. Give --csv a file.")
-    _check_destinations([snapshot, measured], None if prints_csv else csv, trace)
+    guard = Guard([snapshot, measured])
+    if csv and not prints_csv:
+        guard.file(csv, "--csv", TABLE)
+    if trace:
+        guard.file(trace, "--trace", TRACE)
     views = parse_metrics(metrics or ())
     details = _read(snapshot) if snapshot else None
     if details and ip:
@@ -76,7 +79,8 @@ def profile(
     if measured and (trace or views):
         raise MapperError("--trace and --metrics need the simulator's timeline. Leave them out, or --measured.")
     if measured:
-        report = _measured(measured, details.target if details else _target(ip), warmup, interface_tile or ())
+        target = details.target if details else resolve_target(resolve_options({"ip": ip}, ConsoleProgress()).ip)
+        report = _measured(measured, target, warmup, interface_tile or ())
     elif details is None:
         raise MapperError("nothing to profile. Give a snapshot's folder, or --measured FILE.csv.")
     elif warmup is not None:
@@ -108,25 +112,7 @@ def _read(path: Path) -> "Details":
     return read_details(path) if path.is_file() and path.name.endswith(".json") else load(path).details
 
 
-def _target(ip: str | None) -> "Target":
-    from mapper.target import resolve_target
-
-    return resolve_target(resolve_options({"ip": ip}, ConsoleProgress()).ip)
-
-
-def _check_destinations(inputs: Sequence[Path | None], csv: Path | None, trace: Path | None) -> None:
-    from mapper.io.output_guard import Guard
-
-    guard = Guard(inputs)
-    if csv:
-        guard.file(csv, "--csv", TABLE)
-    if trace:
-        guard.file(trace, "--trace", TRACE)
-
-
 def _simulated(details: "Details", metrics: Sequence[str], selectors: Sequence[str]) -> _Report:
-    from msgspec.structs import replace
-
     from mapper.cli.commands import profile_text
     from mapper.report.profile import views
     from mapper.report.profile.narrowing import narrow, parse_selection
@@ -147,7 +133,7 @@ def _simulated(details: "Details", metrics: Sequence[str], selectors: Sequence[s
     )
 
 
-def _measured(path: Path, target: "Target", warmup_runs: int | None, selectors: Sequence[str]) -> _Report:
+def _measured(path: Path, target: Target, warmup_runs: int | None, selectors: Sequence[str]) -> _Report:
     from mapper.cli.commands import profile_text
     from mapper.report.profile import views
     from mapper.report.profile.measured import measured_profile

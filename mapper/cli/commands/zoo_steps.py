@@ -29,7 +29,7 @@ from mapper.tools.zoo.manifest import read_manifest
 from mapper.tools.zoo.output_folder import LIBRARY_FILE, OutputFolder
 from mapper.tools.zoo.reports.tables import HOW_TO_ACCEPT
 from mapper.tools.zoo.results import RESULTS_FILE, Failed, Results, results_file
-from mapper.tools.zoo.run import Executor, JobOutcome, no_result, run_jobs
+from mapper.tools.zoo.run import JobOutcome, no_result, run_jobs
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,7 @@ def check_destinations(
 def run(jobs: Sequence[ZooJob], output: OutputFolder, settings: ExecutionSettings) -> list[JobOutcome]:
     done = 0
     with contextlib.ExitStack() as stack:
-        executor: Executor = (
-            stack.enter_context(cluster.connect(settings.scheduler)) if settings.scheduler else LocalProcesses()
-        )
+        executor = stack.enter_context(cluster.connect(settings.scheduler)) if settings.scheduler else LocalProcesses()
         progress = stack.enter_context(ConsoleProgress())
         cache = Cache(settings.cache, progress)
         with_pages = settings.with_pages and _can_make_pages(progress)

@@ -3,11 +3,10 @@
 from mapper.io.data.executions import Execution, Executions, InputSpec
 from mapper.io.data.folders import folder_files
 from mapper.io.data.images import ImageSettings
-from mapper.io.data.sources import DataSource, data_shapes, join_listed, open_data
+from mapper.io.data.sources import data_shapes, join_listed, open_data
 from mapper.io.data.synthetic import synthetic_data
 
 __all__ = [
-    "DataSource",
     "Execution",
     "Executions",
     "ImageSettings",

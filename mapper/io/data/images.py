@@ -38,8 +38,6 @@ class ImageSettings:
     """This command's flags; the compile, which a snapshot records; or nothing, so that the defaults stand in."""
 
     def __post_init__(self) -> None:
-        if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
-            raise MapperError(f"the image size {shape_text(self.size)} is not a height and a width. Write 224x224.")
         if not self.mean or not all(abs(each) <= 1 for each in self.mean):
             raise MapperError(
                 f"the image mean {self.mean} is not between -1 and 1. Pixels are divided by 255 first, "

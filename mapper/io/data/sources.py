@@ -32,8 +32,6 @@ def open_data(
 
     Faults in arrays are raised here, before any work is done on them.
     """
-    if limit is not None and limit < 1:
-        raise MapperError(f"the data is limited to {limit} executions. Allow at least 1.")
     if folder := _folder_of(source):
         return _limited(open_folder(folder, inputs, images, progress), limit)
     label, arrays = _arrays_of(source)

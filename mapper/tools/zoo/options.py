@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Final
 
 from mapper.errors import MapperError
-from mapper.options import parsers
 from mapper.options.declaration import OptionGroup, option
+from mapper.options.parsers import float_or_nan, path
 from mapper.tools.figures import apart
 from mapper.tools.zoo.results import Miss, Passed
 
@@ -20,28 +20,21 @@ _MEMORY: Final = re.compile(r"(\d{1,12}(?:\.\d+)?) *(?:([MGT])i?B?)?", re.IGNORE
 _MB_IN: Final = {"M": 1, "G": 1 << 10, "T": 1 << 20}
 
 
-def _float(value: object) -> float:
-    try:
-        return float(str(value))
-    except ValueError:
-        return math.nan
-
-
 def _positive(value: object, unit: str) -> float:
-    if not 0 < _float(value) < math.inf:
+    if not 0 < (number := float_or_nan(str(value))) < math.inf:
         raise MapperError(f"{value!r} cannot be used. Give a number of {unit} above 0, with no unit.")
-    return _float(value)
+    return number
 
 
 def _decibels(value: object) -> float:
-    if not math.isfinite(_float(value)):
+    if not math.isfinite(number := float_or_nan(str(value))):
         raise MapperError(f"{value!r} cannot be used. Give a number of dB, with no unit.")
-    return _float(value)
+    return number
 
 
 def _share(value: object) -> float:
     text = str(value).strip()
-    share = _float(text[:-1]) / 100 if text.endswith("%") else _float(text)
+    share = float_or_nan(text[:-1]) / 100 if text.endswith("%") else float_or_nan(text)
     if not 0 <= share <= 1:
         raise MapperError(f'{value!r} cannot be used. Give a share from 0 to 1, as in 0.95, or "95%".')
     return share
@@ -56,9 +49,9 @@ def _megabytes(value: object) -> float:
 
 @dataclass(frozen=True)
 class Evaluation(OptionGroup):
-    data: Path | None = option(None, parsers.path, "DATA", "Measure every model's SQNR on this.", name="evaluation")
-    labels: Path | None = option(None, parsers.path, "FILE", "Its true classes, for top-1.", other_flag="--gold")
-    class_names: Path | None = option(None, parsers.path, "FILE", "If those are names: one a line, in order.")
+    data: Path | None = option(None, path, "DATA", "Measure every model's SQNR on this.", name="evaluation")
+    labels: Path | None = option(None, path, "FILE", "Its true classes, for top-1.", other_flag="--gold")
+    class_names: Path | None = option(None, path, "FILE", "If those are names: one a line, in order.")
 
 
 @dataclass(frozen=True)

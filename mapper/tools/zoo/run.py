@@ -4,27 +4,22 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from mapper.errors import MapperError
 from mapper.tools.zoo.execution.bundle import unpack
 from mapper.tools.zoo.execution.cache import Cache
+from mapper.tools.zoo.execution.cluster import Cluster
 from mapper.tools.zoo.execution.job_spec import JobInputs, JobSpec, gather_inputs, spec_for
+from mapper.tools.zoo.execution.processes import LocalProcesses
 from mapper.tools.zoo.jobs import ZooJob
 from mapper.tools.zoo.options import Requirements
 from mapper.tools.zoo.output_folder import OutputFolder
 from mapper.tools.zoo.results import Failed, Result
 
-
-class Executor(Protocol):
-    @property
-    def slots(self) -> int:
-        """How many jobs to give it at once."""
-
-    def run(self, spec: JobSpec, stop: threading.Event) -> bytes:
-        """The job's packed bundle. Raises MapperError if it failed, and soon after `stop` is set."""
+Executor = LocalProcesses | Cluster
 
 
 class JobOutcome(NamedTuple):
