@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import assert_never
 
 from mapper.errors import IllegalProgramError, MapperError
-from mapper.ir.graph import Graph, Layer
+from mapper.ir.graph import Graph, Layer, Stage
 from mapper.ir.network import Network, NpuSubgraph, Port
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS
@@ -61,14 +62,25 @@ def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
     if output.type != layer.stages[-1].result:
         yield "its output has another type than its last stage"
     for stage in layer.stages:
-        operator, weights = stage.operator, stage.weights
-        if isinstance(operator, ops.Conv) != (weights is not None):
+        wanted, weights = _weights_shape(graph, layer, stage), stage.weights
+        if (wanted is None) != (weights is None):
             yield "convolutions have weights, and nothing else does"
-        if isinstance(operator, ops.Conv) and weights is not None:
-            inputs = graph.tensors[layer.inputs[stage.operands[0]]].shape[CHANNELS] // operator.groups
-            wanted = (output.shape[CHANNELS], *operator.window.size, inputs)
-            if weights.values.shape != wanted or weights.bias.shape != wanted[:1]:
-                yield f"its weights have shape {weights.values.shape}, not {wanted}"
+        if wanted and weights and (weights.values.shape != wanted or weights.bias.shape != wanted[:1]):
+            yield f"its weights have shape {weights.values.shape}, not {wanted}"
+
+
+def _weights_shape(graph: Graph, layer: Layer, stage: Stage) -> tuple[int, ...] | None:
+    """Fusion takes any stage with weights for a Conv, so another primitive with weights needs changes there."""
+    match operator := stage.operator:
+        case ops.Conv(window, groups):
+            source, output = graph.tensors[layer.inputs[stage.operands[0]]], graph.tensors[layer.output]
+            return output.shape[CHANNELS], *window.size, source.shape[CHANNELS] // groups
+        case ops.MatMul() | ops.Pool() | ops.Elementwise() | ops.Lookup() | ops.Reduce() | ops.Softmax():
+            return None
+        case ops.Normalize() | ops.Resize() | ops.Move() | ops.Concat():
+            return None
+        case _:
+            assert_never(operator)
 
 
 def _network_faults(network: Network) -> Iterator[str]:

@@ -47,7 +47,7 @@ def test_a_result_with_another_use_is_not_folded_over():
 
 
 @pytest.mark.parametrize(("pads", "layers"), [([0, 0, 0, 0], 1), ([0, 0, 0, 1], 2), ([1, 0, 0, 0], 2)])
-def test_a_shift_folds_into_its_reader_only_without_padding(pads, layers):
+def test_a_shift_folds_into_its_consumer_only_without_padding(pads, layers):
     g = GraphBuilder()
     assert len(kinds(check(g.model(g.conv(g.batch_norm(image(g)), 8, 3, group=2, pads=pads))))) == layers
 

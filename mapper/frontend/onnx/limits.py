@@ -7,7 +7,7 @@ from mapper.errors import MapperError
 
 MAX_NODES: Final = 200_000
 MAX_MODEL_BATCH: Final = 1024
-"""A longer axis 0 is not taken for a batch."""
+"""A longer axis 0 is not treated as a batch."""
 MAX_NESTING: Final = 16
 MAX_TENSOR_ELEMENTS: Final = 1 << 31
 MAX_COMPUTED_BYTES: Final = 1 << 33

@@ -68,7 +68,7 @@ def _versions(model: onnx.ModelProto) -> Versions:
     opset = opsets.setdefault("", 13)
     if not OLDEST_OPSET <= opset <= newest_opset():
         raise MapperError(
-            f"the model has opset {opset}; opsets {OLDEST_OPSET} to {newest_opset()} are taken. "
+            f"the model has opset {opset}; opsets {OLDEST_OPSET} to {newest_opset()} are supported. "
             "Export it with one of them, or convert it with onnx.version_converter."
         )
     return Versions(opsets, min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1]))

@@ -84,6 +84,6 @@ def layout_model(seed):
     return g.model(*dict.fromkeys([values[-1], values[g.random.integers(len(values))]]))
 
 
-def test_any_chain_of_rearrangements_and_readers():
+def test_any_chain_of_rearrangements_and_consumers():
     for seed in range(120):
         check(layout_model(seed))

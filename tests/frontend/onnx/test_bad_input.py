@@ -166,5 +166,5 @@ def test_the_opsets_end_where_onnxruntimes_do():
     model.opset_import[0].version += 1
     with pytest.raises(Exception, match=r"(?i)opset"):
         run_onnxruntime(model, random_inputs(model))
-    with pytest.raises(MapperError, match=f"opsets 7 to {newest_opset()} are taken"):
+    with pytest.raises(MapperError, match=f"opsets 7 to {newest_opset()} are supported"):
         load_model(model)
