@@ -59,7 +59,7 @@ def profile(
 ) -> None:
     """Show where a snapshot's simulated time and DDR traffic go, and what to try."""
     from mapper.cli.commands.profile_text import print_rows
-    from mapper.io.output_guard import Guard, write_output
+    from mapper.io.output_guard import write_output
     from mapper.report.profile.metrics import parse_metrics
     from mapper.report.profile.trace import trace_json
     from mapper.report.profile.views import table_csv
@@ -67,11 +67,7 @@ def profile(
     prints_csv = csv == STANDARD_OUTPUT
     if prints_csv and as_json:
         raise MapperError("only one of --json and --csv - can be printed. Give --csv a file.")
-    guard = Guard([snapshot, measured])
-    if csv and not prints_csv:
-        guard.file(csv, "--csv", TABLE)
-    if trace:
-        guard.file(trace, "--trace", TRACE)
+    _check_destinations([snapshot, measured], None if prints_csv else csv, trace)
     views = parse_metrics(metrics or ())
     details = _read(snapshot) if snapshot else None
     if details and ip:
@@ -110,6 +106,16 @@ def _read(path: Path) -> "Details":
     from snapshot_format.files.reading import load
 
     return read_details(path) if path.is_file() and path.name.endswith(".json") else load(path).details
+
+
+def _check_destinations(inputs: Sequence[Path | None], csv: Path | None, trace: Path | None) -> None:
+    from mapper.io.output_guard import Guard
+
+    guard = Guard(inputs)
+    if csv:
+        guard.file(csv, "--csv", TABLE)
+    if trace:
+        guard.file(trace, "--trace", TRACE)
 
 
 def _simulated(details: "Details", metrics: Sequence[str], selectors: Sequence[str]) -> _Report:
