@@ -10,7 +10,7 @@ from mapper.ir.graph import Graph, Layer, Stage
 from mapper.ir.network import Network, NpuSubgraph, Port
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS
-from snapshot_format.validate.layer import MAX_WINDOW, layer_fault
+from snapshot_format.validate.layer import layer_fault
 
 
 class InvalidGraphError(IllegalProgramError):
@@ -56,7 +56,7 @@ def _graph_faults(graph: Graph) -> Iterator[str]:
 
 def _layer_faults(graph: Graph, layer: Layer) -> Iterator[str]:
     # A window may still be too large for a snapshot: fusion splits it, or placement sends it to the CPU.
-    if (fault := layer_fault(graph.spec(layer))) and f"window past the limit of {MAX_WINDOW}" not in fault:
+    if fault := layer_fault(graph.spec(layer), max_window=math.inf):
         yield fault
     output = graph.tensors[layer.output]
     if output.type != layer.stages[-1].result:

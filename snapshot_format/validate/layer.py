@@ -20,12 +20,12 @@ MAX_SCALE: Final = 1e90
 """Three scales, or their inverses, multiply to a finite number."""
 
 
-def layer_fault(layer: LayerSpec) -> str | None:
+def layer_fault(layer: LayerSpec, max_window: float = MAX_WINDOW) -> str | None:
     """The first thing wrong with a layer. Each check may rely on those before it."""
-    return next(_faults(layer), None)
+    return next(_faults(layer, max_window), None)
 
 
-def _faults(layer: LayerSpec) -> Iterator[str]:
+def _faults(layer: LayerSpec, max_window: float) -> Iterator[str]:
     if not 1 <= len(layer.stages) <= MAX_STAGES:
         yield f"it has {len(layer.stages)} stages, not 1 to {MAX_STAGES}"
     for shape in (layer.shape, *(tensor.shape for tensor in layer.inputs)):
@@ -41,7 +41,7 @@ def _faults(layer: LayerSpec) -> Iterator[str]:
             yield "every stage but the first must read the one before it"
         if index and not isinstance(stage.operator, ops.Elementwise | ops.Lookup):
             yield f"a {ops.kind_of(stage.operator)} cannot follow another stage"
-        for fault in _stage_faults(layer, index):
+        for fault in _stage_faults(layer, index, max_window):
             yield f"its {ops.kind_of(stage.operator)} {fault}"
 
 
@@ -54,7 +54,7 @@ def _type_faults(number_type: NumberType) -> Iterator[str]:
         yield f"{number_type.dtype} cannot have the scale {number_type.scale}"
 
 
-def _stage_faults(layer: LayerSpec, index: int) -> Iterator[str]:
+def _stage_faults(layer: LayerSpec, index: int, max_window: float) -> Iterator[str]:
     stage = layer.stages[index]
     operator, count = stage.operator, len(stage.operands)
     wanted = 2 if isinstance(operator, ops.MatMul | ops.Elementwise) else 1
@@ -70,8 +70,8 @@ def _stage_faults(layer: LayerSpec, index: int) -> Iterator[str]:
     match operator:
         case ops.Conv(window) | ops.Pool(_, window):
             sides = (*window.size, *window.stride, *window.dilation, *window.pad_before)
-            if max(*sides, math.prod(window.size), weights_per_channel(layer)) > MAX_WINDOW:
-                yield f"has a window past the limit of {MAX_WINDOW}"
+            if max(*sides, math.prod(window.size), weights_per_channel(layer)) > max_window:
+                yield f"has a window past the limit of {max_window}"
         case ops.Lookup(steps):
             yield from _step_faults(steps)
         case ops.MatMul(factor=factor) if not abs(factor) <= MAX_SCALE:
