@@ -1,9 +1,9 @@
 """Printing: results to standard output; progress, warnings and errors to standard error."""
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from types import TracebackType
 from typing import TYPE_CHECKING, Final, Self
 
 import msgspec
@@ -12,18 +12,9 @@ from mapper.progress import Progress
 
 if TYPE_CHECKING:
     import rich.progress
-    from rich.console import Console
 
 _CONTROL_CHARACTERS: Final = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _PIPE_WIDTH: Final = 200
-
-
-def out() -> "Console":
-    """A console on standard output that takes no text for markup."""
-    from rich.console import Console
-
-    width = None if sys.stdout.isatty() else _PIPE_WIDTH
-    return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
 def printable(text: str) -> str:
@@ -36,8 +27,6 @@ def print_text(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    import json
-
     sys.stdout.write(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2) + "\n")
 
 
@@ -55,6 +44,7 @@ def print_fields(fields: Iterable[tuple[str, str]]) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column of numbers is set to the right. Long text is folded, never cut."""
+    from rich.console import Console
     from rich.table import Table
 
     rows = list(rows)
@@ -64,7 +54,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(f"{cell:,.1f}" if isinstance(cell, float) else printable(str(cell)) for cell in row))
-    out().print(table)
+    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
 def print_aligned(lines: Sequence[Sequence[str]], are_numbers: Sequence[bool], indent: str = "") -> None:
@@ -102,7 +93,7 @@ class ConsoleProgress(Progress):
             self._live.start()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, at: TracebackType | None) -> None:
+    def __exit__(self, *error: object) -> None:
         if self._live is not None:
             self._live.stop()
             self._live = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option as Flag
+from typer import Option
 
 from mapper.cli.console import print_aligned, print_text, printable
 from mapper.errors import MapperError
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 Texts = list[str] | None
 
 
-IpsFlag = Annotated[Texts, Flag("--ip", "--ips", metavar="NAME,...", help="IPs, or devices' .toml files.")]
-BatchesFlag = Annotated[Texts, Flag("--batch", "--batches", metavar="N|native,...", help="Batches.")]
+IpsFlag = Annotated[Texts, Option("--ip", "--ips", metavar="NAME,...", help="IPs, or devices' .toml files.")]
+BatchesFlag = Annotated[Texts, Option("--batch", "--batches", metavar="N|native,...", help="Batches.")]
 
 
 def values_of(option: str, texts: Iterable[str] | None) -> tuple[Any, ...]:

@@ -17,6 +17,7 @@ from mapper.io.label_lines import bare, is_header, read_lines
 from mapper.io.user_files import suggestion
 from mapper.io.user_tables import MOST_TITLE_ROWS
 from mapper.progress import Progress
+from snapshot_format.manifest import HostValue
 
 TOP: Final = 5
 
@@ -89,10 +90,12 @@ def read_gold(
     return true_classes
 
 
-def class_count(shape: Sequence[int] | None, samples: int) -> int | None:
-    """None unless an output of this shape is one score for each class and each of an execution's samples."""
-    sides = [side for side in shape or () if side > 1]
-    return sides[-1] if sides and sides[:-1] == ([samples] if samples > 1 else []) else None
+def class_count(output: HostValue, samples: int, cure: str) -> int:
+    """The output must be one score for each class and each of an execution's samples."""
+    sides = [side for side in output.shape or () if side > 1]
+    if not sides or sides[:-1] != ([samples] if samples > 1 else []):
+        raise MapperError(f"the first output, {output.name!r}, is not one score for each class and sample. {cure}")
+    return sides[-1]
 
 
 def top_classes(scores: NDArray[Any]) -> NDArray[Any]:

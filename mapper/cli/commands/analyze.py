@@ -6,8 +6,7 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-from typer import Option as Flag
+from typer import Argument, Option
 
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_text
 from mapper.errors import MapperError
@@ -17,14 +16,14 @@ if TYPE_CHECKING:
 
 
 def analyze(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of snapshots or dumps, or one details.json.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder of snapshots or dumps, or one details.json.")],
     port: Annotated[
-        int | None, Flag(metavar="N", min=0, max=65535, help="The port to serve on. Default: any free one.")
+        int | None, Option(metavar="N", min=0, max=65535, help="The port to serve on. Default: any free one.")
     ] = None,
-    bind: Annotated[str | None, Flag(metavar="ADDR", help="The address to serve on. Default: 127.0.0.1.")] = None,
-    no_browser: Annotated[bool, Flag("--no-browser", help="Print the URL without opening it.")] = False,
+    bind: Annotated[str | None, Option(metavar="ADDR", help="The address to serve on. Default: 127.0.0.1.")] = None,
+    no_browser: Annotated[bool, Option("--no-browser", help="Print the URL without opening it.")] = False,
     export: Annotated[
-        Path | None, Flag(metavar="FILE.html", help="Write one page that works offline, and serve nothing.")
+        Path | None, Option(metavar="FILE.html", help="Write one page that works offline, and serve nothing.")
     ] = None,
 ) -> None:
     """See the mapping in a browser: graphs, memory, timeline and DDR."""

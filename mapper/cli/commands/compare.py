@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
 
-import typer
-from typer import Option as Flag
+from typer import Exit, Option
 
 from mapper.cli.console import ConsoleProgress, print_json, print_text
 from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, ModelArgument, resolve_options, takes_options
@@ -35,13 +34,13 @@ _KINDS: Final = {
 def compare(
     model: ModelArgument,
     strategy: Annotated[
-        Texts, Flag("--strategy", "--strategies", metavar="NAME,...", help="Default: all but exact.")
+        Texts, Option("--strategy", "--strategies", metavar="NAME,...", help="Default: all but exact.")
     ] = None,
     ip: IpsFlag = None,
     batch: BatchesFlag = None,
-    csv: Annotated[Path | None, Flag(metavar="FILE", help="Also write CSV; - prints it instead.")] = None,
-    markdown: Annotated[Path | None, Flag(metavar="FILE", help="The same for Markdown.")] = None,
-    chart: Annotated[Path | None, Flag(metavar="FILE.svg|html", help="Also draw a chart.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write CSV; - prints it instead.")] = None,
+    markdown: Annotated[Path | None, Option(metavar="FILE", help="The same for Markdown.")] = None,
+    chart: Annotated[Path | None, Option(metavar="FILE.svg|html", help="Also draw a chart.")] = None,
     *,
     options: Options,
     as_json: JsonFlag = False,
@@ -70,7 +69,7 @@ def compare(
     if comparison.refused:
         for each in comparison.refused:
             progress.warn(f"no result for {each.strategy} on {each.ip} at batch {each.batch}: {each.error}")
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def _check_files(files: Mapping[str, Path], guard: "Guard", as_json: bool) -> None:

@@ -4,7 +4,7 @@ import math
 from typing import Annotated
 
 import msgspec
-from typer import Option as Flag
+from typer import Option
 
 from mapper.cli.console import print_json, print_table
 from mapper.cli.flags import JsonFlag
@@ -26,7 +26,7 @@ class _Ip(msgspec.Struct, frozen=True):
 
 
 def ips(
-    device: Annotated[str | None, Flag(metavar="NAME", help="Only this device's: a name, or a .toml file.")] = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="Only this device's: a name, or a .toml file.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the IPs."""

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Final
 
-import typer
-from typer import Option as Flag
+from typer import Argument, Exit, Option
 
 from mapper.cli.commands.plan_flags import ModelNames
 from mapper.cli.console import ConsoleProgress, print_error, print_json, print_text
@@ -26,26 +25,26 @@ _PER_MODEL: Final = ("ip", "batch", "input_shape", "precision", "calibration")
 
 @takes_options(*shared_options(*_PER_MODEL, "bf16_layer", "dp_size", "tp_size"), "dump")
 def plan(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="ONNX files.")],
-    device: Annotated[str | None, Flag(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files.")],
+    device: Annotated[str | None, Option(metavar="NAME", help="Or a .toml file. Default: VE2802.")] = None,
     output: Annotated[
-        Path | None, Flag("-o", "--output", metavar="DIR", help="Holds the snapshots. Default: here.")
+        Path | None, Option("-o", "--output", metavar="DIR", help="Holds the snapshots. Default: here.")
     ] = None,
-    rate: Annotated[Texts, Flag("--rate", metavar="[MODEL=]N", help="Samples a second to reach.")] = None,
-    latency: Annotated[Texts, Flag("--latency", metavar="[MODEL=]MS", help="The most from batch to batch.")] = None,
-    ip: Annotated[Texts, Flag("--ip", "--ips", metavar="NAME,...", help="Choose among these IPs only.")] = None,
-    any_ip: Annotated[bool, Flag("--any-ip", help="Also IPs that the catalogue lacks.")] = False,
-    max_ips: Annotated[int, Flag(metavar="N", min=1, max=256, help="The most IPs to use.")] = 2,
+    rate: Annotated[Texts, Option("--rate", metavar="[MODEL=]N", help="Samples a second to reach.")] = None,
+    latency: Annotated[Texts, Option("--latency", metavar="[MODEL=]MS", help="The most from batch to batch.")] = None,
+    ip: Annotated[Texts, Option("--ip", "--ips", metavar="NAME,...", help="Choose among these IPs only.")] = None,
+    any_ip: Annotated[bool, Option("--any-ip", help="Also IPs that the catalogue lacks.")] = False,
+    max_ips: Annotated[int, Option(metavar="N", min=1, max=256, help="The most IPs to use.")] = 2,
     batch: Annotated[
-        Texts, Flag("--batch", "--batches", metavar="[MODEL=]N,...", help="Choose among these; also native.")
+        Texts, Option("--batch", "--batches", metavar="[MODEL=]N,...", help="Choose among these; also native.")
     ] = None,
     tries: Annotated[
-        int | None, Flag(metavar="N", min=1, help="The most divisions to place. Default: by effort.")
+        int | None, Option(metavar="N", min=1, help="The most divisions to place. Default: by effort.")
     ] = None,
-    precision: Annotated[Texts, Flag("--precision", metavar="[MODEL=]NAME", help="Default: auto.")] = None,
-    calibration: Annotated[Texts, Flag("--calibration", metavar="[MODEL=]DATA", help="Data for INT8.")] = None,
+    precision: Annotated[Texts, Option("--precision", metavar="[MODEL=]NAME", help="Default: auto.")] = None,
+    calibration: Annotated[Texts, Option("--calibration", metavar="[MODEL=]DATA", help="Data for INT8.")] = None,
     input_shape: Annotated[
-        Texts, Flag("--input-shape", metavar="[MODEL:]NAME=1x3x224x224", help="Fix an input's shape.")
+        Texts, Option("--input-shape", metavar="[MODEL:]NAME=1x3x224x224", help="Fix an input's shape.")
     ] = None,
     *,
     options: Options,
@@ -79,7 +78,7 @@ def plan(
     for each in result.unmet:
         print_error(f"error: {each.message}")
     if result.unmet:
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def _targets(device: str | None, ips: Sequence[str], any_ip: bool, max_ips: int) -> tuple[Target, ...]:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from msgspec.structs import replace
-from typer import Option as Flag
+from typer import Argument, Option
 
 from mapper.cli.console import ConsoleProgress, print_json
 from mapper.cli.flags import STANDARD_OUTPUT, JsonFlag, resolve_options
@@ -39,22 +38,25 @@ class _Report:
 
 def profile(
     snapshot: Annotated[
-        Path | None, typer.Argument(metavar="SNAPSHOT", help="A snapshot's folder, or a details.json.")
+        Path | None, Argument(metavar="SNAPSHOT", help="A snapshot's folder, or a details.json.")
     ] = None,
-    table: Annotated[str | None, Flag(metavar="NAME", help=f"Show one table in full: {_TABLES}.")] = None,
+    table: Annotated[str | None, Option(metavar="NAME", help=f"Show one table in full: {_TABLES}.")] = None,
     metrics: Annotated[
-        Texts, Flag(metavar="NAME,...", help="AI Engine views for each column, such as heat_map, stalls or all.")
+        Texts, Option(metavar="NAME,...", help="AI Engine views for each column, such as heat_map, stalls or all.")
     ] = None,
     interface_tile: Annotated[
-        Texts, Flag(metavar="SET:N", help="Only channel N: detailed_ddr_read_bandwidth:0, or write, or 1.")
+        Texts, Option(metavar="SET:N", help="Only channel N: detailed_ddr_read_bandwidth:0, or write, or 1.")
     ] = None,
-    csv: Annotated[Path | None, Flag(metavar="FILE", help="Also write the table as CSV; - prints it instead.")] = None,
-    trace: Annotated[Path | None, Flag(metavar="FILE.json", help="Also write a trace that Perfetto opens.")] = None,
-    measured: Annotated[Path | None, Flag(metavar="FILE.csv", help="Analyse a board's samples instead.")] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the table as CSV; - prints it instead.")
+    ] = None,
+    trace: Annotated[Path | None, Option(metavar="FILE.json", help="Also write a trace that Perfetto opens.")] = None,
+    measured: Annotated[Path | None, Option(metavar="FILE.csv", help="Analyse a board's samples instead.")] = None,
     warmup: Annotated[
-        int | None, Flag(metavar="N", min=0, help="Measured runs to drop. Default: the first, and slow ones after it.")
+        int | None,
+        Option(metavar="N", min=0, help="Measured runs to drop. Default: the first, and slow ones after it."),
     ] = None,
-    ip: Annotated[str | None, Flag(metavar="NAME", help="The IP that was measured, if no snapshot is given.")] = None,
+    ip: Annotated[str | None, Option(metavar="NAME", help="The IP that was measured, if no snapshot is given.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show where a snapshot's simulated time and DDR traffic go, and what to try."""

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Option as Flag
+from typer import Argument, Option
 
 from mapper.cli.flags import IMAGE_FLAGS, JsonFlag, takes_options
 from mapper.errors import MapperError
@@ -14,21 +13,21 @@ from mapper.options import Options
 
 @takes_options(*IMAGE_FLAGS)
 def run(
-    snapshots: Annotated[str, typer.Argument(metavar="SNAPSHOT[+SNAPSHOT]", help="Several share one device.")],
+    snapshots: Annotated[str, Argument(metavar="SNAPSHOT[+SNAPSHOT]", help="Several share one device.")],
     options: Options,
     inputs: Annotated[
         str | None,
-        Flag(metavar="DATA", help="An .npz, an .npy or a folder of images. Default: a batch of random data."),
+        Option(metavar="DATA", help="An .npz, an .npy or a folder of images. Default: a batch of random data."),
     ] = None,
-    outputs: Annotated[str | None, Flag(metavar="FILE.npz", help="Save the outputs.")] = None,
-    labels: Annotated[str | None, Flag(metavar="FILE", help="The classes' names, one a line.")] = None,
-    gold: Annotated[str | None, Flag(metavar="FILE", help="Each sample's true class, for accuracy.")] = None,
-    repeat: Annotated[int, Flag(metavar="N", min=1, help="Run the data N times.")] = 1,
-    seed: Annotated[int, Flag(metavar="N", min=0, help="Seeds the random data.")] = 0,
-    npu_only: Annotated[bool, Flag("--npu-only", help="Leave out the CPU subgraphs.")] = False,
-    in_native: Annotated[bool, Flag("--in-native", help="Make inputs native before the inference.")] = False,
-    out_native: Annotated[bool, Flag("--out-native", help="Take outputs native; convert them after.")] = False,
-    zero_copy: Annotated[bool, Flag("--zero-copy", help="Both, with the buffers in DDR.")] = False,
+    outputs: Annotated[str | None, Option(metavar="FILE.npz", help="Save the outputs.")] = None,
+    labels: Annotated[str | None, Option(metavar="FILE", help="The classes' names, one a line.")] = None,
+    gold: Annotated[str | None, Option(metavar="FILE", help="Each sample's true class, for accuracy.")] = None,
+    repeat: Annotated[int, Option(metavar="N", min=1, help="Run the data N times.")] = 1,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the random data.")] = 0,
+    npu_only: Annotated[bool, Option("--npu-only", help="Leave out the CPU subgraphs.")] = False,
+    in_native: Annotated[bool, Option("--in-native", help="Make inputs native before the inference.")] = False,
+    out_native: Annotated[bool, Option("--out-native", help="Take outputs native; convert them after.")] = False,
+    zero_copy: Annotated[bool, Option("--zero-copy", help="Both, with the buffers in DDR.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run snapshots on the emulator.

@@ -121,12 +121,7 @@ class _SnapshotRun:
 
     def _classes(self) -> int:
         value, rows = self.session.interface.outputs[0].value, self.session.manifest.samples_per_execution
-        if not (classes := labels.class_count(value.shape, rows)):
-            raise MapperError(
-                f"the first output, {value.name!r}, is not one score for each class and sample, "
-                "so --labels and --gold do not apply. Save it with --outputs instead."
-            )
-        return classes
+        return labels.class_count(value, rows, "--labels and --gold do not apply. Save it with --outputs instead.")
 
     def _scores(self) -> Array:
         return np.concatenate([outputs[0].reshape(-1, self._classes()) for outputs in self.results])

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Option as Flag
+from typer import Argument, Exit, Option
 
 from mapper.cli.console import ConsoleProgress, print_error, print_json, print_text
 from mapper.cli.flags import JsonFlag, resolve_options, takes_flags
@@ -20,23 +19,29 @@ from mapper.tools.zoo.entries import AXES, ZOO_OPTIONS
 def zoo(
     sources: Annotated[
         list[Path],
-        typer.Argument(metavar="MANIFEST_OR_DIR", help="A TOML manifest or a folder of models."),
+        Argument(metavar="MANIFEST_OR_DIR", help="A TOML manifest or a folder of models."),
     ],
-    folder: Annotated[Path, Flag("-o", "--output", metavar="DIR", help="For the reports, snapshots and cache.")],
+    folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="For the reports, snapshots and cache.")],
     ip: IpsFlag = None,
     batch: BatchesFlag = None,
-    precision: Annotated[Texts, Flag("--precision", "--precisions", metavar="NAME,...", help="Precisions.")] = None,
-    strategy: Annotated[Texts, Flag("--strategy", "--strategies", metavar="NAME,...", help="Strategies.")] = None,
-    only: Annotated[Texts, Flag("--only", metavar="NAME", help="Only this model; * is a wildcard. Repeatable.")] = None,
-    no_download: Annotated[bool, Flag("--no-download", help="Leave out the models from Hugging Face.")] = False,
-    jobs: Annotated[int | None, Flag("-j", "--jobs", metavar="N", min=1, help="At once. Default: a core each.")] = None,
-    cache: Annotated[Path | None, Flag(metavar="DIR", help="Default: cache, in the output folder.")] = None,
-    prune_cache: Annotated[bool, Flag("--prune-cache", help="Delete the entries that this run does not use.")] = False,
-    no_pages: Annotated[bool, Flag("--no-pages", help="Make no analyzer pages.")] = False,
-    baseline: Annotated[Path | None, Flag(metavar="results.json", help="Fail if a job is worse than there.")] = None,
-    shard: Annotated[str | None, Flag(metavar="I/N", help="Run only this part of the jobs, from 1/N to N/N.")] = None,
-    merge: Annotated[bool, Flag("--merge", help="Join the shards' output folders, given as the arguments.")] = False,
-    scheduler: Annotated[str | None, Flag(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
+    precision: Annotated[Texts, Option("--precision", "--precisions", metavar="NAME,...", help="Precisions.")] = None,
+    strategy: Annotated[Texts, Option("--strategy", "--strategies", metavar="NAME,...", help="Strategies.")] = None,
+    only: Annotated[
+        Texts, Option("--only", metavar="NAME", help="Only this model; * is a wildcard. Repeatable.")
+    ] = None,
+    no_download: Annotated[bool, Option("--no-download", help="Leave out the models from Hugging Face.")] = False,
+    jobs: Annotated[
+        int | None, Option("-j", "--jobs", metavar="N", min=1, help="At once. Default: a core each.")
+    ] = None,
+    cache: Annotated[Path | None, Option(metavar="DIR", help="Default: cache, in the output folder.")] = None,
+    prune_cache: Annotated[
+        bool, Option("--prune-cache", help="Delete the entries that this run does not use.")
+    ] = False,
+    no_pages: Annotated[bool, Option("--no-pages", help="Make no analyzer pages.")] = False,
+    baseline: Annotated[Path | None, Option(metavar="results.json", help="Fail if a job is worse than there.")] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run only this part of the jobs, from 1/N to N/N.")] = None,
+    merge: Annotated[bool, Option("--merge", help="Join the shards' output folders, given as the arguments.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
     *,
     tolerances: Tolerances,
     flags: dict[str, object],
@@ -93,4 +98,4 @@ def zoo(
     if earlier is not None and baseline and results.regressions:
         print_error(zoo_steps.how_to_accept(results, earlier, baseline, output))
     if results.failed or results.misses or results.regressions:
-        raise typer.Exit(1)
+        raise Exit(1)

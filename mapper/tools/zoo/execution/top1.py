@@ -16,12 +16,8 @@ from snapshot_format.snapshot import Snapshot
 def measure_top1(
     snapshot: Snapshot, data: Executions, gold: Path, class_names: Path | None, progress: Progress
 ) -> float:
-    value, rows = snapshot.manifest.outputs[0], snapshot.manifest.samples_per_execution
-    if not (classes := labels.class_count(value.shape, rows)):
-        raise MapperError(
-            f"the first output, {value.name!r}, is not one score for each class and sample. Leave out the labels."
-        )
-    samples = len(data) * rows
+    rows = snapshot.manifest.samples_per_execution
+    classes, samples = labels.class_count(snapshot.manifest.outputs[0], rows, "Leave out the labels."), len(data) * rows
     names = labels.read_labels(class_names, classes) if class_names else ()
     files = data.names if len(data.names) == samples else ()
     try:
