@@ -21,6 +21,8 @@ HEADROOM = 2.0
 """An int16 result reaches this far past what calibration saw."""
 TABLE_TOLERANCE = 1 / 512
 """An interpolated table may be off by this share of a typical channel's range."""
+SCALE_SPREAD = 2.0**16
+"""A sum brings its operands to one scale by 31-bit multipliers, so one that is finer by more loses its digits."""
 CONSTANT_SPREAD = 256.0
 """An int16 constant holds values down to its largest over this about as finely as BF16."""
 
@@ -75,7 +77,11 @@ class ArithmeticPlanner:
             return False
         tensors = [each for operand in stage.operands if (each := operand_tensor(self.graph, layer, operand))]
         if isinstance(stage.operator, ops.Elementwise):
-            return all(_fits_int16(each, stage.operator) for each in tensors)
+            scales = [each.scale for each in types if each is not None]
+            aligns = stage.operator.function in ("mul", "prelu") or max(scales, default=1) <= SCALE_SPREAD * min(
+                scales, default=1
+            )
+            return aligns and all(_fits_int16(each, stage.operator) for each in tensors)
         if isinstance(stage.operator, ops.Reduce | ops.Pool) and not selects(stage):
             return _terms_summed(stage.operator, tensors[0]) * LARGEST_INPUT <= ACCUMULATOR_LIMIT
         if _is_table(stage) and types[0] is not None and types[0].dtype == "int16":

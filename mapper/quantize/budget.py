@@ -12,6 +12,7 @@ QUICK_MACS = 4 * 10**9
 PLACING_MACS = 16 * NODE_MACS
 """For each node: a small share of the time that placing it takes."""
 NOISE_CHECK_MACS = 2 * QUICK_MACS
+LIGHT_MACS = 10**8
 SEARCH_MACS = 50 * QUICK_MACS
 
 
@@ -21,3 +22,8 @@ def affordable_runs(network: Network, budget_macs: int) -> int:
     elements = sum(math.prod(shape) for node in nodes for shape in node.output_shapes if shape is not None)
     macs = network.macs_total * network.samples_per_execution + ELEMENT_MACS * elements + NODE_MACS * len(nodes)
     return budget_macs // max(macs, 1)
+
+
+def is_light(network: Network) -> bool:
+    """Any host could run all of it, so it may go to the CPU to get each borderline decision right."""
+    return network.macs_total <= LIGHT_MACS

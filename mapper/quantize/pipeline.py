@@ -9,20 +9,20 @@ from mapper.io.data import Executions
 from mapper.ir.network import Network
 from mapper.options import QuantizeSettings
 from mapper.progress import Progress
-from mapper.quantize.budget import NOISE_CHECK_MACS, affordable_runs
-from mapper.quantize.calibration.holdout import TestData, divide
+from mapper.quantize.budget import NOISE_CHECK_MACS, affordable_runs, is_light
+from mapper.quantize.calibration.holdout import TestData, divide, is_too_little
 from mapper.quantize.calibration.observe import synthetic_for, unbounded_layer
 from mapper.quantize.evaluation import CpuStepError, Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
 from mapper.quantize.losses import rounded_away
 from mapper.quantize.mixed.cpu_fallback import needs_cpu
 from mapper.quantize.mixed.promotion import Mixer
-from mapper.quantize.mixed.scoring import Scorer
+from mapper.quantize.mixed.scoring import Scorer, smooth_outputs
 from mapper.quantize.mixed.search import MARGIN_DB
 from mapper.quantize.mixed.selection import float_weight_layers, last_layers, layers_of, named_layers, tail_layers
 from mapper.quantize.network_quantizer import NetworkQuantizer, in_bf16
 from mapper.quantize.settings import Accuracy, Quantized
-from mapper.quantize.sqnr import FLOOR_DB
+from mapper.quantize.sqnr import FLOOR_DB, SILENT_POWER
 from mapper.quantize.structure import graphs_of, map_graphs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.manifest import Calibration
@@ -31,11 +31,10 @@ from snapshot_format.summary import MixedPrecision, PromotedLayer
 SYNTHETIC_WARNING = (
     "calibrated on synthetic data: the timings hold, but the accuracy does not. Give --calibration DATA for real use."
 )
+TOO_LITTLE_DATA = "the calibration data has too few distinct inputs to set INT8's scales and test them"
 PARTLY_QUANTIZED_WARNING = (
     "the model leaves some Conv or MatMul in float, so those run in BF16. Give --calibration DATA to quantize them too."
 )
-SILENT_POWER = 1e-4
-"""A detector finds nothing in noise, and the SQNR of so small an output says nothing."""
 
 
 def quantize(
@@ -100,7 +99,9 @@ def _sqnr_on_noise_db(network: Network, built: Network) -> float:
     if not network.npu_subgraphs or not affordable_runs(network, NOISE_CHECK_MACS):
         return math.inf
     try:
-        return Scorer(network, TestData(tuple(synthetic_for(network)), 0), Evaluator(), SILENT_POWER).sqnr_db(built)
+        return Scorer(network, TestData(tuple(synthetic_for(network))), Evaluator(), least_power=SILENT_POWER).sqnr_db(
+            built
+        )
     except CpuStepError:  # Some CPU operator refuses random values.
         return math.inf
 
@@ -116,7 +117,7 @@ def _calibrated(
     calibration: Calibration = "synthetic" if data is None else "data"
     if data is None:
         progress.warn(SYNTHETIC_WARNING)
-        test_data = TestData(tuple(synthetic_for(network)), 0)
+        test_data = TestData(tuple(synthetic_for(network)))
     else:
         data, test_data = divide(data, network, hold_out=settings.searches)
     quantizer = NetworkQuantizer(network, calibration, data, settings.power_of_two_scales, progress)
@@ -130,13 +131,19 @@ def _calibrated(
 
     mixer = Mixer(quantizer, test_data, progress)
     start = chosen = mixer.attempt(requested)
-    if settings.searches and start.sqnr_db < settings.min_sqnr_db + MARGIN_DB:
-        chosen = mixer.every_layer(start, in_bf16(network))
+    if settings.precision == "auto" and data and is_too_little(data, test_data):
+        progress.warn(f"{TOO_LITTLE_DATA}, so the model runs in BF16. Give 16 or more, or --precision int8.")
+        chosen = mixer.every_layer(start, in_bf16(network), TOO_LITTLE_DATA)
+    elif settings.searches and start.sqnr_db < settings.min_sqnr_db + MARGIN_DB:
+        reason = f"INT8 leaves the outputs at {start.sqnr_db:.1f} dB, and no fewer layers in BF16 are enough"
+        chosen = mixer.every_layer(start, in_bf16(network), reason)
         if not needs_cpu(settings, max(start.sqnr_db, chosen.sqnr_db)):
             chosen = mixer.search(start, chosen, settings.min_sqnr_db, layer_cycles)
     for step, graph in graphs_of(chosen.network) if data is not None and not settings.searches else ():
         for message in islice(rounded_away(graph, quantizer.statistics[step]), 1):
             progress.warn(message)
+    if data is not None and chosen.sqnr_db >= FLOOR_DB:
+        _warn_of_flipped_decisions(network, chosen.network, test_data, progress)
 
     promoted, mixed = _promoted(chosen.network, chosen.reasons), None
     if settings.precision == "mixed":
@@ -147,8 +154,20 @@ def _calibrated(
             min_sqnr_db=settings.min_sqnr_db if settings.searches else None,
             reached=not settings.searches or chosen.sqnr_db >= settings.min_sqnr_db,
         )
-    accuracy = None if data is None else Accuracy(chosen.sqnr_db, len(test_data.executions), test_data.held_out)
+    measured = len(test_data.executions) - test_data.blends
+    accuracy = None if data is None else Accuracy(chosen.sqnr_db, measured, test_data.held_out)
     return Quantized(chosen.network, calibration, accuracy, promoted, mixed)
+
+
+def _warn_of_flipped_decisions(network: Network, built: Network, data: TestData, progress: Progress) -> None:
+    """A large detector is not sent to the CPU for a borderline box, so its decisions have not been measured yet."""
+    if is_light(network) or not (names := sorted({each.name for each in network.outputs} - smooth_outputs(network))):
+        return
+    if (sqnr_db := Scorer(network, data, Evaluator(), decisions=True).sqnr_db(built)) < FLOOR_DB:
+        progress.warn(
+            f"rounding changes some of the decisions in {', '.join(map(repr, names))}: the worst is at {sqnr_db:.1f} "
+            "dB, though the NPU's own results are right. See how often with `mapper verify`, or raise --min-sqnr."
+        )
 
 
 def _requested_layers(network: Network, settings: QuantizeSettings) -> dict[str, str]:

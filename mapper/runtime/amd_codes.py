@@ -45,9 +45,13 @@ class CodeUsage:
 
     def check_values(self, port: NpuPort, arrays: Sequence[Array]) -> None:
         """For an input of which the application has said nothing: AMD's formula may have left its codes as floats."""
-        if self.read_coeffs and any(saturates(array, port) and _fit_int8(array) for array in arrays):
+        rounded = self.may_assume_amd_codes and port.type.dtype == "bf16" and not self.read_types
+        suspects = (
+            array for array in arrays if self.read_coeffs and (saturates(array, port) or (rounded and array.any()))
+        )
+        if any(map(_fit_int8, suspects)):
             raise MapperError(
-                f"input {port.value!r} holds whole numbers far outside its range, which look like codes. Give values, "
+                f"input {port.value!r} holds small whole numbers, which look like AMD's codes. Give values, "
                 "or call set_input_quantized() and give codes. If these are values, call set_input_quantized(False)."
             )
 

@@ -140,12 +140,72 @@ def test_few_layers_are_promoted_and_none_where_int8_is_enough(compiled):
 
 
 def test_held_out_executions_set_no_scale(compiled):
-    """Each of the two executions lies outside the range of the other."""
+    """Each execution reaches far along a direction of its own, which no other shows."""
     g = GraphBuilder()
-    model = g.model(g.dense(g.input("x", (1, 2)), 4))
-    calibration = {"x": np.float32([[1, 0], [0, -1]])}
+    model = g.model(g.dense(g.input("x", (1, 12)), 4))
+    calibration = {"x": np.diag(np.float32([1, 5, 1, 1, -5, 1] * 2))}
     assert compiled(model, calibration, calibration=calibration, precision="int8").summary["sqnr_db"] > 30
     assert compiled(model, calibration, calibration=calibration).promoted("bf16")
+
+
+@pytest.mark.parametrize(("distinct", "copies"), [(1, 1), (1, 32), (4, 1)])
+def test_too_little_data_gives_bf16(compiled, distinct, copies):
+    g = GraphBuilder()
+    model = head(g, g.input("x", (1, 16)))
+    calibration = {"x": np.tile(random_inputs(model, 0, distinct)["x"], (copies, 1))}
+    outcome = compiled(model, random_inputs(model, 1, 8), calibration=calibration)
+    assert outcome.sqnr_db > 40
+    assert ["too few distinct" in each for each in outcome.warnings] == [True]
+
+
+def test_many_wild_samples_do_not_hide_the_loss_in_the_others(compiled):
+    g = GraphBuilder()
+    model = head(g, g.input("x", (1, 16)))
+    calibration = random_inputs(model, 0, 32)
+    calibration["x"][::7, 3] = 1e4
+    assert compiled(model, random_inputs(model, 1, 8), calibration=calibration).sqnr_db > 24
+
+
+def masked(last, seed=0, **attributes):
+    g = GraphBuilder(seed)
+    barred = g.op("Mul", g.op("Sub", 1.0, g.input("keep", (1, 8, 1))), -1e9)
+    model = g.model(g.op(last, g.op("Add", g.dense(g.input("x", (1, 8, 16)), 16), barred), **attributes))
+    keep = {n: np.float32(np.arange(8) <= np.arange(n)[:, None] % 7)[..., None] for n in (8, 32)}
+    return model, *(random_inputs(model, n, n) | {"keep": keep[n]} for n in keep)
+
+
+@pytest.mark.parametrize("last", ["ReduceMax", "ReduceLogSumExp"])
+def test_a_huge_mask_does_not_swamp_what_it_is_added_to(compiled, last):
+    model, data, calibration = masked(last, axes=[1])
+    assert compiled(model, data, calibration=calibration).sqnr_db > 24
+
+
+def test_masked_logits_are_judged_by_those_that_are_not_masked(compiled, cli):
+    model, data, calibration = masked("Identity")
+    compiled(model, data, calibration=calibration)
+    np.savez("data.npz", **data)
+    for seed, status in ((0, 0), (1, 1)):
+        onnx.save(masked("Identity", seed)[0], "model.onnx")
+        cli("verify", "s", "--model", "model.onnx", "--inputs", "data.npz", status=status)
+
+
+def rounded_down():
+    g = GraphBuilder()
+    model = g.model(g.op("Cast", g.dense(g.input("x", (1, 40, 8)), 8), to=onnx.TensorProto.INT32))
+    return model, random_inputs(model, 1, 8), random_inputs(model, 0, 32)
+
+
+def test_the_integer_outputs_of_a_light_model_are_measured_too(compiled):
+    model, data, calibration = rounded_down()
+    assert compiled(model, data, calibration=calibration).sqnr_db > 22
+
+
+def test_a_heavy_model_keeps_its_macs_on_the_npu_and_warns_of_flipped_decisions(compiled, monkeypatch):
+    monkeypatch.setattr("mapper.quantize.budget.LIGHT_MACS", 0)
+    model, data, calibration = rounded_down()
+    outcome = compiled(model, data, calibration=calibration)
+    assert outcome.summary["promoted"] == []
+    assert ["changes some of the decisions" in each for each in outcome.warnings] == [outcome.sqnr_db < 20] == [True]
 
 
 def test_without_data_it_is_bf16_and_right_on_inputs_unlike_noise(compiled):

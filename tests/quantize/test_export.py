@@ -10,7 +10,7 @@ from mapper.quantize import export_qdq
 from tests.onnx_builder import GraphBuilder, random_inputs, run_onnxruntime
 from tests.quantize.helpers import emulated, in_onnxruntime, joined, quantized, sqnr
 from tests.random_models import random_cnn, random_model
-from tests.small_models import A080
+from tests.small_models import A080, from_text
 
 
 def with_default_settings(model, data):
@@ -153,3 +153,17 @@ def test_an_output_whose_shape_depends_on_the_data(is_inferred, tmp_path):
     (found,), (expected,) = session.run(None, data), run_onnxruntime(model, data)
     assert len(session.get_outputs()[0].shape) == 2
     np.testing.assert_allclose(found.shape, expected.shape, rtol=0.05)
+
+
+def test_a_branch_that_captures_an_npu_result_loads_under_default_settings(tmp_path):
+    model = from_text(
+        """g (float[1,16] x, bool[1] flag) => (float[1,8] y) {
+            h = MatMul(x, w)
+            y = If(flag) <then_branch = a () => (float[1,8] p) { p = Relu(h) },
+                          else_branch = b () => (float[1,8] q) { q = Neg(h) }>
+        }""",
+        w=(16, 8),
+    )
+    data = random_inputs(model, executions=64)
+    exported = export_qdq(quantized(model, data).network)
+    assert sqnr(with_default_settings(exported, data), in_onnxruntime(model, data)) > 30

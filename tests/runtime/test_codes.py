@@ -144,7 +144,7 @@ def test_output_codes_are_not_given_to_an_application_that_misses_their_zero_poi
 
 def test_codes_left_as_floats_are_refused(digits_snapshot):
     (images,) = np.load(DIGITS_TEST).values()
-    with Runner(digits_snapshot) as runner, pytest.raises(MapperError, match="look like codes"):
+    with Runner(digits_snapshot) as runner, pytest.raises(MapperError, match="look like AMD's codes"):
         runner([np.rint(images[:4] * runner.input_coeffs[0]).clip(-128, 127)])
 
 

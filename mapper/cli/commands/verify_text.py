@@ -45,6 +45,8 @@ def advice(report: AccuracyReport, summary: Summary) -> str | None:
         return "On this data every output is zero, empty or not finite. Give --inputs DATA that the model responds to."
     worst = min((each for each in report.outputs if each.passed is False), key=lambda each: each.sqnr_db)
     cause = f"{worst.name} is at {worst.sqnr_db:.1f} dB, under --min-sqnr {report.min_sqnr_db:g}."
+    if worst.sqnr_db >= report.min_sqnr_db:
+        cause = f"Beside its huge values, the rest of {worst.name} is at {worst.unmasked_sqnr_db:.1f} dB."
     if _is_out_of_range(report, summary):
         return (
             f"{cause} Either this is not the model that was compiled, or random data is too unlike that which "
@@ -52,7 +54,7 @@ def advice(report: AccuracyReport, summary: Summary) -> str | None:
         )
     if worst.shape_mismatches:
         cause += " Its shape depends on the data, so one borderline value changes it."
-    elif worst.sqnr_db < UNRELATED_DB:
+    elif min(worst.sqnr_db, worst.unmasked_sqnr_db) < UNRELATED_DB:
         cause += " Is this the model that was compiled, with the same weights?"
     if summary.sqnr_db is not None and summary.sqnr_db >= report.min_sqnr_db:
         cause += f" The compile measured {summary.sqnr_db:.1f} dB on its calibration data."

@@ -81,7 +81,10 @@ class Distribution:
                     best, least_error, ends = number, error, list(tried)
                 elif error > 1.5 * least_error:
                     break
-        return best
+        # 255 steps of 1/255 are not quite 1, and a mask's (1 - m) * -1e9 would show it.
+        exact = byte_type(self.low, self.high, power_of_two=True)
+        holds_all = np.array_equal(round_to(self._samples, exact), self._samples)
+        return exact if holds_all and self.error(exact, CLIPPING_WEIGHT) <= least_error else best
 
 
 def _largest(seen: Floats, likely: Floats) -> Floats:

@@ -43,10 +43,9 @@ class Mixer:
         network = self._quantizer.build(reasons.keys())
         return Trial(reasons, network, self._scorer.sqnr_db(network))
 
-    def every_layer(self, start: Trial, bf16: Network) -> Trial:
+    def every_layer(self, start: Trial, bf16: Network, reason: str) -> Trial:
         """`bf16` is the network that needs no calibration, and so has none of the stages that only INT8 needs."""
         free = (each.name for each in layers_of(bf16) if not isinstance(each.stages[0].weights, IntegerWeights))
-        reason = f"INT8 leaves the outputs at {start.sqnr_db:.1f} dB, and no fewer layers in BF16 are enough"
         return Trial({**dict.fromkeys(free, reason), **start.reasons}, bf16, self._scorer.sqnr_db(bf16))
 
     def search(

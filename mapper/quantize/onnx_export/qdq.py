@@ -236,6 +236,9 @@ def _at_one_opset(steps: Sequence[CpuSubgraph]) -> tuple[int, dict[CpuSubgraph, 
 def _write_cpu(writer: OnnxWriter, subgraph: CpuSubgraph, model: onnx.ModelProto) -> None:
     kept = {each.name for each in (*subgraph.inputs, *subgraph.outputs)} | {""}
     renamed: dict[str, str] = {}
+    if len(list(_graphs_within(model.graph))) > 1:
+        # onnxruntime aborts where it moves a DequantizeLinear up to an If or a Loop, and a Sum of one stops it.
+        renamed = {each.name: writer.node("Sum", each.name) for each in subgraph.inputs if each.dtype == "float32"}
 
     def rename(name: str) -> str:
         if name not in kept and name not in renamed:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.quantize.rounding import Reals
-from mapper.quantize.sqnr import FLOOR_DB, comparable, limited_sqnr_db
+from mapper.quantize.sqnr import FLOOR_DB, both_energies, comparable, limited_sqnr_db
 from mapper.tools.verify.report import ChannelAccuracy, OutputAccuracy
 
 LONG_AXIS_RATIO = 8
@@ -28,6 +28,7 @@ class OutputMeter:
     def __init__(self, name: str, axis: int | None) -> None:
         self._name, self._axis = name, axis
         self._signals = self._noises = np.zeros(1)
+        self._unmasked = np.zeros(2)
         self._product = self._found_energy = 0.0
         self._agreeing = self._positions = self._shape_mismatches = self._equal = self._integers = 0
 
@@ -40,6 +41,7 @@ class OutputMeter:
                 found = np.zeros_like(expected)
         if not expected.size:
             return
+        self._unmasked += both_energies(found, expected)[1]
         if expected.dtype.kind in "iub":
             self._integers += int(((found != 0) | (expected != 0)).sum())
             self._equal += int(((found == expected) & (expected != 0)).sum())
@@ -64,9 +66,11 @@ class OutputMeter:
             worst = ChannelAccuracy(self._axis, ratios.index(min(ratios)), min(ratios))
         sqnr = limited_sqnr_db(signal, noise)
         equal = self._equal / self._integers if self._integers else None
-        by_default = sqnr >= FLOOR_DB or (equal or 0) >= LEAST_EQUAL_SHARE
+        unmasked = limited_sqnr_db(*self._unmasked) if self._unmasked[0] else sqnr
+        by_default = min(sqnr, unmasked) >= FLOOR_DB or (equal or 0) >= LEAST_EQUAL_SHARE
         passed = (by_default if min_sqnr_db is None else sqnr >= min_sqnr_db) if signal or noise else None
-        return OutputAccuracy(self._name, sqnr, round(cosine, 6), top1, worst, self._shape_mismatches, equal, passed)
+        mismatches = self._shape_mismatches
+        return OutputAccuracy(self._name, sqnr, round(cosine, 6), top1, worst, mismatches, unmasked, equal, passed)
 
     def _by_channel(self, values: Reals) -> Reals:
         if self._axis is None:

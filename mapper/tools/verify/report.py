@@ -20,6 +20,8 @@ class OutputAccuracy(Record, frozen=True):
     worst_channel: ChannelAccuracy | None
     shape_mismatches: int
     """Executions in which a shape that depends on the data differs. All their signal counts as noise."""
+    unmasked_sqnr_db: float
+    """Without elements that are far larger than all the rest, as a mask of -1e4 makes them."""
     equal_share: float | None
     """For integers and booleans: of the elements that are not zero in both, the share that are equal."""
     passed: bool | None
