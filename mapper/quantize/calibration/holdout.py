@@ -70,14 +70,14 @@ def is_too_little(calibrating: Executions, test: TestData) -> bool:
 
 
 def _blends(executions: Sequence[Execution], count: int) -> Iterator[Execution]:
-    """Executions close to the given ones. Rounding flips a decision seldom, so it takes many to see how often."""
+    """Executions between the given ones. Rounding flips a decision seldom, so it takes many to see how often."""
     stacks = [np.stack(arrays) for arrays in zip(*executions, strict=True)]
     blended = [
         each.dtype.kind == "f" and np.isfinite(each).all() and len(np.unique(each)) > FEWEST_LEVELS for each in stacks
     ]
     generator = np.random.default_rng(0)
     for _ in range(count if any(blended) else 0):
-        (first, second), share = generator.choice(len(executions), 2), generator.uniform(0.05, 0.25)
+        (first, second), share = generator.choice(len(executions), 2), generator.uniform(0, 0.5)
         yield tuple(
             np.asarray(each[first] + share * (each[second] - each[first]) if blends else each[first], each.dtype)
             for each, blends in zip(stacks, blended, strict=True)

@@ -17,6 +17,7 @@ from mapper.quantize.structure import graphs_of, only_selects
 
 SMALL_PART = 0.01
 """A part of an output with less than this share of its mean power is measured on its own too."""
+GROUP = 8
 LOUD_RATIO = 100.0
 """The executions whose signal is under this many times the median's are measured without the others too."""
 
@@ -62,23 +63,34 @@ class Scorer:
         )
 
     def sqnr_db(self, quantized: Network) -> float:
-        """Of the worst value: on all executions, the held-out ones or those that are not loud, whichever is lowest."""
+        """Of the worst value, in the worst pool of executions."""
         schedule = self._schedule(self._evaluator.schedule(quantized).tasks)
         try:
             results = enumerate(in_order(schedule.run, self.data.executions))
             noises = np.array([self._energies(arrays, index)[1] for index, arrays in results])
         except CpuStepError:  # Rounding has pushed a value, such as an index, out of what the CPU accepts.
             return -LIMIT_DB
-        is_held_out = (np.arange(len(noises)) < self.data.held_out)[:, None, None]
         ratios = (
             limited_sqnr_db(signal, noise)
-            for pool in (np.True_, is_held_out, ~self._is_loud)
+            for pool in self._pools()
             for signal, noise in zip(
                 *(each.sum(axis=0, where=pool).flat for each in (self._signals, noises)), strict=True
             )
             if signal > 0
         )
         return min(ratios, default=LIMIT_DB)
+
+    def _pools(self) -> Iterator[NDArray[np.bool_]]:
+        """All executions, the held-out ones and those that are not loud.
+
+        One flipped decision can ruin a float output, though it is lost among many executions. So a model that
+        decides is also measured a few executions at a time.
+        """
+        places = np.arange(len(self._signals))[:, None, None]
+        yield from (places >= 0, places < self.data.held_out, ~self._is_loud)
+        is_float = np.array([each.dtype.kind == "f" for each in self._expected[0]], bool)[:, None]
+        for group in range(len(places) // GROUP if self.data.blends else 0):
+            yield is_float & (places // GROUP == group)
 
     def _energies(self, results: Arrays, execution: int) -> Reals:
         """The signals, then the noises."""
