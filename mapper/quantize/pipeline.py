@@ -1,29 +1,26 @@
 """Quantization from start to end."""
 
-import math
 from collections.abc import Callable, Mapping
-from itertools import islice
 
 from mapper.errors import MapperError
 from mapper.io.data import Executions
 from mapper.ir.network import Network
 from mapper.options import QuantizeSettings
 from mapper.progress import Progress
-from mapper.quantize.budget import NOISE_CHECK_MACS, affordable_runs, is_light
 from mapper.quantize.calibration.holdout import TestData, divide, is_too_little
 from mapper.quantize.calibration.observe import synthetic_for, unbounded_layer
-from mapper.quantize.evaluation import CpuStepError, Evaluator
+from mapper.quantize.evaluation import Evaluator
 from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
-from mapper.quantize.losses import rounded_away
+from mapper.quantize.losses import warn_if_coarse_on_noise, warn_of_flipped_decisions, warn_of_rounded_parts
 from mapper.quantize.mixed.cpu_fallback import needs_cpu
 from mapper.quantize.mixed.promotion import Mixer
-from mapper.quantize.mixed.scoring import Scorer, smooth_outputs
+from mapper.quantize.mixed.scoring import Scorer
 from mapper.quantize.mixed.search import MARGIN_DB
 from mapper.quantize.mixed.selection import float_weight_layers, last_layers, layers_of, named_layers, tail_layers
 from mapper.quantize.network_quantizer import NetworkQuantizer, in_bf16
 from mapper.quantize.settings import Accuracy, Quantized
-from mapper.quantize.sqnr import FLOOR_DB, SILENT_POWER
-from mapper.quantize.structure import graphs_of, map_graphs
+from mapper.quantize.sqnr import FLOOR_DB
+from mapper.quantize.structure import map_graphs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.manifest import Calibration
 from snapshot_format.summary import MixedPrecision, PromotedLayer
@@ -56,15 +53,8 @@ def quantize(
     float_layers = {*requested, *(float_weight_layers(network) if settings.precision == "bf16" else ())}
     built = NetworkQuantizer(network, calibration, None, settings.power_of_two_scales, progress).build(float_layers)
     if data is None:
-        if (
-            settings.precision == "auto"
-            and calibration == "none"
-            and (db := _sqnr_on_noise_db(network, built)) < FLOOR_DB
-        ):
-            progress.warn(
-                f"BF16 may be too coarse for this model: on random inputs an output is at {db:.1f} dB. "
-                "Give --calibration DATA, so that the compile can measure it and move the cause to the CPU."
-            )
+        if settings.precision == "auto" and calibration == "none":
+            warn_if_coarse_on_noise(network, built, progress)
         return Quantized(built, calibration)
     progress.step("Measuring accuracy")
     _, test_data = divide(data, network, hold_out=False)
@@ -82,28 +72,6 @@ def calibration_kind(network: Network, settings: QuantizeSettings, has_data: boo
     if has_data:
         return "data"
     return "none" if settings.precision == "auto" else "synthetic"
-
-
-def shortfall(quantized: Quantized, settings: QuantizeSettings) -> str | None:
-    """What to tell the user if the measured accuracy is under the target."""
-    if quantized.accuracy is None or quantized.accuracy.sqnr_db >= settings.min_sqnr_db:
-        return None
-    measured = f"the worst output measures {quantized.accuracy.sqnr_db:.1f} dB, under {settings.min_sqnr_db:g} dB"
-    if settings.precision == "auto":
-        return f"{measured}, and BF16 throughout would not reach that either. Lower --min-sqnr to accept it."
-    return f"{measured}. --precision auto promotes the layers that lose most, to BF16 or to the CPU."
-
-
-def _sqnr_on_noise_db(network: Network, built: Network) -> float:
-    """Noise can show that BF16 is too coarse, though not that it is enough. A slow model is not tried."""
-    if not network.npu_subgraphs or not affordable_runs(network, NOISE_CHECK_MACS):
-        return math.inf
-    try:
-        return Scorer(network, TestData(tuple(synthetic_for(network))), Evaluator(), least_power=SILENT_POWER).sqnr_db(
-            built
-        )
-    except CpuStepError:  # Some CPU operator refuses random values.
-        return math.inf
 
 
 def _calibrated(
@@ -139,11 +107,10 @@ def _calibrated(
         chosen = mixer.every_layer(start, in_bf16(network), reason)
         if not needs_cpu(settings, max(start.sqnr_db, chosen.sqnr_db)):
             chosen = mixer.search(start, chosen, settings.min_sqnr_db, layer_cycles)
-    for step, graph in graphs_of(chosen.network) if data is not None and not settings.searches else ():
-        for message in islice(rounded_away(graph, quantizer.statistics[step]), 1):
-            progress.warn(message)
+    if data is not None and not settings.searches:
+        warn_of_rounded_parts(chosen.network, quantizer.statistics, progress)
     if data is not None and chosen.sqnr_db >= FLOOR_DB:
-        _warn_of_flipped_decisions(network, chosen.network, test_data, progress)
+        warn_of_flipped_decisions(network, chosen.network, test_data, progress)
 
     promoted, mixed = _promoted(chosen.network, chosen.reasons), None
     if settings.precision == "mixed":
@@ -157,17 +124,6 @@ def _calibrated(
     measured = len(test_data.executions) - test_data.blends
     accuracy = None if data is None else Accuracy(chosen.sqnr_db, measured, test_data.held_out)
     return Quantized(chosen.network, calibration, accuracy, promoted, mixed)
-
-
-def _warn_of_flipped_decisions(network: Network, built: Network, data: TestData, progress: Progress) -> None:
-    """A large detector is not sent to the CPU for a borderline box, so its decisions have not been measured yet."""
-    if is_light(network) or not (names := sorted({each.name for each in network.outputs} - smooth_outputs(network))):
-        return
-    if (sqnr_db := Scorer(network, data, Evaluator(), decisions=True).sqnr_db(built)) < FLOOR_DB:
-        progress.warn(
-            f"rounding changes some of the decisions in {', '.join(map(repr, names))}: the worst is at {sqnr_db:.1f} "
-            "dB, though the NPU's own results are right. See how often with `mapper verify`, or raise --min-sqnr."
-        )
 
 
 def _requested_layers(network: Network, settings: QuantizeSettings) -> dict[str, str]:

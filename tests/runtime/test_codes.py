@@ -148,6 +148,13 @@ def test_codes_left_as_floats_are_refused(digits_snapshot):
         runner([np.rint(images[:4] * runner.input_coeffs[0]).clip(-128, 127)])
 
 
+def test_amds_rounding_left_as_floats_is_refused_by_a_bf16_input(snapshots):
+    with Runner(snapshots["bf16"]) as runner:
+        rounded = np.rint(X[:1] * runner.input_coeffs[0])
+        with pytest.raises(MapperError, match="look like AMD's codes"):
+            runner([rounded])
+
+
 def test_an_input_that_must_be_finite_is_checked_in_each_form(snapshots):
     snapshot = snapshot_format.load(snapshots["bf16"])
     inputs = (msgspec.structs.replace(snapshot.manifest.inputs[0], must_be_finite=True),)
