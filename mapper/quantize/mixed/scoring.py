@@ -63,31 +63,35 @@ class Scorer:
         )
 
     def sqnr_db(self, quantized: Network) -> float:
-        """Of the worst value, in the worst pool of executions."""
+        """Of the worst value, on all executions or in the worst pool of them."""
         schedule = self._schedule(self._evaluator.schedule(quantized).tasks)
         try:
             results = enumerate(in_order(schedule.run, self.data.executions))
             noises = np.array([self._energies(arrays, index)[1] for index, arrays in results])
         except CpuStepError:  # Rounding has pushed a value, such as an index, out of what the CPU accepts.
             return -LIMIT_DB
+        # Where a few executions hold most of the noise, other data may well do worse: add one standard error.
+        signals = self._signals.sum(axis=0)
+        shares = np.divide(self._signals, signals, out=np.zeros_like(noises), where=signals > 0)
+        errors = np.hypot.reduce(noises - shares * noises.sum(axis=0), axis=0, initial=0)
+        totals = [(signals, noises.sum(axis=0) + errors)]
+        totals += [(self._signals.sum(axis=0, where=pool), noises.sum(axis=0, where=pool)) for pool in self._pools()]
         ratios = (
             limited_sqnr_db(signal, noise)
-            for pool in self._pools()
-            for signal, noise in zip(
-                *(each.sum(axis=0, where=pool).flat for each in (self._signals, noises)), strict=True
-            )
+            for signals, noises in totals
+            for signal, noise in zip(signals.flat, noises.flat, strict=True)
             if signal > 0
         )
         return min(ratios, default=LIMIT_DB)
 
     def _pools(self) -> Iterator[NDArray[np.bool_]]:
-        """All executions, the held-out ones and those that are not loud.
+        """The held-out executions, and those that are not loud.
 
         One flipped decision can ruin a float output, though it is lost among many executions. So a model that
         decides is also measured a few executions at a time.
         """
         places = np.arange(len(self._signals))[:, None, None]
-        yield from (places >= 0, places < self.data.held_out, ~self._is_loud)
+        yield from (places < self.data.held_out, ~self._is_loud)
         is_float = np.array([each.dtype.kind == "f" for each in self._expected[0]], bool)[:, None]
         for group in range(len(places) // GROUP if self.data.blends else 0):
             yield is_float & (places // GROUP == group)
