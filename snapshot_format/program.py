@@ -6,16 +6,17 @@ rounds until the batch is done. Unit u of round r starts at sample (r * units + 
 and stays idle if that is past the batch. A round starts when the one before has ended.
 
 An instruction starts once those in its `after` have ended, and a column's kernels run in program
-order. Nothing else is ordered. The program holds no times.
+order. Nothing else is ordered. The program holds no times. Its `control` makes the hardware do all this.
 """
 
 from typing import Annotated, Literal
 
 import msgspec
 
+from snapshot_format.control import Control
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ceil_div
-from snapshot_format.record import Natural, Positive, Record
+from snapshot_format.record import Compact, Natural, Positive, Record
 
 Point = tuple[Natural, Natural, Natural, Natural]
 Extent = tuple[Positive, Positive, Positive, Positive]
@@ -40,10 +41,6 @@ class Region(Record, frozen=True):
     memory: Natural = 0
     port: Natural = 0
     sample: Natural = 0
-
-
-class Compact(Record, frozen=True, array_like=True, gc=False):
-    """A record that occurs by the thousand, stored without its field names."""
 
 
 class L2Buffer(Compact, frozen=True, tag="l2"):
@@ -104,25 +101,21 @@ class L1Tiling(Compact, frozen=True):
 class Transfer(Compact, frozen=True, tag="transfer"):
     """Streams `source` into `target`, which hold as many bytes: DDR to L2, L2 to DDR, L2 to L2.
 
-    At an L2 end the channel is that of the buffer's memory tile. At a DDR end it indexes the
-    IP's interface channels, column after column; for unit u add u * (their count) // units,
-    modulo their count. A transfer from a weights region runs once for all the units, as one
-    broadcast: it waits for every unit, and uses unit 0's channel.
+    A transfer from a weights region serves all the units.
     """
 
     layer: Natural
     after: tuple[Natural, ...]
     source: Access
     target: Access
-    source_channel: Natural
-    target_channel: Natural
 
 
 class Kernel(Compact, frozen=True, tag="kernel"):
     """Computes the part of a layer's output that `output` covers, on one column's cores.
 
     `inputs` holds each input's disjoint parts, which cover its footprint. `constants` is the
-    block for the output's channels. Padding channels of the output are written as zero bytes.
+    block for the output's channels. A part may also lie in a buffer of one column, next to the kernel's.
+    Padding channels of the output are written as zero bytes.
     """
 
     layer: Natural
@@ -153,7 +146,9 @@ class Program(Record, frozen=True):
     regions: tuple[Region, ...]
     buffers: tuple[Buffer, ...]
     instructions: tuple[Instruction, ...]
-    """Each waits only for earlier ones. When several want one channel, the earliest gets it."""
+    """Each waits only for earlier ones."""
+    control: tuple[Control, ...] = ()
+    """That of a full round, if there is one, then that of a last round with idle units. Format 1 has none."""
 
     @property
     def rounds(self) -> int:

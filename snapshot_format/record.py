@@ -13,3 +13,7 @@ Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """An immutable value that is validated when it is read."""
+
+
+class Compact(Record, frozen=True, array_like=True, gc=False):
+    """A record that occurs by the thousand, stored without its field names."""

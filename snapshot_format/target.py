@@ -1,5 +1,7 @@
 """A device and the NPU IP cut from it: all that mapper knows of hardware."""
 
+from typing import Literal
+
 from msgspec import UNSET, UnsetType, structs
 
 from snapshot_format.record import Natural, Positive, PositiveFloat, Record, Share
@@ -35,7 +37,7 @@ class Core(Record, frozen=True, cache_hash=True, kw_only=True):
 
 
 class Dma(Record, frozen=True, cache_hash=True):
-    """A tile's DMA. `channels` is per direction; `descriptors` is what one channel may chain."""
+    """A tile's DMA. `channels` is per direction; `descriptors` is the pool that a channel draws on."""
 
     channels: Positive
     descriptors: Positive
@@ -72,14 +74,32 @@ class Ddr(Record, frozen=True):
     """One interface tile's link to the NoC, in each direction."""
     columns: tuple[Natural, ...]
     """The columns whose interface tile reaches DDR."""
+    access_bytes: Positive = 64
+    """A run of bytes costs every access that it touches."""
+    short_run_bytes: Natural = 256
+    short_run_efficiency: Share = 0.7
+    """Shorter runs get only this share of what long ones get."""
 
 
 class Overheads(Record, frozen=True):
     descriptor_cycles: Natural
-    l2_transfer_cycles: Natural
     ddr_read_cycles: Natural
     ddr_write_cycles: Natural
-    kernel_call_cycles: Natural
+
+
+class ControlCosts(Record, frozen=True, kw_only=True):
+    """A write of n consecutive registers takes a controller `write_cycles + n * word_cycles`."""
+
+    controllers: Literal["column", "ddr_column", "one"] = "ddr_column"
+    """One in each column; one in each column that reaches DDR, serving the nearest; or one for the IP."""
+    write_cycles: PositiveFloat = 20.0
+    word_cycles: PositiveFloat = 3.3
+    token_cycles: Natural = 300
+    """From a task's end until a controller that waits for it goes on."""
+    descriptor_words: Positive = 8
+
+    def cycles(self, words: int) -> float:
+        return self.write_cycles + words * self.word_cycles
 
 
 class Fit(Record, frozen=True):
@@ -108,6 +128,7 @@ class Device(Record, frozen=True, cache_hash=True):
     ddr: Ddr
     overheads: Overheads
     fit: Fit
+    control: ControlCosts = ControlCosts()
 
     @property
     def l2_column_bytes(self) -> int:
@@ -127,6 +148,17 @@ class Target(Record, frozen=True, cache_hash=True):
         last = self.first_column + self.columns
         inside = sorted(column for column in self.device.ddr.columns if self.first_column <= column < last)
         return tuple((column, channel) for column in inside for channel in range(self.device.interface_dma.channels))
+
+    @property
+    def controllers(self) -> tuple[tuple[int, ...], ...]:
+        """The columns that each controller writes, counted from the IP's first."""
+        seats = {
+            "column": range(self.columns),
+            "ddr_column": sorted({column - self.first_column for column, _ in self.ddr_channels}),
+            "one": (0,),
+        }[self.device.control.controllers]
+        nearest = [min((abs(seat - column), seat) for seat in seats)[1] for column in range(self.columns)]
+        return tuple(tuple(column for column, own in enumerate(nearest) if own == seat) for seat in seats)
 
     @property
     def native_batch(self) -> int:

@@ -3,8 +3,9 @@
 import functools
 import math
 
+from snapshot_format.control import Walk
 from snapshot_format.numbers import WORD_BYTES, ceil_div
-from snapshot_format.target import Device, Dma, Target
+from snapshot_format.target import Ddr, Device, Dma, Target
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -55,6 +56,24 @@ def _has_two_wraps(count: int, step: int, dma: Dma) -> bool:
 def transfer_setup_cycles(device: Device, start_cycles: int, descriptors: int, hops: int) -> int:
     """Cycles for which a transfer holds its channels before data flows."""
     return start_cycles + descriptors * device.overheads.descriptor_cycles + hops * device.streams.hop_cycles
+
+
+def ddr_charged_bytes(walk: Walk, ddr: Ddr) -> float:
+    """What all iterations of a walk cost a DDR memory, in bytes of long runs. A region starts on an access."""
+    wrap, step = walk.dimensions[0]
+    run_words = 1 if step > 1 else min(wrap or walk.length_words, walk.length_words)
+    runs = walk.iterations * walk.length_words / run_words
+    steps = [step for _, step in walk.dimensions[run_words > 1 :]]
+    steps += [walk.iteration_step_words] * (walk.iterations > 1)
+    grain_bytes = math.gcd(ddr.access_bytes, *(step * WORD_BYTES for step in steps))
+    return runs * ddr_run_bytes(ddr, run_words * WORD_BYTES, walk.offset_words * WORD_BYTES % grain_bytes, grain_bytes)
+
+
+def ddr_run_bytes(ddr: Ddr, run_bytes: int, first_byte: int, grain_bytes: int) -> float:
+    """The mean cost of a run that starts `first_byte` past any multiple of `grain_bytes` within an access."""
+    starts = range(first_byte, ddr.access_bytes, grain_bytes)
+    accesses = sum(ceil_div(start + run_bytes, ddr.access_bytes) for start in starts) / len(starts)
+    return accesses * ddr.access_bytes / (ddr.short_run_efficiency if run_bytes < ddr.short_run_bytes else 1.0)
 
 
 def bytes_per_cycle(device: Device, gb_s: float) -> float:
