@@ -1,0 +1,36 @@
+"""From the documents of format 1 to those of today, before they become records.
+
+A document may be damaged. Whatever lacks the expected shape passes unchanged, for the record's types to refuse.
+"""
+
+from typing import Any, Final
+
+RETIRED_OVERHEADS: Final = ("l2_transfer_cycles", "kernel_call_cycles")
+"""Format 1's flat costs for the work that `Device.control` now prices."""
+
+_OLD_TRANSFER_FIELDS: Final = 7
+_TRANSFER_CHANNELS: Final = 2
+
+
+def migrate_target(document: Any) -> Any:
+    """A manifest or a details.json whose `target` lacks the retired overheads. New fields have defaults."""
+    match document:
+        case {"target": {"device": {"overheads": dict(overheads)} as device} as target}:
+            kept = {key: value for key, value in overheads.items() if key not in RETIRED_OVERHEADS}
+            return {**document, "target": {**target, "device": {**device, "overheads": kept}}}
+    return document
+
+
+def migrate_program(document: Any) -> Any:
+    """A program whose transfers lack their two channel numbers. It gains no control."""
+    match document:
+        case {"instructions": [*instructions]}:
+            return {**document, "instructions": [_without_channels(each) for each in instructions]}
+    return document
+
+
+def _without_channels(instruction: Any) -> Any:
+    match instruction:
+        case ["transfer", *_] if len(instruction) == _OLD_TRANSFER_FIELDS:
+            return instruction[:-_TRANSFER_CHANNELS]
+    return instruction
