@@ -10,7 +10,8 @@ from snapshot_format.record import Natural, Positive, Record
 from snapshot_format.target import Target
 
 FORMAT_NAME: Final = "mapper-snapshot"
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+FIRST_VERSION_WITH_CONTROL: Final = 2
 MANIFEST_FILE: Final = "manifest.json"
 DETAILS_FILE: Final = "details.json"
 BLANK_SHA256: Final = "0" * 64
@@ -136,6 +137,10 @@ class Manifest(Record, frozen=True, kw_only=True):
     steps: tuple[Step, ...]
     files: tuple[StoredFile, ...]
     images: ImagePreparation | None = None
+
+    @property
+    def has_control(self) -> bool:
+        return self.format_version >= FIRST_VERSION_WITH_CONTROL
 
     @property
     def executions(self) -> int:

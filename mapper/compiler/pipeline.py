@@ -46,7 +46,7 @@ Source = Path | onnx.ModelProto
 
 def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
     """The whole pipeline. Returns the summary and the snapshot's folder."""
-    target = resolve_target(options.ip)
+    target = resolve_target(options.ip, progress)
     model = load(source, options, progress)
     folder = options.output or destinations.default_folder(target, model.name)
     destinations.check(folder, source, options, model.name)
@@ -58,7 +58,7 @@ def compile_model(source: Source, options: Options, progress: Progress) -> tuple
 
 def check_model(source: Source, options: Options, progress: Progress) -> tuple[Coverage, Network]:
     """The pipeline as far as partitioning: what would run where."""
-    target = resolve_target(options.ip)
+    target = resolve_target(options.ip, progress)
     model = load(source, options, progress)
     batch = stage_settings.batch_size(model, options, target)
     progress.step("Lowering")

@@ -6,6 +6,7 @@ from typing import Final
 
 from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
+from mapper.progress import Progress
 from mapper.target.devices import DEVICE_NAMES, DeviceEntry, load_device, refuse_other_architecture
 from snapshot_format.target import Device, Target
 from snapshot_format.validate.target import target_fault
@@ -19,11 +20,11 @@ _AMD_NAMES: Final = {"XC2VE3858_NPU_IP_O00_A096_M5": "ve2-xc2ve3858"}
 """AMD names Gen 2 IPs by the device alone."""
 
 
-def resolve_target(name_or_path: str | Path) -> Target:
+def resolve_target(name_or_path: str | Path, progress: Progress | None = None) -> Target:
     """The Target for an IP's name, for `FILE.toml` (its first IP), or for `FILE.toml:O00_A032_M1`."""
     name = str(name_or_path).strip()
     if in_a_file := _IN_A_FILE.fullmatch(name):
-        entry = load_device(Path(in_a_file[1]))
+        entry = load_device(Path(in_a_file[1]), progress)
         return _cut(entry, in_a_file[2] or entry.ips[0])
     refuse_other_architecture(name)
     spelt_out = {short.upper(): full for full, short in _AMD_NAMES.items()}.get(name.upper(), name.upper())
@@ -36,9 +37,9 @@ def resolve_target(name_or_path: str | Path) -> Target:
     )
 
 
-def listed_targets(device: str | Path | None = None) -> tuple[Target, ...]:
+def listed_targets(device: str | Path | None = None, progress: Progress | None = None) -> tuple[Target, ...]:
     """The IPs listed for one device, or for every built-in device."""
-    entries = [load_device(each) for each in (DEVICE_NAMES if device is None else (device,))]
+    entries = [load_device(each, progress) for each in (DEVICE_NAMES if device is None else (device,))]
     return tuple(_cut(entry, short_name) for entry in entries for short_name in entry.ips)
 
 

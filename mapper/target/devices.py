@@ -4,18 +4,21 @@ import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 import msgspec
 
 from mapper.errors import MapperError
-from mapper.io.user_files import choose, convert, match_keys, read_toml
-from snapshot_format.target import Device
+from mapper.io.user_files import choose, convert, match_keys, plain_spelling, read_toml
+from mapper.progress import Progress
+from snapshot_format.migration import RETIRED_OVERHEADS
+from snapshot_format.target import ControlCosts, Device
 from snapshot_format.validate.target import device_fault
 
 DATA_DIRECTORY: Final = Path(__file__).parent / "data"
 DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858")
 
+_CONTROLLER_LAYOUTS: Final = get_args(ControlCosts.__annotations__["controllers"])
 _OTHER_ARCHITECTURE: Final = re.compile(r"(XC)?(VC\d|VR\d|ZU\d|ZU_|ZU$|ZCU\d|VCK\d)", re.IGNORECASE)
 
 
@@ -32,10 +35,10 @@ class DeviceEntry:
     """Its IPs, written as `O00_A304_M3`. The first is the default."""
 
 
-def load_device(name_or_path: str | Path) -> DeviceEntry:
+def load_device(name_or_path: str | Path, progress: Progress | None = None) -> DeviceEntry:
     """A built-in device by its name, or the one that a TOML file describes. AMD also writes `ve2-NAME`."""
     if isinstance(name_or_path, Path) or name_or_path.lower().endswith(".toml"):
-        return _read_device(Path(name_or_path), {})
+        return _read_device(Path(name_or_path), {}, progress or Progress())
     refuse_other_architecture(name_or_path)
     return _built_in(choose(re.sub(r"(?i)^ve2-", "", name_or_path), DEVICE_NAMES, "device"))
 
@@ -50,11 +53,12 @@ def refuse_other_architecture(name: str) -> None:
 
 @functools.cache
 def _built_in(name: str) -> DeviceEntry:
-    return _read_device(DATA_DIRECTORY / f"{name.lower()}.toml", {"fit": read_toml(DATA_DIRECTORY / "fit.toml")})
+    defaults = {"fit": read_toml(DATA_DIRECTORY / "fit.toml")}
+    return _read_device(DATA_DIRECTORY / f"{name.lower()}.toml", defaults, Progress())
 
 
-def _read_device(path: Path, defaults: dict[str, Any]) -> DeviceEntry:
-    table = match_keys(read_toml(path), _DeviceFile, str(path))
+def _read_device(path: Path, defaults: dict[str, Any], progress: Progress) -> DeviceEntry:
+    table = match_keys(_without_retired_keys(read_toml(path), path, progress), _DeviceFile, str(path))
     if "base" in table:
         base = choose(str(table["base"]), DEVICE_NAMES, f"base device in {path}:")
         defaults = msgspec.to_builtins(_built_in(base).device)
@@ -64,12 +68,32 @@ def _read_device(path: Path, defaults: dict[str, Any]) -> DeviceEntry:
             del defaults["core"]["load_bytes"]
     elif "core" not in table:
         raise MapperError(f'{path} does not describe a whole device. Add `base = "VE2802"`, or give every key.')
+    control = table.get("control")
+    if isinstance(control, dict) and "controllers" in control:
+        what = f"control.controllers in {path}:"
+        control["controllers"] = choose(str(control["controllers"]), _CONTROLLER_LAYOUTS, what)
     described = convert(_overlay(defaults, table), _DeviceFile, str(path))
     device = Device(**{name: getattr(described, name) for name in Device.__struct_fields__})
     if fault := device_fault(device):
         raise MapperError(f"{path}: {fault}. Correct that key.")
     whole = f"O00_A{device.columns * device.compute_rows:03d}_M{device.ddr.memories}"
     return DeviceEntry(device, described.ips or (whole,))
+
+
+def _without_retired_keys(table: dict[str, Any], path: Path, progress: Progress) -> dict[str, Any]:
+    kept, retired = dict(table), []
+    for name, keys in table.items():
+        if plain_spelling(name) == "overheads" and isinstance(keys, dict):
+            kept[name] = {key: value for key, value in keys.items() if plain_spelling(key) not in RETIRED_OVERHEADS}
+            retired += [f"{name}.{key}" for key in keys if key not in kept[name]]
+    if retired:
+        verb, them = ("has", "it") if len(retired) == 1 else ("have", "them")
+        progress.warn(
+            f"{path}: {' and '.join(retired)} {verb} no effect any more. Controllers now pay for each write, at "
+            f"write_cycles, word_cycles and token_cycles under [control]. Remove {them}, and set those if you know "
+            "them. A [fit] of your own needs fitting again."
+        )
+    return kept
 
 
 def _overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

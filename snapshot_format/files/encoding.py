@@ -9,6 +9,7 @@ import msgspec
 
 from snapshot_format.errors import DamagedSnapshotError, SnapshotError
 from snapshot_format.manifest import BLANK_SHA256, FORMAT_NAME, FORMAT_VERSION, MANIFEST_FILE, Manifest
+from snapshot_format.migration import migrate_program, migrate_target
 from snapshot_format.program import Program
 from snapshot_format.validate.manifest import manifest_fault
 
@@ -51,7 +52,8 @@ def decode_manifest(data: bytes) -> Manifest:
         if not _is_sealed(data):
             cause = ", and its line endings were changed" if b"\r\n" in data else ""
             raise damaged(MANIFEST_FILE, f"its content does not match its checksum{cause}")
-        manifest = msgspec.json.decode(data, type=Manifest)
+        document = msgspec.json.decode(data)
+        manifest = msgspec.convert(migrate_target(document) if header.format_version == 1 else document, Manifest)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise damaged(MANIFEST_FILE, str(error)) from None
     if fault := manifest_fault(manifest):
@@ -63,13 +65,15 @@ def encode_program(program: Program) -> bytes:
     return msgspec.msgpack.encode(program)
 
 
-def decode_program(data: bytes, name: str) -> Program:
+def decode_program(data: bytes, name: str, format_version: int = FORMAT_VERSION) -> Program:
     try:
         # Skipping allocates nothing, and shows that every array is as long as it claims.
         walker = msgpack.Unpacker(max_buffer_size=len(data) + 1)
         walker.feed(data)
         walker.skip()
-        return msgspec.convert(msgpack.unpackb(data, use_list=False), Program)
+        if format_version == 1:
+            return msgspec.convert(migrate_program(msgpack.unpackb(data, use_list=False)), Program)
+        return msgspec.msgpack.decode(data, type=Program)
     except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError, RecursionError) as error:
         raise damaged(name, str(error) or "it is not a program") from None
 

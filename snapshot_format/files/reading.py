@@ -62,7 +62,7 @@ def _load(folder: Path) -> Snapshot:
 
 
 def _program(manifest: Manifest, step: NpuStep, files: dict[str, bytes]) -> Program:
-    program = decode_program(files[step.program], step.program)
+    program = decode_program(files[step.program], step.program, manifest.format_version)
     try:
         validate_program(program)
     except SnapshotError as error:

@@ -29,6 +29,9 @@ def step_fault(manifest: Manifest, step: NpuStep, program: Program, weights_byte
     """The first way in which a program does not belong to its step."""
     if program.samples != manifest.executions:
         return f"it runs {program.samples} executions, and the manifest's batch has {manifest.executions}"
+    if bool(program.control) != manifest.has_control:
+        found, rule = ("a", "none") if program.control else ("no", "one")
+        return f"it has {found} control program, and a program of format {manifest.format_version} has {rule}"
     wanted_bytes = sum(region.size_bytes for region in program.regions if region.kind == "weights")
     if wanted_bytes != weights_bytes:
         return f"it needs {wanted_bytes} bytes of weights, and {step.weights} has {weights_bytes}"

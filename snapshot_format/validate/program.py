@@ -1,7 +1,7 @@
 """Whether a program makes sense at all: indexes in range, layers consistent, sizes bounded.
 
-A program that passes cannot crash the checker or the emulator. Whether it is legal on its
-target is the checker's question.
+A program that passes cannot crash the checker. Whether it is legal on its target, and so safe
+to emulate, simulate or list, is the checker's question.
 """
 
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from typing import Final
 from snapshot_format.errors import SnapshotError
 from snapshot_format.limits import MAX_BATCH, MAX_SNAPSHOT_BYTES
 from snapshot_format.program import DdrBuffer, Instruction, Program, Transfer
+from snapshot_format.validate.control import control_faults
 from snapshot_format.validate.layer import layer_fault
 
 MAX_COLUMNS: Final = 1024
@@ -21,7 +22,7 @@ MAX_DDR_BYTES: Final = 2 * MAX_SNAPSHOT_BYTES
 
 def validate_program(program: Program) -> None:
     """Raises SnapshotError with the first thing that is wrong."""
-    for faults in (_size_faults, _region_faults, _layer_faults, _buffer_faults, _instruction_faults):
+    for faults in (_size_faults, _region_faults, _layer_faults, _buffer_faults, _instruction_faults, control_faults):
         for fault in faults(program):
             raise SnapshotError(fault)
 

@@ -29,6 +29,13 @@ _RANGES: Final[dict[str, tuple[float, float]]] = {
     "ddr.memories": (1, 16),
     "ddr.memory_gb_s": (0.001, 100_000),
     "ddr.column_gb_s": (0.001, 100_000),
+    "ddr.access_bytes": (WORD_BYTES, 4096),
+    "ddr.short_run_bytes": (0, 1 << 20),
+    "ddr.short_run_efficiency": (0.001, 1),
+    "control.write_cycles": (0.001, 1_000_000),
+    "control.word_cycles": (0.001, 1_000_000),
+    "control.token_cycles": (0, 1_000_000),
+    "control.descriptor_words": (1, 64),
     "fit.kernel_efficiency": (0.001, 1),
     "fit.ddr_efficiency": (0.001, 1),
 }
@@ -44,6 +51,8 @@ def device_fault(device: Device) -> str | None:
             return f"{key} is {value}, and must be from {least} to {most}"
     if device.memory_tile_bytes % WORD_BYTES:
         return f"memory_tile_bytes is {device.memory_tile_bytes}, and must be a multiple of {WORD_BYTES}"
+    if device.ddr.access_bytes % WORD_BYTES:
+        return f"ddr.access_bytes is {device.ddr.access_bytes}, and must be a multiple of {WORD_BYTES}"
     for key, dma in (("memory_dma", device.memory_dma), ("interface_dma", device.interface_dma)):
         if dma.descriptors * dma.max_length_words * WORD_BYTES < device.memory_tile_bytes:
             return (

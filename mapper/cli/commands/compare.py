@@ -53,7 +53,8 @@ def compare(
     from mapper.io.output_guard import Guard
     from mapper.tools.compare.run import default_strategies, run_comparison
 
-    targets = [resolve_target(name) for name in values_of("ip", ip) or (resolve_options({"ip": None}).ip,)]
+    console = ConsoleProgress()
+    targets = [resolve_target(name, console) for name in values_of("ip", ip) or (resolve_options({"ip": None}).ip,)]
     strategies = values_of("strategy", strategy) or default_strategies()
     batches = values_of("batch", batch) or (None,)
     files = {flag: path for flag, path in {"--csv": csv, "--markdown": markdown, "--chart": chart}.items() if path}

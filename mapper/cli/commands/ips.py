@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from typer import Option
 
-from mapper.cli.console import print_json, print_table
+from mapper.cli.console import ConsoleProgress, print_json, print_table
 from mapper.cli.flags import JsonFlag
 from mapper.target import listed_targets
 from snapshot_format.target import Target
@@ -30,7 +30,7 @@ def ips(
     as_json: JsonFlag = False,
 ) -> None:
     """List the IPs."""
-    found = [_describe(target) for target in listed_targets(device)]
+    found = [_describe(target) for target in listed_targets(device, ConsoleProgress())]
     if as_json:
         print_json({"ips": found})
         return

@@ -84,13 +84,14 @@ def plan(
 def _targets(device: str | None, ips: Sequence[str], any_ip: bool, max_ips: int) -> tuple[Target, ...]:
     from mapper.tools.plan.candidates import cut_freely, widest_in_ddr
 
+    console = ConsoleProgress()
     if not ips:
-        listed = listed_targets(device or "VE2802")
+        listed = listed_targets(device or "VE2802", console)
         return widest_in_ddr([*listed, *(cut_freely(listed[0].device, max_ips) if any_ip else ())])
     if any_ip:
         raise MapperError("--ip names the IPs to choose among, and --any-ip allows all. Give one of the two.")
-    targets = tuple(dict.fromkeys(map(resolve_target, ips)))
-    wanted = load_device(device).device if device else targets[0].device
+    targets = tuple(dict.fromkeys(resolve_target(ip, console) for ip in ips))
+    wanted = load_device(device, console).device if device else targets[0].device
     for target in targets:
         if target.device != wanted:
             raise MapperError(f"--ip {target.ip} is not on the device {wanted.name}. Name IPs of one device.")

@@ -75,7 +75,7 @@ def zoo(
         given |= {name: values_of(name, texts) for name, texts in axes.items() if texts}
         variables = resolve_options(dict.fromkeys(shared_options()), ConsoleProgress())
         entries, left_out = zoo_steps.read_entries(sources, variables, given, only, no_download)
-        all_jobs = jobs_of(entries)
+        all_jobs = jobs_of(entries, ConsoleProgress())
         chosen, part = take_shard(all_jobs, shard) if shard else (all_jobs, None)
         other_shards = sorted(set(all_jobs) - set(chosen), key=lambda job: job.name)
         settings = zoo_steps.ExecutionSettings(cache or folder / "cache", prune_cache, jobs, not no_pages, scheduler)

@@ -13,6 +13,7 @@ from typing import Final
 from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
 from mapper.options import Options
+from mapper.progress import Progress
 from mapper.target import resolve_target
 from mapper.tools.zoo.entries import AXES, ZooEntry
 from mapper.tools.zoo.results import Shard
@@ -52,9 +53,9 @@ def check_job_count(count: int) -> None:
         raise MapperError(f"the zoo has {count:,} jobs or more, over the limit of {MAX_JOBS:,}. Cross fewer values.")
 
 
-def jobs_of(entries: Sequence[ZooEntry]) -> list[ZooJob]:
+def jobs_of(entries: Sequence[ZooEntry], progress: Progress | None = None) -> list[ZooJob]:
     check_job_count(sum(math.prod(map(len, entry.settings.axes.values())) for entry in entries))
-    resolve = functools.cache(resolve_target)
+    resolve = functools.cache(functools.partial(resolve_target, progress=progress))
     jobs: dict[str, ZooJob] = {}
     for job in (job for entry in entries for job in _crossed(entry, resolve)):
         # Some file systems ignore letter case.
