@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mapper.codegen.control.walks import sink_bytes
 from mapper.codegen.draft import ALIGNMENT_BYTES, AllocationGroup, Draft
 from mapper.codegen.live_ranges import LiveRanges
 from mapper.errors import L2OverflowError
 from mapper.memory import Block, pack
-from snapshot_format.target import Device
+from mapper.target.wiring import wiring_of
+from snapshot_format.target import Target
 
 _PREFETCH_FIRST_ATTEMPTS = 4
 _ATTEMPTS = 8
@@ -22,31 +24,34 @@ class Place(NamedTuple):
     first_step: int
 
 
-def place_groups(draft: Draft, device: Device, columns: int) -> dict[AllocationGroup, Place]:
-    places = _place_l2(draft, device, columns)
+def place_groups(draft: Draft, target: Target, columns: int) -> dict[AllocationGroup, Place]:
+    places = _place_l2(draft, target, columns)
     for groups in draft.scratch_groups.values():
         blocks = [Block(group.first, group.last + 1, group.size_bytes) for group in groups]
-        packing = pack(blocks, banks=1, bank_bytes=_SCRATCH_BYTES, alignment_bytes=ALIGNMENT_BYTES)
+        packing = pack(blocks, banks=1, bank_bytes=_SCRATCH_BYTES, alignment_bytes=2 * ALIGNMENT_BYTES)
         for group, place in zip(groups, packing.places, strict=True):
             assert place is not None
             places[group] = Place(*place, group.first)
     return places
 
 
-def _place_l2(draft: Draft, device: Device, columns: int) -> dict[AllocationGroup, Place]:
-    tiles, tile_bytes = device.memory_rows, device.memory_tile_bytes
+def _place_l2(draft: Draft, target: Target, columns: int) -> dict[AllocationGroup, Place]:
+    tiles, tile_bytes = len(wiring_of(target).tiles), target.device.memory_tile_bytes - sink_bytes(target.device)
     live_ranges = LiveRanges(draft.l2_groups, len(draft.step_layers), columns)
     peaks_bytes = live_ranges.needed_bytes.max(axis=1)
     too_large = [group.layer for group in draft.l2_groups if group.size_bytes > tile_bytes]
-    too_full = [draft.step_layers[step] for step in np.flatnonzero(peaks_bytes > device.l2_column_bytes)]
+    too_full = [draft.step_layers[step] for step in np.flatnonzero(peaks_bytes > tiles * tile_bytes)]
     if too_large or too_full:
         raise L2OverflowError((*too_large, *too_full))
-    live_ranges.extend(device.l2_column_bytes)
+    live_ranges.extend(tiles * tile_bytes)
     for attempt in range(_ATTEMPTS):
         if attempt == _ATTEMPTS - 1:
             live_ranges.shrink_all()
         ranges = live_ranges.ranges
-        blocks = [Block(live.first, live.last + 1, live.group.size_bytes, live.group.column_mask) for live in ranges]
+        blocks = [
+            Block(live.first, live.last + 1, live.group.size_bytes, live.group.column_mask, live.group.memory_tile)
+            for live in ranges
+        ]
         packing = pack(blocks, banks=tiles, bank_bytes=tile_bytes, alignment_bytes=ALIGNMENT_BYTES)
         placed = list(zip(ranges, packing.places, strict=True))
         unplaced = [live for live, place in placed if place is None]

@@ -26,8 +26,8 @@ class AllocationGroup:
     early: int
     late: int
     earliest: int
-    streams: int = 0
-    """For blocks of weights, the channels that fill each."""
+    memory_tile: int | None = None
+    """The one that serves it faster, which it gets if there is room."""
     column_mask: int = 0
     size_bytes: int = 0
     filled_bytes: dict[int, int] = field(default_factory=dict)
@@ -115,8 +115,8 @@ class Draft:
     instructions: list[DraftTransfer | DraftKernel] = field(default_factory=list)
     step_layers: list[str] = field(default_factory=list)
 
-    def l2_group(self, layer: str, step: int) -> AllocationGroup:
-        self.l2_groups.append(AllocationGroup(layer, step, step, step, step, step))
+    def l2_group(self, layer: str, step: int, memory_tile: int) -> AllocationGroup:
+        self.l2_groups.append(AllocationGroup(layer, step, step, step, step, step, memory_tile))
         return self.l2_groups[-1]
 
     def array(self, box: Box, element_bytes: int, role: Role, tensor: str) -> Array:

@@ -11,11 +11,11 @@ from mapper.codegen.stores import Stores
 from mapper.codegen.weights import BlockKey, WeightsBuilder, WeightsLayout, block_key
 from mapper.errors import PlacementError
 from mapper.placement.cost.l1_tiling import best_tiling
-from mapper.placement.cost.rates import MAP_STREAMS
 from mapper.placement.plan import Plan
 from mapper.placement.problem import Problem
 from mapper.placement.steps import ColumnCall, KernelStep, unroll
 from mapper.target.kernel_work import kernel_work
+from mapper.target.wiring import wiring_of
 from snapshot_format.boxes import Box
 from snapshot_format.constants import block_size_bytes
 from snapshot_format.footprint import footprints
@@ -45,9 +45,10 @@ def draft_program(problem: Problem, plan: Plan, formats: Sequence[NativeFormat])
 class _Drafter:
     def __init__(self, problem: Problem, plan: Plan, formats: Sequence[NativeFormat]) -> None:
         self._problem, self._draft = problem, Draft()
+        self._wiring = wiring_of(problem.target)
         self._weights = WeightsBuilder(self._draft, problem.target.ddr_memories)
         self._stores = Stores(problem, plan.units, formats, self._draft, self._weights)
-        self._loader = OperandLoader(problem, self._draft, self._stores, self._weights)
+        self._loader = OperandLoader(problem, plan.units.count, self._draft, self._stores, self._weights)
         self._ddr_channels = ceil_div(len(problem.target.ddr_channels), plan.units.count)
         self._indexes = {layer.name: index for index, layer in enumerate(problem.graph.layers)}
         self._chains = {layer.layer: index for index, chain in enumerate(plan.chains) for layer in chain.layers}
@@ -64,7 +65,7 @@ class _Drafter:
         self._draft.step_layers.append(name)
         columns = [call.column for call in step.calls]
         previous = max((self._last_steps[column] for column in columns if column in self._last_steps), default=index)
-        streams = min(max(self._ddr_channels // len(columns), 1), MAP_STREAMS)
+        streams = min(max(self._ddr_channels // len(columns), 1), self._wiring.lanes)
         now = CurrentStep(index, previous, name, self._indexes[name], streams)
         for column in columns:
             self._last_steps[column] = index
@@ -132,7 +133,7 @@ class _Drafter:
         for call in step.calls:
             kept = self._open_outputs.get((now.layer, call.buffer))
             if kept is None:
-                group = group or self._draft.l2_group(now.layer, now.step)
+                group = group or self._draft.l2_group(now.layer, now.step, len(self._wiring.tiles) - 1)
                 array = self._draft.l2_array(
                     group, (call.column,), call.buffer, tensor.type.element_bytes, "ofm", tensor.name
                 )

@@ -1,13 +1,10 @@
-"""Turns a draft and its addresses into a program: buffers, channels, and the waits that reuse needs."""
+"""Turns a draft and its addresses into a program: buffers, and the waits that reuse needs."""
 
 import bisect
-import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 
 from mapper.codegen.addresses import Place
-from mapper.codegen.channels import Channels
 from mapper.codegen.draft import AllocationGroup, Array, Draft, DraftKernel, DraftTransfer, RegionKey
 from mapper.codegen.reuse import AddressHistory, Users
 from mapper.codegen.weights import WeightsLayout
@@ -33,7 +30,7 @@ def emit(
         elif array.group:
             tile = places[array.group].memory_tile
             buffers.append(L2Buffer(array.columns, tile, offset, array.dims, array.role, tensors[array.tensor]))
-    linker = _Linker(draft, buffers, places, Channels(problem.target, units, draft, places))
+    linker = _Linker(draft, buffers, places)
     return Program(
         samples=problem.samples,
         units=units.count,
@@ -48,17 +45,13 @@ def emit(
 
 
 class _Linker:
-    def __init__(
-        self, draft: Draft, buffers: list[Buffer], places: dict[AllocationGroup, Place], channels: Channels
-    ) -> None:
-        self._draft, self._buffers, self._places, self._channels = draft, buffers, places, channels
+    def __init__(self, draft: Draft, buffers: list[Buffer], places: dict[AllocationGroup, Place]) -> None:
+        self._draft, self._buffers, self._places = draft, buffers, places
         self._history = AddressHistory()
         self._users: dict[int, Users] = defaultdict(Users)
         self._waits: dict[int, tuple[int, ...]] = {}
         self._kernel_steps: dict[int, list[int]] = defaultdict(list)
         self._kernels: dict[int, list[int]] = defaultdict(list)
-        self._blocks: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        self._block_fetches: dict[int, list[int]] = defaultdict(list)
         self._spill_reads: dict[int, Users] = {}
 
     def instruction(self, index: int, draft: DraftTransfer | DraftKernel) -> Kernel | Transfer:
@@ -81,7 +74,6 @@ class _Linker:
                 users.kernels[column] = index
         self._kernel_steps[column].append(draft.step)
         self._kernels[column].append(index)
-        self._channels.begin_step()
         return Kernel(draft.layer, after, column, draft.inputs, draft.constants, draft.output, draft.tiling)
 
     def _transfer(self, index: int, draft: DraftTransfer) -> Transfer:
@@ -94,20 +86,7 @@ class _Linker:
         if target.region and target.group:
             self._users[target.index].transfers.add(index)
         after = draft.after + self._reuse_waits(target, None) if target.group else draft.after
-        if target.group and target.group.streams:
-            self._block_fetches[target.index].append(index)
-        size_bytes = math.prod(draft.source.tile)
-        channels = (
-            self._channel(source, target, size_bytes, inbound=False),
-            self._channel(target, source, size_bytes, inbound=True),
-        )
-        return Transfer(draft.layer, after, draft.source, draft.target, *channels)
-
-    def _channel(self, array: Array, other: Array, size_bytes: int, *, inbound: bool) -> int:
-        buffer = self._buffers[array.index]
-        if isinstance(buffer, L2Buffer):
-            return self._channels.at_l2(array, buffer.memory_tile, inbound=inbound)
-        return self._channels.at_ddr(array, other, size_bytes, reading=not inbound)
+        return Transfer(draft.layer, after, draft.source, draft.target)
 
     def _reuse_waits(self, array: Array, kernel_column: int | None) -> tuple[int, ...]:
         if array.index in self._waits:
@@ -120,7 +99,9 @@ class _Linker:
             for column in array.columns:
                 for evicted in self._history.take((column, buffer.memory_tile), start, end, array.index):
                     users = self._users[evicted]
-                    kernels[column] = max(kernels.get(column, 0), users.kernels[column])
+                    is_copied = len(self._draft.arrays[evicted].columns) > 1
+                    for reader in (column,) if is_copied else users.kernels:
+                        kernels[reader] = max(kernels.get(reader, 0), users.kernels[reader])
                     transfers |= users.transfers
         else:
             for evicted in self._history.take(buffer.region, start, end, array.index):
@@ -129,7 +110,6 @@ class _Linker:
                 transfers |= users.transfers
         if array.role == "weights":
             first_step = self._first_fetch_step(array, kernels.values())
-            transfers |= self._fetch_order(array, first_step)
             for column, gate in self._fetch_gates(array, first_step).items():
                 kernels[column] = max(kernels.get(column, 0), gate)
         waits = [last for column, last in kernels.items() if column != kernel_column]
@@ -146,21 +126,6 @@ class _Linker:
         users = (self._draft.instructions[index] for index in last_users)
         free = max((user.step + 1 for user in users if isinstance(user, DraftKernel)), default=0)
         return min(allocated, max(free, group.earliest))
-
-    def _fetch_order(self, array: Array, first_step: int) -> set[int]:
-        """Early blocks come in order, or narrow ones would starve a wide one that is due."""
-        assert array.group is not None
-        if not array.group.streams:
-            return set()
-        awaited: set[int] = set()
-        for column in array.columns:
-            blocks = self._blocks[column]
-            if first_step < array.group.early:
-                # A block that has no room yet must not hold up those that have.
-                ahead = (block for step, block in reversed(blocks) if step <= first_step)
-                awaited.update(itertools.islice(ahead, 1))
-            blocks.append((first_step, array.index))
-        return {fetch for block in awaited for fetch in self._block_fetches[block][-1:]}
 
     def _fetch_gates(self, array: Array, first_step: int) -> dict[int, int]:
         """Weights come no earlier than the Plan says, even if their addresses are free before."""

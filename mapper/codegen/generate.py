@@ -1,9 +1,10 @@
-"""Plan to program: draft it, give it addresses, emit it."""
+"""Plan to program: draft it, give it addresses, emit it, and add its control."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mapper.codegen.addresses import place_groups
+from mapper.codegen.control import add_control
 from mapper.codegen.drafting import draft_program
 from mapper.codegen.emit import emit
 from mapper.codegen.weights import WeightsLayout
@@ -22,5 +23,5 @@ class Code:
 def generate(problem: Problem, plan: Plan, output_formats: Sequence[NativeFormat]) -> Code:
     """Raises L2OverflowError if the Plan's buffers do not fit in L2."""
     draft, weights = draft_program(problem, plan, output_formats)
-    places = place_groups(draft, problem.target.device, plan.units.columns)
-    return Code(emit(problem, plan.units, draft, places, weights), weights)
+    places = place_groups(draft, problem.target, plan.units.columns)
+    return Code(add_control(emit(problem, plan.units, draft, places, weights), problem.target), weights)

@@ -1,7 +1,8 @@
-"""Brings each kernel its operands: in place where its column has them, else through a transfer."""
+"""Brings each kernel its operands: in place where its column or a neighbour has them, else through a transfer."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from mapper.codegen.draft import AllocationGroup, Array, Draft, DraftTransfer
 from mapper.codegen.fragments import Fragments
@@ -9,9 +10,10 @@ from mapper.codegen.stores import Stores
 from mapper.codegen.transfers import copy, walkable
 from mapper.codegen.weights import BlockKey, WeightsBuilder
 from mapper.ir.graph import Piece
-from mapper.placement.cost.rates import MAP_STREAMS, MAX_IN_PLACE_SHARERS, weight_streams
-from mapper.placement.problem import Problem, piece_offset, read_from
-from snapshot_format.boxes import Box, overlap, subtract
+from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, MAX_OPERAND_PARTS, weight_streams
+from mapper.placement.problem import Problem, piece_offset, read_from, whole_words
+from mapper.target.wiring import LOWER, moves_directly, wiring_of
+from snapshot_format.boxes import Box, overlap, shift, subtract
 from snapshot_format.constants import block_size_bytes
 from snapshot_format.program import Access, Part, Role
 
@@ -39,10 +41,26 @@ class CurrentStep:
     """DDR channels that the unit has for each of the step's columns."""
 
 
+class _Held(NamedTuple):
+    """Part of an operand that a column can read where it lies."""
+
+    column: int
+    piece: Piece
+    array: Array
+    box: Box
+    writer: int | None
+
+
+class _Missing(NamedTuple):
+    piece: Piece
+    box: Box
+    columns: tuple[int, ...]
+
+
 class OperandLoader:
-    def __init__(self, problem: Problem, draft: Draft, stores: Stores, weights: WeightsBuilder) -> None:
-        self._problem, self._draft, self._stores, self._weights = problem, draft, stores, weights
-        self._device = problem.target.device
+    def __init__(self, problem: Problem, units: int, draft: Draft, stores: Stores, weights: WeightsBuilder) -> None:
+        self._problem, self._units, self._draft, self._stores, self._weights = problem, units, draft, stores, weights
+        self._device, self._wiring = problem.target.device, wiring_of(problem.target)
         self._staging: dict[bool, AllocationGroup] = {}
 
     def tensor(
@@ -50,33 +68,37 @@ class OperandLoader:
     ) -> dict[int, ColumnOperand]:
         operands = {column: ColumnOperand(need) for column, need in needs.items()}
         self._staging = {}
-        for piece in self._problem.graph.pieces(name):
-            boxes = {column: box for column, need in needs.items() if need and (box := read_from(piece, need))}
-            sharers = Counter(boxes.values())
-            missing: dict[Box, list[int]] = defaultdict(list)
-            for column, box in boxes.items():
-                rest = [box]
-                if piece.tensor in in_l2:
-                    rest = self._use_in_place(piece, box, column, operands[column], sharers[box])
-                for part in rest:
-                    missing[part].append(column)
-            for box, columns in missing.items():
-                array, after = self._stage(now, piece.tensor, box, tuple(columns), piece.tensor in in_l2)
-                for column in columns:
-                    self._add_part(operands[column], piece, array, box)
-                    operands[column].after += after
+        pieces, wanted = self._problem.graph.pieces(name), {column: need for column, need in needs.items() if need}
+        held, missing = self._find(pieces, wanted, in_l2, in_place=True)
+        parts = Counter(column for each in missing for column in each.columns)
+        for each in held:
+            parts[each.column] += len(walkable(self._device, each.box, each.array, iterate=False))
+        # A kernel takes a descriptor for each part, so too many are gathered into one buffer.
+        crowded = {column: wanted.pop(column) for column, count in parts.items() if count > MAX_OPERAND_PARTS}
+        if crowded:
+            held, missing = self._find(pieces, wanted, in_l2, in_place=True)
+            self._gather(now, name, crowded, in_l2, operands)
+        for column, piece, array, box, writer in held:
+            self._add_part(operands[column], piece_offset(piece), array, box)
+            operands[column].after += [writer] if writer is not None and array.columns != (column,) else []
+        for piece, box, columns, from_l2 in self._route(now, missing, in_l2):
+            array = self._staged_array(now, piece.tensor, box, columns, self._is_just_made(now, piece.tensor, in_l2))
+            after = self._fill(now, piece.tensor, box, array, from_l2)
+            for column in columns:
+                self._add_part(operands[column], piece_offset(piece), array, box)
+                operands[column].after += after
         return operands
 
     def constants(
         self, now: CurrentStep, keys: dict[int, BlockKey]
     ) -> tuple[AllocationGroup, dict[int, tuple[Access, list[int]]]]:
-        """Fetches each column's block; columns with the same channels share one broadcast."""
+        """Fetches each column's block; columns with the same channels share one transfer."""
         spec = self._problem.specs[now.layer]
         sharing: dict[BlockKey, list[int]] = defaultdict(list)
         for column, key in keys.items():
             sharing[key].append(column)
-        group = self._draft.l2_group(now.layer, now.step)
-        group.streams = weight_streams(self._problem.target, len(sharing))
+        group = self._draft.l2_group(now.layer, now.step, LOWER)
+        streams = weight_streams(self._problem.target, len(sharing))
         fetches = []
         blocks: dict[int, tuple[Access, list[int]]] = {}
         for key, columns in sharing.items():
@@ -85,7 +107,7 @@ class OperandLoader:
             array = self._draft.l2_array(group, tuple(columns), box, 1, "weights", now.layer)
             after: list[int] = []
             blocks |= dict.fromkeys(columns, (array.access(box), after))
-            for turn, (stripe, source) in enumerate(self._weights.stripes(key, size_bytes, group.streams)):
+            for turn, (stripe, source) in enumerate(self._weights.stripes(key, size_bytes, streams)):
                 target = array.access(box._replace(c0=stripe.start, c1=stripe.end))
                 fetches.append((turn, after, DraftTransfer(now.layer_index, (), source, target)))
         # Every column's first stripe goes before any second one, so that all DDR channels have work.
@@ -93,39 +115,107 @@ class OperandLoader:
             after.append(self._draft.add(fetch))
         return group, blocks
 
-    def _use_in_place(self, piece: Piece, box: Box, column: int, operand: ColumnOperand, sharers: int) -> list[Box]:
-        """Returns what is still missing."""
-        found = self._stores.on_column[piece.tensor, column].within(box)
-        local = [(fragment, part) for fragment, part in found if (part.c0, part.c1) == (box.c0, box.c1)]
-        complete = sum(part.volume for _, part in local) == box.volume
-        if not complete and sharers > MAX_IN_PLACE_SHARERS:
-            return [box]  # Each would miss something else, which would spoil the broadcast.
-        rest = [] if complete else [box]
-        for fragment, part in local:
-            self._add_part(operand, piece, fragment.array, part)
-            rest = [left for each in rest for left in subtract(each, part)]
-        return rest
+    def _find(
+        self, pieces: tuple[Piece, ...], needs: dict[int, Box], in_l2: frozenset[str], *, in_place: bool
+    ) -> tuple[list[_Held], list[_Missing]]:
+        held: list[_Held] = []
+        missing: list[_Missing] = []
+        for piece in pieces:
+            boxes = {column: box for column, need in needs.items() if (box := read_from(piece, need))}
+            sharers = Counter(boxes.values())
+            lacking: dict[Box, list[int]] = defaultdict(list)
+            for column, box in boxes.items():
+                near = self._near(piece, box, column) if in_place and piece.tensor in in_l2 else []
+                rest = [] if sum(each.box.volume for each in near) == box.volume else [box]
+                if rest and sharers[box] > MAX_IN_PLACE_SHARERS:
+                    near = []  # Each would miss something else, which would spoil the broadcast.
+                for each in near if rest else ():
+                    rest = [left for part in rest for left in subtract(part, each.box)]
+                held += near
+                for part in rest:
+                    lacking[part].append(column)
+            missing += (_Missing(piece, box, tuple(columns)) for box, columns in lacking.items())
+        return held, missing
 
-    def _add_part(self, operand: ColumnOperand, piece: Piece, array: Array, box: Box) -> None:
-        down, across, deep = piece_offset(piece)
-        for part in walkable(self._device, box, array):
+    def _near(self, piece: Piece, box: Box, column: int) -> list[_Held]:
+        return [
+            _Held(column, piece, fragment.array, part, fragment.writer)
+            for holder in (column - 1, column, column + 1)
+            for fragment, part in self._stores.on_column[piece.tensor, holder].within(box)
+        ]
+
+    def _route(
+        self, now: CurrentStep, missing: list[_Missing], in_l2: frozenset[str]
+    ) -> list[tuple[Piece, Box, tuple[int, ...], bool]]:
+        """Each box to stage, with whether it comes straight from L2. Relays the others that lie there through DDR."""
+        routed = []
+        relayed: dict[str, list[Box]] = defaultdict(list)
+        for piece, box, columns in missing:
+            if piece.tensor in in_l2:
+                holders = [fragment.array.columns[0] for fragment, _ in self._stores.in_l2[piece.tensor].within(box)]
+                distance = max(max(holders) - columns[0], columns[-1] - min(holders))
+                if moves_directly(distance, len(columns), len(missing) * self._units):
+                    routed += [(piece, box, (column,), True) for column in columns]
+                    continue
+                relayed[piece.tensor].append(box)
+            routed.append((piece, box, columns, False))
+        for name, boxes in relayed.items():
+            self._stores.relay(now.layer_index, now.step, name, boxes, now.ddr_streams)
+        return routed
+
+    def _gather(
+        self,
+        now: CurrentStep,
+        name: str,
+        needs: dict[int, Box],
+        in_l2: frozenset[str],
+        operands: dict[int, ColumnOperand],
+    ) -> None:
+        """Copies all that each column reads of a view's pieces into one buffer."""
+        pieces, sharing = self._problem.graph.pieces(name), defaultdict(list)
+        for column, need in needs.items():
+            sharing[whole_words(need)].append(column)
+        just_made = any(self._is_just_made(now, piece.tensor, in_l2) for piece in pieces)
+        for need, sharers in sharing.items():
+            # Only DDR can fill a buffer in several columns, and a few sharers would rather have a copy each.
+            for columns in [tuple(sharers)] if len(sharers) > MAX_IN_PLACE_SHARERS else [(at,) for at in sharers]:
+                array = self._staged_array(now, name, need, columns, just_made)
+                _, missing = self._find(pieces, dict.fromkeys(columns, need), in_l2, in_place=False)
+                after = []
+                for piece, box, _ in missing:
+                    from_l2 = len(columns) == 1 and self._route(now, [_Missing(piece, box, columns)], in_l2)[0][3]
+                    if len(columns) > 1 and piece.tensor in in_l2:
+                        self._stores.relay(now.layer_index, now.step, piece.tensor, [box], now.ddr_streams)
+                    alias = replace(array, box=shift(need, *(-each for each in piece_offset(piece))))
+                    after += self._fill(now, piece.tensor, box, alias, from_l2)
+                for column in columns:
+                    self._add_part(operands[column], (0, 0, 0), array, need)
+                    operands[column].after += after
+
+    def _add_part(self, operand: ColumnOperand, offset: tuple[int, int, int], array: Array, box: Box) -> None:
+        down, across, deep = offset
+        for part in walkable(self._device, box, array, iterate=False):
             operand.parts.append(Part(array.access(part), (part.n0, part.h0 + down, part.w0 + across, part.c0 + deep)))
         assert array.group is not None
         operand.groups.append(array.group)
 
-    def _stage(
-        self, now: CurrentStep, name: str, box: Box, columns: tuple[int, ...], in_l2: bool
-    ) -> tuple[Array, list[int]]:
-        tensor = self._problem.graph.tensors[name]
-        sources = _sources(self._stores.in_l2[name] if in_l2 else self._stores.in_ddr(name), box)
+    def _is_just_made(self, now: CurrentStep, name: str, in_l2: frozenset[str]) -> bool:
+        return name in in_l2 and self._draft.step_layers[now.previous_step] == self._problem.graph.producers[name].name
+
+    def _staged_array(self, now: CurrentStep, name: str, box: Box, columns: tuple[int, ...], just_made: bool) -> Array:
         # Only what exists before the previous kernel can arrive while that kernel runs.
-        just_made = in_l2 and self._draft.step_layers[now.previous_step] == self._problem.graph.producers[name].name
         if just_made not in self._staging:
-            self._staging[just_made] = group = self._draft.l2_group(now.layer, now.step)
+            self._staging[just_made] = group = self._draft.l2_group(now.layer, now.step, LOWER)
             group.early = group.earliest = now.step if just_made else now.previous_step
+        tensor = self._problem.graph.tensors[name]
         role: Role = "ifm" if tensor.data is None else "weights"
-        array = self._draft.l2_array(self._staging[just_made], columns, box, tensor.type.element_bytes, role, name)
-        streams = MAP_STREAMS if in_l2 else min(MAP_STREAMS, now.ddr_streams * len(columns))
+        return self._draft.l2_array(self._staging[just_made], columns, box, tensor.type.element_bytes, role, name)
+
+    def _fill(self, now: CurrentStep, name: str, box: Box, array: Array, from_l2: bool) -> list[int]:
+        """Adds the transfers that bring `box` into `array`."""
+        sources = _sources(self._stores.in_l2[name] if from_l2 else self._stores.in_ddr(name), box)
+        tile = self._wiring.tiles[LOWER]
+        streams = len(tile.outbound) if from_l2 else min(len(tile.inbound), now.ddr_streams * len(array.columns))
         after = []
         for source, writers in sources.items():
             part = overlap(source.box, box)
@@ -134,7 +224,7 @@ class OperandLoader:
                 source.group.last = now.step
             share = max(round(streams * part.volume / box.volume), 1)
             after += copy(self._draft, self._device, now.layer_index, tuple(writers), source, array, part, share)
-        return array, after
+        return after
 
 
 def _sources(fragments: Fragments, box: Box) -> dict[Array, list[int]]:

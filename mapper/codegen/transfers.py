@@ -1,9 +1,9 @@
 """Cutting copies and operands into patterns that the DMAs can walk."""
 
+from mapper.codegen.control.walks import access_pattern
 from mapper.codegen.draft import Array, Draft, DraftTransfer
 from mapper.placement.cost.rates import MIN_PIECE_BYTES
 from mapper.placement.cuts import cut_span
-from mapper.target.dma import descriptor_count
 from snapshot_format.boxes import Box
 from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.target import Device
@@ -31,14 +31,14 @@ def copy(
     ]
 
 
-def walkable(device: Device, box: Box, *arrays: Array) -> list[Box]:
-    """`box` in as few pieces as the descriptors of every array's DMA allow."""
+def walkable(device: Device, box: Box, *arrays: Array, iterate: bool = True) -> list[Box]:
+    """`box` in pieces that one descriptor walks in every array. In a kernel's chain, descriptors cannot `iterate`."""
     samples, rows, width, channels = box.extent
     for array in arrays:
         dma = device.memory_dma if array.columns else device.interface_dma
-        tile = (samples, rows, width, channels * array.element_bytes)
-        if descriptor_count(array.dims, tile, dma) > dma.descriptors:
-            return [piece for half in cut_outermost(box, 2) for piece in walkable(device, half, *arrays)]
+        if access_pattern(array.dims, (samples, rows, width, channels * array.element_bytes), dma, iterate) is None:
+            halves = cut_outermost(box, 2)
+            return [piece for half in halves for piece in walkable(device, half, *arrays, iterate=iterate)]
     return [box]
 
 

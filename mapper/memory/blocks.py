@@ -14,6 +14,8 @@ class Block(NamedTuple):
     last: int
     size_bytes: int
     lanes: int = 1
+    bank: int | None = None
+    """The one that it prefers."""
 
 
 @dataclass(frozen=True)

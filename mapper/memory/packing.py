@@ -90,11 +90,12 @@ def _first_fit(space: Space, order: list[int]) -> list[int]:
 
 
 def _spread(space: Space, addresses: list[int]) -> None:
-    """Moves blocks off addresses just vacated, whose writer would wait for the last reader."""
+    """Moves blocks to the bank that they prefer, and off addresses just vacated, whose writer would wait for the last reader."""
     blocks, sizes = space.blocks, space.sizes
     for index in space.by_start:
         size = sizes[index]
         gaps = space.gaps(index, addresses)
+        gaps = [gap for gap in gaps if gap[0] // (space.bank_units + 1) == blocks[index].bank] or gaps
         for other in sorted(space.predecessors[index], key=lambda other: -blocks[other].last):
             low = addresses[other]
             high = low + sizes[other]

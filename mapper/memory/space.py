@@ -37,7 +37,7 @@ class Space:
         starting = [index for index in self.by_start if blocks[index].first < blocks[index].last and self.sizes[index]]
         ending = deque(sorted(starting, key=lambda index: blocks[index].last))
         for index in starting:
-            first, _, _, lanes = blocks[index]
+            first, lanes = blocks[index].first, blocks[index].lanes
             while blocks[ending[0]].last <= first:
                 gone = ending.popleft()
                 del live[blocks[gone].lanes][gone]

@@ -7,6 +7,9 @@ from snapshot_format.control import Walk
 from snapshot_format.numbers import WORD_BYTES, ceil_div
 from snapshot_format.target import Ddr, Device, Dma, Target
 
+Levels = tuple[tuple[int, int], ...]
+"""The count and the step in words of each loop, innermost first."""
+
 
 @functools.lru_cache(maxsize=1 << 16)
 def descriptor_count(dims: tuple[int, ...], tile: tuple[int, ...], dma: Dma) -> int:
@@ -15,7 +18,7 @@ def descriptor_count(dims: tuple[int, ...], tile: tuple[int, ...], dma: Dma) -> 
     One descriptor takes the innermost levels that fit its wraps and steps. Its iteration counter
     takes one more level, and each index of the remaining levels needs a descriptor of its own.
     """
-    levels = _levels(dims, tile)
+    levels = list(access_levels(dims, tile))
     free_dimensions = dma.dimensions
     words = 1
     while levels and free_dimensions and levels[0][1] <= dma.max_step_words:
@@ -33,8 +36,9 @@ def descriptor_count(dims: tuple[int, ...], tile: tuple[int, ...], dma: Dma) -> 
     return descriptors * math.prod(count for count, _ in levels)
 
 
-def _levels(dims: tuple[int, ...], tile: tuple[int, ...]) -> list[tuple[int, int]]:
-    """(count, step in words) of each loop, innermost first, with contiguous loops merged."""
+@functools.lru_cache(maxsize=1 << 16)
+def access_levels(dims: tuple[int, ...], tile: tuple[int, ...]) -> Levels:
+    """The loops that walk `tile`, with contiguous ones merged."""
     levels = [(ceil_div(tile[-1], WORD_BYTES), 1)]
     step = ceil_div(dims[-1], WORD_BYTES)
     for size, count in zip(dims[-2::-1], tile[-2::-1], strict=True):
@@ -44,7 +48,7 @@ def _levels(dims: tuple[int, ...], tile: tuple[int, ...]) -> list[tuple[int, int
         elif count > 1:
             levels.append((count, step))
         step *= size
-    return levels
+    return tuple(levels)
 
 
 def _has_two_wraps(count: int, step: int, dma: Dma) -> bool:

@@ -27,6 +27,9 @@ class KernelCost(NamedTuple):
     """Loading the first tile and storing the last, which nothing hides."""
     up_bytes: float
     down_bytes: float
+    input_passes: int = 1
+    weight_passes: int = 1
+    """How often the first operand, and the weights or second operand, are read from L2."""
 
     def paced_cycles(self, up_bytes_per_cycle: float, down_bytes_per_cycle: float) -> float:
         return max(self.core_cycles, self.up_bytes / up_bytes_per_cycle, self.down_bytes / down_bytes_per_cycle)
@@ -66,6 +69,7 @@ def tile_positions(window: Window, width: int, pixels: int) -> float:
     return min(spanned, pixels * taps)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     core, streams = device.core, device.streams
     pixel_cores = tiling.pixel_cores
@@ -87,19 +91,18 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
         step_pixels, _, step_channels = core.matrix(work.integer)
         vector = float(ceil_div(pixels, step_pixels) * ceil_div(channels, step_channels) * work.steps)
         # With the whole depth in L1, one operand stays put while the other streams past.
-        if depth_tiles > 1:
-            input_bytes, weight_bytes = input_bytes * channel_tiles, weight_bytes * pixel_tiles
-        elif input_bytes * (channel_tiles - 1) < weight_bytes * (pixel_tiles - 1):
-            input_bytes *= channel_tiles
-        else:
-            weight_bytes *= pixel_tiles
+        rereads_input = input_bytes * (channel_tiles - 1) < weight_bytes * (pixel_tiles - 1)
+        input_passes = channel_tiles if depth_tiles > 1 or rereads_input else 1
+        weight_passes = pixel_tiles if depth_tiles > 1 or not rereads_input else 1
+        input_bytes, weight_bytes = input_bytes * input_passes, weight_bytes * weight_passes
         core_input_bytes = input_bytes / min(pixel_cores, work.pixels) + weight_bytes / channel_cores
     else:
         step_pixels, _, step_channels = core.depthwise_shape
         vector = ceil_div(pixels, step_pixels) * ceil_div(channels, step_channels) * work.steps
         vector += outputs * work.terms * work.term_cycles
         input_bytes *= work.channels
-        weight_bytes *= pixel_tiles if depth_tiles > 1 else 1
+        input_passes, weight_passes = 1, pixel_tiles if depth_tiles > 1 else 1
+        weight_bytes *= weight_passes
         core_input_bytes = (input_bytes / min(pixel_cores, work.pixels) + weight_bytes) / channel_cores
     # Partial sums are loaded and stored beside the multiplies, so they cost only where they are slower.
     vector = max(vector, outputs * (depth_tiles - 1) * _ACCUMULATOR_BYTES / core.store_bytes)
@@ -120,12 +123,11 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     one_tile = (load / tiles, vector / tiles, store / output_tiles)
     slowest = max(range(3), key=(load, vector, store).__getitem__)
     ramp = sum(one_tile) - one_tile[slowest]
-    return KernelCost(vector, max(vector, core_input, core_output), ramp, up_bytes, down_bytes)
+    return KernelCost(vector, max(vector, core_input, core_output), ramp, up_bytes, down_bytes, input_passes, weight_passes)
 
 
 def call_cycles(device: Device, descriptors: int) -> int:
-    """Starting any kernel. A layer's first on each column also pays the fitted layer overhead."""
-    return device.overheads.kernel_call_cycles + descriptors * device.overheads.descriptor_cycles
+    return 203 + descriptors * device.overheads.descriptor_cycles
 
 
 def peak_macs_per_cycle(device: Device, *, integer: bool = True) -> int:

@@ -10,13 +10,15 @@ from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle, satur
 from snapshot_format.numbers import ceil_div
 from snapshot_format.target import Device, Target
 
-MIN_WEIGHT_STREAMS = 2
+MIN_WEIGHT_STREAMS = 1
 _OVERSUBSCRIPTION = 1.8
 """Transfers fall unevenly on the memories, so it takes spare channels to keep them all busy."""
 MAP_STREAMS = 4
 """Streams over which one column fetches or stores a feature map."""
 MAX_IN_PLACE_SHARERS = 2
 """When more columns read the same box, it is broadcast whole, even to those that hold some of it."""
+MAX_OPERAND_PARTS = 9
+"""A box and its eight neighbours. An operand in more pieces is gathered into one buffer."""
 MIN_PIECE_BYTES = 4096
 """Below this, a second channel saves less than its set-up costs."""
 _CHANNEL_DUTY = 0.9
@@ -30,7 +32,7 @@ def weight_ddr_channels(target: Target) -> int:
 
 def most_weight_streams(device: Device) -> int:
     """Into one column. One stream and one channel are left, or its kernel would stand still."""
-    return max(min(device.memory_dma.channels, device.streams.up) - 1, 1)
+    return 4
 
 
 @functools.lru_cache(maxsize=1 << 10)

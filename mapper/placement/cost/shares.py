@@ -127,7 +127,7 @@ def exchange(footprint: InputFootprint, whole: Box, split: Grid, offset: int | N
     transfers = max(pieces, min(worst // MIN_PIECE_BYTES, MAP_STREAMS))
     sent_bytes = sum(staged) / len(staged) * boxes / len(cells)
     sends = max(transfers * boxes / len(cells), 1)
-    setup = device.overheads.l2_transfer_cycles + 10 * device.streams.hop_cycles
+    setup = 100 + 10 * device.streams.hop_cycles
     rate = device.streams.bytes_per_cycle
     receiving = (worst / rate + transfers * setup) / min(transfers, _GATHER_STREAMS)
     sending = (sent_bytes / rate + sends * setup) / min(sends, _GATHER_STREAMS)

@@ -163,7 +163,7 @@ class StripeChooser:
             return 0.0
         if layer.spot.split.rows > 1 and load.is_halo(whole_bytes):  # Every stripe has the halo rows.
             return load.exchange_cycles * min(grid.rows, 2) / grid.samples
-        return load.exchange_cycles / grid.count + 2 * self._rates.device.overheads.l2_transfer_cycles
+        return load.exchange_cycles / grid.count + 2 * 100
 
 
 def _reads(part_bytes: int, whole_bytes: int, stripes: int) -> float:

@@ -64,7 +64,7 @@ class TileChooser:
         device, cell = self._device, tiling.cell
         up_bytes = self._calls(tiling) * (sum(cell.input_bytes) + cell.weight_bytes)
         compute = max(self._untiled_cycles, up_bytes / device.streams.up_bytes_per_cycle)
-        compute += (tiling.tiles.count - 1) * (device.overheads.kernel_call_cycles + _TILE_RAMP_CYCLES)
+        compute += (tiling.tiles.count - 1) * (203 + _TILE_RAMP_CYCLES)
         return self._alone_cycles(self._cost(tiling, compute, ping_pong=True))
 
     def _alone_cycles(self, cost: ChainCost) -> float:

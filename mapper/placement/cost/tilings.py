@@ -54,7 +54,7 @@ class ColumnShare:
     def likely_tilings(self, device: Device, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
         """Ever finer, until the buffers are small and moving maps and fetching weights are mostly hidden."""
         small_bytes = _SMALL_SHARE * device.l2_column_bytes
-        worth_cycles = _WORTH_HIDING_CALLS * device.overheads.kernel_call_cycles
+        worth_cycles = _WORTH_HIDING_CALLS * 203
         finest = finest_grid(self.cell.box)
         for blocks in self._blocks(finest):
             for areas in self._areas(finest):

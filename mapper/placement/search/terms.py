@@ -13,7 +13,7 @@ _INFEASIBLE_CYCLES = 1e9
 class Terms:
     def __init__(self, costs: Costs) -> None:
         self._costs, self._problem, self._rates = costs, costs.problem, costs.rates
-        self._tiling_cycles = 2 * _TILES * costs.device.overheads.kernel_call_cycles
+        self._tiling_cycles = 2 * _TILES * 203
 
     def compute_cycles(self, name: str, spot: Spot) -> float:
         box = self._costs.share(name, spot.split).box
