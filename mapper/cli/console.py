@@ -1,6 +1,8 @@
 """Printing: results to standard output; progress, warnings and errors to standard error."""
 
+import itertools
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,7 +16,9 @@ if TYPE_CHECKING:
     import rich.progress
 
 _CONTROL_CHARACTERS: Final = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_PAST_ASCII: Final = re.compile(r"[^\x00-\x7f]+")
 _PIPE_WIDTH: Final = 200
+_LINES_A_WRITE: Final = 256
 
 
 def printable(text: str) -> str:
@@ -28,6 +32,18 @@ def print_text(text: str) -> None:
 
 def print_json(value: object) -> None:
     sys.stdout.write(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2) + "\n")
+
+
+def print_json_lines(values: Iterable[object]) -> None:
+    """A document a line, in ASCII as `print_json`'s is. Stops quietly once nobody reads them, as behind `head`."""
+    encoder, remaining = msgspec.json.Encoder(), iter(values)
+    try:
+        while text := encoder.encode_lines(itertools.islice(remaining, _LINES_A_WRITE)).decode():
+            sys.stdout.write(text if text.isascii() else _PAST_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], text))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more on its way out, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_error(text: str) -> None:

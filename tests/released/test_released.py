@@ -69,7 +69,10 @@ def test_a_snapshot_verifies_and_keeps_its_summary(folder, cli):
 @each_snapshot
 def test_details_open_whole_and_give_a_profile(folder, cli):
     path = folder / "snapshot/details.json"
-    assert_holds(msgspec.to_builtins(read_details(path)), stored(path))
+    expected = stored(path)
+    overheads = expected["target"]["device"]["overheads"]
+    del overheads["l2_transfer_cycles"], overheads["kernel_call_cycles"]  # [control] has taken their place.
+    assert_holds(msgspec.to_builtins(read_details(path)), expected)
     assert any(channel["bytes"] for channel in cli("profile", folder / "snapshot", "--json").json["channels"])
 
 

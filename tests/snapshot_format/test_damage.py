@@ -19,7 +19,7 @@ from mapper.runtime import Session
 from snapshot_format import SnapshotError
 from snapshot_format.files import cpu_model
 from snapshot_format.files.encoding import sha256
-from snapshot_format.manifest import BLANK_SHA256
+from snapshot_format.manifest import BLANK_SHA256, FORMAT_VERSION
 from snapshot_format.schemas import SCHEMA_DIRECTORY, schema_files
 from tests.small_models import compiled, contents, from_text, random_inputs, reference, split_model
 
@@ -87,7 +87,7 @@ def test_a_missing_file_is_named_and_fails_verify(folder, cli, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder, cli):
-    reseal(folder, lambda manifest: manifest.update(format_version=2, novelty=[]))
+    reseal(folder, lambda manifest: manifest.update(format_version=FORMAT_VERSION + 1, novelty=[]))
     assert "upgrade mapper" in cli("verify", folder, status=2).err
 
 

@@ -1,16 +1,28 @@
 """`mapper inspect`."""
 
-from mapper.cli.console import print_json
+from typing import Annotated
+
+import typer
+
+from mapper.cli.console import print_json, print_json_lines
 from mapper.cli.flags import JsonFlag, SnapshotArgument
 from mapper.cli.summary import print_summary
 
 
-def inspect(snapshot: SnapshotArgument, as_json: JsonFlag = False) -> None:
-    """Print a snapshot's summary."""
+def inspect(
+    snapshot: SnapshotArgument,
+    control: Annotated[bool, typer.Option("--control", help="Print the control program, as JSON lines.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a snapshot's summary, or its control program."""
     from snapshot_format.files.reading import load
 
-    summary = load(snapshot).details.summary
-    if as_json:
-        print_json(summary)
+    loaded = load(snapshot)
+    if control:
+        from mapper.tools.listing import snapshot_lines
+
+        print_json_lines(snapshot_lines(loaded))
+    elif as_json:
+        print_json(loaded.details.summary)
     else:
-        print_summary(summary)
+        print_summary(loaded.details.summary)

@@ -66,10 +66,19 @@ def verify(
         raise typer.Exit(1)
 
 
+def _control(snapshot: "Snapshot") -> str:
+    if not snapshot.manifest.has_control:
+        return f"none in format {snapshot.manifest.format_version}, so its stored times leave it out; compile again"
+    groups = (group for program in snapshot.programs for control in program.control for group in control.groups)
+    descriptors = sum(len(task.descriptors) for group in groups for task in group.tasks)
+    return f"{counted(descriptors, 'descriptor')} legal, with their routes, locks and queues"
+
+
 def _checked(snapshot: "Snapshot", is_legal: bool) -> list[tuple[str, str]]:
     """A line about each check that passed, and the snapshot's notices."""
     checked = [("Checksums", f"{counted(len(snapshot.files), 'file')} whole")]
     if is_legal:
         instructions = sum(len(program.instructions) for program in snapshot.programs)
         checked.append(("Legality", f"{counted(instructions, 'instruction')} legal on {snapshot.manifest.target.ip}"))
+        checked.append(("Control", _control(snapshot)))
     return [*checked, *(("Note", notice) for notice in snapshot.manifest.notices)]
