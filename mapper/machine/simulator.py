@@ -1,19 +1,24 @@
-"""The simulator: how long a legal program takes, from its shapes and tilings alone."""
+"""The simulator: how long a legal program takes, from its control program, shapes and tilings alone."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Final
 
 import msgspec
 
+from mapper.errors import MapperError
+from mapper.machine.simulation.clock import Clock
 from mapper.machine.simulation.engine import Engine
-from mapper.machine.simulation.fabric import Fabric
-from mapper.machine.simulation.jobs import Job, KernelJob, TransferJob, round_jobs
-from mapper.machine.timeline import Round, Timeline
+from mapper.machine.simulation.jobs import Jobs, Pricer
+from mapper.machine.simulation.memories import Memories
+from mapper.machine.simulation.routing import price_routing
+from mapper.machine.timeline import Round, Routing, Timeline
 from snapshot_format.program import Program
 from snapshot_format.target import Target
 
-_REVISION = 1
+_REVISION: Final = 2
 """Raise it whenever a change here or in `mapper.target` changes any time."""
+_STUCK: Final = "the simulator needs a program that the checker passes"
 
 
 def timing_model(target: Target) -> str:
@@ -22,28 +27,39 @@ def timing_model(target: Target) -> str:
 
 
 def simulate(program: Program, target: Target) -> Timeline:
-    """Full rounds differ only in which memory each sample starts from, so the first stands for all."""
+    """The target's costs may differ from those compiled for. Which controller does what is the program's."""
+    routing = _routing(program, target)
+    rounds = (_simulate_round(jobs, target, repeats, units) for jobs, repeats, units in _rounds(program, target))
+    return Timeline(routing, tuple(rounds))
+
+
+def _routing(program: Program, target: Target) -> Routing:
+    if not program.control:
+        raise MapperError("a program of format 1 has no control program to simulate. Compile the model again.")
+    return price_routing(program.control, target.device.control)
+
+
+def _rounds(program: Program, target: Target) -> Iterator[tuple[Jobs, int, int]]:
+    """Each kind of round, how often it runs, and on how many units.
+
+    Full rounds differ only in which memory each sample starts from, so the first stands for all.
+    """
+    pricer = Pricer(program, target)
     full_rounds = program.samples // (program.units * program.unit_samples)
-    rounds = [_simulate_round(program, target, 0, full_rounds)] if full_rounds else []
+    if full_rounds:
+        yield pricer.jobs(0), full_rounds, program.units
     if full_rounds < program.rounds:
-        rounds.append(_simulate_round(program, target, full_rounds, 1))
-    return Timeline(tuple(rounds))
+        yield pricer.jobs(full_rounds), 1, program.active_units(full_rounds)
 
 
-def _simulate_round(program: Program, target: Target, round_index: int, repeats: int) -> Round:
-    device = target.device
-    fabric = Fabric(device)
-    jobs = round_jobs(program, target, fabric, round_index)
-    pending = [jobs]
-    Engine(device, fabric, lambda _queue, _now: pending.pop() if pending else []).run(1)
-    assert not any(job.waits or not job.end for job in jobs), "the simulator needs a program that the checker passes"
-    return Round(
-        repeats=repeats,
-        units=program.active_units(round_index),
-        cycles=max((job.end for job in jobs), default=0.0),
-        kernels=tuple(job.run(job.cost.cycles(device)) for job in jobs if isinstance(job, KernelJob)),
-        transfers=tuple(job.run(device.streams.bytes_per_cycle) for job in jobs if isinstance(job, TransferJob)),
-    )
+def _simulate_round(jobs: Jobs, target: Target, repeats: int, units: int) -> Round:
+    clock = Clock()
+    engine = Engine(jobs, target, clock, Memories(target.device, clock))
+    ends: list[float] = []
+    engine.begin(0.0, ends.append)
+    clock.run()
+    assert ends, _STUCK
+    return engine.result(repeats, units)
 
 
 def simulate_together(
@@ -54,25 +70,42 @@ def simulate_together(
     Each job is the programs that one IP runs in turn; the IPs must be disjoint. With `keep_busy`
     an IP that has finished starts over until all have, as under a steady load.
     """
-    device = jobs[0][1].device
-    fabric = Fabric(device)
-    rounds = [[(program, index) for program in programs for index in range(program.rounds)] for programs, _ in jobs]
-    begun = [0] * len(jobs)
+    clock = Clock()
+    memories = Memories(jobs[0][1].device, clock)
     ends: list[list[float]] = [[] for _ in jobs]
 
-    def refill(queue: int, now: float) -> list[Job]:
-        if 0 < begun[queue] <= len(rounds[queue]):
-            program, index = rounds[queue][begun[queue] - 1]
-            if index == program.rounds - 1:
-                ends[queue].append(now)
-        others_run = any(len(done) < len(programs) for done, (programs, _) in zip(ends, jobs, strict=True))
-        if begun[queue] >= len(rounds[queue]) and not (keep_busy and others_run and rounds[queue]):
-            return []
-        program, index = rounds[queue][begun[queue] % len(rounds[queue])]
-        begun[queue] += 1
-        # As in `simulate`, so that a program that is alone takes the same time in both.
-        is_full = program.active_units(index) == program.units
-        return round_jobs(program, jobs[queue][1], fabric, 0 if is_full else index)
+    def unfinished() -> bool:
+        return any(len(done) < len(programs) for done, (programs, _) in zip(ends, jobs, strict=True))
 
-    Engine(device, fabric, refill).run(len(jobs))
+    def run(programs: Sequence[Program], target: Target, done: list[float]) -> None:
+        steps = [step for program in programs for step in _steps(program, target)]
+
+        def take(index: int, now: float) -> None:
+            if index == len(steps):
+                if steps and keep_busy and unfinished():
+                    take(0, now)
+            elif (step := steps[index]) is None:
+                done.extend([now] * (len(done) < len(programs)))
+                take(index + 1, now)
+            elif isinstance(step, Jobs):
+                Engine(step, target, clock, memories).begin(now, lambda cycle: take(index + 1, cycle))
+            else:
+                clock.at(now + step, lambda cycle: take(index + 1, cycle))
+
+        take(0, 0.0)
+
+    for (programs, target), done in zip(jobs, ends, strict=True):
+        run(programs, target, done)
+    clock.run()
+    assert not unfinished(), _STUCK
     return tuple(tuple(cycles) for cycles in ends)
+
+
+def _steps(program: Program, target: Target) -> Iterator[float | Jobs | None]:
+    """Cycles spent on the switches, rounds, and None for the program's end."""
+    routing = _routing(program, target)
+    yield max(routing.set_cycles)
+    for jobs, repeats, _ in _rounds(program, target):
+        yield from [jobs] * repeats
+    yield max(routing.clear_cycles)
+    yield None

@@ -1,78 +1,61 @@
-"""What the simulator found. Times are in cycles from the start of a round; columns are the device's."""
+"""What the simulator found. Times are in cycles from the start of a round."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Final
 
-Direction = Literal["read", "write", "move"]
-"""DDR to L2, L2 to DDR, L2 to L2."""
+from mapper.target.kernel_cycles import KernelCost
+from snapshot_format.control import Control
 
-
-class KernelRun(NamedTuple):
-    """From `start` to `end` the column sets up, computes, or stalls on its streams."""
-
-    instruction: int
-    unit: int
-    layer: int
-    column: int
-    start: float
-    end: float
-    setup_cycles: float
-    """The call, and the layer's overhead if it is the column's first of that layer."""
-    vector_cycles: float
-    contention_cycles: float
-    """The part of the stall that is due to transfers holding streams or channels."""
-    up_bytes: float
-    down_bytes: float
-    macs: int
+ROUND_START: Final = -1
+"""Stands for an operation where nothing but the start of the round came before."""
 
 
-class TransferRun(NamedTuple):
-    """It waits for channels and streams from `ready` to `start`, and holds them until `end`.
-
-    Of that, `running_cycles` move data at the channel's full rate. The rest is `setup_cycles`
-    and, at a DDR end, waiting for DDR.
-    """
-
-    instruction: int
-    unit: int
-    """0 for a broadcast to all units."""
-    layer: int
-    direction: Direction
-    size_bytes: int
-    source_column: int
-    """For a read, the interface column."""
-    target_columns: tuple[int, ...]
-    """For a write, the interface column."""
-    ddr_channel: int | None
-    memory: int | None
-    ready: float
-    start: float
-    end: float
-    setup_cycles: float
-    running_cycles: float
-
-    @property
-    def ddr_column(self) -> int | None:
-        return {"read": self.source_column, "write": self.target_columns[0], "move": None}[self.direction]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Round:
-    """A round that runs `repeats` times in a row."""
+    """A round that runs `repeats` times in a row. Sequences have an entry for each of `control.operations`."""
 
     repeats: int
     units: int
+    control: Control
     cycles: float
-    kernels: tuple[KernelRun, ...]
-    transfers: tuple[TransferRun, ...]
+    ready: Sequence[float]
+    """It is pushed and has its locks. Until `start` it waits for its channels, or its column's previous call."""
+    start: Sequence[float]
+    end: Sequence[float]
+    setup_cycles: Sequence[float]
+    """For a kernel, the layer's overhead, if it pays that."""
+    running_cycles: Sequence[float]
+    """What follows the set-up. Any more time that a transfer takes, it waits for DDR."""
+    kernel_costs: Sequence[KernelCost | None]
+    waited_for: Sequence[int]
+    """The operation that set its start. The time from that one's end to its start went to a controller."""
+    last: int
+    """The operation that set the round's end, in the same way."""
+    writing_cycles: tuple[float, ...]
+    """For each controller."""
 
 
 @dataclass(frozen=True)
-class Timeline:
-    """The full rounds, then a last one with idle units if the batch leaves one."""
+class Routing:
+    """The time that each controller takes over the switches. All wait for the slowest."""
 
-    rounds: tuple[Round, ...]
+    set_cycles: tuple[float, ...]
+    clear_cycles: tuple[float, ...]
 
     @property
     def cycles(self) -> float:
-        return sum(each.cycles * each.repeats for each in self.rounds)
+        return max(self.set_cycles) + max(self.clear_cycles)
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """The switches are set, the rounds run, and the switches are cleared."""
+
+    routing: Routing
+    rounds: tuple[Round, ...]
+    """The full rounds, then a last one with idle units if the batch leaves one."""
+
+    @property
+    def cycles(self) -> float:
+        return self.routing.cycles + sum(each.cycles * each.repeats for each in self.rounds)

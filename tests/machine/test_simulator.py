@@ -3,100 +3,37 @@
 import pytest
 from msgspec.structs import replace
 
+from mapper.errors import MapperError
 from mapper.machine.simulator import simulate, simulate_together, timing_model
-from mapper.target import make_target, resolve_target
-from mapper.target.dma import descriptor_count
-from snapshot_format.layer import LayerSpec, StageSpec, TensorSpec
-from snapshot_format.numbers import NumberType
-from snapshot_format.operators import Conv, Lookup
-from snapshot_format.program import (
-    Access,
-    DdrBuffer,
-    Kernel,
-    L1Tiling,
-    L2Buffer,
-    Part,
-    Program,
-    ProgramLayer,
-    Region,
-    Transfer,
-)  # fmt: skip
+from mapper.machine.timeline import ROUND_START
+from snapshot_format.control import Circuit, PacketInput, PacketOutput, Port, Rule, SetLock, Switch
+from snapshot_format.operators import Conv
+from snapshot_format.program import L1Tiling
 from snapshot_format.target import Fit, Overheads
-from tests.small_models import A304
+from tests.machine.timed_programs import COSTLY, LAYER, REAL, Script, board, task
 
-INT8 = NumberType("int8")
-REAL = resolve_target(A304).device
-CALL, LAYER = 200, 5000
-
-
-def board(*, memory_bytes_per_cycle=1000, memories=2, columns=8, first_column=0, free=True, **changes):
-    """At 1 GHz, with DDR at every column; unless told otherwise, transfers cost nothing to set up."""
-    device = replace(
-        REAL,
-        clock_mhz=1000,
-        ddr=replace(REAL.ddr, memory_gb_s=2 * memory_bytes_per_cycle, columns=tuple(range(38))),
-        overheads=Overheads(0, 0, 0, 0, CALL) if free else Overheads(6, 100, 325, 179, CALL),
-        streams=replace(REAL.streams, hop_cycles=0 if free else 4),
-        fit=Fit(kernel_efficiency=0.5, layer_overhead_cycles=LAYER, ddr_efficiency=0.5),
-    )
-    return make_target(replace(device, **changes), first_column, columns, memories)
-
-
-class Script:
-    def __init__(self):
-        self.regions, self.buffers, self.instructions, self.layers = [], [], [], []
-
-    def _whole(self, buffer):
-        self.buffers.append(buffer)
-        return Access(len(self.buffers) - 1, (0, 0, 0, 0), buffer.dims)
-
-    def l2(self, columns, dims, tile=0):
-        return self._whole(L2Buffer(columns, tile, 0, dims, "ifm", 0))
-
-    def ddr(self, kind, size_bytes, memory):
-        self.regions.append(Region(kind, size_bytes, memory))
-        return self._whole(DdrBuffer(len(self.regions) - 1, 0, (1, 1, 1, size_bytes), "ifm", 0))
-
-    def add(self, instruction):
-        self.instructions.append(instruction)
-        return len(self.instructions) - 1
-
-    def read(self, size_bytes, columns=(0,), *, channel=0, l2_channel=0, memory=0, kind="input", after=()):
-        source, target = self.ddr(kind, size_bytes, memory), self.l2(columns, (1, 1, 1, size_bytes))
-        return self.add(Transfer(0, after, source, target, channel, l2_channel))
-
-    def write(self, size_bytes, *, memory=0, after=()):
-        source, target = self.l2((0,), (1, 1, 1, size_bytes)), self.ddr("output", size_bytes, memory)
-        return self.add(Transfer(0, after, source, target, 0, 0))
-
-    def move(self, size_bytes, source, target, channel=0):
-        dims = (1, 1, 1, size_bytes)
-        return self.add(Transfer(0, (), self.l2((source,), dims), self.l2((target,), dims), channel, channel))
-
-    def kernel(self, operator, pixels, inputs, outputs, tiling, *, after=(), layer=None):
-        stage = StageSpec(operator, (0,), INT8, "integer")
-        spec = LayerSpec((stage,), (TensorSpec((pixels, 1, inputs), INT8),), (pixels, 1, outputs))
-        if layer is None:
-            self.layers.append(ProgramLayer(f"layer{len(self.layers)}", spec))
-        source, result = (Part(self.l2((0,), (1, pixels, 1, size)), (0, 0, 0, 0)) for size in (inputs, outputs))
-        return self.add(Kernel(len(self.layers) - 1, after, 0, ((source,),), None, result, tiling))
-
-    def copy_kernel(self, **options):
-        """Reads and writes 65,536 bytes, in 16 tiles a core."""
-        return self.kernel(Lookup(), 1024, 64, 64, L1Tiling(8, 1, 8, 64, 1), **options)
-
-    def program(self, samples=1, units=1, unit_columns=8):
-        parts = (self.layers, ["t"], self.regions, self.buffers, self.instructions)
-        return Program(samples, units, unit_columns, 1, *map(tuple, parts))
-
-    def cycles(self, target=None, **shape):
-        return simulate(self.program(**shape), target or board()).cycles
+STARTING = {"overheads": Overheads(6, 325, 179), "streams": REAL.streams}
+TWO_CONTROLLERS = ((0, 1, 2, 3), (4, 5, 6, 7))
+COPY_RAMP = (65536 / 24 + 65536 / 8 / 32 / 0.5) / 16
+"""The first tile's load and computing."""
 
 
 def test_a_read_pays_for_its_start_its_descriptor_its_hops_and_four_bytes_a_cycle():
     script = Script()
     script.read(4000, (3,))
-    assert script.cycles(board(free=False)) == 325 + 6 + 3 * 4 + 1000
+    assert script.span(board(**STARTING)) == 325 + 6 + 3 * 4 + 1000
+
+
+def test_each_use_of_a_descriptor_loads_it_and_sends_a_header():
+    script = Script()
+    script.read(1024, repeats=5, packet_id=3)
+    assert script.span(board(**STARTING)) == 325 + 5 * (6 + 1 + 256)
+
+
+def test_a_move_pays_only_for_its_descriptor_its_hops_and_its_bytes():
+    script = Script()
+    script.move(4000, 5, 3)
+    assert script.span(board(**STARTING)) == 6 + 2 * 4 + 1000
 
 
 @pytest.mark.parametrize(("channel", "l2_channel", "cycles"), [(1, 1, 1000), (0, 1, 2000), (1, 0, 2000)])
@@ -104,119 +41,245 @@ def test_a_transfer_holds_a_channel_at_each_end(channel, l2_channel, cycles):
     script = Script()
     script.read(4000)
     script.read(4000, channel=channel, l2_channel=l2_channel)
-    assert script.cycles() == cycles
+    assert script.span() == cycles
 
 
-@pytest.mark.parametrize(("memory", "cycles"), [(1, 2000), (0, 2000 + 4000 / 6 * 2 - 1000)])
-def test_reads_and_writes_share_a_memory(memory, cycles):
-    # Together they get 3 bytes a cycle each; the longer one then goes on at 4.
+def test_a_task_that_waits_for_a_lock_blocks_its_channel():
     script = Script()
-    script.read(8000)
-    script.write(4000, memory=memory)
-    assert script.cycles(board(memory_bytes_per_cycle=6)) == pytest.approx(cycles)
+    script.move(4000, 0, 1, acquire=(0, 7, 1))
+    behind = script.move(400, 0, 2)
+    script.move(8000, 3, 0, release=(0, 7, 1))
+    timed = script.round()
+    assert timed.start[behind] - timed.ready[behind] == pytest.approx(2000 + 1000)
+    assert list(timed.waited_for) == [2, 0, ROUND_START]
 
 
-def test_a_columns_two_channels_share_its_link():
+def test_a_lock_counts_every_use_and_is_reached_from_next_door():
     script = Script()
-    script.read(6000)
-    script.read(6000, channel=1, l2_channel=1, memory=1)
-    target = board()
-    assert script.cycles(board(ddr=replace(target.device.ddr, column_gb_s=6))) == pytest.approx(2000)
+    script.move(400, 1, 2, acquire=(-1, 7, 4))
+    script.read(1024, repeats=3, release=(0, 7, 1))
+    script.move(8000, 3, 0, channel=1, release=(0, 7, 1))
+    assert script.span() == 2000 + 100
+
+
+def test_a_lock_must_equal_the_value():
+    script = Script()
+    script.actions[0].append(SetLock(0, 1, 7, 2))
+    script.move(400, 0, 1, acquire=(0, 7, 1))
+    script.move(8000, 3, 0, release=(0, 7, -1))
+    assert script.span() == 2000 + 100
 
 
 def test_a_broadcast_waits_for_its_busiest_receiver():
     script = Script()
     script.read(8000, (5,), channel=10)
     script.read(4000, (0, 1, 2, 3, 4, 5))
-    assert script.cycles() == 2000 + 1000
+    assert script.span() == 2000 + 1000
 
 
-def test_sideways_streams_run_out():
-    # One stream each way in the interface row and one in the only compute row carry two of the three.
-    target = board()
-    narrow = board(compute_rows=1, streams=replace(target.device.streams, sideways=1))
+def test_a_controller_fetches_writes_and_waits():
+    # Its code is two descriptors, two pushes and a token: 19 words, at one a cycle.
     script = Script()
-    for source in range(3):
-        script.move(4000, source, source + 4)
-    assert (script.cycles(), script.cycles(narrow)) == (1000, 2000)
+    script.move(4000, 0, 1)
+    timed = script.round(board(control=COSTLY, overheads=Overheads(0, 325, 179)))
+    assert timed.start[0] == pytest.approx(325 + 19 + 2 * (26 + 12))
+    assert timed.cycles == pytest.approx(timed.start[0] + 1000 + 300)
+    assert timed.writing_cycles == (2 * (26 + 12),)
+
+
+@pytest.mark.parametrize(("waits", "gap"), [(False, 0), (True, 300 + 2 * (26 + 12))])
+def test_writes_made_ahead_are_hidden_and_those_after_a_wait_are_not(waits, gap):
+    script = Script()
+    first = script.move(4000, 0, 1)
+    if waits:
+        script.wait(first)
+    second = script.move(4000, 0, 1)
+    timed = script.round(board(control=COSTLY))
+    assert timed.start[second] - timed.end[first] == pytest.approx(gap)
+    assert timed.waited_for[second] == first
+
+
+def test_a_controller_can_open_a_lock_for_what_it_pushed_ahead():
+    script = Script(TWO_CONTROLLERS)
+    first = script.move(4000, 0, 1)
+    second = script.move(4000, 4, 5, acquire=(0, 9, 1))
+    script.wait(first, controller=1)
+    script.actions[1].append(SetLock(4, 1, 9, 1))
+    timed = script.round(board(control=COSTLY))
+    assert timed.start[second] - timed.end[first] == pytest.approx(300 + 12)
+    assert timed.waited_for[second] == first
+
+
+def test_a_token_that_has_arrived_costs_a_word():
+    script = Script()
+    script.move(8000, 0, 1)
+    script.move(400, 2, 3)
+    timed = script.round(board(control=COSTLY))
+    assert (timed.cycles, timed.last) == (pytest.approx(timed.end[0] + 300 + 2), 0)
+
+
+def test_a_controller_is_serial_and_two_work_at_once():
+    def last_start(script):
+        script.move(400, 0, 1)
+        script.move(400, 4, 5)
+        return max(script.round(board(control=COSTLY)).start)
+
+    # The first term is the fetch of the words. Controller 0 has the two tokens.
+    assert last_start(Script()) == pytest.approx(38 + 4 * (26 + 12))
+    assert last_start(Script(TWO_CONTROLLERS)) == pytest.approx(20 + 2 * (26 + 12))
+
+
+@pytest.mark.parametrize(("control", "cycles"), [(board().device.control, 3 * 2048), (COSTLY, 2048 + 3 * 2048 * 12)])
+def test_pages_are_fetched_one_ahead(control, cycles):
+    script = Script()
+    script.actions[0] += [SetLock(0, 1, 0, 0)] * (3 * 2048)
+    assert script.round(board(control=control)).cycles == pytest.approx(cycles)
+
+
+def test_fetching_takes_from_the_memory():
+    # While the read runs, the second page takes 8,192 of the memory's bytes.
+    script = Script()
+    script.read(16384, memory=1)
+    script.actions[0] += [SetLock(0, 1, 0, 0)] * (2 * 2048 - 19)
+    assert script.span(board(memory_bytes_per_cycle=4)) == (16384 + 8192) / 4
+
+
+def test_switches_are_set_and_cleared_once_by_their_own_controllers():
+    script = Script(TWO_CONTROLLERS)
+    script.move(4000, 0, 1)
+    dma, north, east = Port("dma", 0), Port("north", 0), Port("east", 0)
+    script.switches.append(Switch(0, 0, (Circuit(dma, north), Circuit(dma, east)), (), ()))
+    rules = (Rule(0, 31, 0, 0), Rule(1, 31, 0, 1), Rule(2, 31, 0, 1))
+    script.switches.append(Switch(4, 0, (), (PacketInput(dma, rules),), (PacketOutput(east, 0, (0, 1), False),)))
+    timeline = simulate(script.program(samples=3), board(control=COSTLY))
+    assert timeline.routing.set_cycles == (3 * 12, 5 * 12)
+    assert timeline.cycles == pytest.approx(5 * 12 + 3 * timeline.rounds[0].cycles + 3 * 12)
+
+
+@pytest.mark.parametrize(("memory", "cycles"), [(1, 2048), (0, 2048 + 4096 / 3 - 1024)])
+def test_reads_and_writes_share_a_memory(memory, cycles):
+    # Together they get 3 bytes a cycle each; the longer one then goes on at 4.
+    script = Script()
+    script.read(8192)
+    script.write(4096, memory=memory)
+    assert script.span(board(memory_bytes_per_cycle=6)) == pytest.approx(cycles)
+
+
+@pytest.mark.parametrize(
+    ("run", "charged"), [((256, 512), 4096), ((128, 512), 4096 / 0.7), ((16, 512), 4 * 4096 / 0.7)]
+)
+def test_ddr_pays_for_short_runs(run, charged):
+    script = Script()
+    script.read(4096, run=run)
+    assert script.span(board(memory_bytes_per_cycle=4)) == pytest.approx(charged / 4)
+
+
+def test_what_one_transfer_cannot_use_of_a_memory_goes_to_the_other():
+    script = Script()
+    script.read(65536)
+    short = script.read(4096, channel=1, l2_channel=1, run=(16, 512))
+    timed = script.round(board(memory_bytes_per_cycle=10))
+    assert timed.end[short] - timed.start[short] == pytest.approx(4 * 4096 / 0.7 / (10 - 4))
+
+
+def test_a_columns_two_channels_share_its_link():
+    script = Script()
+    script.read(6000)
+    script.read(3000, channel=1, l2_channel=1, memory=1)
+    assert script.span(board(ddr=replace(board().device.ddr, column_gb_s=6))) == 3000 / 3 + 3000 / 4
+
+
+@pytest.mark.parametrize(("kind", "cycles"), [("input", 1024), ("weights", 2048)])
+def test_samples_are_dealt_over_the_memories(kind, cycles):
+    script = Script()
+    script.read(4096, kind=kind)
+    script.read(4096, (1,), channel=2, kind=kind, unit=1)
+    assert script.span(board(memory_bytes_per_cycle=4), samples=2, units=2) == cycles
 
 
 def test_a_kernel_that_its_streams_bound():
-    # 65,536 bytes go down at 16 a cycle. The first tile's load and computing show as well.
     script = Script()
     script.copy_kernel()
-    load, compute = 65536 / 24, 65536 / 8 / 32 / 0.5
-    assert script.cycles() == pytest.approx(LAYER + CALL + 4096 + (load + compute) / 16)
+    assert script.span() == pytest.approx(LAYER + COPY_RAMP + 65536 / 16)
+
+
+def test_a_kernel_goes_at_the_pace_of_its_busiest_stream():
+    # By its repeats, the first task has three quarters of the words.
+    script = Script()
+    script.copy_kernel(up=[task(64, 0, repeats=6, packet_id=1), task(128, 1)])
+    assert script.span(board(**STARTING)) == pytest.approx(LAYER + COPY_RAMP + 65536 * 3 / 4 / 4 + 6 * (6 + 1))
 
 
 def test_a_kernel_that_its_cores_bound_pays_for_padding_to_the_native_shape():
     def vector_cycles(pixels, inputs):
         script = Script()
         script.kernel(Conv(), pixels, inputs, 64, L1Tiling(8, 1, 64, 64, inputs))
-        return simulate(script.program(), board()).rounds[0].kernels[0].vector_cycles
+        timed = script.round()
+        cost = timed.kernel_costs[0]
+        assert timed.running_cycles[0] == cost.ramp_cycles + cost.vector_cycles
+        return cost.vector_cycles
 
     # A core makes 64 x 64 outputs in 16 x 8 x 32 steps of 4x8x8, and stores 32 of them a cycle.
     assert vector_cycles(512, 256) == (16 * 8 * 32 + 4096 / 32) / 0.5
     assert vector_cycles(8 * 61, 252) == (16 * 8 * 32 + 61 * 64 / 32) / 0.5
 
 
-def test_a_layer_pays_its_overhead_once_a_column():
+def test_a_column_pays_the_overhead_at_every_change_of_layer():
     script = Script()
-    script.copy_kernel()
-    alone = script.cycles()
-    script.copy_kernel(layer=0)
-    assert script.cycles() == pytest.approx(2 * alone - LAYER)
-    script.copy_kernel()
-    assert script.cycles() == pytest.approx(3 * alone - LAYER)
+    for layer in (None, 0, None, 0):
+        script.copy_kernel(layer=layer)
+    assert script.span() == pytest.approx(3 * LAYER + 4 * (COPY_RAMP + 4096))
 
 
-def test_transfers_take_channels_from_a_kernel():
-    # Four of the tile's six inbound channels leave the kernel two streams down instead of four.
+def test_a_column_makes_its_calls_in_order_whatever_their_channels():
     script = Script()
-    script.copy_kernel()
-    for channel in range(4):
-        script.read(400_000, channel=channel, l2_channel=channel)
-    run = simulate(script.program(), board()).rounds[0].kernels[0]
-    assert run.contention_cycles == pytest.approx(4096)
+    script.copy_kernel(up=[task(64, 0)], down=[task(64, 0)])
+    script.copy_kernel(up=[task(64, 1)], down=[task(64, 1)])
+    timed = script.round()
+    assert timed.start[1] == timed.end[0]
 
 
-def test_units_share_the_weights_and_rounds_follow_each_other():
+def test_a_last_round_with_idle_units_runs_its_own_control():
     script = Script()
-    script.read(4000, after=(script.read(8000, kind="weights"),))
-    timeline = simulate(script.program(samples=10, units=4, unit_columns=2), board())
-    assert [(each.repeats, each.units, each.cycles) for each in timeline.rounds] == [(2, 4, 3000), (1, 2, 3000)]
-    assert [len(each.transfers) for each in timeline.rounds] == [1 + 4, 1 + 2]
-    assert timeline.cycles == 9000
+    script.read(4096)
+    last = script.control()
+    script.read(4096, unit=1)
+    program = script.program(samples=5, units=2)
+    timeline = simulate(replace(program, control=(*program.control, last)), board())
+    assert [(each.repeats, each.units) for each in timeline.rounds] == [(2, 2), (1, 1)]
+    assert timeline.cycles == pytest.approx(2 * (38 + 2048) + 19 + 1024)
 
 
 def test_ips_share_ddr():
     def job(size_bytes, first_column):
-        script = Script()
+        script = Script(((0, 1),))
         script.read(size_bytes)
-        return [script.program(unit_columns=2)], board(memory_bytes_per_cycle=4, columns=2, first_column=first_column)
+        return [script.program()], board(memory_bytes_per_cycle=4, columns=2, first_column=first_column)
 
-    jobs = [job(4000, 0), job(12000, 2)]
-    assert simulate_together(jobs[:1]) == ((1000,),)
-    assert simulate_together(jobs) == ((2000,), (4000,))
-    assert simulate_together(jobs, keep_busy=True) == ((2000,), (6000,))
+    # Each run also fetches 76 bytes of code, which cost the memory two short accesses.
+    code = 128 / 0.7 / 4
+    jobs = [job(4096, 0), job(12288, 2)]
+    assert simulate_together(jobs[:1]) == ((pytest.approx(code + 1024),),)
+    assert simulate_together(jobs) == ((pytest.approx(2 * code + 2048),), (pytest.approx(2 * code + 4096),))
+    assert simulate_together(jobs, keep_busy=True)[1] == (pytest.approx(2 * code + 2 * 3072),)
+
+
+def test_a_program_alone_takes_the_same_time_either_way():
+    script = Script(TWO_CONTROLLERS)
+    script.wait(script.read(4096, (0, 5)))
+    script.copy_kernel()
+    script.switches.append(Switch(0, 0, (Circuit(Port("dma", 0), Port("north", 0)),), (), ()))
+    program, target = script.program(samples=3), board(control=COSTLY, **STARTING)
+    cycles = simulate(program, target).cycles
+    assert simulate_together([([program, program], target)])[0] == pytest.approx((cycles, 2 * cycles))
+
+
+def test_a_program_without_control_is_refused():
+    with pytest.raises(MapperError, match="Compile the model again"):
+        simulate(replace(Script().program(), control=()), board())
 
 
 def test_the_timing_model_follows_the_constants():
     assert timing_model(board()) == timing_model(board(columns=4))
     assert timing_model(board()) != timing_model(board(fit=Fit(0.5, LAYER + 1, 0.5)))
-
-
-@pytest.mark.parametrize(
-    ("dims", "tile", "in_l2", "in_ddr"),
-    [
-        ((1, 64, 64, 64), (1, 64, 64, 64), 1, 1),
-        ((1, 64, 64, 128), (1, 64, 64, 128), 2, 1),  # A whole memory tile is one word too long.
-        ((4, 8, 8, 64), (4, 4, 4, 32), 1, 1),  # The interface DMA takes its fourth level by iterating.
-        ((65, 8, 8, 16), (65, 4, 4, 8), 1, 2),  # It iterates at most 64 times.
-        ((1, 5, 1 << 21, 4), (1, 5, 8, 4), 5, 5),  # Rows 8 MB apart are past the longest step.
-        ((2, 3, 2048, 8), (2, 2, 1031, 4), 2, 2),  # A prime above 1,023 fits no wrap.
-    ],
-)
-def test_descriptors(dims, tile, in_l2, in_ddr):
-    assert descriptor_count(dims, tile, REAL.memory_dma) == in_l2
-    assert descriptor_count(dims, tile, REAL.interface_dma) == in_ddr
+    assert timing_model(board()) != timing_model(board(control=COSTLY))

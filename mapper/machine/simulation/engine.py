@@ -1,215 +1,188 @@
-"""The event loop: jobs contend for channels, streams, DDR memories and cores."""
+"""Runs one round of a control program.
 
-import heapq
-import itertools
-import math
+A program without races does the same in whatever order its steps are taken. So each step is timed as soon as all
+that it waits for has been, and only what flows through DDR goes by the clock.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 
-from mapper.machine.simulation.fabric import COUNTER_BITS, Fabric
-from mapper.machine.simulation.jobs import Job, KernelJob, TransferJob
-from mapper.target.dma import bytes_per_cycle, memory_bytes_per_cycle
-from snapshot_format.target import Device
+from mapper.machine.simulation.clock import Callback, Clock
+from mapper.machine.simulation.jobs import NO_OPERATION, Jobs, lock_number
+from mapper.machine.simulation.memories import Memories
+from mapper.machine.simulation.pages import Page, pages_of
+from mapper.machine.timeline import ROUND_START, Round
+from snapshot_format.control import LOCKS, Describe, Push, TaskGroup, Wait
+from snapshot_format.target import Target
 
-_END, _SET_UP, _MEMORY = range(3)
-_NO_COUNTER = -1
-"""A counter of the fabric is known by the position of its lowest bit."""
-_EPSILON_BYTES = 1e-3
-
-_Waiting = tuple[int, int, TransferJob]
+_NOT_YET = -1.0
+_Controller = Iterator[None]
+"""It yields when it has to wait, having put itself on the list of what it waits for."""
 
 
 class Engine:
-    """Runs queues of rounds side by side. `refill(queue)` gives a queue's next round, if any."""
+    """Each instant is kept with its cause: the last operation to end on the way to it."""
 
-    def __init__(self, device: Device, fabric: Fabric, refill: Callable[[int, float], list[Job]]) -> None:
-        self._fabric, self._refill = fabric, refill
-        self._stream_rate = device.streams.bytes_per_cycle
-        self._memory_rate = memory_bytes_per_cycle(device)
-        self._link_rate = bytes_per_cycle(device, device.ddr.column_gb_s)
-        self._links_bind = self._link_rate < self._stream_rate * device.interface_dma.channels
-        self._now = 0.0
-        self._ticket = itertools.count()
-        self._events: list[tuple[float, int, int, Job]] = []
-        self._unfinished: dict[int, int] = {}
-        self._used = fabric.idle
-        self._candidates: list[tuple[int, int, int, TransferJob]] = []
-        self._waiting: dict[int, list[_Waiting]] = defaultdict(list)
-        self._awaited = 0
-        self._kernels: dict[int, KernelJob] = {}
-        self._busy_columns = 0
-        self._touched_columns = 0
-        self._streams: dict[tuple[int, tuple[int, ...], int], tuple[int, int]] = {}
-        self._flows: dict[int | None, list[TransferJob]] = defaultdict(list)
-        self._flows_since: dict[int | None, float] = defaultdict(float)
-        self._next_flow_event: dict[int | None, int] = {}
-        self._link_flows: dict[tuple[str, int], list[TransferJob]] = defaultdict(list)
+    def __init__(self, jobs: Jobs, target: Target, clock: Clock, memories: Memories) -> None:
+        self._jobs, self._target, self._clock, self._memories = jobs, target, clock, memories
+        device = target.device
+        count, rows = len(jobs.groups), device.memory_rows + 1
+        locks = rows * target.columns * LOCKS
+        channels = max(device.memory_dma.channels, device.interface_dma.channels)
+        self._last_pushed = [
+            [[[NO_OPERATION] * channels for _ in range(target.columns)] for _ in range(rows)] for _sends in range(2)
+        ]
+        self._ready, self._start, self._end = [0.0] * count, [0.0] * count, [_NOT_YET] * count
+        self._cause = [ROUND_START] * count
+        self._unmet = list(map(len, jobs.groups))
+        self._followers: list[list[int]] = [[] for _ in range(count)]
+        for operation, follower in enumerate(jobs.next_call):
+            if follower != NO_OPERATION:
+                self._followers[operation].append(follower)
+                self._unmet[follower] += 1
+        self._lock_values, self._lock_cycles, self._lock_causes = [0] * locks, [0.0] * locks, [ROUND_START] * locks
+        self._lock_waiters: dict[int, list[tuple[int, int]]] = {}
+        self._token_waiters: dict[int, list[_Controller]] = defaultdict(list)
+        self._startable: list[int] = []
+        self._resumable: list[_Controller] = []
+        self._controllers: list[_Controller] = []
+        self._finished: list[tuple[float, int]] = []
+        self._writing_cycles = [0.0] * len(jobs.control.controllers)
 
-    def run(self, queues: int) -> None:
-        for queue in range(queues):
-            self._begin_round(queue)
+    def begin(self, now: float, on_end: Callback) -> None:
+        for index in range(len(self._jobs.control.controllers)):
+            self._controllers.append(self._control(index, now, on_end))
+        self._resumable += self._controllers
         self._settle()
-        events = self._events
-        while events:
-            self._now = now = events[0][0]
-            while events and events[0][0] == now:
-                _, ticket, kind, job = heapq.heappop(events)
-                if isinstance(job, KernelJob):
-                    self._kernel_event(job, kind)
-                elif isinstance(job, TransferJob):
-                    self._transfer_event(job, kind, ticket)
+
+    def result(self, repeats: int, units: int) -> Round:
+        """Of a round that began at cycle 0."""
+        jobs = self._jobs
+        cycles, last = max(self._finished)
+        return Round(
+            repeats, units, jobs.control, cycles, self._ready, self._start, self._end, jobs.setup_cycles,
+            jobs.running_cycles, jobs.kernel_costs, self._cause, last, tuple(self._writing_cycles),
+        )  # fmt: skip
+
+    def _control(self, index: int, now: float, on_end: Callback) -> _Controller:
+        target, costs = self._target, self._target.device.control
+        groups, descriptors, end = self._jobs.control.groups, self._jobs.descriptors, self._end
+        descriptor_cycles, write_cycles = costs.cycles(costs.descriptor_words), costs.cycles(1)
+        cause, writing_cycles = ROUND_START, 0.0
+        pages = pages_of(self._jobs, index, target)
+        arrivals: list[float] = []
+        if pages:
+            self._fetch(index, pages[0], now, arrivals)
+        for number, page in enumerate(pages):
+            while len(arrivals) <= number:
+                yield
+            now = max(now, arrivals[number])
+            if number + 1 < len(pages):
+                self._fetch(index, pages[number + 1], now, arrivals)
+            for action in page.actions:
+                if isinstance(action, Describe):
+                    cycles = descriptors[action.group] * descriptor_cycles
+                elif isinstance(action, Push):
+                    group = groups[action.group]
+                    cycles = len(group.tasks) * write_cycles
+                    self._push(group, now + cycles, cause)
+                elif isinstance(action, Wait):
+                    group = groups[action.group]
+                    if end[group.operation] == _NOT_YET:
+                        self._token_waiters[group.operation].append(self._controllers[index])
+                        while end[group.operation] == _NOT_YET:
+                            yield
+                    now += len(group.tasks) * costs.word_cycles
+                    if end[group.operation] + costs.token_cycles > now:
+                        now, cause = end[group.operation] + costs.token_cycles, group.operation
+                    continue
+                else:
+                    cycles, lock = write_cycles, lock_number(action.column, action.row, action.lock, target)
+                    self._set_lock(lock, action.value, now + cycles, cause)
+                now += cycles
+                writing_cycles += cycles
+        self._writing_cycles[index] = writing_cycles
+        self._finished.append((now, cause))
+        if len(self._finished) == len(self._controllers):
+            self._clock.at(max(self._finished)[0], on_end)
+
+    def _push(self, group: TaskGroup, now: float, cause: int) -> None:
+        operation, start, end = group.operation, self._start, self._end
+        if now > self._ready[operation]:
+            self._ready[operation] = now
+            if now > start[operation]:
+                start[operation], self._cause[operation] = now, cause
+        last_on_channel, unmet = self._last_pushed[group.sends][group.row][group.column], -1
+        for task in group.tasks:
+            ahead = last_on_channel[task.channel]
+            last_on_channel[task.channel] = operation
+            if ahead in (NO_OPERATION, operation):
+                continue
+            if end[ahead] == _NOT_YET:
+                self._followers[ahead].append(operation)
+                unmet += 1
+            elif end[ahead] > start[operation]:
+                start[operation], self._cause[operation] = end[ahead], ahead
+        self._unmet[operation] += unmet
+        if not self._unmet[operation]:
+            self._startable.append(operation)
+
+    def _fetch(self, controller: int, page: Page, now: float, arrivals: list[float]) -> None:
+        def arrive(cycle: float) -> None:
+            arrivals.append(cycle)
+            self._resumable.append(self._controllers[controller])
             self._settle()
 
-    def _schedule(self, cycle: float, kind: int, job: Job) -> int:
-        ticket = next(self._ticket)
-        heapq.heappush(self._events, (cycle, ticket, kind, job))
-        return ticket
-
-    def _begin_round(self, queue: int) -> None:
-        jobs = self._refill(queue, self._now)
-        self._unfinished[queue] = len(jobs)
-        for job in jobs:
-            job.queue = queue
-            if not job.waits:
-                self._make_ready(job)
-
-    def _make_ready(self, job: Job) -> None:
-        if isinstance(job, TransferJob):
-            job.ready = self._now
-            heapq.heappush(self._candidates, (job.priority, job.queue, _NO_COUNTER, job))
-        elif isinstance(job, KernelJob):
-            job.start = self._now
-            self._schedule(self._now + job.setup_cycles + job.cost.ramp_cycles, _SET_UP, job)
-
-    def _finish(self, job: Job) -> None:
-        job.end = self._now
-        for follower in job.followers:
-            follower.waits -= 1
-            if not follower.waits:
-                self._make_ready(follower)
-        self._unfinished[job.queue] -= 1
-        if not self._unfinished[job.queue]:
-            self._begin_round(job.queue)
+        self._memories.request(now + self._target.device.overheads.ddr_read_cycles, page.demand, arrive)
 
     def _settle(self) -> None:
-        """Starts the transfers that can start, most urgent first, then paces the kernels again."""
-        while self._candidates:
-            _, _, counter, job = heapq.heappop(self._candidates)
-            blocked_by = self._try_start(job)
-            if counter not in (_NO_COUNTER, blocked_by):
-                self._wake(counter)
-        columns = self._touched_columns & self._busy_columns
-        self._touched_columns = 0
-        while columns:
-            column = columns.bit_length() - 1
-            columns ^= 1 << column
-            self._pace(self._kernels[column])
-
-    def _try_start(self, job: TransferJob) -> int:
-        """Returns the counter that it now waits for, if it could not start."""
-        full = 0
-        for claim in job.claims:
-            used = self._used + claim
-            full = used & self._fabric.overflow
-            if not full:
-                self._used, job.held, job.start = used, claim, self._now
-                self._touched_columns |= job.column_mask
-                if job.memory is None:
-                    self._schedule(self._now + job.setup_cycles + job.size_bytes / self._stream_rate, _END, job)
+        """Times everything that does not wait for DDR."""
+        jobs, startable, resumable = self._jobs, self._startable, self._resumable
+        ready, start, causes = self._ready, self._start, self._cause
+        values, lock_cycles = self._lock_values, self._lock_cycles
+        while startable or resumable:
+            if not startable:
+                next(resumable.pop(), None)
+                continue
+            operation = startable.pop()
+            for lock, value in jobs.acquires[operation]:
+                if values[lock] != value:
+                    self._lock_waiters.setdefault(lock, []).append((operation, value))
+                    break
+                if lock_cycles[lock] > ready[operation]:
+                    ready[operation] = lock_cycles[lock]
+                    if lock_cycles[lock] > start[operation]:
+                        start[operation], causes[operation] = lock_cycles[lock], self._lock_causes[lock]
+            else:
+                flowing = start[operation] + jobs.setup_cycles[operation]
+                if (demand := jobs.demands[operation]) is None:
+                    self._finish(operation, flowing + jobs.running_cycles[operation])
                 else:
-                    self._schedule(self._now + job.setup_cycles, _SET_UP, job)
-                return _NO_COUNTER
-        counter = full.bit_length() - COUNTER_BITS
-        if not self._waiting[counter]:
-            self._awaited |= 1 << counter
-        heapq.heappush(self._waiting[counter], (job.priority, job.queue, job))
-        return counter
+                    self._memories.request(flowing, demand, partial(self._finish_flow, operation))
 
-    def _wake(self, counter: int) -> None:
-        if waiting := self._waiting[counter]:
-            priority, queue, job = heapq.heappop(waiting)
-            heapq.heappush(self._candidates, (priority, queue, counter, job))
-            if not waiting:
-                self._awaited ^= 1 << counter
+    def _finish_flow(self, operation: int, now: float) -> None:
+        self._finish(operation, now)
+        self._settle()
 
-    def _transfer_event(self, job: TransferJob, kind: int, ticket: int) -> None:
-        if kind == _END:
-            self._end_transfer(job)
-        elif kind == _SET_UP:
-            self._advance_flows(job.memory)
-            job.bytes_left = job.size_bytes
-            self._flows[job.memory].append(job)
-            self._link_of(job).append(job)
-            self._share_memories([job])
-        elif self._next_flow_event[job.memory] == ticket:
-            self._advance_flows(job.memory)
-            ended = [flow for flow in self._flows[job.memory] if flow is job or flow.bytes_left < _EPSILON_BYTES]
-            for flow in ended:
-                self._flows[job.memory].remove(flow)
-                self._link_of(flow).remove(flow)
-                self._end_transfer(flow)
-            self._share_memories(ended)
+    def _finish(self, operation: int, now: float) -> None:
+        self._end[operation] = now
+        start, unmet = self._start, self._unmet
+        for follower in self._followers[operation]:
+            if now > start[follower]:
+                start[follower], self._cause[follower] = now, operation
+            unmet[follower] -= 1
+            if not unmet[follower]:
+                self._startable.append(follower)
+        for lock, added in self._jobs.releases[operation]:
+            self._set_lock(lock, self._lock_values[lock] + added, now, operation)
+        if operation in self._token_waiters:
+            self._resumable += self._token_waiters.pop(operation)
 
-    def _end_transfer(self, job: TransferJob) -> None:
-        self._used -= job.held
-        self._touched_columns |= job.column_mask
-        counters = job.held & self._awaited
-        while counters:
-            counter = counters.bit_length() - 1
-            counters ^= 1 << counter
-            self._wake(counter)
-        self._finish(job)
-
-    def _link_of(self, job: TransferJob) -> list[TransferJob]:
-        return self._link_flows[job.direction, job.source if job.direction == "read" else job.targets[0]]
-
-    def _advance_flows(self, memory: int | None) -> None:
-        elapsed = self._now - self._flows_since[memory]
-        self._flows_since[memory] = self._now
-        if elapsed:
-            for flow in self._flows[memory]:
-                flow.bytes_left -= flow.rate * elapsed
-
-    def _share_memories(self, changed: list[TransferJob]) -> None:
-        """Each flow gets an equal share of its memory and of its column's link, up to its stream's rate."""
-        neighbours = [flow for job in changed for flow in self._link_of(job)] if self._links_bind else []
-        for memory in dict.fromkeys(flow.memory for flow in changed + neighbours):
-            self._advance_flows(memory)
-            self._next_flow_event[memory] = -1
-            if flows := self._flows[memory]:
-                rate = min(self._stream_rate, self._memory_rate / len(flows))
-                for flow in flows:
-                    flow.rate = min(rate, self._link_rate / len(self._link_of(flow))) if self._links_bind else rate
-                first = min(flows, key=lambda flow: flow.bytes_left / flow.rate)
-                cycle = self._now + max(first.bytes_left, 0) / first.rate
-                self._next_flow_event[memory] = self._schedule(cycle, _MEMORY, first)
-
-    def _kernel_event(self, job: KernelJob, kind: int) -> None:
-        if kind == _SET_UP:
-            self._kernels[job.column] = job
-            self._busy_columns |= 1 << job.column
-            self._touched_columns |= 1 << job.column
-        elif job.end == self._now and self._kernels.get(job.column) is job:
-            del self._kernels[job.column]
-            self._busy_columns ^= 1 << job.column
-            self._finish(job)
-
-    def _pace(self, job: KernelJob) -> None:
-        """Moves a kernel's end when transfers take or return streams that it needs."""
-        counters = self._fabric.kernel_counters(self._used, job.column)
-        if counters == job.counters:
-            return
-        job.counters = counters
-        key = (counters, job.input_tiles, job.output_tile)
-        if key not in self._streams:
-            self._streams[key] = self._fabric.kernel_streams(*key)
-        up, down = self._streams[key]
-        paced = job.cost.paced_cycles(up * self._stream_rate, down * self._stream_rate) if up and down else math.inf
-        if paced == job.paced_cycles:
-            return
-        if job.paced_cycles:
-            job.share_left = max(job.share_left - (self._now - job.paced_since) / job.paced_cycles, 0.0)
-        job.paced_cycles, job.paced_since, job.end = paced, self._now, math.inf
-        if paced < math.inf:
-            job.end = self._now + job.share_left * paced
-            self._schedule(job.end, _END, job)
+    def _set_lock(self, lock: int, value: int, now: float, cause: int) -> None:
+        self._lock_values[lock] = value
+        if now > self._lock_cycles[lock]:
+            self._lock_cycles[lock], self._lock_causes[lock] = now, cause
+        if waiters := self._lock_waiters.get(lock):
+            self._startable += [operation for operation, awaited in waiters if awaited == value]
+            self._lock_waiters[lock] = [waiter for waiter in waiters if waiter[1] != value]

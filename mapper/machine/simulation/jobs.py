@@ -1,199 +1,165 @@
-"""A program's instructions, copied to its units and priced from their shapes and tilings."""
+"""A round's operations, priced from their descriptors and their kernels' shapes and tilings."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Final
 
-from mapper.machine.simulation.fabric import End, Fabric
-from mapper.machine.timeline import Direction, KernelRun, TransferRun
-from mapper.target.dma import descriptor_count, transfer_setup_cycles
-from mapper.target.kernel_cycles import KernelCost, call_cycles, kernel_cost
-from mapper.target.kernel_work import kernel_work
+from mapper.machine.simulation.memories import Demand
+from mapper.target.dma import ddr_charged_bytes, transfer_setup_cycles
+from mapper.target.kernel_cycles import KernelCost, kernel_cost
+from mapper.target.kernel_work import Work, kernel_work
 from snapshot_format.boxes import box_at
-from snapshot_format.program import Access, DdrBuffer, Kernel, L1Tiling, L2Buffer, Program, Transfer
+from snapshot_format.control import INTERFACE_ROW, LOCKS, Control, TaskGroup, Walk
+from snapshot_format.numbers import WORD_BYTES
+from snapshot_format.program import Kernel, L1Tiling, Program
 from snapshot_format.target import Target
 
-
-@dataclass(slots=True, eq=False, kw_only=True)
-class Job:
-    """One run of an instruction."""
-
-    instruction: int
-    unit: int
-    layer: int
-    setup_cycles: float
-    waits: int = 0
-    followers: list["Job"] = field(default_factory=list)
-    priority: int = 0
-    queue: int = 0
-    start: float = 0.0
-    end: float = 0.0
+NO_OPERATION: Final = -1
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class KernelJob(Job):
-    column: int
-    cost: KernelCost
-    macs: int
-    input_tiles: tuple[int, ...]
-    output_tile: int
-    counters: int = -1
-    paced_cycles: float = 0.0
-    paced_since: float = 0.0
-    share_left: float = 1.0
+@dataclass(frozen=True, eq=False)
+class Jobs:
+    """Each list but the last has an entry for each operation. Locks are numbered by `lock_number`."""
 
-    def run(self, alone_cycles: float) -> KernelRun:
-        contention = max(self.end - self.start - self.setup_cycles - alone_cycles, 0.0)
-        return KernelRun(
-            self.instruction, self.unit, self.layer, self.column, self.start, self.end, self.setup_cycles,
-            self.cost.vector_cycles, contention, self.cost.up_bytes, self.cost.down_bytes, self.macs,
-        )  # fmt: skip
-
-
-@dataclass(slots=True, eq=False, kw_only=True)
-class TransferJob(Job):
-    direction: Direction
-    size_bytes: int
-    source: int
-    targets: tuple[int, ...]
-    claims: tuple[int, ...]
-    column_mask: int
-    ddr_channel: int | None
-    memory: int | None
-    ready: float = 0.0
-    held: int = 0
-    bytes_left: float = 0.0
-    rate: float = 0.0
-
-    def run(self, bytes_per_cycle: int) -> TransferRun:
-        return TransferRun(
-            self.instruction, self.unit, self.layer, self.direction, self.size_bytes, self.source, self.targets,
-            self.ddr_channel, self.memory, self.ready, self.start, self.end, self.setup_cycles,
-            self.size_bytes / bytes_per_cycle,
-        )  # fmt: skip
+    control: Control
+    groups: list[list[TaskGroup]]
+    setup_cycles: list[float]
+    running_cycles: list[float]
+    kernel_costs: list[KernelCost | None]
+    demands: list[Demand | None]
+    next_call: list[int]
+    """The same column's, for a kernel."""
+    acquires: list[list[tuple[int, int]]]
+    releases: list[list[tuple[int, int]]]
+    """Locks, each with the value awaited or added."""
+    descriptors: list[int]
+    """How many each group has."""
 
 
-def round_jobs(program: Program, target: Target, fabric: Fabric, round_index: int) -> list[Job]:
-    """The jobs of one round, linked by their dependencies, most urgent first."""
-    maker = _JobMaker(program, target, fabric, round_index)
-    copies: list[list[Job]] = []
-    last_kernels: dict[int, int] = {}
-    for index, instruction in enumerate(program.instructions):
-        after = instruction.after
-        if isinstance(instruction, Kernel):
-            jobs = maker.kernels(index, instruction)
-            if instruction.column in last_kernels:
-                after = (*after, last_kernels[instruction.column])
-            last_kernels[instruction.column] = index
-        else:
-            jobs = maker.transfers(index, instruction)
-        _link([copies[earlier] for earlier in after], jobs)
-        copies.append(jobs)
-    ordered = [job for jobs in copies for job in jobs]
-    for priority, job in enumerate(ordered):
-        job.priority = priority
-    return ordered
+def lock_number(column: int, row: int, lock: int, target: Target) -> int:
+    return (row * target.columns + column) * LOCKS + lock
 
 
-def _link(awaited: list[list[Job]], jobs: list[Job]) -> None:
-    """Each unit's job follows that unit's copies. A broadcast has one copy, and follows them all."""
-    for unit, job in enumerate(jobs):
-        if len(jobs) == 1:
-            leaders = [leader for copies in awaited for leader in copies]
-        else:
-            leaders = [copies[unit] if len(copies) > 1 else copies[0] for copies in awaited]
-        job.waits = len(leaders)
-        for leader in leaders:
-            leader.followers.append(job)
+class Pricer:
+    """Prices the rounds of one program."""
 
+    def __init__(self, program: Program, target: Target) -> None:
+        self._program, self._target, self._device = program, target, target.device
+        self._word_cycles = WORD_BYTES / target.device.streams.bytes_per_cycle
+        self._by_instruction: dict[int, KernelCost] = {}
+        self._by_work: dict[tuple[Work, L1Tiling], KernelCost] = {}
+        self._charged_bytes: dict[Walk, float] = {}
 
-class _JobMaker:
-    def __init__(self, program: Program, target: Target, fabric: Fabric, round_index: int) -> None:
-        self._program, self._target, self._fabric = program, target, fabric
-        self._device = target.device
-        self._channels = target.ddr_channels
-        self._first_unit = round_index * program.units
-        self._bases = [
-            target.first_column + unit * program.unit_columns for unit in range(program.active_units(round_index))
-        ]
-        self._started: set[tuple[int, int]] = set()
-        self._costs: dict[tuple[object, L1Tiling], KernelCost] = {}
-        self._placed: dict[tuple[tuple[int, ...], int | None], tuple[tuple[int, ...], int]] = {}
+    def jobs(self, round_index: int) -> Jobs:
+        program = self._program
+        control = program.control[0 if program.active_units(round_index) == program.units else -1]
+        count = len(control.operations)
+        jobs = Jobs(
+            control=control,
+            groups=[[] for _ in range(count)],
+            setup_cycles=[0.0] * count,
+            running_cycles=[0.0] * count,
+            kernel_costs=[None] * count,
+            demands=[None] * count,
+            next_call=[NO_OPERATION] * count,
+            acquires=[[] for _ in range(count)],
+            releases=[[] for _ in range(count)],
+            descriptors=[],
+        )
+        self._read_groups(jobs)
+        last_calls: dict[int, tuple[int, int]] = {}
+        for index, (operation, groups) in enumerate(zip(control.operations, jobs.groups, strict=True)):
+            instruction = program.instructions[operation.instruction]
+            if isinstance(instruction, Kernel):
+                previous, layer = last_calls.get(groups[0].column, (NO_OPERATION, None))
+                last_calls[groups[0].column] = index, instruction.layer
+                if previous != NO_OPERATION:
+                    jobs.next_call[previous] = index
+                if layer != instruction.layer:
+                    jobs.setup_cycles[index] = self._device.fit.layer_overhead_cycles
+                jobs.kernel_costs[index] = cost = self._kernel_cost(operation.instruction, instruction)
+                jobs.running_cycles[index] = self._kernel_cycles(cost, groups)
+            else:
+                first_sample = (round_index * program.units + operation.unit) * program.unit_samples
+                self._price_transfer(jobs, index, first_sample)
+        return jobs
 
-    def kernels(self, index: int, kernel: Kernel) -> list[Job]:
-        device, layer = self._device, self._program.layers[kernel.layer].spec
-        *pixels, output_bytes = kernel.output.access.tile
-        box = box_at(kernel.output.origin, (*pixels, output_bytes // layer.result.element_bytes))
-        work = kernel_work(layer, box, device.core)
-        if (work, kernel.tiling) not in self._costs:
-            self._costs[work, kernel.tiling] = kernel_cost(work, kernel.tiling, device)
-        cost = self._costs[work, kernel.tiling]
-        reads = [part.access for parts in kernel.inputs for part in parts]
-        reads += [kernel.constants] if kernel.constants else []
-        setup = call_cycles(device, sum(map(self._descriptors, (*reads, kernel.output.access))))
-        if (kernel.column, kernel.layer) not in self._started:
-            self._started.add((kernel.column, kernel.layer))
-            setup += device.fit.layer_overhead_cycles
-        input_tiles = tuple({self._memory_tile(access) for access in reads})
-        output_tile = self._memory_tile(kernel.output.access)
-        return [
-            KernelJob(
-                instruction=index, unit=unit, layer=kernel.layer, setup_cycles=setup, column=base + kernel.column,
-                cost=cost, macs=work.macs, input_tiles=input_tiles, output_tile=output_tile,
-            )
-            for unit, base in enumerate(self._bases)
-        ]  # fmt: skip
+    def _read_groups(self, jobs: Jobs) -> None:
+        groups, acquires, releases, target = jobs.groups, jobs.acquires, jobs.releases, self._target
+        for group in jobs.control.groups:
+            operation, first_lock, descriptors = group.operation, lock_number(group.column, group.row, 0, target), 0
+            groups[operation].append(group)
+            for task in group.tasks:
+                for descriptor in task.descriptors:
+                    descriptors += 1
+                    if (use := descriptor.acquire) is not None:
+                        acquires[operation].append((first_lock + use.reach * LOCKS + use.lock, use.value))
+                    if (use := descriptor.release) is not None:
+                        added = use.value * task.repeats
+                        releases[operation].append((first_lock + use.reach * LOCKS + use.lock, added))
+            jobs.descriptors.append(descriptors)
 
-    def transfers(self, index: int, transfer: Transfer) -> list[Job]:
-        source = self._program.buffers[transfer.source.buffer]
-        if isinstance(source, DdrBuffer) and self._program.regions[source.region].kind == "weights":
-            return [self._transfer(index, transfer, None)]
-        return [self._transfer(index, transfer, unit) for unit in range(len(self._bases))]
+    def _kernel_cost(self, index: int, kernel: Kernel) -> KernelCost:
+        if (cost := self._by_instruction.get(index)) is None:
+            layer = self._program.layers[kernel.layer].spec
+            *pixels, output_bytes = kernel.output.access.tile
+            box = box_at(kernel.output.origin, (*pixels, output_bytes // layer.result.element_bytes))
+            key = kernel_work(layer, box, self._device.core), kernel.tiling
+            if (cost := self._by_work.get(key)) is None:
+                cost = self._by_work[key] = kernel_cost(*key, self._device)
+            self._by_instruction[index] = cost
+        return cost
 
-    def _transfer(self, index: int, transfer: Transfer, unit: int | None) -> Job:
-        source, target = self._program.buffers[transfer.source.buffer], self._program.buffers[transfer.target.buffer]
-        overheads = self._device.overheads
-        (from_column, *_), from_mask, from_end = self._end(source, transfer.source_channel, unit)
-        to_columns, to_mask, to_end = self._end(target, transfer.target_channel, unit)
-        direction: Direction = "move"
-        start_cycles, channel, memory = overheads.l2_transfer_cycles, None, None
-        if isinstance(source, DdrBuffer):
-            direction, start_cycles = "read", overheads.ddr_read_cycles
-            channel, memory = from_end[1], self._memory(source, unit)
-        elif isinstance(target, DdrBuffer):
-            direction, start_cycles = "write", overheads.ddr_write_cycles
-            channel, memory = to_end[1], self._memory(target, unit)
-        descriptors = max(self._descriptors(transfer.source), self._descriptors(transfer.target))
-        hops = max(abs(to_columns[0] - from_column), abs(to_columns[-1] - from_column))
-        return TransferJob(
-            instruction=index, unit=unit or 0, layer=transfer.layer, direction=direction,
-            setup_cycles=transfer_setup_cycles(self._device, start_cycles, descriptors, hops),
-            size_bytes=math.prod(transfer.source.tile), source=from_column, targets=to_columns,
-            claims=self._fabric.claims(from_column, from_end, to_columns, to_end), column_mask=from_mask | to_mask,
-            ddr_channel=channel, memory=memory,
-        )  # fmt: skip
+    def _kernel_cycles(self, cost: KernelCost, groups: list[TaskGroup]) -> float:
+        """Each task is a stream, and carries the share of the traffic that its descriptors have of the words."""
+        descriptor_cycles, word_cycles = self._device.overheads.descriptor_cycles, self._word_cycles
+        streams = []
+        all_words = [0, 0]
+        for group in groups:
+            sends = group.sends
+            for task in group.tasks:
+                words = 0
+                for descriptor in task.descriptors:
+                    words += descriptor.walk.length_words
+                words *= task.repeats
+                all_words[sends] += words
+                use_cycles = descriptor_cycles if task.packet_id is None else descriptor_cycles + word_cycles
+                streams.append((sends, words, len(task.descriptors) * task.repeats * use_cycles))
+        traffic_words = cost.down_bytes / WORD_BYTES, cost.up_bytes / WORD_BYTES
+        slowest = cost.core_cycles
+        for sends, words, cycles in streams:
+            stream_cycles = cycles + traffic_words[sends] * words / all_words[sends] * word_cycles
+            if stream_cycles > slowest:
+                slowest = stream_cycles
+        return cost.ramp_cycles + slowest
 
-    def _end(self, buffer: L2Buffer | DdrBuffer, channel: int, unit: int | None) -> tuple[tuple[int, ...], int, End]:
-        if isinstance(buffer, DdrBuffer):
-            count = len(self._channels)
-            column, number = self._channels[(channel + (unit or 0) * count // self._program.units) % count]
-            return (column,), 1 << column, (None, number)
-        key = (buffer.columns, unit)
-        if key not in self._placed:
-            bases = self._bases if unit is None else (self._bases[unit],)
-            columns = tuple(sorted(base + column for base in bases for column in buffer.columns))
-            self._placed[key] = (columns, sum(1 << column for column in columns))
-        return *self._placed[key], (buffer.memory_tile, channel)
-
-    def _memory(self, buffer: DdrBuffer, unit: int | None) -> int:
-        first_sample = 0 if unit is None else (self._first_unit + unit) * self._program.unit_samples
-        return (self._program.regions[buffer.region].memory + first_sample) % self._target.ddr_memories
-
-    def _descriptors(self, access: Access) -> int:
-        buffer = self._program.buffers[access.buffer]
-        dma = self._device.memory_dma if isinstance(buffer, L2Buffer) else self._device.interface_dma
-        return descriptor_count(buffer.dims, access.tile, dma)
-
-    def _memory_tile(self, access: Access) -> int:
-        buffer = self._program.buffers[access.buffer]
-        assert isinstance(buffer, L2Buffer)
-        return buffer.memory_tile
+    def _price_transfer(self, jobs: Jobs, index: int, first_sample: int) -> None:
+        groups, device = jobs.groups[index], self._device
+        sender, at_ddr, uses = groups[0], None, 1
+        west = east = sender.column
+        for group in groups:
+            if group.sends:
+                sender = group
+            if group.row == INTERFACE_ROW:
+                at_ddr = group
+            if group.column > east:
+                east = group.column
+            elif group.column < west:
+                west = group.column
+            if group.tasks[0].repeats > uses:
+                uses = group.tasks[0].repeats
+        task = sender.tasks[0]
+        words = task.descriptors[0].walk.length_words * task.repeats
+        jobs.running_cycles[index] = running_cycles = words * self._word_cycles
+        start_cycles = 0
+        if at_ddr is not None:
+            start_cycles = device.overheads.ddr_read_cycles if at_ddr.sends else device.overheads.ddr_write_cycles
+            walk = at_ddr.tasks[0].descriptors[0].walk
+            region = self._program.regions[walk.place]
+            if (charged_bytes := self._charged_bytes.get(walk)) is None:
+                charged_bytes = self._charged_bytes[walk] = ddr_charged_bytes(walk, device.ddr)
+            memory = (region.memory + (0 if region.kind == "weights" else first_sample)) % self._target.ddr_memories
+            link = self._target.first_column + at_ddr.column, at_ddr.sends
+            jobs.demands[index] = Demand(memory, link, words * WORD_BYTES, charged_bytes, running_cycles)
+        hops = max(east - sender.column, sender.column - west)
+        header_cycles = 0 if task.packet_id is None else task.repeats * self._word_cycles
+        jobs.setup_cycles[index] = transfer_setup_cycles(device, start_cycles, uses, hops) + header_cycles
