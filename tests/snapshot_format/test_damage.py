@@ -146,7 +146,7 @@ def test_a_program_that_claims_more_than_it_holds_is_refused(folder, data):
         snapshot_format.load(folder)
 
 
-def _places(document):
+def places_in(document):
     waiting, places = [document], []
     while waiting:
         holder = waiting.pop()
@@ -164,7 +164,7 @@ _ODD = st.sampled_from([0, 1, 2, 7, -1, 1 << 39, 0.5, "", "x", "y", "int8", "NC8
 @given(st.booleans(), st.integers(0, 1 << 20), _ODD)
 def test_a_sealed_but_wrong_record_runs_or_gives_a_clear_error(whole, in_program, place, value):
     def change(document):
-        places = _places(document)
+        places = places_in(document)
         holder, key = places[place % len(places)]
         holder[key] = value
 

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from mapper.machine.simulator import timing_model
 from mapper.target import DEFAULT_IP, listed_targets, load_device, resolve_target
 from mapper.target.devices import DATA_DIRECTORY
 from snapshot_format.validate.target import target_fault
+from tests.small_models import DIGITS, ROOT
 
 OWN_DEVICE = """\
 base = "VE2302"
@@ -113,6 +115,12 @@ def test_a_device_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("VE2302", "VE2303", "Did you mean VE2302"),
         ("12.8", "-1", "ddr.memory_gb_s"),
         ("12.8", "12.8\n[memory_dma]\nmax_length_words = 255", "must cover memory_tile_bytes"),
+        ("12.8", "12.8\naccess_bytes = 30", "ddr.access_bytes is 30, and must be a multiple of 4"),
+        ("12.8", "12.8\naccess_bytes = 1000000000", "ddr.access_bytes is 1000000000"),
+        ("12.8", "12.8\n[control]\nwrite_cycles = 1e30", "control.write_cycles"),
+        ("12.8", "12.8\n[control]\ntoken_cycles = -1", "control.token_cycles"),
+        ("12.8", '12.8\n[control]\ncontrollers = "columns"', "Did you mean column"),
+        ("12.8", "12.8\n[control]\ncontrollers = 4", "Choose from: column, ddr_column, one"),
         ("12.8", "12.8;", "line 7"),
         ("= 12\n", "= 8\n", "ddr.columns"),
         ("= 12\n", "= 1000000\n", "columns is 1000000"),
@@ -154,6 +162,42 @@ def test_leaving_load_bytes_out_changes_no_device(tmp_path, core, same_as):
     for name, keys in (("new", core), ("old", same_as)):
         (tmp_path / f"{name}.toml").write_text(f"{OWN_DEVICE}\n[core]\n{keys}\n")
     assert load_device(tmp_path / "new.toml") == load_device(tmp_path / "old.toml")
+
+
+@pytest.mark.parametrize(("layout", "controllers"), [("Column", 12), ("DDR-column", 6), ("one", 1)])
+def test_a_control_table_changes_only_what_it_gives(tmp_path, layout, controllers):
+    path = tmp_path / "mine.toml"
+    path.write_text(f'{OWN_DEVICE}\n[control]\ncontrollers = "{layout}"\nwrite_cycles = 90\n')
+    target = resolve_target(f"{path}:O00_A024_M1")
+    assert len(target.controllers) == controllers
+    assert target.device.control.cycles(8) == pytest.approx(90 + 8 * 3.3)
+
+
+def test_gen_2_has_a_controller_in_each_column():
+    target = resolve_target("ve2-xc2ve3858")
+    assert (len(target.controllers), target.device.control.descriptor_words) == (target.columns, 9)
+
+
+def test_a_whole_device_of_format_1_gets_the_default_costs():
+    old, built_in = load_device(ROOT / "tests/released/whole_device.toml").device, load_device("VE2802").device
+    assert (old.control, old.ddr, old.overheads) == (built_in.control, built_in.ddr, built_in.overheads)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("ips", "--device", "old.toml"),
+        ("check", DIGITS, "--ip", "old.toml"),
+        ("compile", DIGITS, "--ip", "old.toml", "--strategy", "data_parallel"),
+    ],
+)
+def test_a_retired_key_has_no_effect_and_gets_one_warning(cli, command):
+    Path("old.toml").write_text(f"{OWN_DEVICE}\n[Overheads]\nKernel-Call-Cycles = 5\nddr_read_cycles = 7\n")
+    Path("new.toml").write_text(f"{OWN_DEVICE}\n[overheads]\nddr_read_cycles = 7\n")
+    assert load_device("old.toml") == load_device("new.toml")
+    (warning,) = [line for line in cli(*command).err.splitlines() if "no effect" in line]
+    assert "old.toml: Overheads.Kernel-Call-Cycles" in warning and "[control]" in warning
+    assert not cli("ips", "--device", "new.toml").err
 
 
 def test_the_built_in_devices_keep_their_timing_models():
