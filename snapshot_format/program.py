@@ -108,6 +108,8 @@ class Transfer(Compact, frozen=True, tag="transfer"):
     after: tuple[Natural, ...]
     source: Access
     target: Access
+    slices: Positive = 1
+    """To or from DDR, the L2 end is walked in so many equal slices of its last dimension, one after another."""
 
 
 class Kernel(Compact, frozen=True, tag="kernel"):

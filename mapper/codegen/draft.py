@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from snapshot_format.boxes import Box, box_at
-from snapshot_format.numbers import round_up
+from snapshot_format.boxes import Box
+from snapshot_format.numbers import ceil_div, round_up
 from snapshot_format.program import Access, Extent, L1Tiling, Part, Role
 
 ALIGNMENT_BYTES = 32
@@ -66,10 +66,14 @@ class Array:
     group: AllocationGroup | None = None
     columns: tuple[int, ...] = ()
     region: RegionKey | None = None
+    slice_channels: int = 0
+    """If set, it holds one sample in DDR, as slices of so many channels, one after another."""
 
     @property
     def dims(self) -> Extent:
         n0, n1, h0, h1, w0, w1, c0, c1 = self.box
+        if self.slice_channels:
+            return (c1 - c0) // self.slice_channels, h1 - h0, w1 - w0, self.slice_channels * self.element_bytes
         return n1 - n0, h1 - h0, w1 - w0, (c1 - c0) * self.element_bytes
 
     @property
@@ -77,15 +81,15 @@ class Array:
         return math.prod(self.dims)
 
     def access(self, box: Box) -> Access:
+        """In a sliced array, `box` must be whole slices or lie in one."""
         n0, n1, h0, h1, w0, w1, c0, c1 = box
         own, size = self.box, self.element_bytes
+        if channels := self.slice_channels:
+            first, inside = divmod(c0 - own[6], channels)
+            tile = (ceil_div(c1 - c0, channels), h1 - h0, w1 - w0, min(c1 - c0, channels) * size)
+            return Access(self.index, (first, h0 - own[2], w0 - own[4], inside * size), tile)
         start = (n0 - own[0], h0 - own[2], w0 - own[4], (c0 - own[6]) * size)
         return Access(self.index, start, (n1 - n0, h1 - h0, w1 - w0, (c1 - c0) * size))
-
-    def box_of(self, access: Access) -> Box:
-        (n, h, w, c), (samples, rows, width, size_bytes) = access.start, access.tile
-        origin = (self.box.n0 + n, self.box.h0 + h, self.box.w0 + w, self.box.c0 + c // self.element_bytes)
-        return box_at(origin, (samples, rows, width, size_bytes // self.element_bytes))
 
 
 class DraftTransfer(NamedTuple):
@@ -93,6 +97,7 @@ class DraftTransfer(NamedTuple):
     after: tuple[int, ...]
     source: Access
     target: Access
+    slices: int = 1
 
 
 class DraftKernel(NamedTuple):

@@ -78,8 +78,8 @@ class _Drafter:
         for fragment in written:
             if name in self._problem.output_layers:
                 self._stores.write_output(now.layer_index, fragment, streams)
-            if name in self._in_l3 and leaves_chain:
-                self._stores.spill(now.layer_index, index, fragment, streams)
+        if name in self._in_l3 and leaves_chain:
+            self._stores.spill(now.layer_index, index, written, streams)
 
     def finish(self) -> tuple[Draft, WeightsLayout]:
         """Works out how early each block of weights may be fetched, now that all have lifetimes."""

@@ -86,7 +86,7 @@ class _Linker:
         if target.region and target.group:
             self._users[target.index].transfers.add(index)
         after = draft.after + self._reuse_waits(target, None) if target.group else draft.after
-        return Transfer(draft.layer, after, draft.source, draft.target)
+        return Transfer(draft.layer, after, draft.source, draft.target, draft.slices)
 
     def _reuse_waits(self, array: Array, kernel_column: int | None) -> tuple[int, ...]:
         if array.index in self._waits:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mapper.codegen.draft import AllocationGroup, Array, Draft, DraftTransfer
 from mapper.codegen.fragments import Fragments
 from mapper.codegen.stores import Stores
-from mapper.codegen.transfers import copy, walkable
+from mapper.codegen.transfers import chain_parts, copy
 from mapper.codegen.weights import BlockKey, WeightsBuilder
 from mapper.ir.graph import Piece
 from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, MAX_OPERAND_PARTS, weight_streams
@@ -15,6 +15,7 @@ from mapper.placement.problem import Problem, piece_offset, read_from, whole_wor
 from mapper.target.wiring import LOWER, moves_directly, wiring_of
 from snapshot_format.boxes import Box, overlap, shift, subtract
 from snapshot_format.constants import block_size_bytes
+from snapshot_format.numbers import CHANNELS, padded_channels
 from snapshot_format.program import Access, Part, Role
 
 
@@ -72,7 +73,7 @@ class OperandLoader:
         held, missing = self._find(pieces, wanted, in_l2, in_place=True)
         parts = Counter(column for each in missing for column in each.columns)
         for each in held:
-            parts[each.column] += len(walkable(self._device, each.box, each.array, iterate=False))
+            parts[each.column] += len(chain_parts(self._device, each.box, each.array))
         # A kernel takes a descriptor for each part, so too many are gathered into one buffer.
         crowded = {column: wanted.pop(column) for column, count in parts.items() if count > MAX_OPERAND_PARTS}
         if crowded:
@@ -82,8 +83,9 @@ class OperandLoader:
             self._add_part(operands[column], piece_offset(piece), array, box)
             operands[column].after += [writer] if writer is not None and array.columns != (column,) else []
         for piece, box, columns, from_l2 in self._route(now, missing, in_l2):
-            array = self._staged_array(now, piece.tensor, box, columns, self._is_just_made(now, piece.tensor, in_l2))
-            after = self._fill(now, piece.tensor, box, array, from_l2)
+            just_made, padded = self._is_just_made(now, piece.tensor, in_l2), self._padded(piece.tensor, box)
+            array = self._staged_array(now, piece.tensor, padded, columns, just_made)
+            after = self._fill(now, piece.tensor, padded, array, from_l2)
             for column in columns:
                 self._add_part(operands[column], piece_offset(piece), array, box)
                 operands[column].after += after
@@ -157,7 +159,7 @@ class OperandLoader:
                 if moves_directly(distance, len(columns), len(missing) * self._units):
                     routed += [(piece, box, (column,), True) for column in columns]
                     continue
-                relayed[piece.tensor].append(box)
+                relayed[piece.tensor].append(self._padded(piece.tensor, box))
             routed.append((piece, box, columns, False))
         for name, boxes in relayed.items():
             self._stores.relay(now.layer_index, now.step, name, boxes, now.ddr_streams)
@@ -194,10 +196,15 @@ class OperandLoader:
 
     def _add_part(self, operand: ColumnOperand, offset: tuple[int, int, int], array: Array, box: Box) -> None:
         down, across, deep = offset
-        for part in walkable(self._device, box, array, iterate=False):
+        for part in chain_parts(self._device, box, array):
             operand.parts.append(Part(array.access(part), (part.n0, part.h0 + down, part.w0 + across, part.c0 + deep)))
         assert array.group is not None
         operand.groups.append(array.group)
+
+    def _padded(self, name: str, box: Box) -> Box:
+        """With the padding channels, whose absence would cut a transfer into a run for each pixel."""
+        channels = self._problem.graph.tensors[name].shape[CHANNELS]
+        return box._replace(c1=padded_channels(channels)) if box.c1 >= channels else box
 
     def _is_just_made(self, now: CurrentStep, name: str, in_l2: frozenset[str]) -> bool:
         return name in in_l2 and self._draft.step_layers[now.previous_step] == self._problem.graph.producers[name].name

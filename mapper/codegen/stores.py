@@ -5,21 +5,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mapper.codegen.draft import AllocationGroup, Array, Draft, DraftTransfer, RegionKey
+from mapper.codegen.bands import Bands, bands_of
+from mapper.codegen.draft import AllocationGroup, Array, Draft, RegionKey
 from mapper.codegen.fragments import Fragment, Fragments
-from mapper.codegen.transfers import copy, walkable
+from mapper.codegen.transfers import copy
 from mapper.codegen.weights import WeightsBuilder
-from mapper.placement.cost.rates import MIN_PIECE_BYTES
-from mapper.placement.cuts import cut_span, whole_box
+from mapper.placement.cuts import whole_box
 from mapper.placement.plan import Units
 from mapper.placement.problem import Problem
 from mapper.target.wiring import wiring_of
 from snapshot_format.boxes import Box, overlap, subtract
 from snapshot_format.layout import NativeFormat
-from snapshot_format.numbers import CHANNEL_GROUP, ceil_div
+from snapshot_format.numbers import CHANNEL_GROUP
 from snapshot_format.program import Role
 
-_TOP, _FRONT = Box._fields.index("h0"), Box._fields.index("c0")
 _HALO_PARTS = 2
 
 
@@ -28,24 +27,22 @@ class Stores:
         self, problem: Problem, units: Units, formats: Sequence[NativeFormat], draft: Draft, weights: WeightsBuilder
     ) -> None:
         self._problem, self._units, self._draft, self._weights = problem, units, draft, weights
-        self._tensors = problem.graph.tensors
+        self._tensors, self._target = problem.graph.tensors, problem.target
+        self._write_streams = len(wiring_of(problem.target).tiles[-1].outbound)
         self.in_l2: dict[str, Fragments] = defaultdict(Fragments)
         self.on_column: dict[tuple[str, int], Fragments] = defaultdict(Fragments)
         self._in_ddr: dict[str, Fragments] = {}
         self._spills: dict[str, list[Array]] = {}
         self._memories = itertools.cycle(range(problem.target.ddr_memories))
         self._outputs: dict[str, list[Array]] = {}
-        self._grouped_outputs: set[str] = set()
         for port, name in enumerate(problem.graph.inputs):
             self._in_ddr[name] = Fragments()
             for array in self._port_arrays(name, RegionKey("input", 0, port), "ifm"):
                 self._in_ddr[name].add(Fragment(array.box, array, None))
         for port, (name, native) in enumerate(zip(problem.graph.outputs, formats, strict=True)):
             self._outputs[name] = self._port_arrays(name, RegionKey("output", 0, port), "ofm")
-            if native == "NC8HW8":
-                self._grouped_outputs.add(name)
-                for array in self._outputs[name]:
-                    array.box = array.box._replace(n0=0, n1=array.box.c1 // CHANNEL_GROUP, c1=CHANNEL_GROUP)
+            for array in self._outputs[name] if native == "NC8HW8" else ():
+                array.slice_channels = CHANNEL_GROUP
 
     def in_ddr(self, name: str) -> Fragments:
         if name not in self._in_ddr:
@@ -60,22 +57,24 @@ class Stores:
         self.in_l2[name].add(fragment)
         self.on_column[name, fragment.array.columns[0]].add(fragment)
 
-    def spill(self, layer: int, step: int, source: Fragment, streams: int) -> None:
-        name = source.array.tensor
+    def spill(self, layer: int, step: int, sources: Sequence[Fragment], streams: int) -> None:
+        name = sources[0].array.tensor
         if name not in self._spills:
-            whole = self._whole(name)
-            spans = cut_span(0, whole.h1, self._problem.target.ddr_memories)
-            self._add_bands(name, step, [whole._replace(h0=top, h1=bottom) for top, bottom in spans if top < bottom])
-        self._spill(layer, step, source, source.box, streams)
+            boxes = [source.box for source in sources]
+            self._add_bands(name, step, self._bands(name, boxes, self._target.ddr_memories, are_all=False))
+        for source in sources:
+            self._spill(layer, step, source, source.box, streams)
 
     def relay(self, layer: int, step: int, name: str, boxes: Sequence[Box], streams: int) -> None:
         """Sees that boxes of a tensor in L2 are in DDR too, for columns that no route from L2 can serve."""
+        if name not in self._spills:
+            made = [fragment.box for fragment, _ in self.in_l2[name].within(self._whole(name))]
+            are_all = sum(box.volume for box in made) == self._whole(name).volume
+            self._add_bands(name, step, self._bands(name, made, wiring_of(self._target).lanes, are_all=are_all))
         wanted: dict[Fragment, list[Box]] = defaultdict(list)
         for box in boxes:
             for fragment, part in self.in_l2[name].within(box):
                 wanted[fragment].append(part)
-        if name not in self._spills:
-            self._add_bands(name, step, self._relay_bands(name, list(wanted)))
         for fragment, parts in wanted.items():
             is_halo = len(parts) <= _HALO_PARTS and 2 * sum(part.volume for part in parts) < fragment.box.volume
             for part in parts if is_halo else [fragment.box]:
@@ -88,13 +87,9 @@ class Stores:
                     self._spill(layer, step, fragment, box, streams)
 
     def write_output(self, layer: int, source: Fragment, streams: int) -> None:
-        name = source.array.tensor
         for sample in range(source.box.n0, source.box.n1):
-            box, target = source.box._replace(n0=sample, n1=sample + 1), self._outputs[name][sample]
-            if name in self._grouped_outputs:
-                self._write_groups(layer, source, target, box)
-            else:
-                self._write(layer, source, target, box, streams)
+            box = source.box._replace(n0=sample, n1=sample + 1)
+            self._write(layer, source, self._outputs[source.array.tensor][sample], box, streams)
 
     def _spill(self, layer: int, step: int, source: Fragment, box: Box, streams: int) -> None:
         name = source.array.tensor
@@ -102,32 +97,13 @@ class Stores:
             if part := overlap(band.box, box):
                 assert band.group is not None
                 band.group.last = step
-                for index in self._write(layer, source, band, part, streams):
-                    self._in_ddr[name].add(Fragment(self._written_box(index), band, index))
+                for index, written in self._write(layer, source, band, part, streams).items():
+                    self._in_ddr[name].add(Fragment(written, band, index))
 
-    def _write(self, layer: int, source: Fragment, target: Array, box: Box, streams: int) -> list[int]:
+    def _write(self, layer: int, source: Fragment, target: Array, box: Box, streams: int) -> dict[int, Box]:
         assert source.writer is not None
-        device = self._problem.target.device
-        streams = min(streams, len(wiring_of(self._problem.target).tiles[-1].outbound))
-        return copy(self._draft, device, layer, (source.writer,), source.array, target, box, streams)
-
-    def _write_groups(self, layer: int, source: Fragment, target: Array, box: Box) -> None:
-        """NC8HW8 has groups of channels outermost, so each group is a transfer of its own."""
-        assert source.writer is not None
-        device = self._problem.target.device
-        for first in range(box.c0, box.c1, CHANNEL_GROUP):
-            group = first // CHANNEL_GROUP
-            for piece in walkable(device, box._replace(c0=first, c1=first + CHANNEL_GROUP), source.array):
-                for to in walkable(device, piece._replace(n0=group, n1=group + 1, c0=0, c1=CHANNEL_GROUP), target):
-                    origin = to._replace(n0=box.n0, n1=box.n1, c0=first + to.c0, c1=first + to.c1)
-                    self._draft.add(
-                        DraftTransfer(layer, (source.writer,), source.array.access(origin), target.access(to))
-                    )
-
-    def _written_box(self, index: int) -> Box:
-        transfer = self._draft.instructions[index]
-        assert isinstance(transfer, DraftTransfer)
-        return self._draft.arrays[transfer.target.buffer].box_of(transfer.target)
+        streams = min(streams, self._write_streams)
+        return copy(self._draft, self._target.device, layer, (source.writer,), source.array, target, box, streams)
 
     def _whole(self, name: str) -> Box:
         return whole_box(self._tensors[name].shape, self._units.samples)
@@ -137,26 +113,19 @@ class Stores:
         for sample in range(self._units.samples):
             box = self._whole(name)._replace(n0=sample, n1=sample + 1)
             arrays.append(self._draft.array(box, self._tensors[name].type.element_bytes, role, name))
-            arrays[-1].region = region._replace(memory=sample % self._problem.target.ddr_memories, sample=sample)
+            arrays[-1].region = region._replace(memory=sample % self._target.ddr_memories, sample=sample)
         return arrays
 
-    def _relay_bands(self, name: str, fragments: list[Fragment]) -> list[Box]:
-        """One for each lane, cut between fragments, so that each of those is written in one piece."""
-        whole, lanes = self._whole(name), wiring_of(self._problem.target).lanes
-        count = min(lanes, ceil_div(self._tensors[name].size_bytes * self._units.samples, MIN_PIECE_BYTES))
-        tops, fronts = (sorted({0, *(each.box[axis] for each in fragments)}) for axis in (_TOP, _FRONT))
-        axis, edges = (_FRONT, fronts) if len(fronts) > len(tops) and len(tops) < count else (_TOP, tops)
-        starts = sorted({edges[len(edges) * band // count] for band in range(count)})
-        spans = zip(starts, (*starts[1:], whole[axis + 1]), strict=True)
-        return [Box._make((*whole[:axis], *span, *whole[axis + 2 :])) for span in spans]
+    def _bands(self, name: str, made: list[Box], most: int, *, are_all: bool) -> Bands:
+        element_bytes, ddr = self._tensors[name].type.element_bytes, self._target.device.ddr
+        return bands_of(self._whole(name), element_bytes, made, most, ddr, are_all=are_all)
 
-    def _add_bands(self, name: str, step: int, boxes: list[Box]) -> None:
-        """A tensor's place in scratch, dealt over the DDR memories."""
+    def _add_bands(self, name: str, step: int, bands: Bands) -> None:
         self._spills[name], self._in_ddr[name] = [], Fragments()
-        for box in boxes:
+        for box in bands.boxes:
             memory = next(self._memories)
             band = self._draft.array(box, self._tensors[name].type.element_bytes, "spill", name)
-            band.region = RegionKey("scratch", memory)
+            band.region, band.slice_channels = RegionKey("scratch", memory), bands.slice_channels
             band.group = AllocationGroup(self._problem.graph.producers[name].name, step, step, step, step, step)
             band.group.reserve((0,), band.size_bytes)
             self._draft.scratch_groups.setdefault(memory, []).append(band.group)

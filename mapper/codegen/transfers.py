@@ -1,11 +1,15 @@
 """Cutting copies and operands into patterns that the DMAs can walk."""
 
-from mapper.codegen.control.walks import access_pattern
+import itertools
+
+from mapper.codegen.control.walks import iterated_pattern, levels_pattern
 from mapper.codegen.draft import Array, Draft, DraftTransfer
 from mapper.placement.cost.rates import MIN_PIECE_BYTES
 from mapper.placement.cuts import cut_span
+from mapper.target.dma import access_levels
 from snapshot_format.boxes import Box
-from snapshot_format.numbers import WORD_BYTES
+from snapshot_format.numbers import WORD_BYTES, ceil_div
+from snapshot_format.program import Access
 from snapshot_format.target import Device
 
 _CHANNEL_AXIS = 3
@@ -20,26 +24,47 @@ def copy(
     target: Array,
     box: Box,
     streams: int,
-) -> list[int]:
-    """Adds the transfers that copy `box` over up to `streams` channels; returns their indexes."""
+) -> dict[int, Box]:
+    """Adds the transfers that copy `box` over up to `streams` channels; returns the box of each, by its index."""
     parts = min(streams, box.volume * source.element_bytes // MIN_PIECE_BYTES)
+    sliced = source if source.slice_channels else target
     pieces = cut_outermost(box, parts) if parts > 1 else [box]
-    return [
-        draft.add(DraftTransfer(layer, after, source.access(legal), target.access(legal)))
-        for piece in pieces
-        for legal in walkable(device, piece, source, target)
-    ]
+    added = {}
+    while pieces:
+        piece = pieces.pop(0)
+        if len(aligned := _at_slices(piece, sliced)) > 1:
+            pieces[:0] = aligned
+            continue
+        slices = ceil_div(piece.c1 - piece.c0, sliced.slice_channels) if sliced.slice_channels else 1
+        ends = source.access(piece), target.access(piece)
+        if _is_walkable(device, source, ends[0], slices) and _is_walkable(device, target, ends[1], slices):
+            added[draft.add(DraftTransfer(layer, after, *ends, slices))] = piece
+        else:
+            pieces[:0] = cut_outermost(piece, 2)
+    return added
 
 
-def walkable(device: Device, box: Box, *arrays: Array, iterate: bool = True) -> list[Box]:
-    """`box` in pieces that one descriptor walks in every array. In a kernel's chain, descriptors cannot `iterate`."""
+def chain_parts(device: Device, box: Box, array: Array) -> list[Box]:
+    """`box` in pieces that each take one descriptor of a kernel's chain."""
     samples, rows, width, channels = box.extent
-    for array in arrays:
-        dma = device.memory_dma if array.columns else device.interface_dma
-        if access_pattern(array.dims, (samples, rows, width, channels * array.element_bytes), dma, iterate) is None:
-            halves = cut_outermost(box, 2)
-            return [piece for half in halves for piece in walkable(device, half, *arrays, iterate=iterate)]
-    return [box]
+    levels = access_levels(array.dims, (samples, rows, width, channels * array.element_bytes))
+    if levels_pattern(levels, device.memory_dma):
+        return [box]
+    return [piece for half in cut_outermost(box, 2) for piece in chain_parts(device, half, array)]
+
+
+def _is_walkable(device: Device, array: Array, access: Access, slices: int) -> bool:
+    dma, slices = (device.memory_dma, slices) if array.columns else (device.interface_dma, 1)
+    return iterated_pattern(access_levels(array.dims, access.tile, slices), dma) is not None
+
+
+def _at_slices(box: Box, array: Array) -> list[Box]:
+    """The whole slices of `box`, and what it has of the slices before and after those."""
+    if not (channels := array.slice_channels):
+        return [box]
+    inner = (box.c0 + (array.box.c0 - box.c0) % channels, box.c1 - (box.c1 - array.box.c0) % channels)
+    edges = sorted({box.c0, *(edge for edge in inner if box.c0 < edge < box.c1), box.c1})
+    return [box._replace(c0=front, c1=back) for front, back in itertools.pairwise(edges)]
 
 
 def cut_outermost(box: Box, parts: int) -> list[Box]:

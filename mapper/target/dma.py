@@ -37,9 +37,10 @@ def descriptor_count(dims: tuple[int, ...], tile: tuple[int, ...], dma: Dma) -> 
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def access_levels(dims: tuple[int, ...], tile: tuple[int, ...]) -> Levels:
-    """The loops that walk `tile`, with contiguous ones merged."""
-    levels = [(ceil_div(tile[-1], WORD_BYTES), 1)]
+def access_levels(dims: tuple[int, ...], tile: tuple[int, ...], slices: int = 1) -> Levels:
+    """The loops that walk `tile`, slice after slice, with contiguous ones merged."""
+    slice_words = ceil_div(tile[-1], WORD_BYTES * slices)
+    levels = [(slice_words, 1)]
     step = ceil_div(dims[-1], WORD_BYTES)
     for size, count in zip(dims[-2::-1], tile[-2::-1], strict=True):
         inner_count, inner_step = levels[-1]
@@ -48,7 +49,7 @@ def access_levels(dims: tuple[int, ...], tile: tuple[int, ...]) -> Levels:
         elif count > 1:
             levels.append((count, step))
         step *= size
-    return tuple(levels)
+    return (*levels, (slices, slice_words)) if slices > 1 else tuple(levels)
 
 
 def _has_two_wraps(count: int, step: int, dma: Dma) -> bool:

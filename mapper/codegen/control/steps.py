@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from mapper.codegen.control.kernel_streams import Chain, Span, call_streams
-from mapper.codegen.control.walks import access_pattern, offset_words
+from mapper.codegen.control.walks import iterated_pattern, levels_pattern, offset_words
 from mapper.errors import L2OverflowError
 from mapper.target.dma import access_levels
 from mapper.target.kernel_cycles import kernel_cost
@@ -69,7 +69,8 @@ def steps_of(program: Program, target: Target) -> list[Step]:
         if isinstance(instruction, Kernel):
             work, accesses = _kernel_step(program, target, instruction)
         else:
-            work = TransferStep(_link(program, target, instruction.source), _link(program, target, instruction.target))
+            ends = (instruction.source, instruction.target)
+            work = TransferStep(*(_link(program, target, end, instruction.slices) for end in ends))
             accesses = [] if work.source.buffer is None else [instruction.source]
         buffers = dict.fromkeys(access.buffer for access in accesses)
         reads = [Read(buffer, writers[buffer], len(writers[buffer]) == writes[buffer]) for buffer in buffers]
@@ -95,14 +96,16 @@ def _written(instruction: Kernel | Transfer) -> Access:
     return instruction.output.access if isinstance(instruction, Kernel) else instruction.target
 
 
-def _link(program: Program, target: Target, access: Access) -> Link:
+def _link(program: Program, target: Target, access: Access, slices: int) -> Link:
     buffer = program.buffers[access.buffer]
-    dma = target.device.memory_dma if isinstance(buffer, L2Buffer) else target.device.interface_dma
-    pattern = access_pattern(buffer.dims, access.tile, dma, True)
-    assert pattern is not None, "drafting cuts transfers to one descriptor an end"
     if isinstance(buffer, L2Buffer):
-        return Link(Walk(0, offset_words(buffer, access), *pattern), access.buffer)
-    return Link(Walk(buffer.region, offset_words(buffer, access), *pattern), None)
+        pattern = iterated_pattern(access_levels(buffer.dims, access.tile, slices), target.device.memory_dma)
+        place, locked = 0, access.buffer
+    else:
+        pattern = iterated_pattern(access_levels(buffer.dims, access.tile), target.device.interface_dma)
+        place, locked = buffer.region, None
+    assert pattern is not None, "drafting cuts transfers to one descriptor an end"
+    return Link(Walk(place, offset_words(buffer, access), *pattern), locked)
 
 
 def _kernel_step(program: Program, target: Target, kernel: Kernel) -> tuple[KernelStep, list[Access]]:
@@ -120,7 +123,7 @@ def _kernel_step(program: Program, target: Target, kernel: Kernel) -> tuple[Kern
         spans.append(Span(buffer.memory_tile, min(repeats, MAX_REPEATS), access_levels(buffer.dims, access.tile)))
         reach = 0 if kernel.column in buffer.columns else buffer.columns[0] - kernel.column
         places.append((reach, offset_words(buffer, access), access.buffer))
-    if access_pattern(program.buffers[output.buffer].dims, output.tile, device.memory_dma, False) is None:
+    if levels_pattern(spans[-1].levels, device.memory_dma) is None:
         raise L2OverflowError((layer.name,))
     streams = call_streams(tuple(spans[:-1]), spans[-1], cost, target)
     chains = (*streams.feeds, *streams.results)

@@ -4,7 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from mapper.target.dma import Levels, access_levels
+from mapper.target.dma import Levels
 from snapshot_format.control import MAX_REPEATS, Walk
 from snapshot_format.numbers import WORD_BYTES, ceil_div
 from snapshot_format.program import Access, Buffer
@@ -29,10 +29,9 @@ def offset_words(buffer: Buffer, access: Access) -> int:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def access_pattern(dims: tuple[int, ...], tile: tuple[int, ...], dma: Dma, iterate: bool) -> Pattern | None:
-    """None if one descriptor cannot walk `tile` of a dense array of `dims`."""
-    levels = access_levels(dims, tile)
-    if (whole := levels_pattern(levels, dma)) or not iterate or len(levels) == 1:
+def iterated_pattern(levels: Levels, dma: Dma) -> Pattern | None:
+    """With the iteration counter for the outermost loop, if need be. A transfer's descriptor stands alone, so it can."""
+    if (whole := levels_pattern(levels, dma)) or len(levels) == 1:
         return whole
     count, step = levels[-1]
     if count <= min(dma.max_iterations, MAX_REPEATS) and step <= dma.max_step_words:
@@ -43,6 +42,7 @@ def access_pattern(dims: tuple[int, ...], tile: tuple[int, ...], dma: Dma, itera
 
 @functools.lru_cache(maxsize=1 << 16)
 def levels_pattern(levels: Levels, dma: Dma) -> Pattern | None:
+    """None if one descriptor cannot walk them."""
     *inner, (_, top_step) = [level for level in levels if level[0] > 1] or [(1, 1)]
     dimensions: list[tuple[int, int]] = []
     for count, step in inner:
