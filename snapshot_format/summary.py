@@ -43,6 +43,18 @@ class PromotedLayer(Record, frozen=True):
     reason: str
 
 
+class ControlWork(Record, frozen=True):
+    """What the controllers do for a batch."""
+
+    transfers: Count
+    """Streams from a sender to its receivers. Kernel calls are not among them."""
+    descriptor_writes: Count
+    route_changes: Count
+    """Transfers that need a switch rewritten. No control program has an action for that, so it is 0."""
+    busy_share: float | None
+    """The time that the busiest controller spends writing, over the latency."""
+
+
 class Coverage(Record, frozen=True, kw_only=True):
     """The part of the summary that needs no placement. MACs are for one sample, before any padding."""
 
@@ -94,3 +106,5 @@ class Summary(Coverage, frozen=True, kw_only=True):
     held_out_executions: Count = 0
     """How many executions `sqnr_db` is measured on, and how many of those set no scale."""
     promoted: tuple[PromotedLayer, ...] = ()
+    control: ControlWork | None = None
+    """Null in files of format 1."""

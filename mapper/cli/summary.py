@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from mapper.cli.console import counted, print_fields, print_table, print_text
-from snapshot_format.summary import Coverage, Summary
+from snapshot_format.summary import ControlWork, Coverage, Summary
 
 _CPU_NODES_SHOWN: Final = 8
 _LAYERS_SHOWN: Final = 3
@@ -64,7 +64,17 @@ def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
             "L3",
             f"weights {_size(l3.weights)}, inputs {_size(l3.ifm)}, outputs {_size(l3.ofm)}, spills {_size(l3.spill)}",
         ),
+        *([("Control", _control_text(summary.control))] if summary.control else []),
     ]
+
+
+def _control_text(control: ControlWork) -> str:
+    work = (
+        counted(control.transfers, "transfer"),
+        counted(control.descriptor_writes, "descriptor write"),
+        counted(control.route_changes, "route change"),
+    )
+    return f"{', '.join(work)}; the busiest controller is {control.busy_share or 0:.0%} busy"
 
 
 def _accuracy_fields(summary: Summary) -> Iterator[tuple[str, str]]:

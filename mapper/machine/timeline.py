@@ -27,6 +27,8 @@ class Round:
     """For a kernel, the layer's overhead, if it pays that."""
     running_cycles: Sequence[float]
     """What follows the set-up. Any more time that a transfer takes, it waits for DDR."""
+    ddr_charged_bytes: Sequence[float]
+    """What it costs a DDR memory: more than its size, if its runs are short."""
     kernel_costs: Sequence[KernelCost | None]
     waited_for: Sequence[int]
     """The operation that set its start. The time from that one's end to its start went to a controller."""

@@ -10,7 +10,8 @@ from mapper.ir.network import Network
 from mapper.machine.timeline import Timeline
 from mapper.placement import Plan, SearchPoint
 from mapper.quantize.settings import Quantized
-from mapper.report.runs import ProgramRuns, program_runs
+from mapper.report.runs import ProgramRuns
+from mapper.report.timeline_runs import program_runs
 from snapshot_format.layout import NativeFormat
 from snapshot_format.manifest import Precision
 from snapshot_format.program import Program

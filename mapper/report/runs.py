@@ -1,23 +1,18 @@
-"""A timeline as arrays of whole cycles.
+"""A timeline as arrays of whole cycles, and sums over them."""
 
-Instants are rounded, not durations, so that whatever is summed from them adds up exactly.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mapper.machine.timeline import KernelRun, Timeline, TransferRun
-from snapshot_format.details.mapping import ROLES
 from snapshot_format.details.profile import Direction
-from snapshot_format.program import DdrBuffer, Instruction, Kernel, Program
+from snapshot_format.program import Program
 from snapshot_format.target import Target
 
 Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 READ: Final = 0
 WRITE: Final = 1
@@ -28,6 +23,9 @@ DIRECTIONS: Final[tuple[Direction, ...]] = ("read", "write")
 
 @dataclass(frozen=True, eq=False)
 class Runs:
+    """A row for each operation of one kind. Columns are the device's."""
+
+    operation: Integers
     instruction: Integers
     unit: Integers
     layer: Integers
@@ -54,14 +52,24 @@ class TransferRuns(Runs):
     role: Integers
     """Indexes ROLES: that of the DDR buffer, if there is one."""
     size_bytes: Integers
-    source_column: Integers
-    targets: Integers
-    """Indexes `target_sets`."""
-    target_sets: tuple[tuple[int, ...], ...]
+    charged_bytes: Integers
     channel: Integers
     """Indexes `ddr_channels(target)`."""
     ready: Integers
     running: Integers
+
+
+@dataclass(frozen=True, eq=False)
+class TileEnds:
+    """A row for each end that a transfer has in a memory tile."""
+
+    transfer: Integers
+    """Indexes the round's `transfers`."""
+    column: Integers
+    memory_tile: Integers
+    channel: Integers
+    sends: Flags
+    discards: Flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,36 +79,28 @@ class RoundRuns:
     cycles: int
     kernels: KernelRuns
     transfers: TransferRuns
+    ends: TileEnds
+    critical_path: tuple[int, ...]
+    """Operations, in order of time. Each starts when the one before ends, or a controller's work later."""
 
 
 @dataclass(frozen=True, eq=False)
 class ProgramRuns:
     program: Program
+    first_column: int
     rounds: tuple[RoundRuns, ...]
+    set_cycles: int
+    clear_cycles: int
+    """What the switches take, before and after the rounds."""
 
     @property
     def cycles(self) -> int:
-        return sum(each.cycles * each.repeats for each in self.rounds)
+        return self.set_cycles + sum(each.cycles * each.repeats for each in self.rounds) + self.clear_cycles
 
 
 def ddr_channels(target: Target) -> list[tuple[int, int, Direction]]:
     """Column, channel and direction of every channel to DDR, reads first."""
     return [(column, channel, direction) for direction in DIRECTIONS for column, channel in target.ddr_channels]
-
-
-def program_runs(program: Program, timeline: Timeline, target: Target) -> ProgramRuns:
-    roles = integers(ROLES.index(_role(program, instruction)) for instruction in program.instructions)
-    rounds = (
-        RoundRuns(
-            each.repeats,
-            each.units,
-            round(each.cycles),
-            _kernels(each.kernels),
-            _transfers(each.transfers, roles, target),
-        )
-        for each in timeline.rounds
-    )
-    return ProgramRuns(program, tuple(rounds))
 
 
 def integers(values: Iterable[int]) -> Integers:
@@ -134,64 +134,3 @@ def free_since(groups: Integers, end: Integers) -> Integers:
     earlier = np.roll(latest, 1)
     earlier[first_of_groups(groups)] = 0
     return earlier
-
-
-def _role(program: Program, instruction: Instruction) -> str:
-    if isinstance(instruction, Kernel):
-        return "ofm"
-    source = program.buffers[instruction.source.buffer]
-    return source.role if isinstance(source, DdrBuffer) else program.buffers[instruction.target.buffer].role
-
-
-def _field(runs: Sequence[object], name: str) -> Integers:
-    return np.rint(np.fromiter(map(attrgetter(name), runs), np.float64, len(runs))).astype(np.int64)
-
-
-def _kernels(runs: Sequence[KernelRun]) -> KernelRuns:
-    start, end = _field(runs, "start"), _field(runs, "end")
-    setup = np.minimum(_field(runs, "setup_cycles"), end - start)
-    return KernelRuns(
-        instruction=_field(runs, "instruction"),
-        unit=_field(runs, "unit"),
-        layer=_field(runs, "layer"),
-        start=start,
-        end=end,
-        setup=setup,
-        column=_field(runs, "column"),
-        vector=np.minimum(_field(runs, "vector_cycles"), end - start - setup),
-        up_bytes=_field(runs, "up_bytes"),
-        down_bytes=_field(runs, "down_bytes"),
-    )
-
-
-def _transfers(runs: Sequence[TransferRun], roles: Integers, target: Target) -> TransferRuns:
-    instruction, start, end = _field(runs, "instruction"), _field(runs, "start"), _field(runs, "end")
-    running = np.minimum(_field(runs, "running_cycles"), end - start)
-    channels = {key: index for index, key in enumerate(ddr_channels(target))}
-    directions = {"read": READ, "write": WRITE, "move": MOVE}
-    target_sets: dict[tuple[int, ...], int] = {}
-    targets = integers(target_sets.setdefault(run.target_columns, len(target_sets)) for run in runs)
-
-    def channel(run: TransferRun) -> int:
-        if run.direction == "move" or run.ddr_channel is None:
-            return NO_CHANNEL
-        column = run.source_column if run.direction == "read" else run.target_columns[0]
-        return channels[column, run.ddr_channel, run.direction]
-
-    return TransferRuns(
-        instruction=instruction,
-        unit=_field(runs, "unit"),
-        layer=_field(runs, "layer"),
-        start=start,
-        end=end,
-        setup=np.minimum(_field(runs, "setup_cycles"), end - start - running),
-        direction=integers(directions[run.direction] for run in runs),
-        role=roles[instruction],
-        size_bytes=_field(runs, "size_bytes"),
-        source_column=_field(runs, "source_column"),
-        targets=targets,
-        target_sets=tuple(target_sets),
-        channel=integers(map(channel, runs)),
-        ready=_field(runs, "ready"),
-        running=running,
-    )

@@ -12,6 +12,7 @@ from mapper.machine.simulator import timing_model
 from mapper.quantize.settings import Quantized
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
+from mapper.report.control_work import control_work
 from mapper.report.details.lifetimes import l2_peak_bytes
 from mapper.report.runs import MOVE, ProgramRuns, sum_by
 from mapper.target.kernel_cycles import peak_macs_per_cycle
@@ -84,6 +85,7 @@ def build_summary(compiled: Compiled) -> Summary:
         sqnr_executions=accuracy.executions if accuracy else 0,
         held_out_executions=accuracy.held_out if accuracy else 0,
         promoted=quantized.promoted,
+        control=control_work([each.timeline for each in mapped]),
     )
 
 

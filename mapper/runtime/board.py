@@ -5,6 +5,7 @@ import gc
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from mapper.errors import MapperError
 from mapper.machine.ddr import Ddr
 from mapper.machine.simulator import simulate_together
 from snapshot_format.program import Program
+from snapshot_format.snapshot import Snapshot
 from snapshot_format.target import Device, Target
 
 
@@ -22,6 +24,16 @@ class Workload:
     network: str
     target: Target
     programs: tuple[Program, ...]
+    stored_ms: float = 0.0
+    """The latency of programs that cannot be simulated, which are not among `programs`."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Self:
+        """Format 1 has no control programs to simulate, so it keeps the latency that its release found."""
+        manifest = snapshot.manifest
+        if all(program.control for program in snapshot.programs):
+            return cls(manifest.network, manifest.target, snapshot.programs)
+        return cls(manifest.network, manifest.target, (), snapshot.details.summary.latency_ms)
 
     @functools.cached_property
     def alone_ms(self) -> float:
@@ -108,7 +120,12 @@ def shared_latencies_ms(workloads: Sequence[Workload]) -> tuple[float, ...]:
             by_ip.setdefault(_ip(workload.target), []).append(workload)
     jobs = [([program for each in group for program in each.programs], group[0].target) for group in by_ip.values()]
     ends = dict(zip(by_ip, simulate_together(jobs, keep_busy=True) if jobs else (), strict=True))
-    return tuple(each.target.milliseconds(ends[_ip(each.target)][-1]) if each.programs else 0.0 for each in workloads)
+
+    def period_ms(target: Target) -> float:
+        stored_ms = sum(each.stored_ms for each in workloads if _ip(each.target) == _ip(target))
+        return stored_ms + (target.milliseconds(ends[_ip(target)][-1]) if _ip(target) in ends else 0.0)
+
+    return tuple(period_ms(each.target) if each.programs or each.stored_ms else 0.0 for each in workloads)
 
 
 def _ip(target: Target) -> tuple[str, int, int]:
@@ -117,7 +134,14 @@ def _ip(target: Target) -> tuple[str, int, int]:
 
 def _hardware(device: Device, timing_of: Device) -> Device:
     """Snapshots from two releases may differ in the timing constants, and are still for one device."""
-    return replace(device, fit=timing_of.fit, overheads=timing_of.overheads)
+    return replace(
+        device,
+        streams=replace(device.streams, hop_cycles=timing_of.streams.hop_cycles),
+        ddr=replace(timing_of.ddr, memories=device.ddr.memories, columns=device.ddr.columns),
+        overheads=timing_of.overheads,
+        fit=timing_of.fit,
+        control=timing_of.control,
+    )
 
 
 def _describe(workload: Workload) -> str:

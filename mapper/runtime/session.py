@@ -58,7 +58,7 @@ class Session(Tensors):
         progress = progress or Progress()
         self.saturation = SaturationWarning(manifest.network, progress)
         self._board = board or Board()
-        self._reservation = self._board.join(Workload(manifest.network, manifest.target, snapshot.programs))
+        self._reservation = self._board.join(Workload.of(snapshot))
         try:
             graph = HostGraph(snapshot, self.interface, self._reservation, self.saturation)
         except BaseException:

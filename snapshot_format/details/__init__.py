@@ -12,12 +12,13 @@ from snapshot_format.details.profile import Profile
 from snapshot_format.errors import DamagedSnapshotError, SnapshotError
 from snapshot_format.limits import MAX_DETAILS_BYTES
 from snapshot_format.manifest import HostValue
+from snapshot_format.migration import migrate_target
 from snapshot_format.record import Positive, Record
 from snapshot_format.summary import Summary
 from snapshot_format.target import Target
 
 DETAILS_FORMAT: Final = "mapper-details"
-DETAILS_VERSION: Final = 1
+DETAILS_VERSION: Final = 2
 
 
 class Details(Record, frozen=True, kw_only=True):
@@ -45,8 +46,12 @@ def encode_details(details: Details) -> bytes:
 def decode_details(data: bytes, name: str) -> Details:
     """Checks every type and index. `name` stands for the file in messages."""
     try:
-        _check_header(msgspec.json.decode(data, type=_Header), name)
-        details = msgspec.json.decode(data, type=Details)
+        header = msgspec.json.decode(data, type=_Header)
+        _check_header(header, name)
+        if header.format_version == 1:
+            details = msgspec.convert(migrate_target(msgspec.json.decode(data)), Details)
+        else:
+            details = msgspec.json.decode(data, type=Details)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _damaged(name, str(error)) from None
     if fault := broken_link(details.nodes, details.partitions, details.profile):

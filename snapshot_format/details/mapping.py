@@ -109,7 +109,7 @@ class Kernels(Table, frozen=True):
 
 
 class Transfers(Table, frozen=True):
-    """A unit's transfers, in program order."""
+    """A unit's transfers, in program order. One to several columns may run as a stream to each."""
 
     layer: Counts
     port: Counts
@@ -201,7 +201,7 @@ class Mapping(Record, frozen=True):
     unit_columns: Count
     unit_samples: Count
     start_cycles: Count
-    """The time of the NPU subgraphs before it."""
+    """When its first round starts: after the NPU subgraphs before it, and once its switches are set."""
     cycles: Count
     lower_bound_cycles: Count
     data_parallel_cycles: Count | None
@@ -217,3 +217,5 @@ class Mapping(Record, frozen=True):
     timeline: tuple[RoundTimeline, ...]
     """The full rounds, then a last one with idle units if the batch leaves one."""
     search: tuple[SearchPoint, ...]
+    routing_cycles: Count = 0
+    """The part of `cycles` that lies outside the rounds: setting the switches and clearing them."""

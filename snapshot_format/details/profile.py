@@ -12,7 +12,7 @@ from snapshot_format.table import Count, Counts, Table
 Direction = Literal["read", "write"]
 Grade = Literal["idle", "critical", "warning", "good", "excellent"]
 Verdict = Literal["shared_bottleneck", "load_balancing", "neutral"]
-Limit = Literal["cores", "links", "ddr", "host"]
+Limit = Literal["cores", "links", "ddr", "control", "host"]
 
 
 class ChannelStatistics(Record, frozen=True, kw_only=True):
@@ -95,16 +95,18 @@ class CriticalCycles(Record, frozen=True):
 
     compute: Count = 0
     overhead: Count = 0
-    """Starting layers and kernel calls."""
+    """Starting layers."""
     streams: Count = 0
     """Cores stalled on the streams between L2 and L1."""
     moves: Count = 0
     """Transfers from L2 to L2."""
     ddr: Count = 0
+    control: Count = 0
+    """Waiting for controllers to write, to react to tokens, and to set and clear the switches."""
 
     @property
     def total(self) -> int:
-        return self.compute + self.overhead + self.streams + self.moves + self.ddr
+        return self.compute + self.overhead + self.streams + self.moves + self.ddr + self.control
 
 
 class LayerProfile(Record, frozen=True, kw_only=True):

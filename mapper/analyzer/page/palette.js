@@ -19,6 +19,7 @@ export const CAUSES = /** @type {const} */ ([
   { id: "streams", label: "Stream stalls", color: "#e8bb3c" },
   { id: "moves", label: "L2 moves", color: "#d98cc0" },
   { id: "ddr", label: "DDR", color: "#d6504a" },
+  { id: "control", label: "Control", color: "#8a6244" },
 ]);
 
 export const CHANNEL_STATES = /** @type {const} */ ([

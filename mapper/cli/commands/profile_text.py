@@ -25,6 +25,7 @@ _CAUSES: Final = {
     "streams": "L1 streams",
     "moves": "L2 to L2",
     "ddr": "DDR",
+    "control": "control",
 }
 _VERDICTS: Final = {
     "shared_bottleneck": "a shared bottleneck",

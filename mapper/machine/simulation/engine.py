@@ -60,9 +60,10 @@ class Engine:
         """Of a round that began at cycle 0."""
         jobs = self._jobs
         cycles, last = max(self._finished)
+        charged_bytes = [demand.charged_bytes if demand else 0.0 for demand in jobs.demands]
         return Round(
             repeats, units, jobs.control, cycles, self._ready, self._start, self._end, jobs.setup_cycles,
-            jobs.running_cycles, jobs.kernel_costs, self._cause, last, tuple(self._writing_cycles),
+            jobs.running_cycles, charged_bytes, jobs.kernel_costs, self._cause, last, tuple(self._writing_cycles),
         )  # fmt: skip
 
     def _control(self, index: int, now: float, on_end: Callback) -> _Controller:

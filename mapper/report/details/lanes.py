@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mapper.report.runs import MOVE, Integers, ProgramRuns, RoundRuns, counts, ddr_channels, first_of_groups, integers
+from mapper.report.runs import MOVE, Integers, ProgramRuns, RoundRuns, counts, ddr_channels, first_of_groups
 from snapshot_format.details.mapping import Lane, RoundTimeline, Spans
-from snapshot_format.program import Instruction, Kernel, L2Buffer, Program
+from snapshot_format.program import Kernel
 from snapshot_format.target import Target
 
 
@@ -28,7 +28,7 @@ def timeline(runs: ProgramRuns, target: Target, most_spans: int) -> tuple[RoundT
     names = lane_names(target)
     rounds = []
     for each in runs.rounds:
-        lane = run_lanes(runs.program, each, target)
+        lane = run_lanes(each, target)
         start = np.concatenate((each.kernels.start, each.transfers.start))
         end = np.concatenate((each.kernels.end, each.transfers.end))
         item = items[np.concatenate((each.kernels.instruction, each.transfers.instruction))]
@@ -55,21 +55,13 @@ def lane_names(target: Target) -> list[LaneName]:
     ]
 
 
-def run_lanes(program: Program, runs: RoundRuns, target: Target) -> Integers:
+def run_lanes(runs: RoundRuns, target: Target) -> Integers:
     """The index in `lane_names` of each kernel run, then of each transfer."""
-    device, transfers = target.device, runs.transfers
-    tile_channels = device.memory_dma.channels
-
-    def sender(instruction: Instruction) -> int:
-        if isinstance(instruction, Kernel):
-            return 0
-        source = program.buffers[instruction.source.buffer]
-        return source.memory_tile * tile_channels + instruction.source_channel if isinstance(source, L2Buffer) else 0
-
-    moves = (transfers.source_column - target.first_column) * device.memory_rows * tile_channels
-    moves += len(ddr_channels(target)) + integers(map(sender, program.instructions))[transfers.instruction]
-    channels = target.columns + np.where(transfers.direction == MOVE, moves, transfers.channel)
-    return np.concatenate((runs.kernels.column - target.first_column, channels))
+    device, ends, channels = target.device, runs.ends, runs.transfers.channel.copy()
+    moves = ends.sends & (runs.transfers.direction[ends.transfer] == MOVE)
+    tile = (ends.column[moves] - target.first_column) * device.memory_rows + ends.memory_tile[moves]
+    channels[ends.transfer[moves]] = len(ddr_channels(target)) + tile * device.memory_dma.channels + ends.channel[moves]
+    return np.concatenate((runs.kernels.column - target.first_column, target.columns + channels))
 
 
 def _merge(lane: Integers, start: Integers, cycles: int, most_spans: int) -> tuple[int, Integers]:

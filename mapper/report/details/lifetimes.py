@@ -24,12 +24,20 @@ def write_of(instruction: Instruction) -> Access:
     return instruction.output.access if isinstance(instruction, Kernel) else instruction.target
 
 
+def first_unit_ends(runs: ProgramRuns) -> Integers:
+    """The rows of the first round's `ends` that send or take data of unit 0."""
+    ends = runs.rounds[0].ends
+    return np.flatnonzero(~ends.discards & (ends.column < runs.first_column + runs.program.unit_columns))
+
+
 def instruction_times(runs: ProgramRuns) -> tuple[Integers, Integers]:
-    start, end = np.zeros((2, len(runs.program.instructions)), np.int64)
-    for each in (runs.rounds[0].kernels, runs.rounds[0].transfers):
-        first_unit = each.unit == 0
-        start[each.instruction[first_unit]] = each.start[first_unit]
-        end[each.instruction[first_unit]] = each.end[first_unit]
+    """A transfer that takes several streams lasts from the first one's start to the last one's end."""
+    first, count = runs.rounds[0], len(runs.program.instructions)
+    start, end = np.full(count, first.cycles), np.zeros(count, np.int64)
+    kernel_rows, transfer_rows = np.flatnonzero(first.kernels.unit == 0), first.ends.transfer[first_unit_ends(runs)]
+    for each, rows in ((first.kernels, kernel_rows), (first.transfers, transfer_rows)):
+        np.minimum.at(start, each.instruction[rows], each.start[rows])
+        np.maximum.at(end, each.instruction[rows], each.end[rows])
     return start, end
 
 

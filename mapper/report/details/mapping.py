@@ -27,7 +27,7 @@ def build_mapping(
     mapped: MappedSubgraph, runs: ProgramRuns, target: Target, start_cycles: int, most_spans: int
 ) -> Mapping:
     program, vectors = runs.program, Vectors()
-    ports, transfers = layer_ports(program, vectors)
+    ports, transfers = layer_ports(runs, target, vectors)
     kernels, buffers = _kernel_table(runs, vectors), buffer_table(runs, vectors)
     calls: list[dict[int, Kernel]] = [{} for _ in program.layers]
     for index, instruction in enumerate(program.instructions):
@@ -63,7 +63,7 @@ def build_mapping(
         units=program.units,
         unit_columns=program.unit_columns,
         unit_samples=program.unit_samples,
-        start_cycles=start_cycles,
+        start_cycles=start_cycles + runs.set_cycles,
         cycles=runs.cycles,
         lower_bound_cycles=math.floor(mapped.lower_bound_cycles),
         data_parallel_cycles=None if baseline is None else round(baseline),
@@ -81,6 +81,7 @@ def build_mapping(
             for point in mapped.history
             if math.isfinite(point.cycles)
         ),
+        routing_cycles=runs.set_cycles + runs.clear_cycles,
     )
 
 

@@ -5,10 +5,14 @@ import operator
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from mapper.report.details.lifetimes import reads_of
+import numpy as np
+
+from mapper.report.details.lifetimes import first_unit_ends, reads_of
 from mapper.report.details.tables import Vectors, table_of
+from mapper.report.runs import READ, WRITE, ProgramRuns
 from snapshot_format.details.mapping import Patterns, Port, Route, Transfers
 from snapshot_format.program import Access, Buffer, DdrBuffer, Kernel, L2Buffer, Program, Role, Transfer
+from snapshot_format.target import Target
 
 _Vector = tuple[int, ...]
 _NO_STRIDE = (0, 0, 0, 0)
@@ -60,7 +64,7 @@ class _End:
         return table_of(Patterns, rows)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Port:
     index: int
     shared: bool = False
@@ -72,17 +76,42 @@ class _Port:
 _LayerPorts = dict[tuple[Route, Role, int], _Port]
 
 
-def layer_ports(program: Program, vectors: Vectors) -> tuple[list[tuple[Port, ...]], Transfers]:
+def layer_ports(runs: ProgramRuns, target: Target, vectors: Vectors) -> tuple[list[tuple[Port, ...]], Transfers]:
     """Each layer's ports, and the transfers that refer to them."""
+    program = runs.program
     layers: list[_LayerPorts] = [{} for _ in program.layers]
-    transfers = []
-    for each in program.instructions:
+    transfers, transfer_ports = [], {}
+    for index, each in enumerate(program.instructions):
         if isinstance(each, Kernel):
             _add_kernel(program, each, layers[each.layer])
         else:
-            port = _add_transfer(program, each, layers[each.layer])
-            transfers.append((each.layer, port, each.source.buffer, each.target.buffer, math.prod(each.source.tile)))
+            transfer_ports[index] = port = _add_transfer(program, each, layers[each.layer])
+            size_bytes = math.prod(each.source.tile)
+            transfers.append((each.layer, port.index, each.source.buffer, each.target.buffer, size_bytes))
+    _add_channels(runs, target, transfer_ports)
+    _mark_shared(runs, transfer_ports)
     return [_records(ports, vectors) for ports in layers], table_of(Transfers, transfers)
+
+
+def _add_channels(runs: ProgramRuns, target: Target, ports: dict[int, _Port]) -> None:
+    transfers, ends, rows = runs.rounds[0].transfers, runs.rounds[0].ends, first_unit_ends(runs)
+    own = ends.transfer[rows]
+    ddr_channel = transfers.channel[own] % len(target.ddr_channels)
+    columns = (transfers.instruction[own], transfers.direction[own], ddr_channel, ends.sends[rows], ends.channel[rows])
+    for instruction, direction, at_ddr, sends, channel in zip(*(each.tolist() for each in columns), strict=True):
+        port = ports[instruction]
+        (port.source if sends else port.target).channels.add(channel)
+        if direction in (READ, WRITE):
+            (port.target if sends else port.source).channels.add(at_ddr)
+
+
+def _mark_shared(runs: ProgramRuns, ports: dict[int, _Port]) -> None:
+    """Among several units, only a broadcast of weights runs just once a round."""
+    first = runs.rounds[0]
+    streams = np.bincount(first.transfers.instruction).tolist()
+    unshared = {port for instruction, port in ports.items() if streams[instruction] > 1}
+    for port in ports.values():
+        port.shared = first.units > 1 and port not in unshared
 
 
 def _port(ports: _LayerPorts, route: Route, role: Role, tensor: int, access: Access) -> _Port:
@@ -104,19 +133,16 @@ def _add_kernel(program: Program, kernel: Kernel, ports: _LayerPorts) -> None:
     _port(ports, "l1_to_l2", "ofm", buffer.tensor, access).target.add(column, buffer, access)
 
 
-def _add_transfer(program: Program, transfer: Transfer, ports: _LayerPorts) -> int:
+def _add_transfer(program: Program, transfer: Transfer, ports: _LayerPorts) -> _Port:
     source, target = program.buffers[transfer.source.buffer], program.buffers[transfer.target.buffer]
     if isinstance(source, DdrBuffer):
         port = _port(ports, "ddr_to_l2", source.role, source.tensor, transfer.source)
-        port.shared = program.units > 1 and program.regions[source.region].kind == "weights"
     else:
         route: Route = "l2_to_ddr" if isinstance(target, DdrBuffer) else "l2_to_l2"
         port = _port(ports, route, target.role, target.tensor, transfer.source)
     port.source.add(_l2_columns(source) or _l2_columns(target), source, transfer.source)
     port.target.add(_l2_columns(target) or _l2_columns(source), target, transfer.target)
-    port.source.channels.add(transfer.source_channel)
-    port.target.channels.add(transfer.target_channel)
-    return port.index
+    return port
 
 
 def _l2_columns(buffer: Buffer) -> _Vector:

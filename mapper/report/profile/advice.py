@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from mapper.report.profile.critical_path import Cause, Charge, Phase
-from mapper.report.profile.wording import size_text
+from mapper.report.profile.wording import share_text, size_text
 from mapper.target import listed_targets
 from snapshot_format.details.profile import ChannelProfile, ColumnProfile, LayerProfile
 from snapshot_format.target import Target
@@ -14,6 +14,11 @@ from snapshot_format.target import Target
 _QUEUED_SHARE: Final = 0.2
 """Transfers that spend more of their time waiting are limited by the memories, not by their channels."""
 _SEARCHES: Final = ("local_search", "exact")
+_CONTROL_WORK: Final[dict[Phase, str]] = {
+    "writes": "writing descriptors",
+    "tokens": "reacting to tokens",
+    "routes": "setting routes",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +97,17 @@ def _overhead(_evidence: Evidence, _lost: CauseCycles) -> tuple[str, list[str]]:
     return "starting and synchronising kernels", advice
 
 
+def _control(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
+    phases = (+lost.phases).most_common()
+    parts = ", ".join(f"{_CONTROL_WORK[phase]} {share_text(cycles, lost.phases.total())}" for phase, cycles in phases)
+    if phases[0][0] == "routes":
+        advice = ["a larger batch, since routes are set once for all of it", "fewer columns a sample (--tp-size)"]
+    else:
+        fewer = "kernel calls and transfers" if phases[0][0] == "writes" else "exchanges between columns"
+        advice = [evidence.search_advice(f"needs fewer {fewer}"), "a smaller --tp-size with a larger batch"]
+    return f"waiting for controllers ({parts})", advice
+
+
 def _streams(evidence: Evidence, _lost: CauseCycles) -> tuple[str, list[str]]:
     advice = evidence.idle_column_advice() or [evidence.search_advice("gives each column more reuse of what it loads")]
     return "with cores stalled on the streams between L2 and L1", advice
@@ -117,14 +133,19 @@ def _feature_maps(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]
 
 def _spills(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
     size = size_text(sum(layer.l3_bytes.spill for layer in _layers(evidence, lost)))
-    advice = [evidence.search_advice("keeps them in L2"), "more columns a sample (--tp-size), and so more L2"]
-    return f"waiting for feature maps spilled to DDR ({size} of traffic)", [*advice, ddr_advice(evidence, lost)]
+    advice = [evidence.search_advice("keeps them in L2"), "more columns a sample (--tp-size), if L2 is full"]
+    return f"waiting for feature maps spilled to DDR or relayed through it ({size} of traffic)", [
+        *advice,
+        ddr_advice(evidence, lost),
+    ]
 
 
 def ddr_advice(evidence: Evidence, lost: CauseCycles) -> str:
-    setup, waiting = lost.phases["setup"], lost.phases["waiting"]
+    setup, waiting = lost.phases["setup"], lost.phases["waiting"] + lost.phases["short_runs"]
     if setup > lost.phases.total() / 2:
         return "fewer, larger transfers, since most of this time goes to starting them"
+    if lost.phases["short_runs"] > lost.phases.total() / 2:
+        return "a split by rows rather than channels, since most of this time is what DDR loses on short runs"
     if waiting > _QUEUED_SHARE * lost.phases.total():
         better = evidence.ip_advice("DDR memories", lambda ip: ip.ddr_memories)
         return better[0] if better else "fewer bytes, since transfers queue for the DDR memories"
@@ -140,5 +161,6 @@ EXPLANATIONS: Final[dict[Cause, Callable[[Evidence, CauseCycles], tuple[str, lis
     "weights": _weights,
     "feature_maps": _feature_maps,
     "spills": _spills,
+    "control": _control,
 }
 """For each cause: what the time is spent on, and what to try."""

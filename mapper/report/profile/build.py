@@ -19,7 +19,7 @@ from mapper.report.runs import counts, ddr_channels
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from snapshot_format.details.profile import ChannelProfile, ChannelStatistics, LayerChannels, Profile
 
-NOT_MODELLED: Final = ("memory bank conflicts", "floating-point exceptions", "cascade stalls", "packet switching")
+NOT_MODELLED: Final = ("memory bank conflicts", "floating-point exceptions", "cascade stalls")
 
 
 def build_profile(compiled: Compiled) -> Profile:
@@ -32,7 +32,7 @@ def build_profile(compiled: Compiled) -> Profile:
     mb_s = np.minimum(mb_s, channel_peak_mb_s(target))
     throughput = analyze(mb_s, names, channel_peak_mb_s(target))
     channels = tuple(_channel(each, use, index, cycles) for index, each in enumerate(throughput.channels))
-    charged = critical_cycles(programs)
+    charged = critical_cycles(programs, target.device.control.token_cycles)
     partitions = [index for index, step in enumerate(network.steps) if isinstance(step, NpuSubgraph)]
     layers = tuple(layer_profiles(list(zip(partitions, programs, strict=True)), target, charged, throughput.lowest))
     columns = column_profiles(programs, target)

@@ -41,7 +41,7 @@ def _round_use(transfers: TransferRuns, layers: int, channels: int) -> Integers:
 
 
 def _blocked_cycles(channel: Integers, ready: Integers, start: Integers, end: Integers) -> Integers:
-    """The time that a channel stands free while a transfer for it waits on the array's streams or channels.
+    """The time that a channel stands free while a transfer for it waits for its memory tiles' channels.
 
     The runs are sorted by channel and start. Each such gap is charged to the transfer that has waited longest.
     """

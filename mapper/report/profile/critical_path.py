@@ -1,18 +1,16 @@
 """The chain of kernels and transfers that sets the latency, which charges each cycle to one layer and cause."""
 
-import bisect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Final, Literal, NamedTuple
 
 import numpy as np
 
-from mapper.report.runs import MOVE, NO_CHANNEL, ProgramRuns, RoundRuns
+from mapper.report.runs import NO_CHANNEL, KernelRuns, ProgramRuns, RoundRuns, TransferRuns
 from snapshot_format.details.mapping import ROLES
 from snapshot_format.details.profile import Limit
-from snapshot_format.program import Program
 
-Cause = Literal["compute", "overhead", "streams", "moves", "weights", "feature_maps", "spills"]
+Cause = Literal["compute", "overhead", "streams", "moves", "weights", "feature_maps", "spills", "control"]
 LIMITS: Final[dict[Cause, Limit]] = {
     "compute": "cores",
     "overhead": "cores",
@@ -21,6 +19,7 @@ LIMITS: Final[dict[Cause, Limit]] = {
     "weights": "ddr",
     "feature_maps": "ddr",
     "spills": "ddr",
+    "control": "control",
 }
 _DDR_CAUSES: Final[dict[str, Cause]] = {
     "weights": "weights",
@@ -29,8 +28,9 @@ _DDR_CAUSES: Final[dict[str, Cause]] = {
     "spill": "spills",
 }
 
-Phase = Literal["running", "setup", "waiting"]
-"""Of a transfer: moving data, starting, or waiting for a DDR memory that others use too."""
+Phase = Literal["running", "setup", "waiting", "short_runs", "writes", "tokens", "routes"]
+"""A transfer moves data, starts, waits for a DDR memory, or does so over bytes that it does not want.
+A controller has the other three."""
 
 
 class Charge(NamedTuple):
@@ -41,63 +41,59 @@ class Charge(NamedTuple):
     phase: Phase = "running"
 
 
-def critical_cycles(programs: Sequence[ProgramRuns]) -> Counter[Charge]:
+def critical_cycles(programs: Sequence[ProgramRuns], token_cycles: int) -> Counter[Charge]:
+    """A subgraph's first layer pays for setting the switches, and its last for clearing them."""
     charged: Counter[Charge] = Counter()
     first_layer = 0
     for runs in programs:
+        last_layer = first_layer + len(runs.program.layers) - 1
+        charged[Charge(first_layer, "control", phase="routes")] += runs.set_cycles
+        charged[Charge(last_layer, "control", phase="routes")] += runs.clear_cycles
         for each in runs.rounds:
-            for run, gap in _path(runs.program, each):
-                for charge, cycles in _charges(each, run, gap, first_layer):
-                    charged[charge] += int(cycles) * each.repeats
-        first_layer += len(runs.program.layers)
+            for charge, cycles in _round_charges(each, first_layer, token_cycles):
+                charged[charge] += int(cycles) * each.repeats
+        first_layer = last_layer + 1
     return +charged
 
 
-def _path(program: Program, runs: RoundRuns) -> Iterator[tuple[int, int]]:
-    """From the last run back, each with the time between its end and what follows it.
-
-    Runs count through the kernels, then the transfers. A run starts at the instant that another ends: one
-    that it depends on, or one that held its channel or stream.
-    """
-    kernels, transfers = runs.kernels, runs.transfers
-    start, end, instruction, unit = (
-        np.concatenate((getattr(kernels, name), getattr(transfers, name)))
-        for name in ("start", "end", "instruction", "unit")
-    )
-    # Runs that cannot overlap share a number: a column's kernels, a DDR channel's transfers, or a column's moves.
-    place = np.concatenate((3 * kernels.column, 3 * transfers.channel + 1))
-    place[len(kernels.column) :][transfers.direction == MOVE] = (
-        3 * transfers.source_column[transfers.direction == MOVE] + 2
-    )
-    by_end = np.flatnonzero(end > start)
-    by_end = by_end[np.argsort(end[by_end], kind="stable")]
-    ends = end[by_end].tolist()
-    now, follower = runs.cycles, None
-    while last := bisect.bisect_right(ends, now):
-        candidates = by_end[bisect.bisect_left(ends, ends[last - 1]) : last]
-        run = int(candidates[0])
-        if follower is not None and len(candidates) > 1:
-            after = set(program.instructions[instruction[follower]].after)
-            awaited = np.array([each in after for each in instruction[candidates].tolist()])
-            rank = 4 * awaited + 2 * (place[candidates] == place[follower]) + (unit[candidates] == unit[follower])
-            run = int(candidates[rank.argmax()])
-        yield run, now - ends[last - 1]
-        now, follower = int(start[run]), run
+def _round_charges(runs: RoundRuns, first_layer: int, token_cycles: int) -> Iterator[tuple[Charge, int]]:
+    """The time before an operation goes to its layer, and that after the last one to the last one's."""
+    rows: dict[int, tuple[KernelRuns | TransferRuns, int]] = {}
+    for kind in (runs.kernels, runs.transfers):
+        for row in np.flatnonzero(np.isin(kind.operation, runs.critical_path)).tolist():
+            rows[int(kind.operation[row])] = kind, row
+    now, layer, reaction_cycles = 0, first_layer, 0
+    for own, row in map(rows.__getitem__, runs.critical_path):
+        layer = first_layer + int(own.layer[row])
+        yield from _control_charges(layer, own.start[row] - now, reaction_cycles)
+        yield from (
+            _kernel_charges(own, row, layer) if isinstance(own, KernelRuns) else _transfer_charges(own, row, layer)
+        )
+        now, reaction_cycles = own.end[row], token_cycles
+    yield from _control_charges(layer, runs.cycles - now, reaction_cycles)
 
 
-def _charges(runs: RoundRuns, run: int, gap: int, first_layer: int) -> Iterator[tuple[Charge, int]]:
-    kernels, transfers = runs.kernels, runs.transfers
-    if run < len(kernels.start):
-        layer = first_layer + int(kernels.layer[run])
-        setup, vector = kernels.setup[run], kernels.vector[run]
-        yield Charge(layer, "compute"), vector
-        yield Charge(layer, "overhead"), setup + gap
-        yield Charge(layer, "streams"), kernels.end[run] - kernels.start[run] - setup - vector
-        return
-    run -= len(kernels.start)
-    layer, channel = first_layer + int(transfers.layer[run]), int(transfers.channel[run])
-    cause = "moves" if channel == NO_CHANNEL else _DDR_CAUSES[ROLES[transfers.role[run]]]
-    setup, running = transfers.setup[run], transfers.running[run]
+def _control_charges(layer: int, cycles: int, reaction_cycles: int) -> Iterator[tuple[Charge, int]]:
+    if cycles:
+        yield Charge(layer, "control", phase="tokens"), min(cycles, reaction_cycles)
+        yield Charge(layer, "control", phase="writes"), max(cycles - reaction_cycles, 0)
+
+
+def _kernel_charges(kernels: KernelRuns, row: int, layer: int) -> Iterator[tuple[Charge, int]]:
+    setup, vector = kernels.setup[row], kernels.vector[row]
+    yield Charge(layer, "compute"), vector
+    yield Charge(layer, "overhead"), setup
+    yield Charge(layer, "streams"), kernels.end[row] - kernels.start[row] - setup - vector
+
+
+def _transfer_charges(transfers: TransferRuns, row: int, layer: int) -> Iterator[tuple[Charge, int]]:
+    channel, setup, running = int(transfers.channel[row]), transfers.setup[row], transfers.running[row]
+    cause = "moves" if channel == NO_CHANNEL else _DDR_CAUSES[ROLES[transfers.role[row]]]
     yield Charge(layer, cause, channel, "running"), running
-    yield Charge(layer, cause, channel, "setup"), setup + gap
-    yield Charge(layer, cause, channel, "waiting"), transfers.end[run] - transfers.start[run] - setup - running
+    yield Charge(layer, cause, channel, "setup"), setup
+    waiting = transfers.end[row] - transfers.start[row] - setup - running
+    wasted = int(
+        waiting * (1 - transfers.size_bytes[row] / max(transfers.charged_bytes[row], transfers.size_bytes[row]))
+    )
+    yield Charge(layer, cause, channel, "waiting"), waiting - wasted
+    yield Charge(layer, cause, channel, "short_runs"), wasted

@@ -140,6 +140,7 @@ def _limit(critical: CriticalCycles) -> Limit | None:
         "cores": critical.compute + critical.overhead,
         "links": critical.streams + critical.moves,
         "ddr": critical.ddr,
+        "control": critical.control,
     }
     return max(cycles, key=cycles.__getitem__) if critical.total else None
 

@@ -21,10 +21,11 @@ export function explain(layer) {
   );
   const reasons = {
     compute: `computing: ${metric(profile.operations)} operations on ${counted(profile.columns, "column")}`,
-    overhead: `starting the layer and its kernels: ${counted(mapped.calls, "call")} on its busiest column`,
+    overhead: `starting the layer, which a column does whenever it turns to it: ${counted(mapped.calls, "call")} on the busiest`,
     streams: "stalls: its cores use operands faster than the streams between L2 and L1 can carry them",
     moves: `waiting for halos and re-layout: it copies ${bytes(profile.l2_move_bytes)} within L2`,
     ddr: `waiting for DDR: it moves ${traffic.join(" and ")}`,
+    control: "control: waiting for controllers to write descriptors, react to tokens and set routes",
   };
   return `${percent(cause.value / profile.latency_cycles)} of its time goes to ${reasons[cause.id]}.`;
 }

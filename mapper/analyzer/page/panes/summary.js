@@ -149,6 +149,7 @@ function bytesByRole(title, subtitle, sizes) {
 
 /** @param {Model} model */
 function array({ details: { summary, target } }) {
+  const { control } = summary;
   const promoted = summary.promoted?.length || summary.mixed?.bf16_layers.length || 0;
   return card(
     "Array",
@@ -157,6 +158,12 @@ function array({ details: { summary, target } }) {
       ["Columns", `${ranges(summary.columns)} (${summary.columns.length} of ${target.columns})`],
       ["Share of peak", summary.peak_share !== null && `${percent(summary.peak_share)} of the IP's MAC rate`],
       ["L2 at most", `${bytes(summary.l2_peak_bytes)} of a column's ${bytes(summary.l2_column_bytes)}`],
+      [
+        "Transfers",
+        control !== null && `${fixed(control.transfers)}, ${counted(control.route_changes, "route change")}`,
+      ],
+      ["Descriptor writes", control !== null && fixed(control.descriptor_writes)],
+      ["Busiest controller", control !== null && `${percent(control.busy_share ?? 0)} busy`],
       ["Worst output", typeof summary.sqnr_db === "number" && `${summary.sqnr_db.toFixed(1)} dB on calibration data`],
       ["Promoted layers", promoted > 0 && `${promoted}`],
       ["Calibration", summary.calibration],
