@@ -101,6 +101,11 @@ class ControlCosts(Record, frozen=True, kw_only=True):
     def cycles(self, words: int) -> float:
         return self.write_cycles + words * self.word_cycles
 
+    @property
+    def task_cycles(self) -> float:
+        """A descriptor and its push."""
+        return self.cycles(self.descriptor_words) + self.cycles(1)
+
 
 class Fit(Record, frozen=True):
     """The three constants fitted to board timings."""

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Iterator
 
 from mapper.placement.cost.layer import kernel_cycles
-from mapper.placement.cost.rates import Rates
+from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, Rates
 from mapper.placement.cost.shares import share_of
 from mapper.placement.cuts import even_parts, finest_grid, whole_output
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
 from mapper.target.kernel_cycles import peak_macs_per_cycle
-from mapper.target.kernel_work import layer_macs
+from mapper.target.kernel_work import kernel_work, layer_macs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ceil_div
 
@@ -20,18 +20,18 @@ _WEIGHTINGS = ((0.7, 0.5), (0.1, 0.7), (0.7, 0.05), (0.05, 0.05))
 """How much of the gathering and of the weight fetching is not hidden; that depends on the neighbours."""
 
 
-def rows_or_channels(layer: LayerSpec, columns: int) -> Grid:
-    """The baselines' rule: by rows where there are at least two a column, else by channels."""
+def rows_or_channels(layer: LayerSpec, columns: int, rows_a_column: int = 2) -> Grid:
+    """The baselines' rule: by rows where each column gets so many, else by channels."""
     finest = finest_grid(whole_output(layer, 1))
-    if finest.rows >= 2 * columns:
+    if finest.rows >= rows_a_column * columns:
         return Grid(rows=columns)
     return Grid(channels=min(columns, finest.channels))
 
 
-def baseline_sketch(problem: Problem, units: Units) -> Sketch:
+def baseline_sketch(problem: Problem, units: Units, rows_a_column: int = 2) -> Sketch:
     """Layer by layer, each on all of its unit's columns."""
-    spots = {name: Spot(0, rows_or_channels(spec, units.columns)) for name, spec in problem.specs.items()}
-    return layer_by_layer(units, spots)
+    splits = {name: rows_or_channels(spec, units.columns, rows_a_column) for name, spec in problem.specs.items()}
+    return layer_by_layer(units, {name: Spot(0, split) for name, split in splits.items()})
 
 
 def all_splits(layer: LayerSpec, samples: int, columns: int) -> Iterator[Grid]:
@@ -59,13 +59,17 @@ def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep
     macs_each = layer_macs(layer) * samples / whole.volume
     mac_rate = peak_macs_per_cycle(device) * device.fit.kernel_efficiency
     up_rate, down_rate = device.streams.up_bytes_per_cycle, device.streams.down_bytes_per_cycle
+    shares_input = kernel_work(layer, whole, device.core).kind == "matrix"
     rough = {}
     for split in dict.fromkeys(all_splits(layer, samples, columns)):
         share = share_of(layer, samples, split)
         up = (sum(share.input_bytes) + share.weight_bytes) / up_rate
         compute = max(share.box.volume * macs_each / mac_rate, up, share.output_bytes / down_rate)
-        gather = share.input_bytes[layer.stages[0].operands[0]] / down_rate
-        rough[split] = (compute + split.count, gather, rates.weights_cycles(share.weight_bytes))
+        read_bytes = share.input_bytes[layer.stages[0].operands[0]]
+        if split.channels > MAX_IN_PLACE_SHARERS and shares_input:  # So it is broadcast.
+            read_bytes *= split.count // split.channels * rates.units
+        fetch = max(rates.weights_cycles(share.weight_bytes), rates.fetched_bytes(layer, split) / rates.ddr)
+        rough[split] = (compute + split.count, read_bytes / rates.inbound, fetch)
 
     def score(split: Grid, weighting: tuple[float, float], exact: bool) -> float:
         compute, gather, fetch = rough[split]

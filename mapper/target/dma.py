@@ -100,9 +100,3 @@ def ddr_bytes_per_cycle(target: Target) -> tuple[float, float]:
     """Through all the IP's channels of one direction, and through all its memories."""
     channels = len(target.ddr_channels) * _channel_bytes_per_cycle(target.device)
     return channels, target.ddr_memories * memory_bytes_per_cycle(target.device)
-
-
-def saturating_channels(target: Target, oversubscription: float) -> int:
-    """The DDR channels that can carry that many times what the memories deliver, or all that there are."""
-    needed = ddr_bytes_per_cycle(target)[1] / _channel_bytes_per_cycle(target.device)
-    return min(len(target.ddr_channels), math.ceil(oversubscription * needed))

@@ -27,17 +27,11 @@ class KernelCost(NamedTuple):
     """Loading the first tile and storing the last, which nothing hides."""
     up_bytes: float
     down_bytes: float
-    input_passes: int = 1
-    weight_passes: int = 1
+    weight_bytes: float
+    """Of `up_bytes`."""
+    input_passes: int
+    weight_passes: int
     """How often the first operand, and the weights or second operand, are read from L2."""
-
-    def paced_cycles(self, up_bytes_per_cycle: float, down_bytes_per_cycle: float) -> float:
-        return max(self.core_cycles, self.up_bytes / up_bytes_per_cycle, self.down_bytes / down_bytes_per_cycle)
-
-    def cycles(self, device: Device) -> float:
-        """With the column's streams to itself, and without the overheads of starting."""
-        streams = device.streams
-        return self.ramp_cycles + self.paced_cycles(streams.up_bytes_per_cycle, streams.down_bytes_per_cycle)
 
 
 def l1_bytes(layer: LayerSpec, output: Box, tiling: L1Tiling, device: Device) -> int:
@@ -69,7 +63,6 @@ def tile_positions(window: Window, width: int, pixels: int) -> float:
     return min(spanned, pixels * taps)
 
 
-@functools.lru_cache(maxsize=1 << 14)
 def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     core, streams = device.core, device.streams
     pixel_cores = tiling.pixel_cores
@@ -123,11 +116,9 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     one_tile = (load / tiles, vector / tiles, store / output_tiles)
     slowest = max(range(3), key=(load, vector, store).__getitem__)
     ramp = sum(one_tile) - one_tile[slowest]
-    return KernelCost(vector, max(vector, core_input, core_output), ramp, up_bytes, down_bytes, input_passes, weight_passes)
-
-
-def call_cycles(device: Device, descriptors: int) -> int:
-    return 203 + descriptors * device.overheads.descriptor_cycles
+    constant_bytes = work.groups * weight_bytes + work.table_bytes
+    busiest = max(vector, core_input, core_output)
+    return KernelCost(vector, busiest, ramp, up_bytes, down_bytes, constant_bytes, input_passes, weight_passes)
 
 
 def peak_macs_per_cycle(device: Device, *, integer: bool = True) -> int:

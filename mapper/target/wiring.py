@@ -5,12 +5,13 @@ from typing import Final, NamedTuple
 
 from mapper.errors import MapperError
 from mapper.target.dma import ddr_bytes_per_cycle
-from snapshot_format.control import NEIGHBOUR_CHANNELS, SELECTS
-from snapshot_format.target import Target
+from snapshot_format.control import NEIGHBOUR_CHANNELS
+from snapshot_format.target import Device, Target
 
 LOWER, UPPER = 0, 1
 LANE_REACH: Final = 6
 """Columns that a packet to one column can cross: its id has three bits for the address, less one code."""
+MAX_LANES: Final = 4
 LANE_DDR_CHANNELS: Final = 2
 """Of an interface tile's channels, those that the arbiters left over by the lanes can serve."""
 _UPPER_LANES: Final = 2
@@ -40,16 +41,7 @@ class Wiring(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def wiring_of(target: Target) -> Wiring:
-    device = target.device
-    streams, channels = device.streams, device.memory_dma.channels
-    senders = sum(number < LANE_DDR_CHANNELS for _, number in target.ddr_channels)
-    most_lanes = min(streams.sideways, streams.down, senders, SELECTS)
-    if device.memory_rows == 1:
-        lanes = min(most_lanes, streams.up, channels // 2)
-        tiles = (_tile(channels, range(lanes), range(min(lanes, 2)), range(streams.up), range(streams.down)),)
-        wiring = Wiring(lanes, tiles)
-    else:
-        wiring = _two_rows(min(most_lanes, streams.up - 1, 2 * channels // 3), channels, streams.up, streams.down)
+    wiring = _wiring(target.device, sum(number < LANE_DDR_CHANNELS for _, number in target.ddr_channels))
     if not all(all(tile) for tile in wiring.tiles):
         raise MapperError(
             f"{target.ip} has too few streams or channels to link each memory tile to DDR and to the cores. "
@@ -57,6 +49,23 @@ def wiring_of(target: Target) -> Wiring:
             "streams.sideways and interface_dma.channels."
         )
     return wiring
+
+
+@functools.lru_cache(maxsize=64)
+def kernel_streams(device: Device) -> tuple[int, int, int]:
+    """The most that a kernel reads from one tile, reads in all, and writes."""
+    tiles = _wiring(device, MAX_LANES).tiles
+    ports = {stream.port for tile in tiles for stream in tile.feeds}
+    return max(len(tiles[-1].feeds), 1), max(len(ports), 1), max(len(tiles[-1].results), 1)
+
+
+def _wiring(device: Device, ddr_channels: int) -> Wiring:
+    streams, channels = device.streams, device.memory_dma.channels
+    lanes = min(streams.sideways, streams.down, ddr_channels, MAX_LANES)
+    if device.memory_rows > 1:
+        return _two_rows(min(lanes, streams.up - 1, 2 * channels // 3), channels, streams.up, streams.down)
+    lanes = min(lanes, streams.up, channels // 2)
+    return Wiring(lanes, (_tile(channels, range(lanes), range(min(lanes, 2)), range(streams.up), range(streams.down)),))
 
 
 def _two_rows(lanes: int, channels: int, up: int, down: int) -> Wiring:

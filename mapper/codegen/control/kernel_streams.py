@@ -56,7 +56,7 @@ _Kind = tuple[int, int]
 def call_streams(reads: tuple[Span, ...], output: Span, cost: KernelCost, target: Target) -> CallStreams:
     device, tiles = target.device, wiring_of(target).tiles
     rate, control = device.streams.bytes_per_cycle, device.control
-    worth_cycles = _STREAM_WORTH_WRITES * (control.cycles(control.descriptor_words) + control.cycles(1))
+    worth_cycles = _STREAM_WORTH_WRITES * control.task_cycles
     ports = [[stream.port for stream in tile.feeds] for tile in tiles]
     if not _fits(_count_kinds(reads), ports):
         reads = tuple(span._replace(repeats=1) for span in reads)

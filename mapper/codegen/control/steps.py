@@ -16,6 +16,8 @@ from snapshot_format.control import MAX_REPEATS, MEMORY_POOLS, Walk
 from snapshot_format.program import Access, Kernel, L2Buffer, Program, Transfer
 from snapshot_format.target import Target
 
+_kernel_cost = functools.lru_cache(maxsize=1 << 12)(kernel_cost)
+
 
 class Link(NamedTuple):
     """A descriptor that has no slot and no locks yet."""
@@ -112,7 +114,7 @@ def _kernel_step(program: Program, target: Target, kernel: Kernel) -> tuple[Kern
     device, layer, output = target.device, program.layers[kernel.layer], kernel.output.access
     *pixels, output_bytes = output.tile
     box = box_at(kernel.output.origin, (*pixels, output_bytes // layer.spec.result.element_bytes))
-    cost = kernel_cost(kernel_work(layer.spec, box, device.core), kernel.tiling, device)
+    cost = _kernel_cost(kernel_work(layer.spec, box, device.core), kernel.tiling, device)
     passes = dict(zip(layer.spec.stages[0].operands, (cost.input_passes, cost.weight_passes), strict=False))
     reads = [(part.access, passes.get(at, 1)) for at, parts in enumerate(kernel.inputs) for part in parts]
     reads += [(kernel.constants, cost.weight_passes)] if kernel.constants else []

@@ -36,7 +36,7 @@ def lower_bound_cycles(problem: Problem) -> float:
 
 def _start_cycles(problem: Problem) -> int:
     device = problem.target.device
-    return device.fit.layer_overhead_cycles + 203
+    return device.fit.layer_overhead_cycles + device.overheads.descriptor_cycles
 
 
 def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:

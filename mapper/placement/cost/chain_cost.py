@@ -11,6 +11,8 @@ class InputLoad(NamedTuple):
     staged_bytes: int = 0
     """Into the busiest column, from L2 or DDR."""
     exchange_cycles: float = 0.0
+    relay_cycles: float = 0.0
+    """Of those, the time on DDR and its lanes."""
     ddr_column_bytes: int = 0
     ddr_unit_bytes: float = 0.0
 

@@ -11,17 +11,22 @@ from msgspec.structs import astuple
 from mapper.ir.graph import Piece
 from mapper.placement.cost.chain_cost import InputLoad
 from mapper.placement.cost.chain_layers import ChainLayer
+from mapper.placement.cost.exchange import exchange
 from mapper.placement.cost.rates import rates_of
-from mapper.placement.cost.shares import Cell, exchange, input_footprint, share_of
+from mapper.placement.cost.shares import Cell, InputFootprint, input_footprint, share_of
 from mapper.placement.cost.stripes import StripeChooser
 from mapper.placement.cost.tiles import TileChooser
-from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.cuts import finest_grid, whole_box, whole_output
 from mapper.placement.l2_shares import BUFFER_SHARE, USABLE_SHARE
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Spot
 from mapper.placement.splits import good_splits
+from mapper.target.wiring import LANE_REACH
 from snapshot_format.layer import LayerSpec
+from snapshot_format.numbers import CHANNELS
+
+_FAR = LANE_REACH + 1
 
 
 class InputEdge(NamedTuple):
@@ -45,6 +50,7 @@ class PlacedChain(NamedTuple):
     """The layers whose outputs stay in L2 for later chains, with their bytes a column."""
     kept_bytes: int
     """The sum of those."""
+    relay_cycles: float
 
     @property
     def wait_cycles(self) -> float:
@@ -78,7 +84,11 @@ class Costs:
 
     def output_writes(self, name: str, spot: Spot, *, striped: bool = False) -> float:
         """What writing a graph's output costs, counted in spills of the same size."""
-        return self._port_slowdown(spot, striped) if name in self.problem.output_layers else 0.0
+        if name not in self.problem.output_layers:
+            return 0.0
+        spec = self.problem.specs[name]
+        box, whole = self.share(name, spot.split).box, whole_output(spec, self.units.samples)
+        return self._port_slowdown(spot, striped) * self.rates.run_slowdown(box, whole, spec.result.element_bytes)
 
     def share(self, name: str, split: Grid) -> Cell:
         return share_of(self.problem.specs[name], self.units.samples, split)
@@ -104,14 +114,22 @@ class Costs:
         """`source` is None for DDR. Where stripes spread rows over the columns, they are `scattered`."""
         footprint = input_footprint(self.problem.specs[name], self.units.samples, spot.split, edge.position, edge.piece)
         if source is None or edge.producer is None:
-            unit_bytes = footprint.unit_bytes
-            if edge.producer is None:
-                unit_bytes *= 1 / self.units.count if edge.is_constant else self._port_slowdown(spot, striped)
-            return InputLoad(footprint.column_bytes, 0.0, footprint.column_bytes, unit_bytes)
+            unit_bytes = footprint.unit_bytes * self._read_slowdown(spot, edge, footprint, striped)
+            return InputLoad(footprint.column_bytes, 0.0, 0.0, footprint.column_bytes, unit_bytes)
         whole = whole_output(self.problem.specs[edge.producer], self.units.samples)
-        offset = spot.first_column - source.first_column
-        apart = scattered or offset >= source.split.count or -offset >= spot.split.count
-        return InputLoad(*exchange(footprint, whole, source.split, None if apart else offset, self.device))
+        # Beyond a lane's reach, all distances cost the same.
+        offset = min(max(spot.first_column - source.first_column, -spot.split.count - _FAR), source.split.count + _FAR)
+        return InputLoad(*exchange(footprint, whole, source.split, offset, scattered, self.rates))
+
+    def _read_slowdown(self, spot: Spot, edge: InputEdge, footprint: InputFootprint, striped: bool) -> float:
+        rates, units = self.rates, self.units.count
+        copies = units if edge.is_constant else 1
+        slowdown = rates.read_slowdown(footprint.sharers * copies, spot.split.count * units) / copies
+        if edge.producer or edge.is_constant or not footprint.boxes:
+            return slowdown
+        box, whole = footprint.boxes[0][1], whole_box(edge.piece.shape, self.units.samples)
+        box = box._replace(c1=whole.c1) if box.c1 >= edge.piece.shape[CHANNELS] else box
+        return max(slowdown, self._port_slowdown(spot, striped) * rates.run_slowdown(box, whole, footprint.element_bytes))
 
     def _chooser(self, layers: list[ChainLayer]) -> TileChooser | StripeChooser:
         if len(layers) > 1:
@@ -145,7 +163,8 @@ class Costs:
         chooser = self._chooser(layers)
         kept = tuple((layer.name, layer.spot, layer.share.output_bytes) for layer in layers if layer.stays)
         first, end = min(layer.spot.first_column for layer in layers), max(layer.spot.end_column for layer in layers)
-        return PlacedChain(chooser, first, end, tuple(waits.items()), kept, sum(size for *_, size in kept))
+        kept_bytes, relay_cycles = sum(size for *_, size in kept), sum(layer.relay_cycles for layer in layers)
+        return PlacedChain(chooser, first, end, tuple(waits.items()), kept, kept_bytes, relay_cycles)
 
     def _chain_layer(
         self,
@@ -174,17 +193,20 @@ class Costs:
         spec, stays = self.problem.specs[name], leaves and spot.home == "l2"
         share = self.share(name, spot.split)
         written_bytes = writes * self.units.samples * math.prod(spec.shape) * spec.result.element_bytes
-        writing = self.rates.map_cycles(writes * share.output_bytes, written_bytes)
+        writing = self.rates.writing_cycles(writes * share.output_bytes, written_bytes)
         rounded = tuple(map(_rounded, outer))
         return ChainLayer(name, spec, spot, share, rounded, tuple(inner), stays, writes, written_bytes, writing)
 
 
 def _add(first: InputLoad, second: InputLoad) -> InputLoad:
-    return InputLoad(first[0] + second[0], first[1] + second[1], first[2] + second[2], first[3] + second[3])
+    return InputLoad._make(map(operator.add, first, second))
 
 
 def _rounded(load: InputLoad) -> InputLoad:
     """To four binary digits, so that near-equal cases share a cached result."""
-    cycles = int(load.exchange_cycles)
-    spare = max(cycles.bit_length() - 4, 0)
-    return load._replace(exchange_cycles=float((cycles + (1 << spare >> 1)) >> spare << spare))
+    return load._replace(exchange_cycles=_coarse(load.exchange_cycles), relay_cycles=_coarse(load.relay_cycles))
+
+
+def _coarse(cycles: float) -> float:
+    spare = max(int(cycles).bit_length() - 4, 0)
+    return float((int(cycles) + (1 << spare >> 1)) >> spare << spare)

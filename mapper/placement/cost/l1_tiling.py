@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from mapper.target.kernel_cycles import KernelCost, kernel_cost, tile_bytes
 from mapper.target.kernel_work import Work
+from mapper.target.wiring import kernel_streams
 from snapshot_format.numbers import CHANNEL_GROUP, ceil_div
 from snapshot_format.program import L1Tiling
 from snapshot_format.target import Device
@@ -19,10 +20,22 @@ _STREAMED_PIXELS = 64
 
 
 @functools.lru_cache(maxsize=1 << 17)
-def best_tiling(work: Work, device: Device) -> tuple[L1Tiling, KernelCost] | None:
-    """The fastest of a few promising tilings; None if not even one output fits in L1."""
-    options = [(tiling, kernel_cost(work, tiling, device)) for tiling in set(_tilings(work, device))]
-    return min(options, key=lambda option: (option[1].cycles(device), _order(option[0])), default=None)
+def best_tiling(work: Work, device: Device) -> tuple[L1Tiling, float] | None:
+    """The fastest of a few promising tilings, with its cycles; None if not even one output fits in L1."""
+    options = [(tiling, _cycles(kernel_cost(work, tiling, device), device)) for tiling in set(_tilings(work, device))]
+    return min(options, key=lambda option: (option[1], _order(option[0])), default=None)
+
+
+def _cycles(cost: KernelCost, device: Device) -> float:
+    """With its feature maps and its weights in the tiles that they prefer, and whole streams for each."""
+    one_tile, all_tiles, results = kernel_streams(device)
+    map_bytes = cost.up_bytes - cost.weight_bytes
+    up_bytes = map_bytes / one_tile
+    if cost.weight_bytes:
+        shares = ((count, min(all_tiles - count, one_tile)) for count in range(1, min(one_tile + 1, all_tiles)))
+        up_bytes = min((max(map_bytes / maps, cost.weight_bytes / rest) for maps, rest in shares), default=cost.up_bytes)
+    streaming = max(up_bytes, cost.down_bytes / results) / device.streams.bytes_per_cycle
+    return cost.ramp_cycles + max(cost.core_cycles, streaming)
 
 
 def _order(tiling: L1Tiling) -> tuple[int, ...]:

@@ -1,22 +1,26 @@
-"""The streams that transfers get, and the rates, in bytes a cycle, at which one unit moves data."""
+"""The streams that transfers get, and the rates, in bytes a cycle, at which one unit moves data.
+
+Broadcasts, short runs and crowded lanes are slower than DDR. Such traffic counts as the bytes that DDR would move in
+the same time.
+"""
 
 import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from mapper.placement.cost.chain_cost import InputLoad, Weights
-from mapper.placement.plan import Units
-from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle, saturating_channels
+from mapper.placement.cost.shares import layer_weight_bytes
+from mapper.placement.plan import Grid, Units
+from mapper.target.dma import ddr_bytes_per_cycle, ddr_run_bytes, memory_bytes_per_cycle
+from mapper.target.wiring import LOWER, is_broadcast, wiring_of
+from snapshot_format.boxes import Box
+from snapshot_format.constants import weights_per_channel
+from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ceil_div
 from snapshot_format.target import Device, Target
 
-MIN_WEIGHT_STREAMS = 1
-_OVERSUBSCRIPTION = 1.8
-"""Transfers fall unevenly on the memories, so it takes spare channels to keep them all busy."""
-MAP_STREAMS = 4
-"""Streams over which one column fetches or stores a feature map."""
 MAX_IN_PLACE_SHARERS = 2
-"""When more columns read the same box, it is broadcast whole, even to those that hold some of it."""
+"""When more columns read the same box, it is brought whole, even to those that hold some of it."""
 MAX_OPERAND_PARTS = 9
 """A box and its eight neighbours. An operand in more pieces is gathered into one buffer."""
 MIN_PIECE_BYTES = 4096
@@ -25,33 +29,36 @@ _CHANNEL_DUTY = 0.9
 """The share of a busy DDR channel's time that is not set-up, at our transfers' sizes."""
 
 
-def weight_ddr_channels(target: Target) -> int:
-    """The read channels that carry weights."""
-    return saturating_channels(target, _OVERSUBSCRIPTION)
-
-
-def most_weight_streams(device: Device) -> int:
-    """Into one column. One stream and one channel are left, or its kernel would stand still."""
-    return 4
-
-
 @functools.lru_cache(maxsize=1 << 10)
 def weight_streams(target: Target, blocks: int) -> int:
     """Streams for each of `blocks` different blocks that are fetched at once."""
-    channels = weight_ddr_channels(target)
-    return min(max(ceil_div(channels, blocks), MIN_WEIGHT_STREAMS), channels, most_weight_streams(target.device))
+    return min(ceil_div(len(target.ddr_channels), blocks), len(wiring_of(target).tiles[LOWER].inbound))
 
 
 class Rates(NamedTuple):
-    device: Device
+    target: Target
     units: int
+    used_columns: int
     stream: float
-    weight_streams: int
+    inbound: float
+    """Into one column, or to all in a broadcast."""
+    outbound: float
+    """Out of one column."""
+    segment_columns: float
+    """The columns that one DDR channel of a lane serves."""
     channels: float
-    """All the IP's DDR channels, in one direction."""
+    """The DDR channels that serve the used columns, in one direction."""
     memories: float
-    """All its DDR memories, reads and writes together."""
+    """All the IP's DDR memories, reads and writes together."""
     memory: float
+    hand_over_cycles: float
+    """From one packet's end to the next sender's start."""
+    task_cycles: float
+    """What a descriptor and a push in each of its columns take a controller."""
+
+    @property
+    def device(self) -> Device:
+        return self.target.device
 
     @property
     def ddr(self) -> float:
@@ -61,31 +68,75 @@ class Rates(NamedTuple):
         """An input or output lies in one memory, so with few samples at a time it moves slower than DDR could go."""
         return max(self.ddr / (self.units * samples_at_once * self.memory), 1.0)
 
+    def run_slowdown(self, box: Box, whole: Box, element_bytes: int) -> float:
+        """Of DDR, for a box of a tensor that lies there row by row."""
+        run_bytes = element_bytes
+        for size, whole_size in zip(box.extent[:0:-1], whole.extent[:0:-1], strict=True):
+            run_bytes *= size
+            if size < whole_size:
+                break
+        ddr = self.device.ddr
+        is_long = run_bytes >= ddr.short_run_bytes or run_bytes == box.volume * element_bytes
+        return 1.0 if is_long else ddr_run_bytes(ddr, run_bytes, 0, min(run_bytes, ddr.access_bytes)) / run_bytes
+
+    def read_slowdown(self, receivers: int, columns: int) -> float:
+        """For data that each go to so many `receivers`, among so many neighbouring `columns` that read at once."""
+        if is_broadcast(self.target, receivers, self.used_columns):
+            return max(self.ddr / self.inbound, 1.0)
+        return receivers * max(self.ddr / (self.inbound * max(columns / self.segment_columns, 1.0)), 1.0)
+
+    def fetched_bytes(self, layer: LayerSpec, split: Grid) -> float:
+        """A layer's weights, for all the units."""
+        blocks = split.channels if weights_per_channel(layer) else 1
+        receivers, size_bytes = split.count // blocks * self.units, layer_weight_bytes(layer, split)
+        fetched = size_bytes * self.read_slowdown(receivers, split.count * self.units)
+        if size_bytes and is_broadcast(self.target, receivers, self.used_columns):
+            return fetched + blocks * self.task_cycles * self.ddr
+        return fetched
+
     def weights_cycles(self, column_bytes: float) -> float:
         """Through one column's streams."""
-        return column_bytes / (self.weight_streams * self.stream * _CHANNEL_DUTY)
+        return column_bytes / self.inbound
 
     def weights(self, blocks: int, column_bytes: int, all_bytes: float) -> Weights:
         ddr_cycles = all_bytes / self.ddr
         return Weights(blocks, column_bytes, ddr_cycles, max(ddr_cycles, self.weights_cycles(column_bytes)))
 
     def map_cycles(self, column_bytes: float, unit_bytes: float) -> float:
-        """A feature map to or from DDR, when every unit moves its own."""
-        if not unit_bytes:
-            return 0.0
-        return max(column_bytes / (MAP_STREAMS * self.stream * _CHANNEL_DUTY), unit_bytes * self.units / self.ddr)
+        """A feature map from DDR, when every unit moves its own."""
+        return max(column_bytes / self.inbound, unit_bytes * self.units / self.ddr) if unit_bytes else 0.0
+
+    def writing_cycles(self, column_bytes: float, unit_bytes: float) -> float:
+        """Likewise to DDR, which has fewer lanes."""
+        rate = min(self.channels * self.outbound / self.inbound, self.memories)
+        return max(column_bytes / self.outbound, unit_bytes * self.units / rate) if unit_bytes else 0.0
 
     def reading_cycles(self, loads: Iterable[InputLoad]) -> float:
         return sum(self.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in loads)
 
     def traffic_cycles(self, weight_bytes: float, read_bytes: float, written_bytes: float) -> float:
-        reads = weight_bytes + read_bytes * self.units
-        writes = written_bytes * self.units
-        return max(max(reads, writes) / self.channels, (reads + writes) / self.memories)
+        """Reads and writes share the lanes as well as the memories."""
+        return (weight_bytes + (read_bytes + written_bytes) * self.units) / self.ddr
 
 
 def rates_of(target: Target, units: Units) -> Rates:
-    device = target.device
+    device, wiring, control = target.device, wiring_of(target), target.device.control
     channels, memories = ddr_bytes_per_cycle(target)
-    stream, memory = device.streams.bytes_per_cycle, memory_bytes_per_cycle(device)
-    return Rates(device, units.count, stream, weight_streams(target, 1), channels * _CHANNEL_DUTY, memories, memory)
+    stream, used_columns = device.streams.bytes_per_cycle, units.count * units.columns
+    inbound = len(wiring.tiles[LOWER].inbound) * stream * _CHANNEL_DUTY
+    segment_columns = max(target.columns * wiring.lanes / len(target.ddr_channels), 1.0)
+    served_columns = min(max(map(len, target.controllers)), used_columns)
+    return Rates(
+        target=target,
+        units=units.count,
+        used_columns=used_columns,
+        stream=stream,
+        inbound=inbound,
+        outbound=len(wiring.tiles[-1].outbound) * stream * _CHANNEL_DUTY,
+        segment_columns=segment_columns,
+        channels=min(channels * _CHANNEL_DUTY, inbound * max(used_columns / segment_columns, 1.0)),
+        memories=memories,
+        memory=memory_bytes_per_cycle(device),
+        hand_over_cycles=control.token_cycles + control.cycles(1),
+        task_cycles=served_columns * control.task_cycles,
+    )

@@ -74,7 +74,7 @@ class ScheduleEstimate:
             arrival = max(arrival, ready) + cycles * cost.lead_share
         start = max(arrival + cost.ddr_lead_cycles, *self.column_ends[first:end])
         if not weights.blocks:
-            return Slot(start, start + cost.cycles, 0.0, self._ddr_end)
+            return Slot(start, start + cost.cycles, 0.0, self._ddr_end + placed.relay_cycles)
         fetch_start, early_share = self._fetch_start(first, end, weights, start)
         cycles = weights.cycles
         first_block = cycles / weights.blocks
@@ -85,7 +85,7 @@ class ScheduleEstimate:
             fetch_end = start + finish - min(2 * cost.block_cycles, finish - cycles + first_block)
         else:
             fetch_end = fetch_start + cycles if fetched >= cycles else start + cycles - fetched
-        ddr_end = max(self._ddr_end, fetch_start) + weights.ddr_cycles
+        ddr_end = max(self._ddr_end, fetch_start) + weights.ddr_cycles + placed.relay_cycles
         return Slot(start, max(start + finish, ddr_end), fetch_end, ddr_end)
 
     def add(self, chain: tuple[str, ...], placed: PlacedChain, cost: ChainCost, free_bytes: float) -> Slot:

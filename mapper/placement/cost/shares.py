@@ -1,23 +1,17 @@
-"""What the columns of a split layer make and read, and what passes between two such layers."""
+"""What the columns of a split layer make and read."""
 
 import functools
-import math
 from typing import NamedTuple
 
 from mapper.ir.graph import Piece
-from mapper.placement.cost.rates import MAP_STREAMS, MAX_IN_PLACE_SHARERS, MIN_PIECE_BYTES
 from mapper.placement.cuts import cut, largest_cell, whole_output
 from mapper.placement.plan import WHOLE, Grid
 from mapper.placement.problem import footprint_kind, read_from, whole_words
-from snapshot_format.boxes import Box, overlap
+from snapshot_format.boxes import Box
 from snapshot_format.constants import block_size_bytes, weights_per_channel
 from snapshot_format.footprint import footprints
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS, ceil_div
-from snapshot_format.target import Device
-
-_GATHER_STREAMS = 4.5
-"""How many of a memory tile's channels a gather keeps busy."""
 
 
 class Cell(NamedTuple):
@@ -88,47 +82,3 @@ def input_footprint(layer: LayerSpec, samples: int, split: Grid, position: int, 
     return InputFootprint(
         tuple(boxes[:: ceil_div(len(boxes), 5)]), sharers, max(volumes) * size, unit_bytes, size, reading_columns
     )
-
-
-class ExchangeCost(NamedTuple):
-    staged_bytes: int
-    cycles: float
-
-
-@functools.lru_cache(maxsize=1 << 18)
-def exchange(footprint: InputFootprint, whole: Box, split: Grid, offset: int | None, device: Device) -> ExchangeCost:
-    """Moving what a layer lacks from a producer with `split`, whose first column is `offset` before its own.
-
-    With no offset, no column has anything of its own.
-    """
-    cells = cut(whole, split)
-    cell_extent = largest_cell(whole, split).extent
-    staged, pieces = [], 1
-    for index, box in footprint.boxes:
-        own = cells[index + offset] if offset is not None and 0 <= index + offset < len(cells) else None
-        local = own and overlap(own, box)
-        missing = box.volume
-        in_place = (
-            local
-            and (local.c0, local.c1) == (box.c0, box.c1)
-            and (local == box or footprint.sharers <= MAX_IN_PLACE_SHARERS)
-        )
-        if in_place and local:
-            missing -= local.volume
-        if missing:
-            spans = zip(box.origin, box.extent, cell_extent, strict=True)
-            sources = math.prod((at + size - 1) // step - at // step + 1 for at, size, step in spans)
-            pieces = max(pieces, min(sources, len(cells)) - bool(in_place))
-        staged.append(missing * footprint.element_bytes)
-    worst = max(staged, default=0)
-    if not worst:
-        return ExchangeCost(0, 0.0)
-    boxes = max(footprint.reading_columns / footprint.sharers, 1)
-    transfers = max(pieces, min(worst // MIN_PIECE_BYTES, MAP_STREAMS))
-    sent_bytes = sum(staged) / len(staged) * boxes / len(cells)
-    sends = max(transfers * boxes / len(cells), 1)
-    setup = 100 + 10 * device.streams.hop_cycles
-    rate = device.streams.bytes_per_cycle
-    receiving = (worst / rate + transfers * setup) / min(transfers, _GATHER_STREAMS)
-    sending = (sent_bytes / rate + sends * setup) / min(sends, _GATHER_STREAMS)
-    return ExchangeCost(worst, max(receiving, sending))

@@ -7,7 +7,6 @@ from mapper.placement.cost.chain_cost import ChainCost, InputLoad, StageCost, We
 from mapper.placement.cost.chain_layers import ChainLayer, ChainMemory, Stripe, chain_memory, stripe_of
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cost.rates import Rates
-from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.plan import Grid
 from mapper.placement.problem import Problem
 from mapper.placement.steps import rows_reached
@@ -16,8 +15,6 @@ from snapshot_format.numbers import ROWS, ceil_div
 _ROW_STRIPES = (2, 3, 4, 6, 8, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320)
 _INTERFERENCE = 0.08
 """The share of the shorter of computing and moving data that is not hidden, however fine the stripes."""
-_SENDING_SHARE, _RECEIVING_SHARE = 0.5, 0.2
-"""Of a stage's bytes, those that delay its kernels; a least-squares fit to the simulator."""
 _WORTH_MORE_CALLS = 0.99
 """Finer stripes are taken only if they cut the time to this share."""
 _MAX_CALLS = 4_000
@@ -89,7 +86,7 @@ class StripeChooser:
         column_bytes = [0] * self._width
         for layer in self._layers:
             column_bytes[layer.columns] = [held + layer.share.weight_bytes for held in column_bytes[layer.columns]]
-        all_bytes = sum(layer_weight_bytes(layer.spec, layer.spot.split) for layer in self._layers)
+        all_bytes = sum(self._rates.fetched_bytes(layer.spec, layer.spot.split) for layer in self._layers)
         return self._rates.weights(sum(stage.weights.blocks for stage in stages), max(column_bytes), all_bytes)
 
     def _traffic_cycles(self, stripes: list[Stripe], grid: Grid) -> float:
@@ -98,21 +95,18 @@ class StripeChooser:
             for layer, stripe in zip(self._layers, stripes, strict=True)
             for load, part, whole in zip(layer.outer, stripe.cell.input_bytes, layer.share.input_bytes, strict=True)
         )
-        return self._rates.traffic_cycles(0, read_bytes, sum(layer.written_bytes for layer in self._layers))
-
-    def _contention_cycles(self, stripe: Stripe) -> float:
-        """In a pipeline, the stripes before and after this one take streams from its kernel."""
-        if self._shared_columns:
-            return 0.0
-        held_bytes = _SENDING_SHARE * stripe.cell.output_bytes + _RECEIVING_SHARE * sum(stripe.cell.input_bytes)
-        return held_bytes / self._rates.device.streams.up_bytes_per_cycle
+        written_bytes = sum(layer.written_bytes for layer in self._layers)
+        relays = sum(layer.relay_cycles for layer in self._layers)
+        return self._rates.traffic_cycles(0, read_bytes, written_bytes) + relays
 
     def _stage(self, index: int, stripe: Stripe, grid: Grid) -> StageCost:
         layer, share, growth = self._layers[index], self._layers[index].share, stripe.first_growth
         turns, cells = stripe.turns * grid.samples, share.box.volume / stripe.cell.box.volume
-        one = kernel_cycles(layer.spec, stripe.cell.box, self._rates.device) + self._contention_cycles(stripe)
+        one = kernel_cycles(layer.spec, stripe.cell.box, self._rates.device)
         # Uneven cuts make some stripes smaller, though not quicker in proportion.
         rest = max(one * ((turns if stripe.turns == 1 else (turns + cells) / 2) - growth), 0)
+        if not self._shared_columns.isdisjoint(range(layer.spot.first_column, layer.spot.end_column)):
+            rest += (turns - 1) * self._rates.device.fit.layer_overhead_cycles  # Each turn is a change of layer.
         first_share = min(growth / cells, 1.0)
         sizes = zip(stripe.cell.input_bytes, share.input_bytes, layer.spec.inputs, strict=True)
         reads = [(part, whole) for part, whole, tensor in sizes if whole and not tensor.constant]
@@ -128,7 +122,7 @@ class StripeChooser:
         if not self._shared_columns:  # No other layer's kernels fill a stage's wait for DDR.
             rereads = max((_reads(part, whole, turns) for part, whole in reads), default=1.0)
             rest = max(rest, rereads * reading * (1 - first_share), layer.writing_cycles)
-        all_bytes = layer_weight_bytes(layer.spec, layer.spot.split)
+        all_bytes = self._rates.fetched_bytes(layer.spec, layer.spot.split)
         return StageCost(
             name=layer.name,
             first_column=layer.spot.first_column,
@@ -163,7 +157,7 @@ class StripeChooser:
             return 0.0
         if layer.spot.split.rows > 1 and load.is_halo(whole_bytes):  # Every stripe has the halo rows.
             return load.exchange_cycles * min(grid.rows, 2) / grid.samples
-        return load.exchange_cycles / grid.count + 2 * 100
+        return load.exchange_cycles / grid.count + self._rates.hand_over_cycles
 
 
 def _reads(part_bytes: int, whole_bytes: int, stripes: int) -> float:

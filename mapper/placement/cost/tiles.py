@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from mapper.placement.cost.chain_cost import ChainCost, Weights
+from mapper.placement.cost.chain_cost import ChainCost, InputLoad, Weights
 from mapper.placement.cost.chain_layers import ChainLayer
-from mapper.placement.cost.layer import kernel_cycles
+from mapper.placement.cost.layer import call_cycles, kernel_cycles
 from mapper.placement.cost.rates import Rates
-from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.cost.tilings import ColumnShare, Tiling
 from mapper.placement.plan import Grid
 
@@ -22,7 +21,7 @@ class TileChooser:
         self._rates, self._device = rates, rates.device
         self._share = ColumnShare(layer.spec, whole, loads, layer.stays)
         self._untiled_cycles = kernel_cycles(layer.spec, whole.box, rates.device)
-        self._weight_bytes = layer_weight_bytes(layer.spec, layer.spot.split)
+        self._weight_bytes = rates.fetched_bytes(layer.spec, layer.spot.split)
         self._written_bytes, self._writing_cycles = layer.written_bytes, layer.writing_cycles
         self._exchange_cycles = layer.exchange_cycles
         moving = self._exchange_cycles + rates.map_cycles(
@@ -64,7 +63,7 @@ class TileChooser:
         device, cell = self._device, tiling.cell
         up_bytes = self._calls(tiling) * (sum(cell.input_bytes) + cell.weight_bytes)
         compute = max(self._untiled_cycles, up_bytes / device.streams.up_bytes_per_cycle)
-        compute += (tiling.tiles.count - 1) * (203 + _TILE_RAMP_CYCLES)
+        compute += (tiling.tiles.count - 1) * (call_cycles(device) + _TILE_RAMP_CYCLES)
         return self._alone_cycles(self._cost(tiling, compute, ping_pong=True))
 
     def _alone_cycles(self, cost: ChainCost) -> float:
@@ -107,7 +106,7 @@ class TileChooser:
         )
         for load, fetches, part_bytes, whole_bytes in inputs:
             part = part_bytes / whole_bytes if whole_bytes else 1.0
-            exchange += load.exchange_cycles * fetches * part
+            exchange += load.exchange_cycles * fetches * part + (fetches - 1) * _piece_cycles(load, rates)
             column_bytes += load.ddr_column_bytes * fetches * part
             read_bytes += load.ddr_unit_bytes * fetches * part
             ddr_lead += rates.map_cycles(load.ddr_column_bytes, load.ddr_unit_bytes) * part
@@ -137,3 +136,8 @@ class TileChooser:
             block_cycles=compute_cycles / max(weights.blocks, 1),
             map_traffic_cycles=traffic,
         )
+
+
+def _piece_cycles(load: InputLoad, rates: Rates) -> float:
+    """What bringing an input in one more piece adds: each lane starts anew for each column that it serves."""
+    return (rates.hand_over_cycles + rates.device.overheads.ddr_read_cycles) * bool(load.exchange_cycles)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mapper.placement.cost.chain_cost import InputLoad
+from mapper.placement.cost.layer import call_cycles
 from mapper.placement.cost.shares import Cell, cell_of
 from mapper.placement.cuts import even_parts, finest_grid, largest_cell
 from mapper.placement.plan import Grid
@@ -17,7 +18,7 @@ from snapshot_format.target import Device
 
 _SMALL_SHARE = 1 / 16
 """Of L2. A buffer below it is not cut further for the sake of memory."""
-_WORTH_HIDING_CALLS = 6
+_WORTH_HIDING_CALLS = 16
 """Transfers are not cut to hide less than this many kernel calls' worth of time."""
 _MOST_AREAS_FOR_HIDING = 16
 _MOST_BLOCKS_FOR_HIDING = 8
@@ -54,7 +55,7 @@ class ColumnShare:
     def likely_tilings(self, device: Device, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
         """Ever finer, until the buffers are small and moving maps and fetching weights are mostly hidden."""
         small_bytes = _SMALL_SHARE * device.l2_column_bytes
-        worth_cycles = _WORTH_HIDING_CALLS * 203
+        worth_cycles = _WORTH_HIDING_CALLS * call_cycles(device)
         finest = finest_grid(self.cell.box)
         for blocks in self._blocks(finest):
             for areas in self._areas(finest):

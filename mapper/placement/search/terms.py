@@ -1,8 +1,7 @@
 """The estimate broken into terms of one layer or two, as a CP-SAT model needs it."""
 
 from mapper.placement.cost.costs import Costs
-from mapper.placement.cost.layer import kernel_cycles
-from mapper.placement.cost.shares import layer_weight_bytes
+from mapper.placement.cost.layer import call_cycles, kernel_cycles
 from mapper.placement.sketch import Spot
 
 _TILES = 6
@@ -13,7 +12,7 @@ _INFEASIBLE_CYCLES = 1e9
 class Terms:
     def __init__(self, costs: Costs) -> None:
         self._costs, self._problem, self._rates = costs, costs.problem, costs.rates
-        self._tiling_cycles = 2 * _TILES * 203
+        self._tiling_cycles = 2 * _TILES * call_cycles(costs.device)
 
     def compute_cycles(self, name: str, spot: Spot) -> float:
         box = self._costs.share(name, spot.split).box
@@ -26,7 +25,7 @@ class Terms:
         moving = self._rates.reading_cycles(loads)
         writes = costs.output_writes(name, spot) + (spot.home == "l3" and bool(self._problem.readers[name]))
         made_bytes = writes * costs.share(name, spot.split).output_bytes
-        moving += self._rates.map_cycles(made_bytes, made_bytes * spot.split.count)
+        moving += self._rates.writing_cycles(made_bytes, made_bytes * spot.split.count)
         return costs.overhead_cycles + compute + self._exposed_cycles(moving, compute)
 
     def pair_cycles(self, producer: str, source: Spot, name: str, spot: Spot) -> tuple[float, float]:
@@ -43,7 +42,7 @@ class Terms:
         return self._exposed_cycles(moving, self.compute_cycles(name, spot) + costs.overhead_cycles), 0.0
 
     def weight_cycles(self, name: str, spot: Spot) -> float:
-        ddr_cycles = layer_weight_bytes(self._problem.specs[name], spot.split) / self._rates.ddr
+        ddr_cycles = self._rates.fetched_bytes(self._problem.specs[name], spot.split) / self._rates.ddr
         return max(self._column_weight_cycles(name, spot), ddr_cycles)
 
     def ddr_slowdown(self, name: str, spot: Spot) -> float:

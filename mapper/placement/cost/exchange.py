@@ -1,0 +1,111 @@
+"""What it takes to bring a layer what other columns hold: moves along the lanes, or a relay through DDR."""
+
+import bisect
+import functools
+import math
+from typing import NamedTuple
+
+from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, MIN_PIECE_BYTES, Rates
+from mapper.placement.cost.shares import InputFootprint
+from mapper.placement.cuts import cut, cut_span
+from mapper.placement.plan import Grid
+from mapper.target.wiring import is_broadcast, moves_directly, wiring_of
+from snapshot_format.boxes import Box, overlap
+from snapshot_format.numbers import CHANNEL_GROUP, ceil_div
+
+
+class ExchangeCost(NamedTuple):
+    staged_bytes: int = 0
+    cycles: float = 0.0
+    relay_cycles: float = 0.0
+    """For how long it keeps weights from DDR and the lanes."""
+
+
+class _Lack(NamedTuple):
+    """What one column cannot read in place."""
+
+    size_bytes: int
+    sources: int
+    distance: int
+
+
+@functools.lru_cache(maxsize=1 << 18)
+def exchange(
+    footprint: InputFootprint, whole: Box, split: Grid, offset: int, scattered: bool, rates: Rates
+) -> ExchangeCost:
+    """From a producer with `split`, whose first column is `offset` before the layer's own.
+
+    If stripes have `scattered` the rows over the columns, no column has anything in place.
+    """
+    lacks = [_lack(footprint, index + offset, box, whole, split, scattered) for index, box in footprint.boxes]
+    boxes = max(footprint.reading_columns / footprint.sharers, 1)
+    moved, relayed = [], []
+    for lack in lacks:
+        if lack.size_bytes:
+            is_direct = moves_directly(lack.distance, footprint.sharers, int(boxes) * rates.units)
+            (moved if is_direct else relayed).append(lack)
+    moving = _moving_cycles(moved, len(moved) / len(lacks), footprint.reading_columns, rates) if moved else 0.0
+    if not relayed:
+        return ExchangeCost(max((lack.size_bytes for lack in moved), default=0), moving)
+    writing, reading = _relay_cycles(relayed, boxes * len(relayed) / len(lacks), footprint, whole, split, rates)
+    overheads = rates.device.overheads
+    starting = overheads.ddr_write_cycles + rates.hand_over_cycles + overheads.ddr_read_cycles
+    staged_bytes = max(lack.size_bytes for lack in lacks)
+    return ExchangeCost(staged_bytes, max(moving, starting + writing + reading) + moving / 2, writing + reading)
+
+
+def _lack(footprint: InputFootprint, position: int, box: Box, whole: Box, split: Grid, scattered: bool) -> _Lack:
+    cells, first, last, sources = cut(whole, split), 0, 0, 1
+    for axis, starts in enumerate(_starts(whole, split)):
+        low, high = bisect.bisect_right(starts, box[2 * axis]) - 1, bisect.bisect_left(starts, box[2 * axis + 1]) - 1
+        first, last, sources = first * len(starts) + low, last * len(starts) + high, sources * (high - low + 1)
+    near = [] if scattered else cells[max(position - 1, 0) : max(position + 2, 0)]
+    held = [common.volume for cell in near if cell and (common := overlap(cell, box))]
+    if sum(held) < box.volume and footprint.sharers > MAX_IN_PLACE_SHARERS:
+        held = []
+    distance = max(position - first, last - position, footprint.sharers - 1)
+    return _Lack((box.volume - sum(held)) * footprint.element_bytes, max(sources - len(held), 1), distance)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _starts(whole: Box, split: Grid) -> tuple[list[int], ...]:
+    parts = ((split.samples, 1), (split.rows, 1), (split.width, 1), (split.channels, CHANNEL_GROUP))
+    return tuple([start for start, _ in cut_span(0, size, *part)] for size, part in zip(whole.extent, parts, strict=True))
+
+
+def _moving_cycles(lacks: list[_Lack], share: float, columns: float, rates: Rates) -> float:
+    """A move holds its lane on every column that it crosses, so the longer they are, the fewer run at once."""
+    lanes = len(wiring_of(rates.target).tiles[-1].outbound)
+    alone, crowded = 0.0, 0.0
+    for size_bytes, sources, distance in lacks:
+        transfers = max(sources, min(size_bytes // MIN_PIECE_BYTES, lanes))
+        lane_cycles = size_bytes / rates.stream + transfers * rates.hand_over_cycles
+        alone = max(alone, lane_cycles / min(transfers, lanes) - rates.hand_over_cycles)
+        span = 1 + (distance + 1) / 2 if sources > 1 else 1 + distance
+        crowded += lane_cycles * min(span * share, columns) / lanes
+    return max(alone, crowded / len(lacks))
+
+
+def _relay_cycles(
+    lacks: list[_Lack], boxes: float, footprint: InputFootprint, whole: Box, split: Grid, rates: Rates
+) -> tuple[float, float]:
+    """Writing, then reading."""
+    lanes, overheads = wiring_of(rates.target).lanes, rates.device.overheads
+    column_bytes = max(lack.size_bytes for lack in lacks)
+    unit_bytes = boxes * sum(lack.size_bytes for lack in lacks) / len(lacks)
+    written_bytes = min(unit_bytes, whole.volume * footprint.element_bytes)
+    senders = min(split.count * rates.units, rates.segment_columns)
+    turns = math.ceil(senders * rates.stream / rates.outbound * 0.9)
+    queueing = turns * (written_bytes / split.count / rates.stream + overheads.ddr_write_cycles + rates.hand_over_cycles)
+    writing = max(written_bytes * rates.units / rates.ddr, queueing - rates.hand_over_cycles)
+    bands = min(lanes, ceil_div(whole.volume * footprint.element_bytes, MIN_PIECE_BYTES))
+    by_channels = split.rows < min(split.channels, bands)
+    transfers = max(bands if by_channels else 1, min(column_bytes // MIN_PIECE_BYTES, lanes))
+    turn_cycles = overheads.ddr_read_cycles + rates.hand_over_cycles
+    if is_broadcast(rates.target, footprint.sharers, rates.used_columns):
+        all_transfers = boxes * transfers * rates.units
+        streaming = unit_bytes * rates.units / rates.stream + all_transfers * overheads.ddr_read_cycles
+        return writing, max(streaming / min(lanes, all_transfers), all_transfers * rates.task_cycles)
+    readers = min(boxes * footprint.sharers * rates.units, rates.segment_columns)
+    queueing = readers * (column_bytes / rates.stream + transfers * turn_cycles) / min(lanes, readers * transfers)
+    return writing, max(unit_bytes * footprint.sharers * rates.units / rates.ddr, queueing)
