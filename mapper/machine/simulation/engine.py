@@ -13,7 +13,7 @@ from mapper.machine.simulation.jobs import NO_OPERATION, Jobs, lock_number
 from mapper.machine.simulation.memories import Memories
 from mapper.machine.simulation.pages import Page, pages_of
 from mapper.machine.timeline import ROUND_START, Round
-from snapshot_format.control import LOCKS, Describe, Push, TaskGroup, Wait
+from snapshot_format.control import LOCKS, Describe, Push, SetLock, TaskGroup, Wait
 from snapshot_format.target import Target
 
 _NOT_YET = -1.0
@@ -70,6 +70,8 @@ class Engine:
         target, costs = self._target, self._target.device.control
         groups, descriptors, end = self._jobs.control.groups, self._jobs.descriptors, self._end
         descriptor_cycles, write_cycles = costs.cycles(costs.descriptor_words), costs.cycles(1)
+        word_cycles, token_cycles = costs.word_cycles, costs.token_cycles
+        operations, tasks, push = self._jobs.operations, self._jobs.tasks, self._push
         cause, writing_cycles = ROUND_START, 0.0
         pages = pages_of(self._jobs, index, target)
         arrivals: list[float] = []
@@ -81,25 +83,25 @@ class Engine:
             now = max(now, arrivals[number])
             if number + 1 < len(pages):
                 self._fetch(index, pages[number + 1], now, arrivals)
+            # The records' metaclass makes isinstance several times slower than these tests.
             for action in page.actions:
-                if isinstance(action, Describe):
-                    cycles = descriptors[action.group] * descriptor_cycles
-                elif isinstance(action, Push):
-                    group = groups[action.group]
-                    cycles = len(group.tasks) * write_cycles
-                    self._push(group, now + cycles, cause)
-                elif isinstance(action, Wait):
-                    group = groups[action.group]
-                    if end[group.operation] == _NOT_YET:
-                        self._token_waiters[group.operation].append(self._controllers[index])
-                        while end[group.operation] == _NOT_YET:
+                if type(action) is Wait:
+                    operation = operations[action.group]
+                    if end[operation] == _NOT_YET:
+                        self._token_waiters[operation].append(self._controllers[index])
+                        while end[operation] == _NOT_YET:
                             yield
-                    now += len(group.tasks) * costs.word_cycles
-                    if end[group.operation] + costs.token_cycles > now:
-                        now, cause = end[group.operation] + costs.token_cycles, group.operation
+                    now += tasks[action.group] * word_cycles
+                    if end[operation] + token_cycles > now:
+                        now, cause = end[operation] + token_cycles, operation
                     continue
-                else:
-                    cycles, lock = write_cycles, lock_number(action.column, action.row, action.lock, target)
+                if type(action) is Describe:
+                    cycles = descriptors[action.group] * descriptor_cycles
+                elif type(action) is Push:
+                    cycles = tasks[action.group] * write_cycles
+                    push(groups[action.group], now + cycles, cause)
+                elif type(action) is SetLock:
+                    cycles, lock = write_cycles, lock_number(action.column, action.row, action.lock, target.columns)
                     self._set_lock(lock, action.value, now + cycles, cause)
                 now += cycles
                 writing_cycles += cycles
@@ -114,7 +116,7 @@ class Engine:
             self._ready[operation] = now
             if now > start[operation]:
                 start[operation], self._cause[operation] = now, cause
-        last_on_channel, unmet = self._last_pushed[group.sends][group.row][group.column], -1
+        last_on_channel, unmet = self._last_pushed[group.sends][group.row][group.column], self._unmet[operation] - 1
         for task in group.tasks:
             ahead = last_on_channel[task.channel]
             last_on_channel[task.channel] = operation
@@ -125,8 +127,8 @@ class Engine:
                 unmet += 1
             elif end[ahead] > start[operation]:
                 start[operation], self._cause[operation] = end[ahead], ahead
-        self._unmet[operation] += unmet
-        if not self._unmet[operation]:
+        self._unmet[operation] = unmet
+        if not unmet:
             self._startable.append(operation)
 
     def _fetch(self, controller: int, page: Page, now: float, arrivals: list[float]) -> None:

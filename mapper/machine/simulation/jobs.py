@@ -18,7 +18,7 @@ NO_OPERATION: Final = -1
 
 @dataclass(frozen=True, eq=False)
 class Jobs:
-    """Each list but the last has an entry for each operation. Locks are numbered by `lock_number`."""
+    """The last three lists have an entry for each group, and the others one for each operation."""
 
     control: Control
     groups: list[list[TaskGroup]]
@@ -30,13 +30,14 @@ class Jobs:
     """The same column's, for a kernel."""
     acquires: list[list[tuple[int, int]]]
     releases: list[list[tuple[int, int]]]
-    """Locks, each with the value awaited or added."""
+    """Locks by their `lock_number`, each with the value awaited or added."""
+    operations: list[int]
+    tasks: list[int]
     descriptors: list[int]
-    """How many each group has."""
 
 
-def lock_number(column: int, row: int, lock: int, target: Target) -> int:
-    return (row * target.columns + column) * LOCKS + lock
+def lock_number(column: int, row: int, lock: int, columns: int) -> int:
+    return (row * columns + column) * LOCKS + lock
 
 
 class Pricer:
@@ -63,13 +64,15 @@ class Pricer:
             next_call=[NO_OPERATION] * count,
             acquires=[[] for _ in range(count)],
             releases=[[] for _ in range(count)],
+            operations=[group.operation for group in control.groups],
+            tasks=[len(group.tasks) for group in control.groups],
             descriptors=[],
         )
         self._read_groups(jobs)
         last_calls: dict[int, tuple[int, int]] = {}
         for index, (operation, groups) in enumerate(zip(control.operations, jobs.groups, strict=True)):
             instruction = program.instructions[operation.instruction]
-            if isinstance(instruction, Kernel):
+            if type(instruction) is Kernel:
                 previous, layer = last_calls.get(groups[0].column, (NO_OPERATION, None))
                 last_calls[groups[0].column] = index, instruction.layer
                 if previous != NO_OPERATION:
@@ -84,18 +87,19 @@ class Pricer:
         return jobs
 
     def _read_groups(self, jobs: Jobs) -> None:
-        groups, acquires, releases, target = jobs.groups, jobs.acquires, jobs.releases, self._target
+        groups, acquires, releases, columns = jobs.groups, jobs.acquires, jobs.releases, self._target.columns
         for group in jobs.control.groups:
-            operation, first_lock, descriptors = group.operation, lock_number(group.column, group.row, 0, target), 0
+            operation, descriptors = group.operation, 0
             groups[operation].append(group)
             for task in group.tasks:
                 for descriptor in task.descriptors:
                     descriptors += 1
                     if (use := descriptor.acquire) is not None:
-                        acquires[operation].append((first_lock + use.reach * LOCKS + use.lock, use.value))
+                        lock = lock_number(group.column + use.reach, group.row, use.lock, columns)
+                        acquires[operation].append((lock, use.value))
                     if (use := descriptor.release) is not None:
-                        added = use.value * task.repeats
-                        releases[operation].append((first_lock + use.reach * LOCKS + use.lock, added))
+                        lock = lock_number(group.column + use.reach, group.row, use.lock, columns)
+                        releases[operation].append((lock, use.value * task.repeats))
             jobs.descriptors.append(descriptors)
 
     def _kernel_cost(self, index: int, kernel: Kernel) -> KernelCost:

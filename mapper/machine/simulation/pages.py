@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from mapper.machine.simulation.jobs import Jobs
 from mapper.machine.simulation.memories import Demand
 from mapper.target.dma import ddr_run_bytes
-from snapshot_format.control import Action, Describe, SetLock
+from snapshot_format.control import Action, Describe, Push, Wait
 from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.target import Target
 
@@ -24,14 +24,12 @@ class Page(NamedTuple):
 
 def pages_of(jobs: Jobs, controller: int, target: Target) -> list[Page]:
     """The code is the words that are written, and one for each token. Its pages lie in the memories in turn."""
-    device, groups, descriptors = target.device, jobs.control.groups, jobs.descriptors
+    device, tasks, descriptors = target.device, jobs.tasks, jobs.descriptors
     actions, descriptor_words = jobs.control.controllers[controller].actions, device.control.descriptor_words
     words = [
         descriptors[action.group] * descriptor_words
         if type(action) is Describe
-        else 1
-        if isinstance(action, SetLock)
-        else len(groups[action.group].tasks)
+        else (tasks[action.group] if type(action) is Push or type(action) is Wait else 1)
         for action in actions
     ]
     end_words, code_bytes = list(itertools.accumulate(words)), sum(words) * WORD_BYTES
