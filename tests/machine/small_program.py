@@ -71,14 +71,14 @@ PROGRAM = Program(
         L2Buffer((0,), 0, 0, (1, 3, 5, 4), "ofm", 0),
     ),
     instructions=(
-        Transfer(0, (), replace(_CONSTANTS, buffer=STORED), _CONSTANTS, 0, 0),
-        Transfer(0, (), rows(INPUT, 4), rows(TOP_IN, 4), 1, 0),
-        Transfer(0, (), rows(INPUT, 4, 2), rows(LOW_IN, 4), 1, 0),
+        Transfer(0, (), replace(_CONSTANTS, buffer=STORED), _CONSTANTS),
+        Transfer(0, (), rows(INPUT, 4), rows(TOP_IN, 4)),
+        Transfer(0, (), rows(INPUT, 4, 2), rows(LOW_IN, 4)),
         Kernel(0, (FETCH, LOAD_TOP), 0, ((part(TOP_IN, 4, 0),),), _CONSTANTS, part(TOP_SUM, 3, 0), TILING),
         Kernel(0, (FETCH, LOAD_LOW), 1, ((part(LOW_IN, 4, 2),),), _CONSTANTS, part(LOW_SUM, 3, 3), TILING),
         Kernel(1, (), 0, ((part(TOP_SUM, 3, 0),),), None, part(NEGATED, 3, 0), TILING),
-        Transfer(1, (NEGATE_TOP,), rows(NEGATED, 3), rows(OUTPUT, 3), 0, 0),
-        Transfer(0, (SUM_LOW,), rows(LOW_SUM, 3), rows(OUTPUT, 3, 3), 0, 1),
+        Transfer(1, (NEGATE_TOP,), rows(NEGATED, 3), rows(OUTPUT, 3)),
+        Transfer(0, (SUM_LOW,), rows(LOW_SUM, 3), rows(OUTPUT, 3, 3)),
     ),
 )
 

@@ -78,7 +78,7 @@ def random_copies(rng):
                 Kernel(0, (), *ends[1], parts, None, Part(write, (0, 0, 0, 0)), L1Tiling(1, 1, 1, 8, 1))
             )
         elif len(ends[0]) == 1 and ends != ({"ddr"}, {"ddr"}):
-            instructions.append(Transfer(0, (), read, write, 0, 0))
+            instructions.append(Transfer(0, (), read, write))
         else:
             continue
         written[target] |= cells(write)

@@ -1,14 +1,17 @@
 """What the checker reports."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Final, Literal
 
+from snapshot_format.control import Control
 from snapshot_format.program import Program
 
 FaultKind = Literal[
     "malformed", "column", "bounds", "alignment", "overlap", "unwritten", "race", "read_only", "deadlock",
     "channel", "route", "dma", "footprint", "constants", "l1", "limit",
+    "port", "packet", "arbiter", "slot", "queue", "lock", "controller", "mismatch", "unfinished",
 ]  # fmt: skip
+MAX_FAULTS: Final = 100
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,13 @@ def instruction_fault(program: Program, kind: FaultKind, index: int, what: str, 
         what = what.replace("{}", buffer_name(program, buffer), 1)
     layer = program.layers[program.instructions[index].layer].name
     return Fault(kind, f"{instruction_name(program, index)} {what}", index, layer, buffer)
+
+
+def group_name(control: Control, index: int) -> str:
+    group = control.groups[index]
+    return f"{'sending' if group.sends else 'receiving'} group {index} (column {group.column}, row {group.row})"
+
+
+def group_fault(program: Program, control: Control, kind: FaultKind, index: int, what: str) -> Fault:
+    instruction = control.operations[control.groups[index].operation].instruction
+    return instruction_fault(program, kind, instruction, f"has {group_name(control, index)}, which {what}")

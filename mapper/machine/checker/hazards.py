@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final
 
+from mapper.machine.checker.conflicts import Conflicts
 from mapper.machine.checker.faults import Fault, buffer_fault, buffer_name, instruction_fault, instruction_name
 from mapper.machine.checker.history import ALL_COLUMNS, NOBODY, Use, buffer_uses, last_writers, next_writers
 from mapper.machine.checker.order import HappensBefore, TooTangledError
@@ -14,9 +15,10 @@ from snapshot_format.program import Access, DdrBuffer, L2Buffer, Program
 _FEW_TRANSFERS: Final = 8
 
 
-def hazard_faults(program: Program) -> Iterator[Fault]:
+def hazard_faults(program: Program, conflicts: Conflicts) -> Iterator[Fault]:
+    """Also notes in `conflicts` each pair of accesses that it finds must be ordered."""
     try:
-        finder = _HazardFinder(program)
+        finder = _HazardFinder(program, conflicts)
         for buffer, uses in finder.uses.items():
             yield from finder.within(buffer, uses)
             yield from finder.between(buffer, uses)
@@ -43,8 +45,9 @@ class _Owners:
 
 
 class _HazardFinder:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, conflicts: Conflicts) -> None:
         self.uses = buffer_uses(program)
+        self._conflicts = conflicts
         self._program = program
         self._order = HappensBefore(program)
         self._memories: defaultdict[tuple[int, int], _Owners] = defaultdict(_Owners)
@@ -58,7 +61,9 @@ class _HazardFinder:
         dims = program.buffers[buffer].dims
         transfers: dict[int, set[int]] = {use.instruction: set() for use in uses if use.column == ALL_COLUMNS}
         self._last_kernels[buffer] = {use.column: use.instruction for use in uses if use.column != ALL_COLUMNS}
-        for (index, _, writes, column), writers in last_writers(dims, uses, self._order):
+        for use, writers in last_writers(dims, uses, self._order):
+            index, _, writes, column = use
+            self._conflicts.after_writers(use, writers)
             for writer in writers.difference(program.instructions[index].after):
                 if writer == NOBODY:
                     if not writes:
@@ -70,6 +75,7 @@ class _HazardFinder:
                 transfers[writer].add(column)
         self._last_transfers[buffer] = {index: seen for index, seen in transfers.items() if ALL_COLUMNS not in seen}
         for use, writers in next_writers(dims, uses, self._order):
+            self._conflicts.before_writers(use, writers)
             for writer in writers:
                 if writer != NOBODY and not precedes(use.instruction, writer):
                     yield self._race(writer, "overwrites", buffer, use.instruction, "reads")
@@ -83,8 +89,11 @@ class _HazardFinder:
             memories = [(column, buffer.memory_tile) for column in buffer.columns]
         else:
             memories = [(ALL_COLUMNS, buffer.region)]
+        writers = [use.instruction for use in uses if use.writes and use.column == ALL_COLUMNS]
+        writers += [use.instruction for use in uses if use.writes and use.column != ALL_COLUMNS][:1]
         last_uses: dict[int, int] = {}
         for memory in memories:
+            here: dict[int, int] = {}
             for other in self._memories[memory].take(low, high, index):
                 if other == NOBODY:
                     continue
@@ -92,11 +101,13 @@ class _HazardFinder:
                     what = f"shares bytes of an output with {buffer_name(program, other)}"
                     yield buffer_fault(program, "overlap", index, what)
                 else:
-                    self._add_last_uses(other, memory[0], last_uses)
+                    self._add_last_uses(other, memory[0], here)
+            if here:
+                self._order.spend(len(here) * len(writers) // _FEW_TRANSFERS)
+                self._conflicts.over_buffers(writers, max(memory[0], 0), here)
+                last_uses |= here
         if not last_uses:
             return
-        writers = [use.instruction for use in uses if use.writes and use.column == ALL_COLUMNS]
-        writers += [use.instruction for use in uses if use.writes and use.column != ALL_COLUMNS][:1]
         pair = next(((writer, writer) for writer in writers if writer in last_uses), None)
         if pair := pair or self._order.unordered_pair(last_uses, writers):
             user, writer = pair
@@ -125,7 +136,11 @@ class _HazardFinder:
         for index, followed in transfers.items():
             if column not in followed:
                 found[index] = buffer
-        if column in kernels:
+        record = self._program.buffers[buffer]
+        if isinstance(record, L2Buffer) and len(record.columns) == 1:
+            # The neighbours' kernels read this copy too.
+            found.update(dict.fromkeys(kernels.values(), buffer))
+        elif column in kernels:
             found[kernels[column]] = buffer
 
     def _race(self, index: int, verb: str, buffer: int, other: int, other_verb: str) -> Fault:

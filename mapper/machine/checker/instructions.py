@@ -37,20 +37,20 @@ class _Inspector:
         self.found: list[tuple[FaultKind, str, int | None]] = []
         self._program = program
         self._device = target.device
-        self._ddr_channels = len(target.ddr_channels)
         self._legal_patterns: set[tuple[object, ...]] = set()
         self._legal_tilings: set[tuple[object, ...]] = set()
 
     def transfer(self, transfer: Transfer) -> None:
         source, target = self._program.buffers[transfer.source.buffer], self._program.buffers[transfer.target.buffer]
-        for access, buffer, channel in (
-            (transfer.source, source, transfer.source_channel),
-            (transfer.target, target, transfer.target_channel),
-        ):
-            self._access(access)
-            channels = self._device.memory_dma.channels if isinstance(buffer, L2Buffer) else self._ddr_channels
-            if not 0 <= channel < channels:
-                self._say("channel", f"reaches {{}} on channel {channel}, and there are {channels}", access)
+        self._access(transfer.source)
+        self._access(transfer.target)
+        if transfer.slices > 1:
+            in_l2 = transfer.source if isinstance(source, L2Buffer) else transfer.target
+            if isinstance(source, L2Buffer) and isinstance(target, L2Buffer):
+                self._say("route", "is cut into slices, and has no end in DDR")
+            elif in_l2.tile[-1] % (transfer.slices * WORD_BYTES):
+                what = f"cuts {in_l2.tile[-1]} bytes of {{}} into {transfer.slices} slices: not whole words"
+                self._say("alignment", what, in_l2)
         read_bytes, written_bytes = math.prod(transfer.source.tile), math.prod(transfer.target.tile)
         if read_bytes != written_bytes:
             self._say("route", f"reads {read_bytes} bytes but writes {written_bytes} to {{}}", transfer.target)
@@ -104,17 +104,18 @@ class _Inspector:
                 self._say("overlap", "writes over its own constants in {}", output)
         for position, parts in enumerate(kernel.inputs):
             for part in parts:
-                self._operand(part.access, kernel.column)
+                self._operand(part.access, kernel.column, may_be_next_door=True)
                 if part.access.buffer != output.buffer or not _touch(part.access, output):
                     continue
                 if part != kernel.output or not _works_in_place(layer, position):
                     self._say("overlap", f"writes bytes of {{}} that it reads as input {position}", output)
 
-    def _operand(self, access: Access, column: int) -> None:
+    def _operand(self, access: Access, column: int, *, may_be_next_door: bool = False) -> None:
         self._access(access)
         buffer = self._program.buffers[access.buffer]
-        if not isinstance(buffer, L2Buffer) or column not in buffer.columns:
-            self._say("column", f"uses {{}}, which is not in the L2 of its column, {column}", access)
+        columns = buffer.columns if isinstance(buffer, L2Buffer) else ()
+        if column not in columns and not (may_be_next_door and columns in ((column - 1,), (column + 1,))):
+            self._say("column", f"uses {{}}, which is not in the L2 that its column, {column}, may use", access)
 
     def _access(self, access: Access) -> None:
         buffer = self._program.buffers[access.buffer]
