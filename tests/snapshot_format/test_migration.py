@@ -17,10 +17,10 @@ from tests.snapshot_format.test_damage import reseal
 OLD = ROOT / "tests/released/first/snapshot"
 
 
-def test_transfers_lose_their_channels_and_nothing_else_changes():
+def test_transfers_lose_their_channels_and_get_one_slice():
     stored = msgpack.unpackb((OLD / "npu_0.msgpack").read_bytes())
     assert {each[0] for each in stored["instructions"]} == {"transfer", "kernel"}
-    stored["instructions"] = [each[:5] if each[0] == "transfer" else each for each in stored["instructions"]]
+    stored["instructions"] = [[*each[:5], 1] if each[0] == "transfer" else each for each in stored["instructions"]]
     assert json.loads(msgspec.json.encode(snapshot_format.load(OLD).programs[0])) == stored | {"control": []}
 
 
