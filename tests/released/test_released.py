@@ -19,7 +19,7 @@ from snapshot_format.details import read_details
 KEPT = Path(__file__).parent
 PRECISIONS = ["int8", "bf16", "mixed"]
 each_snapshot = pytest.mark.parametrize(
-    "folder", [KEPT / name for name in (*PRECISIONS, "first")], ids=lambda x: x.name
+    "folder", sorted(snapshot.parent for snapshot in KEPT.glob("*/snapshot")), ids=lambda x: x.name
 )
 
 
@@ -70,8 +70,8 @@ def test_a_snapshot_verifies_and_keeps_its_summary(folder, cli):
 def test_details_open_whole_and_give_a_profile(folder, cli):
     path = folder / "snapshot/details.json"
     expected = stored(path)
-    overheads = expected["target"]["device"]["overheads"]
-    del overheads["l2_transfer_cycles"], overheads["kernel_call_cycles"]  # [control] has taken their place.
+    for retired in ("l2_transfer_cycles", "kernel_call_cycles"):  # [control] has taken their place.
+        expected["target"]["device"]["overheads"].pop(retired, None)
     assert_holds(msgspec.to_builtins(read_details(path)), expected)
     assert any(channel["bytes"] for channel in cli("profile", folder / "snapshot", "--json").json["channels"])
 

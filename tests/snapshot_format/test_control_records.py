@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import snapshot_format
-from mapper.machine.checker import check
+from mapper.machine.checker import judge
 from mapper.machine.simulator import simulate
 from mapper.tools.listing import program_lines
 from snapshot_format import SnapshotError
@@ -97,8 +97,8 @@ def test_damaged_control_is_refused_or_else_simulates_and_lists(snapshot):
             program = decode_program(data, "npu_0.msgpack")
         except SnapshotError:
             continue
-        if not check(program, target):
+        if not (verdict := judge(program, target)).faults:
             legal += 1
             assert simulate(program, target).rounds[0].cycles > 0
-            assert len(list(program_lines(program, target, 0))) > len(program.control[0].groups)
+            assert len(list(program_lines(program, verdict, target, 0))) > len(program.control[0].groups)
     assert 0 < legal < 300

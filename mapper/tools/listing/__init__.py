@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from mapper.errors import MapperError
-from mapper.machine.checker import check
+from mapper.machine.checker import Verdict, judge
 from mapper.tools.listing.actions import ActionLines
 from mapper.tools.listing.lines import ConnectLine, DisconnectLine, Line
-from mapper.tools.listing.order import replay_order
 from mapper.tools.listing.switches import switch_lines
 from snapshot_format.manifest import NpuStep
 from snapshot_format.program import Program
@@ -22,31 +21,32 @@ def snapshot_lines(snapshot: Snapshot) -> Iterator[Line]:
             f"this snapshot is of format {manifest.format_version}, which holds no control program. "
             "It still runs; for the listing, compile the model again."
         )
-    for step, program in zip(manifest.npu_steps, snapshot.programs, strict=True):
-        if faults := check(program, manifest.target):
+    verdicts = [judge(program, manifest.target) for program in snapshot.programs]
+    for step, verdict in zip(manifest.npu_steps, verdicts, strict=True):
+        if verdict.faults:
             raise MapperError(
-                f"{step.program} is not legal, so no driver should replay it: {faults[0]}. "
+                f"{step.program} is not legal, so no driver should replay it: {verdict.faults[0]}. "
                 "`mapper verify` lists the faults. Compile the model again."
             )
     subgraphs = (index for index, step in enumerate(manifest.steps) if isinstance(step, NpuStep))
-    for subgraph, program in zip(subgraphs, snapshot.programs, strict=True):
-        yield from program_lines(program, manifest.target, subgraph)
+    for subgraph, program, verdict in zip(subgraphs, snapshot.programs, verdicts, strict=True):
+        yield from program_lines(program, verdict, manifest.target, subgraph)
 
 
-def program_lines(program: Program, target: Target, subgraph: int) -> Iterator[Line]:
-    """Every round of a legal program."""
+def program_lines(program: Program, verdict: Verdict, target: Target, subgraph: int) -> Iterator[Line]:
+    """Every round of a legal program, in the order in which the checker played it."""
     connected = program.control[0]
     yield from switch_lines(ConnectLine, connected, target.first_column, subgraph, 0)
     last_round = program.rounds - 1
     spans = [range(program.rounds)] if len(program.control) == 1 else [range(last_round), [last_round]]
-    for control, rounds in zip(program.control, spans, strict=True):
+    for control, stints, rounds in zip(program.control, verdict.stints, spans, strict=True):
         if control.switches != connected.switches:
             yield from switch_lines(DisconnectLine, connected, target.first_column, subgraph, last_round - 1)
             connected = control
             yield from switch_lines(ConnectLine, connected, target.first_column, subgraph, last_round)
-        lines, order = ActionLines(program, control, target, subgraph), replay_order(program, control)
+        lines = ActionLines(program, control, target, subgraph)
         for round_index in rounds:
-            actions = [iter(controller.actions) for controller in control.controllers]
-            for controller in order:
-                yield from lines.of(next(actions[controller]), controller, round_index)
+            for controller, done in stints:
+                for action in control.controllers[controller].actions[done]:
+                    yield from lines.of(action, controller, round_index)
     yield from switch_lines(DisconnectLine, connected, target.first_column, subgraph, last_round)

@@ -4,6 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from mapper.machine.checker.conflicts import Conflicts
+from mapper.machine.checker.control.controllers import Stint
 from mapper.machine.checker.control.descriptors import descriptor_faults
 from mapper.machine.checker.control.fidelity import fidelity_faults
 from mapper.machine.checker.control.queues import Queues
@@ -30,11 +31,13 @@ class Verdict(NamedTuple):
     faults: tuple[Fault, ...]
     flows: tuple[list[Flow], ...] = ()
     """If there is no fault, each control's operations in an order that its locks, queues and waits allow."""
+    stints: tuple[list[Stint], ...] = ()
+    """Likewise its actions, in an order in which no wait depends on a later action."""
 
 
 def judge_control(program: Program, target: Target, conflicts: Conflicts, *, compare: bool) -> Verdict:
     """With `compare`, the descriptors' words are also held against the instructions' accesses."""
-    flows = []
+    flows, stints = [], []
     for control, units in zip(program.control, control_units(program), strict=False):
         queues = Queues(program, control, target)
         # Each stage relies on those before it.
@@ -50,6 +53,7 @@ def judge_control(program: Program, target: Target, conflicts: Conflicts, *, com
         rehearsal = Rehearsal(program, control, queues, conflicts)
         if faults := rehearsal.run():
             return Verdict(faults)
+        stints.append(rehearsal.stints)
         groups, operations = control.groups, control.operations
         flows.append(
             [
@@ -62,4 +66,4 @@ def judge_control(program: Program, target: Target, conflicts: Conflicts, *, com
                 for index in rehearsal.order
             ]
         )
-    return Verdict((), tuple(flows))
+    return Verdict((), tuple(flows), tuple(stints))

@@ -11,6 +11,9 @@ from mapper.machine.checker.control.referee import Referee
 from mapper.machine.checker.faults import group_name
 from snapshot_format.control import QUEUE_DEPTH, Control, Describe, Push, SetLock, Wait
 
+Stint = tuple[int, slice]
+"""A controller, and the actions that it does before it ends or has to wait."""
+
 
 class Controllers:
     def __init__(
@@ -26,6 +29,7 @@ class Controllers:
         self.ready = list(range(count))
         self.blocked: defaultdict[int, list[int]] = defaultdict(list)
         """By the group that they wait for."""
+        self.stints: list[Stint] = []
         self._control, self._queues, self._referee = control, queues, referee
         self._on_push, self._on_setting = on_push, on_setting
         self._next_actions = [0] * count
@@ -41,7 +45,8 @@ class Controllers:
     def act(self, number: int) -> None:
         actions, clock = self._control.controllers[number].actions, self.clocks[number]
         tasks, channels = self._queues.of_groups, self._queues.channels
-        for at in range(self._next_actions[number], len(actions)):
+        first, stop = self._next_actions[number], len(actions)
+        for at in range(first, stop):
             action = actions[at]
             if isinstance(action, Describe):
                 self._describe(action.group, clock)
@@ -55,7 +60,7 @@ class Controllers:
             elif isinstance(action, Wait):
                 if (token := self._tokens.get(action.group)) is None:
                     self.blocked[action.group].append(number)
-                    self._next_actions[number] = at
+                    self._next_actions[number] = stop = at
                     break
                 clock = np.maximum(clock, token)
                 self._waits_left[action.group] -= 1
@@ -66,6 +71,7 @@ class Controllers:
                 clock = marked(clock, *mark)
                 self._on_setting(action, clock, mark)
         self.clocks[number] = clock
+        self.stints.append((number, slice(first, stop)))
 
     def _describe(self, index: int, clock: Clock) -> None:
         group = self._control.groups[index]

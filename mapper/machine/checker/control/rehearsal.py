@@ -32,6 +32,7 @@ class Rehearsal:
         self._queues = queues
         self._referee = Referee(program, control, queues, conflicts)
         self._controllers = Controllers(control, queues, self._referee, self._push, self._set_lock)
+        self.stints = self._controllers.stints
         nothing = self._controllers.clocks[0]
         self._locks: defaultdict[_LockPlace, Lock] = defaultdict(functools.partial(Lock, nothing))
         self._locked_out: defaultdict[_LockPlace, list[tuple[Queued, int]]] = defaultdict(list)
