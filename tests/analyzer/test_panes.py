@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,22 @@ def test_summary_shows_the_figures_of_details(analyzer, visit, digits):
     stages = sum(len(layer.stages) for layer in digits.partitions[0].optimized.layers)
     assert sum(int(row["INT8"] or 0) + int(row["BF16"] or 0) for row in analyzer.export("Operators")) == stages
     assert "simulated" in analyzer.page.locator(".banner").text_content()
+
+
+def test_control_is_a_cause_and_has_its_figures(analyzer, visit, digits):
+    text = visit("digits").text_content()
+    assert f"Descriptor writes{digits.summary.control.descriptor_writes:,}" in text
+    share = sum(layer.critical.control for layer in digits.profile.layers) / digits.profile.cycles
+    assert 0 < share == pytest.approx(float(re.search(r"Control ([\d.]+)%", text)[1]) / 100, abs=0.006)
+
+
+def test_details_of_format_1_open_in_every_pane(analyzer, extra):
+    with serving(Path(__file__).parents[1] / "released/first/snapshot") as server:
+        text = analyzer.visit(server.url, "").text_content()
+        assert "Timing model1-" in text
+        assert "Descriptor writes" not in text
+        for name in PANES:
+            analyzer.show(name)
 
 
 def test_graphs_hold_every_node_layer_and_reason(analyzer, visit, folder):

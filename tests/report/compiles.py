@@ -6,14 +6,13 @@ from msgspec.structs import replace
 
 from mapper.compiler import pipeline
 from mapper.compiler.backend import map_subgraph
-from mapper.machine.checker import check
 from mapper.machine.simulator import simulate
 from mapper.options import Options
 from mapper.placement import SearchSettings
 from mapper.placement.plan import Chain, Grid, LayerPlan, Plan, Units
 from mapper.progress import Progress
 from mapper.target import resolve_target
-from snapshot_format.program import DdrBuffer, Transfer
+from snapshot_format.control import INTERFACE_ROW
 from tests.onnx_builder import GraphBuilder
 from tests.small_models import A080
 
@@ -53,36 +52,15 @@ def pipelined():
     return dataclasses.replace(compiled, mapped=(mapped,))
 
 
-def with_transfers(compiled, change):
-    """`change(transfer, program)` gives the transfers that take each one's place. The result is simulated again."""
+def with_ddr_reads(compiled, change):
+    """`change(group)` takes the place of each group that reads DDR. Only the simulator sees the result."""
     (mapped,) = compiled.mapped
-    instructions, places = [], []
-    for each in mapped.program.instructions:
-        each = replace(each, after=tuple(index for earlier in each.after for index in places[earlier]))
-        pieces = change(each, mapped.program) if isinstance(each, Transfer) else [each]
-        places.append(range(len(instructions), len(instructions) + len(pieces)))
-        instructions += pieces
-    program = replace(mapped.program, instructions=tuple(instructions))
-    assert not check(program, compiled.target)
+    (control,) = mapped.program.control
+    groups = tuple(change(each) if each.row == INTERFACE_ROW and each.sends else each for each in control.groups)
+    program = replace(mapped.program, control=(replace(control, groups=groups),))
     mapped = dataclasses.replace(mapped, program=program, timeline=simulate(program, compiled.target))
     return dataclasses.replace(compiled, mapped=(mapped,))
 
 
-def reads_weights(transfer, program):
-    source = program.buffers[transfer.source.buffer]
-    return isinstance(source, DdrBuffer) and source.role == "weights"
-
-
-def chopped(transfer, piece_bytes):
-    """A flat transfer as many small ones."""
-    size_bytes = transfer.source.tile[3]
-    assert transfer.source.tile == transfer.target.tile == (1, 1, 1, size_bytes)
-
-    def piece(access, at):
-        tile = (1, 1, 1, min(piece_bytes, size_bytes - at))
-        return replace(access, start=(*access.start[:3], access.start[3] + at), tile=tile)
-
-    return [
-        replace(transfer, source=piece(transfer.source, at), target=piece(transfer.target, at))
-        for at in range(0, size_bytes, piece_bytes)
-    ]
+def with_control_costs(target, **costs):
+    return replace(target, device=replace(target.device, control=replace(target.device.control, **costs)))

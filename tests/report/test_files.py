@@ -52,6 +52,15 @@ def test_the_summary_counts_a_batch(details):
     assert "synthetic" in summary.notices[0]
 
 
+def test_the_summary_and_the_profile_print_control(cli, tmp_path):
+    snapshot = compiled(split_model(), tmp_path / "snapshot")
+    control = cli("inspect", snapshot, "--json").json["control"]
+    assert list(control) == ["transfers", "descriptor_writes", "route_changes", "busy_share"]
+    line = f"{control['transfers']} transfers, {control['descriptor_writes']} descriptor writes, 0 route changes"
+    assert line in cli("inspect", snapshot).out
+    assert "control" in next(each for each in cli("profile", snapshot).out.splitlines() if "Critical path" in each)
+
+
 def test_a_mapped_layer_has_its_chain_columns_and_split():
     layers = build_details(pipelined()).partitions[0].mapping.layers
     found = [(each.chain, each.columns, each.calls, each.split.rows, each.split.width) for each in layers]
@@ -93,7 +102,7 @@ def test_the_dump_stays_in_its_folder_and_keeps_names_as_text(details, tmp_path)
         (lambda data: data[: len(data) // 2], "is damaged"),
         (lambda data: b"", "is damaged"),
         (lambda data: b'{"name": 1}', "is not a details.json"),
-        (lambda data: data.replace(b'"format_version":1', b'"format_version":2,"more":1'), "Upgrade mapper"),
+        (lambda data: data.replace(b'"format_version":2', b'"format_version":3,"more":1'), "Upgrade mapper"),
         (lambda data: data.replace(b'"optimized_layer":1', b'"optimized_layer":7'), "optimized layer 7"),
         (lambda data: data.replace(b'"resident":[', b'"resident":[0,'), "differ in length"),
     ],
@@ -124,7 +133,11 @@ def test_the_trace_lays_out_every_round_without_overlap(details, monkeypatch):
     for slices in tracks.values():
         assert all(first["ts"] + first["dur"] < second["ts"] for first, second in itertools.pairwise(slices))
     slices = [event for own in tracks.values() for event in own]
-    assert max(event["ts"] + event["dur"] for event in slices) == pytest.approx(
+    mapping = details.partitions[0].mapping
+    assert 0 < mapping.start_cycles < mapping.routing_cycles
+    first_us, last_us = min(event["ts"] for event in slices), max(event["ts"] + event["dur"] for event in slices)
+    assert first_us == pytest.approx(mapping.start_cycles / 1250, abs=0.01)
+    assert last_us - first_us + mapping.routing_cycles / 1250 == pytest.approx(
         details.summary.latency_ms * 1e3, abs=0.01
     )
     ddr_bytes = sum(event["args"]["bytes"] for event in slices if event["cat"] in ("read", "write"))
@@ -163,8 +176,8 @@ def test_metrics_show_what_is_modelled_and_name_what_is_not(cli, details_file):
 
 
 def test_an_interface_tile_narrows_the_ddr_analysis(cli, details_file):
-    document = cli("profile", details_file, "--json", "--interface-tile", "detailed_ddr_write_bandwidth:1").json
-    assert [(each["column"], each["channel"]) for each in document["channels"]] == [(22, 1), (23, 1)]
-    assert {(row["direction"], row["channel"]) for row in document["layer_channels"]} == {("write", 1)}
+    document = cli("profile", details_file, "--json", "--interface-tile", "detailed_ddr_write_bandwidth:0").json
+    assert [(each["column"], each["channel"]) for each in document["channels"]] == [(22, 0), (23, 0)]
+    assert {(row["direction"], row["channel"]) for row in document["layer_channels"]} == {("write", 0)}
     assert [layer["lowest"] and layer["lowest"]["direction"] for layer in document["layers"]] == [None, "write"]
     assert "0 to 1" in cli("profile", details_file, "--interface-tile", "detailed_ddr_read_bandwidth:2", status=2).err

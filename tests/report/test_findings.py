@@ -6,8 +6,8 @@ from mapper.report.profile.channels import _blocked_cycles
 from mapper.report.runs import integers
 from mapper.target import resolve_target
 from tests.onnx_builder import GraphBuilder
-from tests.report.compiles import chopped, conv_layers, dense_layers, place, reads_weights, with_transfers
-from tests.small_models import A304, split_model
+from tests.report.compiles import conv_layers, dense_layers, place, with_control_costs, with_ddr_reads
+from tests.small_models import A080, A304, split_model
 
 
 @pytest.fixture(scope="module")
@@ -46,28 +46,71 @@ def test_wide_convolutions_are_limited_by_the_cores():
     assert {(layer.bound, layer.limit) for layer in profile.layers} == {("compute", "cores")}
 
 
-def test_one_slow_channel_is_named(ddr_bound):
-    def chop_channel_two(transfer, program):
-        return (
-            chopped(transfer, 128) if reads_weights(transfer, program) and transfer.source_channel == 2 else [transfer]
-        )
+@pytest.mark.parametrize(
+    ("walk_of", "grade", "advice"),
+    [
+        (lambda walk: replace(walk, dimensions=((1, 1), (0, 16))), "warning", "short runs"),
+        (
+            lambda walk: replace(walk, length_words=1, iterations=walk.length_words * walk.iterations),
+            "critical",
+            "larger transfers",
+        ),
+    ],
+)
+def test_one_slow_channel_is_named(ddr_bound, walk_of, grade, advice):
+    target = ddr_bound.target
 
-    profile, findings = npu_findings(with_transfers(ddr_bound, chop_channel_two))
+    def slow_down(group):
+        (task,) = group.tasks
+        if (target.first_column + group.column, task.channel) != (23, 0):
+            return group
+        descriptor = replace(task.descriptors[0], walk=walk_of(task.descriptors[0].walk), release=None)
+        return replace(group, tasks=(replace(task, descriptors=(descriptor,), repeats=descriptor.walk.iterations),))
+
+    profile, findings = npu_findings(with_ddr_reads(ddr_bound, slow_down))
     channel = profile.channels[findings[0].channel]
     assert (findings[0].kind, channel.direction, channel.column, channel.channel) == ("slow_channel", "read", 23, 0)
-    assert "larger transfers" in findings[0].advice
-    assert (channel.grade, profile.directions[0].verdict) == ("critical", "load_balancing")
+    assert advice in findings[0].advice
+    assert (channel.grade, profile.directions[0].verdict) == (grade, "load_balancing")
     assert all(layer.lowest.low for layer in profile.layers)
 
 
-def test_an_overloaded_channel_is_named_and_idle_ones_are_not_slow(ddr_bound):
-    def use_one_channel(transfer, program):
-        return [replace(transfer, source_channel=1) if reads_weights(transfer, program) else transfer]
+def test_an_overloaded_channel_is_named_and_idle_ones_are_not_slow():
+    target = with_control_costs(resolve_target(A080), controllers="one")
 
-    profile, findings = npu_findings(with_transfers(ddr_bound, use_one_channel))
+    def use_one_channel(group):
+        return replace(group, column=22 - target.first_column, tasks=(replace(group.tasks[0], channel=1),))
+
+    profile, findings = npu_findings(with_ddr_reads(place(dense_layers(4, 1024), target), use_one_channel))
     assert [(each.kind, each.channel) for each in findings if "channel" in each.kind] == [("overloaded_channel", 1)]
     assert findings[0].kind == "overloaded_channel"
     assert {each.grade for each in profile.channels if not each.bytes} == {"idle"}
+
+
+@pytest.mark.parametrize(
+    ("costs", "layers", "work", "advice"),
+    [
+        ({"write_cycles": 2000}, 24, "writing descriptors", "fewer kernel calls and transfers"),
+        ({"write_cycles": 2000}, 1, "setting routes", "a larger batch, since routes"),
+        ({"token_cycles": 100_000}, 4, "reacting to tokens", "fewer exchanges between columns"),
+    ],
+)
+def test_a_slow_controller_is_named_with_what_it_spends_its_time_on(costs, layers, work, advice):
+    profile, findings = npu_findings(
+        place(conv_layers(layers, 8, 16), with_control_costs(resolve_target(A080), **costs))
+    )
+    assert (findings[0].kind, findings[0].limit) == ("control", "control")
+    assert f"waiting for controllers ({work}" in findings[0].message
+    assert advice in findings[0].advice
+    assert sum(layer.critical.control for layer in profile.layers) > profile.cycles / 2
+    assert "control" in {layer.limit for layer in profile.layers}
+
+
+def test_free_control_takes_only_the_fetch_of_its_first_page():
+    target = with_control_costs(resolve_target(A080), write_cycles=1e-9, word_cycles=1e-9, token_cycles=0)
+    profile, _ = npu_findings(place(conv_layers(2, 8, 16), target))
+    assert 325 < profile.layers[0].critical.control <= 325 + 2048
+    assert profile.layers[1].critical.control == 0
 
 
 def test_a_free_channel_with_a_waiting_transfer_is_the_arrays_fault():

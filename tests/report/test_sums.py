@@ -10,6 +10,7 @@ import pytest
 from mapper.report import build_details
 from mapper.report.details import build as details_module
 from mapper.target import resolve_target
+from snapshot_format.control import INTERFACE_ROW, Describe, Operation, Push, SetLock
 from snapshot_format.details import decode_details, encode_details
 from snapshot_format.details.mapping import ROLES
 from snapshot_format.details.partition import NpuPartition
@@ -47,16 +48,20 @@ def rows(table):
     ]
 
 
+def rounds_of(compiled):
+    return [(mapped.program, each) for mapped in compiled.mapped for each in mapped.timeline.rounds]
+
+
 def program_bytes(compiled):
-    """DDR traffic of the whole batch, by direction and role."""
+    """DDR traffic of the whole batch, by direction and role. Each stream moves all of its transfer's bytes."""
     sizes = Counter()
-    for program in (mapped.program for mapped in compiled.mapped):
-        for each in (each for each in program.instructions if isinstance(each, Transfer)):
-            for direction, access in (("read", each.source), ("write", each.target)):
+    for program, timed in rounds_of(compiled):
+        for each in (program.instructions[operation.instruction] for operation in timed.control.operations):
+            for direction, access in (
+                (("read", each.source), ("write", each.target)) if isinstance(each, Transfer) else ()
+            ):
                 if isinstance(buffer := program.buffers[access.buffer], DdrBuffer):
-                    shared = program.regions[buffer.region].kind == "weights"
-                    times = program.rounds if shared else program.samples // program.unit_samples
-                    sizes[direction, buffer.role] += times * math.prod(access.tile)
+                    sizes[direction, buffer.role] += timed.repeats * math.prod(access.tile)
     return sizes
 
 
@@ -74,14 +79,81 @@ def test_bytes_are_the_programs(case):
     assert sum(profile.layer_channels.bytes) == expected.total()
 
 
+def test_a_column_counts_the_copies_that_it_needs_and_not_those_that_it_discards(case):
+    compiled, details = case
+    written, received = Counter(), Counter()
+    for program, timed in rounds_of(compiled):
+        for index, each in enumerate(program.instructions):
+            for unit in range(timed.units):
+                first = compiled.target.first_column + unit * program.unit_columns
+                if not isinstance(each, Transfer):
+                    cost = timed.kernel_costs[timed.control.operations.index(Operation(index, unit))]
+                    written[first + each.column] += timed.repeats * round(cost.down_bytes)
+                elif isinstance(buffer := program.buffers[each.target.buffer], L2Buffer):
+                    for column in buffer.columns:
+                        written[first + column] += timed.repeats * math.prod(each.target.tile)
+                        received[first + column] += timed.repeats
+    for each in details.profile.columns:
+        assert (each.l2_write_bytes, each.packets_received) == (written[each.column], received[each.column])
+
+
+def test_the_summarys_control_is_the_control_programs(case):
+    compiled, details = case
+    costs, control = compiled.target.device.control, details.summary.control
+    transfers, descriptors, busy = 0, 0, Counter()
+    for program, timed in rounds_of(compiled):
+        instructions = (program.instructions[each.instruction] for each in timed.control.operations)
+        transfers += timed.repeats * sum(isinstance(each, Transfer) for each in instructions)
+        for index, controller in enumerate(timed.control.controllers):
+            for action in controller.actions:
+                tasks = () if isinstance(action, SetLock) else timed.control.groups[action.group].tasks
+                written = sum(len(task.descriptors) for task in tasks) * isinstance(action, Describe)
+                words = len(tasks) * isinstance(action, Push) + isinstance(action, SetLock)
+                descriptors += timed.repeats * written
+                busy[index] += timed.repeats * (
+                    written * costs.cycles(costs.descriptor_words) + words * costs.cycles(1)
+                )
+    for routing in (mapped.timeline.routing for mapped in compiled.mapped):
+        busy.update(dict(enumerate(routing.set_cycles)))
+        busy.update(dict(enumerate(routing.clear_cycles)))
+    assert (control.transfers, control.descriptor_writes, control.route_changes) == (transfers, descriptors, 0)
+    assert 0 < control.busy_share == pytest.approx(max(busy.values()) / details.profile.cycles, rel=1e-3)
+    assert control.busy_share <= 1
+
+
+def test_a_ports_channels_are_those_that_its_transfers_use(case):
+    compiled, details = case
+    target = compiled.target
+    for mapping, mapped in zip(mappings(details), compiled.mapped, strict=True):
+        control = mapped.program.control[0]
+        transfers = [index for index, each in enumerate(mapped.program.instructions) if isinstance(each, Transfer)]
+        ports = {
+            index: mapping.layers[row["layer"]].ports[row["port"]]
+            for index, row in zip(transfers, rows(mapping.transfers), strict=True)
+        }
+        kept = [each for each in control.groups if not each.discards]
+        own = {each.operation for each in kept if each.row and each.column < mapping.unit_columns}
+        for group in (each for each in kept if each.operation in own):
+            port, channel = ports.get(control.operations[group.operation].instruction), group.tasks[0].channel
+            if group.row == INTERFACE_ROW:
+                channel = target.ddr_channels.index((target.first_column + group.column, channel))
+            if port and (group.row == INTERFACE_ROW or group.column < mapping.unit_columns):
+                assert channel in (port.source_channels if group.sends else port.target_channels)
+
+
 def test_a_channels_states_add_up_to_its_time(case):
     compiled, details = case
     profile, device = details.profile, compiled.target.device
     held, transfers = Counter(), Counter()
-    for each in (each for mapped in compiled.mapped for each in mapped.timeline.rounds):
-        for run in each.transfers:
-            held[run.ddr_column, run.ddr_channel, run.direction] += each.repeats * (round(run.end) - round(run.start))
-            transfers[run.ddr_column, run.ddr_channel, run.direction] += each.repeats
+    for _, timed in rounds_of(compiled):
+        for group in (each for each in timed.control.groups if each.row == INTERFACE_ROW):
+            key = (
+                compiled.target.first_column + group.column,
+                group.tasks[0].channel,
+                "read" if group.sends else "write",
+            )
+            held[key] += timed.repeats * (round(timed.end[group.operation]) - round(timed.start[group.operation]))
+            transfers[key] += timed.repeats
     for index, each in enumerate(profile.channels):
         key = (each.column, each.channel, each.direction)
         on_ddr = each.starvation_cycles if each.direction == "read" else each.backpressure_cycles
@@ -100,14 +172,17 @@ def test_layers_findings_and_columns_add_up_to_the_latency(case):
     compiled, details = case
     profile, summary = details.profile, details.summary
     assert compiled.target.milliseconds(profile.cycles) == pytest.approx(summary.latency_ms, rel=1e-3)
+    for mapping in mappings(details):
+        assert mapping.routing_cycles + sum(each.repeats * each.cycles for each in mapping.timeline) == mapping.cycles
     assert sum(layer.latency_cycles for layer in profile.layers) == profile.cycles
     stakes = [finding.stake_ms for finding in profile.findings if finding.limit != "host"]
     assert stakes == sorted(stakes, reverse=True)
     assert sum(stakes) == pytest.approx(compiled.target.milliseconds(profile.cycles))
     vector = Counter()
-    for each in (each for mapped in compiled.mapped for each in mapped.timeline.rounds):
-        for run in each.kernels:
-            vector[run.column] += each.repeats * run.vector_cycles
+    for _, timed in rounds_of(compiled):
+        for group in timed.control.groups:
+            if (cost := timed.kernel_costs[group.operation]) and not group.sends:
+                vector[compiled.target.first_column + group.column] += timed.repeats * cost.vector_cycles
     assert summary.columns == tuple(sorted(vector))
     for column in profile.columns:
         assert min(msgspec.structs.astuple(column)) >= 0
@@ -118,7 +193,7 @@ def test_layers_findings_and_columns_add_up_to_the_latency(case):
 def test_no_layer_beats_its_roofline(case):
     for layer in case[1].profile.layers:
         assert 0 < layer.efficiency <= 1
-        assert layer.latency_cycles <= layer.active_cycles
+        assert layer.latency_cycles - layer.critical.control <= layer.active_cycles
         assert layer.roofline_operations_per_cycle <= layer.peak_operations_per_cycle * 1.0001
 
 
@@ -164,9 +239,9 @@ def test_the_timeline_holds_every_run_within_its_bound(case, most_spans, monkeyp
     for mapping, mapped in zip(mappings(build_details(compiled)), compiled.mapped, strict=True):
         for stored, simulated in zip(mapping.timeline, mapped.timeline.rounds, strict=True):
             spans = [rows(lane.spans) for lane in stored.lanes]
-            assert sum(row["count"] for own in spans for row in own) == len(simulated.kernels + simulated.transfers)
+            assert sum(row["count"] for own in spans for row in own) == len(simulated.control.operations)
             assert sum(map(len, spans)) <= max(most_spans, len(spans))
-            assert max(own[-1]["start_cycles"] + own[-1]["cycles"] for own in spans) == stored.cycles
+            assert max(own[-1]["start_cycles"] + own[-1]["cycles"] for own in spans) == round(max(simulated.end))
             for earlier, later in (pair for own in spans for pair in itertools.pairwise(own)):
                 assert earlier["start_cycles"] + earlier["cycles"] <= later["start_cycles"]
 

@@ -1,9 +1,15 @@
 """Several snapshots on one device."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from mapper import MapperError, Runner
+from mapper.runtime.board import Workload, conflict_between
+from mapper.target import resolve_target
+from snapshot_format.target import ControlCosts
 from tests.small_models import A080, A128, A304, compiled, conv_model, dense_model, random_inputs, rgbx_model
 
 LEFT, RIGHT = "VE2802_NPU_IP_O00_A128_M1", "VE2802_NPU_IP_O24_A064_M1"
@@ -43,6 +49,31 @@ def test_snapshots_on_one_ip_take_turns(cli, conv, rgbx):
     models = cli("run", f"{conv}+{rgbx}", "--json").json["models"]
     period_ms = sum(each["alone_ms"] for each in models)
     assert [each["latency_ms"] for each in models] == pytest.approx([period_ms] * 2)
+
+
+def test_a_snapshot_of_format_1_shares_an_ip_and_keeps_its_stored_latency(cli):
+    old = Path(__file__).parents[1] / "released/first/snapshot"
+    stored = cli("inspect", old, "--json").json
+    new = compiled(rgbx_model(), "new", ip=stored["ip"])
+    models = cli("run", f"{old}+{new}", "--json").json["models"]
+    assert models[0]["alone_ms"] == stored["latency_ms"]
+    assert [each["latency_ms"] for each in models] == pytest.approx([sum(each["alone_ms"] for each in models)] * 2)
+
+
+def test_timing_constants_do_not_make_another_device():
+    target = resolve_target(A080)
+    device = target.device
+
+    def conflict(**changes):
+        other = replace(target, device=replace(device, **changes))
+        return conflict_between(Workload("one", target, ()), Workload("other", other, ()))
+
+    assert not conflict(
+        control=ControlCosts(controllers="one", write_cycles=90),
+        ddr=replace(device.ddr, memory_gb_s=1, short_run_efficiency=1),
+        streams=replace(device.streams, hop_cycles=9),
+    )
+    assert "different devices" in conflict(ddr=replace(device.ddr, memories=1))
 
 
 @pytest.mark.parametrize(
