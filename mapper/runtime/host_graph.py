@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.machine.checker import check
+from mapper.machine.checker import judge
 from mapper.machine.emulator import Emulator
 from mapper.runtime import native
 from mapper.runtime.board import Reservation
@@ -53,10 +53,11 @@ class HostGraph:
         self._npu: dict[NpuStep, Emulator] = {}
         try:
             for step, program in zip(snapshot.manifest.npu_steps, snapshot.programs, strict=True):
-                for fault in check(program, reservation.workload.target)[:1]:
+                verdict = judge(program, reservation.workload.target)
+                for fault in verdict.faults[:1]:
                     raise damaged(step.program, f"it is not legal on its IP: {fault}")
                 self._npu[step] = Emulator(
-                    program, snapshot.weights(step), reservation.workload.target, reservation.ddr
+                    program, snapshot.weights(step), reservation.workload.target, reservation.ddr, verdict=verdict
                 )
         except MapperError:
             self.close()

@@ -36,9 +36,11 @@ def judge(program: Program, target: Target) -> Verdict:
 
 def rehearse(program: Program, target: Target) -> Verdict:
     """Only whether the control can run, and with one result. That may not be what the instructions ask for."""
+    if not program.control:
+        return Verdict(())
     conflicts = Conflicts(program)
     limits = (fault for fault in hazard_faults(program, conflicts) if fault.kind == "limit")
-    if program.control and (faults := (*unit_faults(program, target), *limits)):
+    if faults := (*unit_faults(program, target), *limits):
         return Verdict(faults)
     return judge_control(program, target, conflicts, compare=False)
 
