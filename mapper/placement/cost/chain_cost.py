@@ -11,8 +11,8 @@ class InputLoad(NamedTuple):
     staged_bytes: int = 0
     """Into the busiest column, from L2 or DDR."""
     exchange_cycles: float = 0.0
-    relay_cycles: float = 0.0
-    """Of those, the time on DDR and its lanes."""
+    piece_cycles: float = 0.0
+    """Of those, what each piece of it would pay again."""
     ddr_column_bytes: int = 0
     ddr_unit_bytes: float = 0.0
 
@@ -63,6 +63,8 @@ class ChainCost(NamedTuple):
     """The kernels that follow the arrival of the last block of weights."""
     map_traffic_cycles: float
     """For how long its feature maps keep DDR busy."""
+    lane_cycles: float
+    """For how long those that pass between columns hold the lanes."""
     stages: tuple[StageCost, ...] = ()
     """Only if each layer has columns of its own."""
 

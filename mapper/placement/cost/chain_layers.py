@@ -40,10 +40,6 @@ class ChainLayer(NamedTuple):
         return sum(load.exchange_cycles for load in self.outer)
 
     @property
-    def relay_cycles(self) -> float:
-        return sum(load.relay_cycles for load in (*self.outer, *self.inner))
-
-    @property
     def columns(self) -> slice:
         return slice(self.spot.first_column, self.spot.end_column)
 

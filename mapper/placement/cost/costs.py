@@ -50,7 +50,6 @@ class PlacedChain(NamedTuple):
     """The layers whose outputs stay in L2 for later chains, with their bytes a column."""
     kept_bytes: int
     """The sum of those."""
-    relay_cycles: float
 
     @property
     def wait_cycles(self) -> float:
@@ -163,8 +162,7 @@ class Costs:
         chooser = self._chooser(layers)
         kept = tuple((layer.name, layer.spot, layer.share.output_bytes) for layer in layers if layer.stays)
         first, end = min(layer.spot.first_column for layer in layers), max(layer.spot.end_column for layer in layers)
-        kept_bytes, relay_cycles = sum(size for *_, size in kept), sum(layer.relay_cycles for layer in layers)
-        return PlacedChain(chooser, first, end, tuple(waits.items()), kept, kept_bytes, relay_cycles)
+        return PlacedChain(chooser, first, end, tuple(waits.items()), kept, sum(size for *_, size in kept))
 
     def _chain_layer(
         self,
@@ -204,7 +202,7 @@ def _add(first: InputLoad, second: InputLoad) -> InputLoad:
 
 def _rounded(load: InputLoad) -> InputLoad:
     """To four binary digits, so that near-equal cases share a cached result."""
-    return load._replace(exchange_cycles=_coarse(load.exchange_cycles), relay_cycles=_coarse(load.relay_cycles))
+    return load._replace(exchange_cycles=_coarse(load.exchange_cycles), piece_cycles=_coarse(load.piece_cycles))
 
 
 def _coarse(cycles: float) -> float:

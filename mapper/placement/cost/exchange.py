@@ -13,12 +13,15 @@ from mapper.target.wiring import is_broadcast, moves_directly, wiring_of
 from snapshot_format.boxes import Box, overlap
 from snapshot_format.numbers import CHANNEL_GROUP, ceil_div
 
+_PACKING = 1.3
+"""Moves of unequal spans leave holes on a lane."""
+
 
 class ExchangeCost(NamedTuple):
     staged_bytes: int = 0
     cycles: float = 0.0
-    relay_cycles: float = 0.0
-    """For how long it keeps weights from DDR and the lanes."""
+    piece_cycles: float = 0.0
+    """Of those, the hand-overs, which each piece pays again if the input comes in several."""
 
 
 class _Lack(NamedTuple):
@@ -44,14 +47,17 @@ def exchange(
         if lack.size_bytes:
             is_direct = moves_directly(lack.distance, footprint.sharers, int(boxes) * rates.units)
             (moved if is_direct else relayed).append(lack)
-    moving = _moving_cycles(moved, len(moved) / len(lacks), footprint.reading_columns, rates) if moved else 0.0
-    if not relayed:
-        return ExchangeCost(max((lack.size_bytes for lack in moved), default=0), moving)
-    writing, reading = _relay_cycles(relayed, boxes * len(relayed) / len(lacks), footprint, whole, split, rates)
-    overheads = rates.device.overheads
-    starting = overheads.ddr_write_cycles + rates.hand_over_cycles + overheads.ddr_read_cycles
-    staged_bytes = max(lack.size_bytes for lack in lacks)
-    return ExchangeCost(staged_bytes, max(moving, starting + writing + reading) + moving / 2, writing + reading)
+    staged_bytes = max((lack.size_bytes for lack in lacks), default=0)
+
+    def cycles(share: float) -> float:
+        """For that share of the bytes, in as many transfers."""
+        moving = _moving_cycles(moved, share, len(moved) / len(lacks), footprint, rates) if moved else 0.0
+        if not relayed:
+            return moving
+        relaying = _relay_cycles(relayed, share, boxes * len(relayed) / len(lacks), footprint, whole, split, rates)
+        return max(moving, relaying) + min(moving, relaying) / 2
+
+    return ExchangeCost(staged_bytes, cycles(1.0), cycles(0.0)) if staged_bytes else ExchangeCost()
 
 
 def _lack(footprint: InputFootprint, position: int, box: Box, whole: Box, split: Grid, scattered: bool) -> _Lack:
@@ -73,39 +79,38 @@ def _starts(whole: Box, split: Grid) -> tuple[list[int], ...]:
     return tuple([start for start, _ in cut_span(0, size, *part)] for size, part in zip(whole.extent, parts, strict=True))
 
 
-def _moving_cycles(lacks: list[_Lack], share: float, columns: float, rates: Rates) -> float:
+def _moving_cycles(lacks: list[_Lack], share: float, movers: float, footprint: InputFootprint, rates: Rates) -> float:
     """A move holds its lane on every column that it crosses, so the longer they are, the fewer run at once."""
     lanes = len(wiring_of(rates.target).tiles[-1].outbound)
     alone, crowded = 0.0, 0.0
     for size_bytes, sources, distance in lacks:
         transfers = max(sources, min(size_bytes // MIN_PIECE_BYTES, lanes))
-        lane_cycles = size_bytes / rates.stream + transfers * rates.hand_over_cycles
+        lane_cycles = share * size_bytes / rates.stream + transfers * rates.hand_over_cycles
         alone = max(alone, lane_cycles / min(transfers, lanes) - rates.hand_over_cycles)
         span = 1 + (distance + 1) / 2 if sources > 1 else 1 + distance
-        crowded += lane_cycles * min(span * share, columns) / lanes
-    return max(alone, crowded / len(lacks))
+        crowded += lane_cycles * min(span * movers, footprint.reading_columns) / lanes
+    return max(alone, _PACKING * crowded / len(lacks))
 
 
 def _relay_cycles(
-    lacks: list[_Lack], boxes: float, footprint: InputFootprint, whole: Box, split: Grid, rates: Rates
-) -> tuple[float, float]:
-    """Writing, then reading."""
-    lanes, overheads = wiring_of(rates.target).lanes, rates.device.overheads
-    column_bytes = max(lack.size_bytes for lack in lacks)
-    unit_bytes = boxes * sum(lack.size_bytes for lack in lacks) / len(lacks)
-    written_bytes = min(unit_bytes, whole.volume * footprint.element_bytes)
-    senders = min(split.count * rates.units, rates.segment_columns)
-    turns = math.ceil(senders * rates.stream / rates.outbound * 0.9)
-    queueing = turns * (written_bytes / split.count / rates.stream + overheads.ddr_write_cycles + rates.hand_over_cycles)
-    writing = max(written_bytes * rates.units / rates.ddr, queueing - rates.hand_over_cycles)
-    bands = min(lanes, ceil_div(whole.volume * footprint.element_bytes, MIN_PIECE_BYTES))
-    by_channels = split.rows < min(split.channels, bands)
-    transfers = max(bands if by_channels else 1, min(column_bytes // MIN_PIECE_BYTES, lanes))
+    lacks: list[_Lack], share: float, boxes: float, footprint: InputFootprint, whole: Box, split: Grid, rates: Rates
+) -> float:
+    wiring, overheads = wiring_of(rates.target), rates.device.overheads
+    column_bytes, whole_bytes = max(lack.size_bytes for lack in lacks), whole.volume * footprint.element_bytes
+    unit_bytes = share * boxes * sum(lack.size_bytes for lack in lacks) / len(lacks)
+    written_bytes = min(unit_bytes, whole_bytes)
+    turns = math.ceil(min(split.count * rates.units, rates.segment_columns) / len(wiring.tiles[-1].outbound))
+    turn_cycles = overheads.ddr_write_cycles + rates.hand_over_cycles
+    queueing = turns * (written_bytes / split.count / rates.stream + turn_cycles)
+    writing = max(written_bytes * rates.units / rates.ddr + turn_cycles, queueing)
+    bands = min(wiring.lanes, ceil_div(whole_bytes, MIN_PIECE_BYTES))
+    transfers = max(bands if split.rows < min(split.channels, bands) else 1, min(column_bytes // MIN_PIECE_BYTES, bands))
     turn_cycles = overheads.ddr_read_cycles + rates.hand_over_cycles
     if is_broadcast(rates.target, footprint.sharers, rates.used_columns):
         all_transfers = boxes * transfers * rates.units
-        streaming = unit_bytes * rates.units / rates.stream + all_transfers * overheads.ddr_read_cycles
-        return writing, max(streaming / min(lanes, all_transfers), all_transfers * rates.task_cycles)
+        streaming = unit_bytes * rates.units / rates.stream + all_transfers * turn_cycles
+        return writing + max(streaming / min(wiring.lanes, all_transfers), all_transfers * rates.task_cycles)
     readers = min(boxes * footprint.sharers * rates.units, rates.segment_columns)
-    queueing = readers * (column_bytes / rates.stream + transfers * turn_cycles) / min(lanes, readers * transfers)
-    return writing, max(unit_bytes * footprint.sharers * rates.units / rates.ddr, queueing)
+    queueing = readers * (share * column_bytes / rates.stream + transfers * turn_cycles)
+    queueing /= min(wiring.lanes, readers * transfers)
+    return writing + max(unit_bytes * footprint.sharers * rates.units / rates.ddr + turn_cycles, queueing)

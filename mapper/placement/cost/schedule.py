@@ -8,6 +8,8 @@ from mapper.placement.cost.costs import Costs, PlacedChain
 from mapper.placement.l2_shares import ESTIMATED_PREFETCH_SHARE
 
 _LOOK_BACK_CHAINS = 12
+_LEFT_OVER_CYCLES = 2000
+"""The end of a gap between feature maps, in which no stripe of weights fits."""
 
 
 class Slot(NamedTuple):
@@ -74,7 +76,7 @@ class ScheduleEstimate:
             arrival = max(arrival, ready) + cycles * cost.lead_share
         start = max(arrival + cost.ddr_lead_cycles, *self.column_ends[first:end])
         if not weights.blocks:
-            return Slot(start, start + cost.cycles, 0.0, self._ddr_end + placed.relay_cycles)
+            return Slot(start, start + cost.cycles, 0.0, self._ddr_end + self._blocked_cycles(cost))
         fetch_start, early_share = self._fetch_start(first, end, weights, start)
         cycles = weights.cycles
         first_block = cycles / weights.blocks
@@ -85,8 +87,12 @@ class ScheduleEstimate:
             fetch_end = start + finish - min(2 * cost.block_cycles, finish - cycles + first_block)
         else:
             fetch_end = fetch_start + cycles if fetched >= cycles else start + cycles - fetched
-        ddr_end = max(self._ddr_end, fetch_start) + weights.ddr_cycles + placed.relay_cycles
+        ddr_end = max(self._ddr_end, fetch_start) + weights.ddr_cycles + self._blocked_cycles(cost)
         return Slot(start, max(start + finish, ddr_end), fetch_end, ddr_end)
+
+    def _blocked_cycles(self, cost: ChainCost) -> float:
+        """For how long a chain's feature maps keep weights off the lanes."""
+        return cost.lane_cycles + _LEFT_OVER_CYCLES * bool(cost.lane_cycles)
 
     def add(self, chain: tuple[str, ...], placed: PlacedChain, cost: ChainCost, free_bytes: float) -> Slot:
         if cost.stages:

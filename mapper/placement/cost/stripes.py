@@ -65,8 +65,10 @@ class StripeChooser:
         stripes = self._stripes(grid)
         stages = tuple(self._stage(index, stripe, grid) for index, stripe in enumerate(stripes))
         weights, traffic = self._weights(stages), self._traffic_cycles(stripes, grid)
-        exchanges = (layer.exchange_cycles for layer in self._layers)
-        busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, *exchanges)
+        loads = [load for layer in self._layers for load in (*layer.outer, *layer.inner)]
+        exchanges = [load.exchange_cycles + (grid.count - 1) * load.piece_cycles for load in loads]
+        lanes = max(exchanges)
+        busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, lanes)
         tail = self._layers[-1].writing_cycles / grid.count
         rests = [stage.rest_cycles for stage in stages]
         return ChainCost(
@@ -79,6 +81,7 @@ class StripeChooser:
             weights=weights,
             block_cycles=self._rates.device.fit.layer_overhead_cycles + (sum if self._shared_columns else max)(rests),
             map_traffic_cycles=traffic,
+            lane_cycles=lanes,
             stages=() if self._shared_columns else stages,
         )
 
@@ -95,9 +98,7 @@ class StripeChooser:
             for layer, stripe in zip(self._layers, stripes, strict=True)
             for load, part, whole in zip(layer.outer, stripe.cell.input_bytes, layer.share.input_bytes, strict=True)
         )
-        written_bytes = sum(layer.written_bytes for layer in self._layers)
-        relays = sum(layer.relay_cycles for layer in self._layers)
-        return self._rates.traffic_cycles(0, read_bytes, written_bytes) + relays
+        return self._rates.traffic_cycles(0, read_bytes, sum(layer.written_bytes for layer in self._layers))
 
     def _stage(self, index: int, stripe: Stripe, grid: Grid) -> StageCost:
         layer, share, growth = self._layers[index], self._layers[index].share, stripe.first_growth
@@ -157,7 +158,7 @@ class StripeChooser:
             return 0.0
         if layer.spot.split.rows > 1 and load.is_halo(whole_bytes):  # Every stripe has the halo rows.
             return load.exchange_cycles * min(grid.rows, 2) / grid.samples
-        return load.exchange_cycles / grid.count + self._rates.hand_over_cycles
+        return load.piece_cycles + (load.exchange_cycles - load.piece_cycles) / grid.count
 
 
 def _reads(part_bytes: int, whole_bytes: int, stripes: int) -> float:

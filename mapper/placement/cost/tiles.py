@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from mapper.placement.cost.chain_cost import ChainCost, InputLoad, Weights
+from mapper.placement.cost.chain_cost import ChainCost, Weights
 from mapper.placement.cost.chain_layers import ChainLayer
 from mapper.placement.cost.layer import call_cycles, kernel_cycles
 from mapper.placement.cost.rates import Rates
@@ -106,12 +106,12 @@ class TileChooser:
         )
         for load, fetches, part_bytes, whole_bytes in inputs:
             part = part_bytes / whole_bytes if whole_bytes else 1.0
-            exchange += load.exchange_cycles * fetches * part + (fetches - 1) * _piece_cycles(load, rates)
+            exchange += fetches * (piece := load.piece_cycles + (load.exchange_cycles - load.piece_cycles) * part)
             column_bytes += load.ddr_column_bytes * fetches * part
             read_bytes += load.ddr_unit_bytes * fetches * part
             ddr_lead += rates.map_cycles(load.ddr_column_bytes, load.ddr_unit_bytes) * part
             if load.exchange_cycles:
-                lead_share = max(lead_share, 1.0 if load.is_halo(whole_bytes) else part)
+                lead_share = max(lead_share, 1.0 if load.is_halo(whole_bytes) else piece / load.exchange_cycles)
         weights, writing = self._weights(tiling), self._writing_cycles
         reading = exchange + rates.map_cycles(column_bytes, read_bytes)
         traffic = rates.traffic_cycles(0, read_bytes, self._written_bytes)
@@ -135,9 +135,5 @@ class TileChooser:
             weights=weights,
             block_cycles=compute_cycles / max(weights.blocks, 1),
             map_traffic_cycles=traffic,
+            lane_cycles=exchange,
         )
-
-
-def _piece_cycles(load: InputLoad, rates: Rates) -> float:
-    """What bringing an input in one more piece adds: each lane starts anew for each column that it serves."""
-    return (rates.hand_over_cycles + rates.device.overheads.ddr_read_cycles) * bool(load.exchange_cycles)
