@@ -150,7 +150,7 @@ class OperandLoader:
         self, now: CurrentStep, missing: list[_Missing], in_l2: frozenset[str]
     ) -> list[tuple[Piece, Box, tuple[int, ...], bool]]:
         """Each box to stage, with whether it comes straight from L2. Relays the others that lie there through DDR."""
-        routed = []
+        routed: list[tuple[Piece, Box, tuple[int, ...], bool]] = []
         relayed: dict[str, list[Box]] = defaultdict(list)
         for piece, box, columns in missing:
             if piece.tensor in in_l2:
@@ -223,7 +223,7 @@ class OperandLoader:
         sources = _sources(self._stores.in_l2[name] if from_l2 else self._stores.in_ddr(name), box)
         tile = self._wiring.tiles[LOWER]
         streams = len(tile.outbound) if from_l2 else min(len(tile.inbound), now.ddr_streams * len(array.columns))
-        after = []
+        after: list[int] = []
         for source, writers in sources.items():
             part = overlap(source.box, box)
             assert part is not None

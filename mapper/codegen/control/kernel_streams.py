@@ -94,7 +94,8 @@ def _fits(counts: dict[_Kind, int], ports: list[list[int]]) -> bool:
 
 def _feed_counts(loads: dict[_Kind, float], ports: list[list[int]], floor: float, worth: float) -> dict[_Kind, int]:
     """Gives the slowest kind one more stream while there is one, and keeps the best of those tries."""
-    counts, tries = dict.fromkeys(loads, 1), []
+    counts = dict.fromkeys(loads, 1)
+    tries: list[tuple[float, dict[_Kind, int]]] = []
     while loads and _fits(counts, ports):
         slowest = max(loads, key=lambda kind: loads[kind] / counts[kind])
         tries.append((max(loads[slowest] / counts[slowest], floor) + worth * len(tries), counts))

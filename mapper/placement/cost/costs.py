@@ -128,7 +128,9 @@ class Costs:
             return slowdown
         box, whole = footprint.boxes[0][1], whole_box(edge.piece.shape, self.units.samples)
         box = box._replace(c1=whole.c1) if box.c1 >= edge.piece.shape[CHANNELS] else box
-        return max(slowdown, self._port_slowdown(spot, striped) * rates.run_slowdown(box, whole, footprint.element_bytes))
+        return max(
+            slowdown, self._port_slowdown(spot, striped) * rates.run_slowdown(box, whole, footprint.element_bytes)
+        )
 
     def _chooser(self, layers: list[ChainLayer]) -> TileChooser | StripeChooser:
         if len(layers) > 1:

@@ -42,7 +42,8 @@ def exchange(
     """
     lacks = [_lack(footprint, index + offset, box, whole, split, scattered) for index, box in footprint.boxes]
     boxes = max(footprint.reading_columns / footprint.sharers, 1)
-    moved, relayed = [], []
+    moved: list[_Lack] = []
+    relayed: list[_Lack] = []
     for lack in lacks:
         if lack.size_bytes:
             is_direct = moves_directly(lack.distance, footprint.sharers, int(boxes) * rates.units)
@@ -76,7 +77,9 @@ def _lack(footprint: InputFootprint, position: int, box: Box, whole: Box, split:
 @functools.lru_cache(maxsize=1 << 12)
 def _starts(whole: Box, split: Grid) -> tuple[list[int], ...]:
     parts = ((split.samples, 1), (split.rows, 1), (split.width, 1), (split.channels, CHANNEL_GROUP))
-    return tuple([start for start, _ in cut_span(0, size, *part)] for size, part in zip(whole.extent, parts, strict=True))
+    return tuple(
+        [start for start, _ in cut_span(0, size, *part)] for size, part in zip(whole.extent, parts, strict=True)
+    )
 
 
 def _moving_cycles(lacks: list[_Lack], share: float, movers: float, footprint: InputFootprint, rates: Rates) -> float:
@@ -104,7 +107,9 @@ def _relay_cycles(
     queueing = turns * (written_bytes / split.count / rates.stream + turn_cycles)
     writing = max(written_bytes * rates.units / rates.ddr + turn_cycles, queueing)
     bands = min(wiring.lanes, ceil_div(whole_bytes, MIN_PIECE_BYTES))
-    transfers = max(bands if split.rows < min(split.channels, bands) else 1, min(column_bytes // MIN_PIECE_BYTES, bands))
+    transfers = max(
+        bands if split.rows < min(split.channels, bands) else 1, min(column_bytes // MIN_PIECE_BYTES, bands)
+    )
     turn_cycles = overheads.ddr_read_cycles + rates.hand_over_cycles
     if is_broadcast(rates.target, footprint.sharers, rates.used_columns):
         all_transfers = boxes * transfers * rates.units

@@ -33,7 +33,9 @@ def _cycles(cost: KernelCost, device: Device) -> float:
     up_bytes = map_bytes / one_tile
     if cost.weight_bytes:
         shares = ((count, min(all_tiles - count, one_tile)) for count in range(1, min(one_tile + 1, all_tiles)))
-        up_bytes = min((max(map_bytes / maps, cost.weight_bytes / rest) for maps, rest in shares), default=cost.up_bytes)
+        up_bytes = min(
+            (max(map_bytes / maps, cost.weight_bytes / rest) for maps, rest in shares), default=cost.up_bytes
+        )
     streaming = max(up_bytes, cost.down_bytes / results) / device.streams.bytes_per_cycle
     return cost.ramp_cycles + max(cost.core_cycles, streaming)
 
