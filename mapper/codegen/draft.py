@@ -28,6 +28,8 @@ class AllocationGroup:
     earliest: int
     memory_tile: int | None = None
     """The one that serves it faster, which it gets if there is room."""
+    sharers: int = 1
+    """The most columns that hold one of its arrays."""
     column_mask: int = 0
     size_bytes: int = 0
     filled_bytes: dict[int, int] = field(default_factory=dict)
@@ -42,7 +44,7 @@ class AllocationGroup:
         for column in columns:
             self.filled_bytes[column] = end
             self.column_mask |= 1 << column
-        self.size_bytes = max(self.size_bytes, end)
+        self.size_bytes, self.sharers = max(self.size_bytes, end), max(self.sharers, len(columns))
         return offset
 
 

@@ -39,7 +39,8 @@ class LiveRanges:
             if after.size and after.max() + live.group.size_bytes <= ALLOCATED_SHARE * capacity_bytes:
                 after += live.group.size_bytes
                 live.last = live.group.late
-        for live in self.ranges:
+        # A byte that few columns share has taken the lanes longest, so it is most worth its room.
+        for live in sorted(self.ranges, key=lambda live: live.group.sharers):
             _extend_back(live, live.group.earliest, load, PREFETCH_SHARE * capacity_bytes)
 
     def shrink(self, unplaced: list[LiveRange], *, prefetch_first: bool) -> bool:

@@ -41,6 +41,10 @@ def pack(blocks: Sequence[Block], *, banks: int, bank_bytes: int, alignment_byte
 def _tight(space: Space, effort: int) -> list[int]:
     orders = _orders(space)
     first_order = next(orders)
+    if any(block.bank is not None for block in space.blocks) and space.banks > 1:
+        wished = _first_fit(space, first_order, in_preferred_bank=True)
+        if UNPLACED not in wished:
+            return wished
     best = _first_fit(space, first_order)
     if UNPLACED not in best:
         return best
@@ -81,11 +85,11 @@ def _orders(space: Space) -> Iterator[list[int]]:
     yield sorted(space.by_start, key=lambda index: sizes[index] * (blocks[index].first - blocks[index].last))
 
 
-def _first_fit(space: Space, order: list[int]) -> list[int]:
+def _first_fit(space: Space, order: list[int], *, in_preferred_bank: bool = False) -> list[int]:
     addresses = [UNPLACED] * len(space.sizes)
     for index in order:
         if gaps := space.gaps(index, addresses):
-            addresses[index] = gaps[0][0]
+            addresses[index] = (space.preferred(index, gaps) if in_preferred_bank else gaps)[0][0]
     return addresses
 
 
@@ -94,8 +98,7 @@ def _spread(space: Space, addresses: list[int]) -> None:
     blocks, sizes = space.blocks, space.sizes
     for index in space.by_start:
         size = sizes[index]
-        gaps = space.gaps(index, addresses)
-        gaps = [gap for gap in gaps if gap[0] // (space.bank_units + 1) == blocks[index].bank] or gaps
+        gaps = space.preferred(index, space.gaps(index, addresses))
         for other in sorted(space.predecessors[index], key=lambda other: -blocks[other].last):
             low = addresses[other]
             high = low + sizes[other]

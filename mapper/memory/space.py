@@ -64,6 +64,10 @@ class Space:
                 cursor = high
         return found
 
+    def preferred(self, index: int, gaps: list[Gap]) -> list[Gap]:
+        """Those in the block's own bank, if there are any."""
+        return [gap for gap in gaps if gap[0] // (self.bank_units + 1) == self.blocks[index].bank] or gaps
+
     def groups(self, members: Sequence[int]) -> Iterator[list[int]]:
         """The sets of blocks, linked by conflicts, that hold `members`."""
         seen = set()

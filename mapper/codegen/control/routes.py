@@ -95,12 +95,12 @@ class Router:
 
     def reads(self, column: int, tile: int) -> list[Route]:
         """From DDR. There are none if no DDR column is within reach."""
-        routes = []
-        for inbound in self._wiring.tiles[tile].inbound:
-            sender = self._nearest_ddr(inbound.port, column)
-            if abs(sender.column - column) <= LANE_REACH:
-                routes.append(self._to_column(sender, Port("dma", sender.number), (), column, tile, inbound))
-        return routes
+        return [
+            self._to_column(sender, Port("dma", sender.number), (), column, tile, inbound)
+            for inbound in self._wiring.tiles[tile].inbound
+            for sender in self._ddr_either_side(inbound.port, column)
+            if abs(sender.column - column) <= LANE_REACH
+        ]
 
     def moves(self, source: int, source_tile: int, column: int, tile: int) -> list[Route]:
         inbound = {stream.port: stream for stream in self._wiring.tiles[tile].inbound}
@@ -172,6 +172,10 @@ class Router:
 
     def _nearest_ddr(self, lane: int, column: int) -> Channel:
         return min(self._ddr[lane], key=lambda channel: abs(channel.column - column))
+
+    def _ddr_either_side(self, lane: int, column: int) -> list[Channel]:
+        west = [channel for channel in self._ddr[lane] if channel.column <= column][-1:]
+        return list(dict.fromkeys(west + [channel for channel in self._ddr[lane] if channel.column >= column][:1]))
 
     def _to_column(
         self, sender: Channel, entry: Port, down: tuple[Hop, ...], column: int, tile: int, inbound: Stream

@@ -21,6 +21,9 @@ from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.program import DdrBuffer, Kernel, L2Buffer, Program, Transfer
 from snapshot_format.target import Target
 
+_SPARE_REACTIONS = 3
+"""Weights are due this long before their kernel, since the schedule's times are not exact."""
+
 
 class _Option(NamedTuple):
     route: Route
@@ -202,12 +205,11 @@ class Scheduler:
         if step.reads:
             sender.gates = gates.copy()
             ready = max(ready, self._await_writers(step, column, {row: sender}, first))
-        fetches = columns is not None and self._is_shared_step(work)
-        if columns and fetches:
-            ready = max(ready, self._last_fetches[columns[0]])
-        route, start, end = self._book(options, ready, self._demand(work, unit))
-        if columns and fetches:
-            self._last_fetches[columns[0]] = start
+        demand = self._demand(work, unit)
+        if columns and self._is_shared_step(work):
+            route, start, end = self._book_fetch(options, columns, ready, demand)
+        else:
+            route, start, end = self._book(options, ready, demand)
         self._routes[route] = None
         sender.column, sender.tasks = route.sender.column, (_task(route.sender.number, work.source, route.packet_id),)
         receivers = self._receivers(route, work.target, columns, first, end)
@@ -258,7 +260,21 @@ class Scheduler:
         memory_cycles = ddr_charged_bytes(walk, device.ddr) / memory_bytes_per_cycle(device)
         return _Demand(max(cycles, memory_cycles), self._memories[memory], memory_cycles)
 
-    def _book(self, options: list[_Option], ready: float, demand: _Demand) -> tuple[Route, float, float]:
+    def _book_fetch(
+        self, options: list[_Option], columns: list[int], ready: float, demand: _Demand
+    ) -> tuple[Route, float, float]:
+        """Broadcasts keep to the fewest lanes that bring them in time, which leaves the others long gaps."""
+        if len(options[0].route.receivers) > 1:
+            due = min([self._last_calls[column][0] for column in columns]) - _SPARE_REACTIONS * self._reaction_cycles
+            return self._book(options, ready, demand, due)
+        route, start, end = self._book(options, max(ready, self._last_fetches[columns[0]]), demand)
+        self._last_fetches[columns[0]] = start
+        return route, start, end
+
+    def _book(
+        self, options: list[_Option], ready: float, demand: _Demand, due: float = 0.0
+    ) -> tuple[Route, float, float]:
+        """Takes the first option that ends by `due`, or else the one that starts soonest."""
         cycles, memory, memory_cycles = demand
         while True:
             if memory:  # It starts so late that its memory's share comes while it holds the lane.
@@ -267,7 +283,7 @@ class Scheduler:
             for option in options:
                 if (gap := common_gap(option.needed, ready, cycles, start)) < start:
                     start, best = gap, option
-                    if gap == ready:
+                    if gap == ready or gap + cycles <= due:
                         break
             served = memory.filled_until(start, memory_cycles) if memory else start
             if served <= start + cycles + 1 or start == ready:

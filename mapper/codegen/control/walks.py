@@ -30,7 +30,7 @@ def offset_words(buffer: Buffer, access: Access) -> int:
 
 @functools.lru_cache(maxsize=1 << 16)
 def iterated_pattern(levels: Levels, dma: Dma) -> Pattern | None:
-    """With the iteration counter for the outermost loop, if need be. A transfer's descriptor stands alone, so it can."""
+    """With the iteration counter for the outermost loop, if need be. Only a transfer's descriptor can use it."""
     if (whole := levels_pattern(levels, dma)) or len(levels) == 1:
         return whole
     count, step = levels[-1]
@@ -49,7 +49,7 @@ def levels_pattern(levels: Levels, dma: Dma) -> Pattern | None:
         if count <= dma.max_wrap:
             dimensions.append((count, step))
             continue
-        wraps = range(ceil_div(count, dma.max_wrap), dma.max_wrap + 1)
+        wraps = range(dma.max_wrap, ceil_div(count, dma.max_wrap) - 1, -1)  # The longest runs are the cheapest.
         if (wrap := next((wrap for wrap in wraps if count % wrap == 0), None)) is None:
             return None
         dimensions += [(wrap, step), (count // wrap, wrap * step)]
