@@ -94,7 +94,7 @@ def _first_fit(space: Space, order: list[int], *, in_preferred_bank: bool = Fals
 
 
 def _spread(space: Space, addresses: list[int]) -> None:
-    """Moves blocks to the bank that they prefer, and off addresses just vacated, whose writer would wait for the last reader."""
+    """Moves blocks to their own bank, and off addresses just vacated, whose writer would wait for the last reader."""
     blocks, sizes = space.blocks, space.sizes
     for index in space.by_start:
         size = sizes[index]

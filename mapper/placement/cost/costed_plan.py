@@ -62,7 +62,9 @@ def cost_plan(costs: Costs, sketch: Sketch, overflows: Mapping[str, int] | None 
         costed_chains = [costed_chain for index in range(len(sketch.chains)) if (costed_chain := costing.place(index))]
         if not costing.changed:
             rounds = ceil_div(costs.problem.samples, costs.units.count * costs.units.samples)
-            return CostedPlan(sketch, tuple(costed_chains), rounds * max(costing.schedule.column_ends))
+            ends, rates = costing.schedule.column_ends, costs.rates
+            cycles = rates.routing_cycles(sum(map(bool, ends))) + rounds * (rates.round_cycles + max(ends))
+            return CostedPlan(sketch, tuple(costed_chains), cycles)
         # A spill changes what earlier layers do, so they are costed again.
         sketch = replace(sketch, chains=tuple(_halved(sketch.chains, costing.too_large)), spots=costing.spots)
 

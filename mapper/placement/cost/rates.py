@@ -25,6 +25,10 @@ MAX_OPERAND_PARTS = 9
 """A box and its eight neighbours. An operand in more pieces is gathered into one buffer."""
 MIN_PIECE_BYTES = 4096
 """Below this, a second channel saves less than its set-up costs."""
+_COLUMN_ROUTE_WRITES, _LANE_ROUTE_WRITES = 110, 80
+"""To set and clear the switches of a column that works, and of those that its lanes cross on their way to DDR."""
+_FIRST_TASKS = 6
+"""Of a column, before its first kernel can start."""
 _CHANNEL_DUTY = 0.9
 """The share of a busy DDR channel's time that is not set-up, at our transfers' sizes."""
 
@@ -53,16 +57,31 @@ class Rates(NamedTuple):
     memory: float
     hand_over_cycles: float
     """From one packet's end to the next sender's start."""
-    task_cycles: float
-    """What a descriptor and a push in each of its columns take a controller."""
+    served_columns: int
+    """The used columns of the busiest controller."""
 
     @property
     def device(self) -> Device:
         return self.target.device
 
     @property
+    def task_cycles(self) -> float:
+        """What a descriptor and a push in each of its columns take a controller."""
+        return self.served_columns * self.device.control.task_cycles
+
+    @property
+    def round_cycles(self) -> float:
+        """Fetching the controllers' code, writing a round's first tasks, and hearing of its last."""
+        return self.device.overheads.ddr_read_cycles + _FIRST_TASKS * self.task_cycles + self.hand_over_cycles
+
+    @property
     def ddr(self) -> float:
         return min(self.channels, self.memories)
+
+    def routing_cycles(self, working_columns: int) -> float:
+        """Setting and clearing the switches, when so many columns of each unit work."""
+        served_columns = min(self.served_columns, working_columns * self.units)
+        return (served_columns * _COLUMN_ROUTE_WRITES + _LANE_ROUTE_WRITES) * self.device.control.cycles(1)
 
     def port_slowdown(self, samples_at_once: int) -> float:
         """An input or output lies in one memory, so with few samples at a time it moves slower than DDR could go."""
@@ -125,7 +144,6 @@ def rates_of(target: Target, units: Units) -> Rates:
     stream, used_columns = device.streams.bytes_per_cycle, units.count * units.columns
     inbound = len(wiring.tiles[LOWER].inbound) * stream * _CHANNEL_DUTY
     segment_columns = max(target.columns * wiring.lanes / len(target.ddr_channels), 1.0)
-    served_columns = min(max(map(len, target.controllers)), used_columns)
     return Rates(
         target=target,
         units=units.count,
@@ -138,5 +156,5 @@ def rates_of(target: Target, units: Units) -> Rates:
         memories=memories,
         memory=memory_bytes_per_cycle(device),
         hand_over_cycles=control.token_cycles + control.cycles(1),
-        task_cycles=served_columns * control.task_cycles,
+        served_columns=min(max(map(len, target.controllers)), used_columns),
     )
