@@ -61,7 +61,7 @@ class Stores:
         name = sources[0].array.tensor
         if name not in self._spills:
             boxes = [source.box for source in sources]
-            self._add_bands(name, step, self._bands(name, boxes, self._target.ddr_memories, are_all=False))
+            self._add_bands(name, step, self._bands(name, boxes, (), self._target.ddr_memories, are_all=False))
         for source in sources:
             self._spill(layer, step, source, source.box, streams)
 
@@ -70,7 +70,7 @@ class Stores:
         if name not in self._spills:
             made = [fragment.box for fragment, _ in self.in_l2[name].within(self._whole(name))]
             are_all = sum(box.volume for box in made) == self._whole(name).volume
-            self._add_bands(name, step, self._bands(name, made, wiring_of(self._target).lanes, are_all=are_all))
+            self._add_bands(name, step, self._bands(name, made, boxes, wiring_of(self._target).lanes, are_all=are_all))
         wanted: dict[Fragment, list[Box]] = defaultdict(list)
         for box in boxes:
             for fragment, part in self.in_l2[name].within(box):
@@ -116,9 +116,9 @@ class Stores:
             arrays[-1].region = region._replace(memory=sample % self._target.ddr_memories, sample=sample)
         return arrays
 
-    def _bands(self, name: str, made: list[Box], most: int, *, are_all: bool) -> Bands:
+    def _bands(self, name: str, made: Sequence[Box], read: Sequence[Box], most: int, *, are_all: bool) -> Bands:
         element_bytes, ddr = self._tensors[name].type.element_bytes, self._target.device.ddr
-        return bands_of(self._whole(name), element_bytes, made, most, ddr, are_all=are_all)
+        return bands_of(self._whole(name), element_bytes, made, read, most, ddr, are_all=are_all)
 
     def _add_bands(self, name: str, step: int, bands: Bands) -> None:
         self._spills[name], self._in_ddr[name] = [], Fragments()

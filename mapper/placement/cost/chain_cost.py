@@ -13,6 +13,8 @@ class InputLoad(NamedTuple):
     exchange_cycles: float = 0.0
     piece_cycles: float = 0.0
     """Of those, what each piece of it would pay again."""
+    relay_cycles: float = 0.0
+    """Of those, the ones that keep DDR busy."""
     ddr_column_bytes: int = 0
     ddr_unit_bytes: float = 0.0
 

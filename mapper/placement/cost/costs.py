@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 from mapper.ir.graph import Piece
 from mapper.placement.cost.chain_cost import InputLoad
 from mapper.placement.cost.chain_layers import ChainLayer
+from mapper.placement.cost.ddr_layout import run_slowdown
 from mapper.placement.cost.exchange import exchange
 from mapper.placement.cost.rates import rates_of
 from mapper.placement.cost.shares import Cell, InputFootprint, input_footprint, share_of
@@ -87,7 +88,7 @@ class Costs:
             return 0.0
         spec = self.problem.specs[name]
         box, whole = self.share(name, spot.split).box, whole_output(spec, self.units.samples)
-        return self._port_slowdown(spot, striped) * self.rates.run_slowdown(box, whole, spec.result.element_bytes)
+        return self._port_slowdown(spot, striped) * run_slowdown(box, whole, spec.result.element_bytes, self.device.ddr)
 
     def share(self, name: str, split: Grid) -> Cell:
         return share_of(self.problem.specs[name], self.units.samples, split)
@@ -114,7 +115,7 @@ class Costs:
         footprint = input_footprint(self.problem.specs[name], self.units.samples, spot.split, edge.position, edge.piece)
         if source is None or edge.producer is None:
             unit_bytes = footprint.unit_bytes * self._read_slowdown(spot, edge, footprint, striped)
-            return InputLoad(footprint.column_bytes, 0.0, 0.0, footprint.column_bytes, unit_bytes)
+            return InputLoad(footprint.column_bytes, ddr_column_bytes=footprint.column_bytes, ddr_unit_bytes=unit_bytes)
         whole = whole_output(self.problem.specs[edge.producer], self.units.samples)
         # Beyond a lane's reach, all distances cost the same.
         offset = min(max(spot.first_column - source.first_column, -spot.split.count - _FAR), source.split.count + _FAR)
@@ -124,13 +125,14 @@ class Costs:
         rates, units = self.rates, self.units.count
         copies = units if edge.is_constant else 1
         slowdown = rates.read_slowdown(footprint.sharers * copies, spot.split.count * units) / copies
-        if edge.producer or edge.is_constant or not footprint.boxes:
+        if not footprint.boxes:
             return slowdown
         box, whole = footprint.boxes[0][1], whole_box(edge.piece.shape, self.units.samples)
         box = box._replace(c1=whole.c1) if box.c1 >= edge.piece.shape[CHANNELS] else box
-        return max(
-            slowdown, self._port_slowdown(spot, striped) * rates.run_slowdown(box, whole, footprint.element_bytes)
-        )
+        if edge.producer:  # A spill keeps each column's channels together.
+            whole = whole._replace(c0=box.c0, c1=box.c1)
+        one_memory = 1.0 if edge.producer else self._port_slowdown(spot, striped)
+        return max(slowdown, one_memory * run_slowdown(box, whole, footprint.element_bytes, self.device.ddr))
 
     def _chooser(self, layers: list[ChainLayer]) -> TileChooser | StripeChooser:
         if len(layers) > 1:
@@ -204,7 +206,11 @@ def _add(first: InputLoad, second: InputLoad) -> InputLoad:
 
 def _rounded(load: InputLoad) -> InputLoad:
     """To four binary digits, so that near-equal cases share a cached result."""
-    return load._replace(exchange_cycles=_coarse(load.exchange_cycles), piece_cycles=_coarse(load.piece_cycles))
+    return load._replace(
+        exchange_cycles=_coarse(load.exchange_cycles),
+        piece_cycles=_coarse(load.piece_cycles),
+        relay_cycles=_coarse(load.relay_cycles),
+    )
 
 
 def _coarse(cycles: float) -> float:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 from mapper.placement.cost.chain_cost import InputLoad, Weights
 from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.plan import Grid, Units
-from mapper.target.dma import ddr_bytes_per_cycle, ddr_run_bytes, memory_bytes_per_cycle
+from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle
 from mapper.target.wiring import LOWER, is_broadcast, wiring_of
-from snapshot_format.boxes import Box
 from snapshot_format.constants import weights_per_channel
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ceil_div
@@ -86,17 +85,6 @@ class Rates(NamedTuple):
     def port_slowdown(self, samples_at_once: int) -> float:
         """An input or output lies in one memory, so with few samples at a time it moves slower than DDR could go."""
         return max(self.ddr / (self.units * samples_at_once * self.memory), 1.0)
-
-    def run_slowdown(self, box: Box, whole: Box, element_bytes: int) -> float:
-        """Of DDR, for a box of a tensor that lies there row by row."""
-        run_bytes = element_bytes
-        for size, whole_size in zip(box.extent[:0:-1], whole.extent[:0:-1], strict=True):
-            run_bytes *= size
-            if size < whole_size:
-                break
-        ddr = self.device.ddr
-        is_long = run_bytes >= ddr.short_run_bytes or run_bytes == box.volume * element_bytes
-        return 1.0 if is_long else ddr_run_bytes(ddr, run_bytes, 0, min(run_bytes, ddr.access_bytes)) / run_bytes
 
     def read_slowdown(self, receivers: int, columns: int) -> float:
         """For data that each go to so many `receivers`, among so many neighbouring `columns` that read at once."""

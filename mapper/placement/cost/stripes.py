@@ -80,7 +80,7 @@ class StripeChooser:
             ddr_lead_cycles=self._rates.reading_cycles(self._layers[0].outer) * stages[0].first_need,
             weights=weights,
             block_cycles=self._rates.device.fit.layer_overhead_cycles + (sum if self._shared_columns else max)(rests),
-            map_traffic_cycles=traffic,
+            map_traffic_cycles=traffic + sum(load.relay_cycles for load in loads),
             lane_cycles=lanes,
             stages=() if self._shared_columns else stages,
         )

@@ -134,6 +134,6 @@ class TileChooser:
             ddr_lead_cycles=ddr_lead + overheads.ddr_read_cycles * bool(ddr_lead),
             weights=weights,
             block_cycles=compute_cycles / max(weights.blocks, 1),
-            map_traffic_cycles=traffic,
+            map_traffic_cycles=traffic + sum(load.relay_cycles for load in self._share.loads),
             lane_cycles=exchange,
         )
