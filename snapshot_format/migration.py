@@ -13,12 +13,23 @@ _TRANSFER_CHANNELS: Final = 2
 
 
 def migrate_target(document: Any) -> Any:
-    """A manifest or a details.json whose `target` lacks the retired overheads. New fields have defaults."""
+    """A manifest or a details.json, whose device loses the retired overheads. New fields have defaults."""
     match document:
         case {"target": {"device": {"overheads": dict(overheads)} as device} as target}:
             kept = {key: value for key, value in overheads.items() if key not in RETIRED_OVERHEADS}
-            return {**document, "target": {**target, "device": {**device, "overheads": kept}}}
+            return {**document, "target": {**target, "device": migrate_fit({**device, "overheads": kept})}}
     return document
+
+
+def migrate_fit(device: dict[str, Any]) -> dict[str, Any]:
+    """Format 1's `fit` held both the DDR's efficiency and what is now the profile."""
+    ddr, profile = device.get("ddr", {}), device.get("profile", {})
+    if not all(isinstance(table, dict) for table in (device.get("fit"), ddr, profile)):
+        return device
+    fit = dict(device["fit"])
+    efficiency = {"efficiency": fit.pop("ddr_efficiency")} if "ddr_efficiency" in fit else {}
+    rest = {key: value for key, value in device.items() if key != "fit"}
+    return rest | {"ddr": efficiency | ddr, "profile": {"name": "fit"} | fit | profile}
 
 
 def migrate_program(document: Any) -> Any:

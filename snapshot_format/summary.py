@@ -107,4 +107,10 @@ class Summary(Coverage, frozen=True, kw_only=True):
     """How many executions `sqnr_db` is measured on, and how many of those set no scale."""
     promoted: tuple[PromotedLayer, ...] = ()
     control: ControlWork | None = None
-    """Null in files of format 1."""
+    latency_range_ms: tuple[float, float] | None = None
+    """Low and high: where a board's time is likely to lie."""
+    latency_range_reason: str | None = None
+    profile: str | None = None
+    """The name of the device's profile: what a vendor's compiler adds to every time."""
+    extrapolated: bool | None = None
+    """Whether the device was never timed itself. This and the four before are null in files of format 1."""

@@ -1,10 +1,14 @@
 """A device and the NPU IP cut from it: all that mapper knows of hardware."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import UNSET, UnsetType, structs
+import msgspec
 
 from snapshot_format.record import Natural, Positive, PositiveFloat, Record, Share
+
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+_Part = Annotated[float, msgspec.Meta(ge=0, le=1)]
+_Factor = Annotated[float, msgspec.Meta(ge=1, le=1000)]
 
 
 class Core(Record, frozen=True, cache_hash=True, kw_only=True):
@@ -20,14 +24,17 @@ class Core(Record, frozen=True, cache_hash=True, kw_only=True):
     bf16_lanes: Positive
     lookups: Positive
     interpolation_lanes: Positive
-    load_bytes: Positive | UnsetType = UNSET
-    """No time depends on it, and device files leave it out. Stored files and the timing model's id include it."""
+    load_bytes: Positive
     store_bytes: Positive
     dma_channels: Positive
-
-    def __post_init__(self) -> None:
-        if self.load_bytes is UNSET:
-            structs.force_setattr(self, "load_bytes", 2 * self.store_bytes)
+    accumulators: Positive = 4
+    """The results of native steps that stay in registers through a sum."""
+    accumulator_cycles: Natural = 20
+    """To start such a group, and to drain the pipeline after its sum."""
+    tile_cycles: Natural = 100
+    """For each L1 tile: its locks and the call of the inner loops."""
+    stall_share: _Amount = 0.05
+    """What conflicts over L1's banks add."""
 
     def matrix(self, integer: bool) -> tuple[int, int, int]:
         return self.int8_matrix if integer else self.bf16_matrix
@@ -74,6 +81,8 @@ class Ddr(Record, frozen=True):
     """One interface tile's link to the NoC, in each direction."""
     columns: tuple[Natural, ...]
     """The columns whose interface tile reaches DDR."""
+    efficiency: Share = 0.6
+    """The share of its peak that a memory delivers in long runs."""
     access_bytes: Positive = 64
     """A run of bytes costs every access that it touches."""
     short_run_bytes: Natural = 256
@@ -107,12 +116,45 @@ class ControlCosts(Record, frozen=True, kw_only=True):
         return self.cycles(self.descriptor_words) + self.cycles(1)
 
 
-class Fit(Record, frozen=True):
-    """The three constants fitted to board timings."""
+class Profile(Record, frozen=True, kw_only=True):
+    """What a vendor's compiler adds to the silicon's own time. Every strategy pays it."""
 
-    kernel_efficiency: Share
-    layer_overhead_cycles: Natural
-    ddr_efficiency: Share
+    name: str = "none"
+    kernel_efficiency: Share = 1.0
+    """Its kernels' speed, against that of the loop nests that the simulator counts."""
+    layer_overhead_cycles: Natural = 0
+    """At each change of layer on a column."""
+    spill_passes: _Amount = 0.0
+    """How often it moves each feature map to or from DDR."""
+    spill_transfers_per_mb: _Amount = 0.0
+    """The transfers that it starts to do so, for each MB of a feature map."""
+
+
+class Leanings(Record, frozen=True, kw_only=True):
+    """The shares of a latency that hang on costs which are in doubt. They overlap."""
+
+    control: _Part = 0.0
+    ddr: _Part = 0.0
+    overheads: _Part = 0.0
+    depthwise: _Part = 0.0
+    vector: _Part = 0.0
+    bf16: _Part = 0.0
+
+
+class Evidence(Record, frozen=True, kw_only=True):
+    """The timings behind a device's constants. No time depends on it, but each time's range does."""
+
+    device: str = ""
+    """The one that was timed. On any other the constants are extrapolated."""
+    timings: Natural = 0
+    error_factor: _Factor = 2.0
+    """Nine in ten timings that a fit has not seen lie within this of their simulated times."""
+    extrapolation_factor: _Factor = 1.3
+    control_factor: _Factor = 5.0
+    ddr_factor: _Factor = 1.33
+    """How far, either way, another device's times and the costs of control and of DDR may be off."""
+    leanings: Leanings = Leanings()
+    """The means of the fitted timings'."""
 
 
 class Device(Record, frozen=True, cache_hash=True):
@@ -132,8 +174,13 @@ class Device(Record, frozen=True, cache_hash=True):
     streams: Streams
     ddr: Ddr
     overheads: Overheads
-    fit: Fit
     control: ControlCosts = ControlCosts()
+    profile: Profile = Profile()
+    evidence: Evidence = Evidence()
+
+    @property
+    def is_extrapolated(self) -> bool:
+        return self.evidence.device != self.name
 
     @property
     def l2_column_bytes(self) -> int:

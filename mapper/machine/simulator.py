@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 import msgspec
+from msgspec.structs import replace
 
 from mapper.errors import MapperError
 from mapper.machine.simulation.clock import Clock
@@ -14,7 +15,7 @@ from mapper.machine.simulation.memories import Memories
 from mapper.machine.simulation.routing import price_routing
 from mapper.machine.timeline import Round, Routing, Timeline
 from snapshot_format.program import Program
-from snapshot_format.target import Target
+from snapshot_format.target import Evidence, Target
 
 _REVISION: Final = 2
 """Raise it whenever a change here or in `mapper.target` changes any time."""
@@ -23,7 +24,8 @@ _STUCK: Final = "the simulator needs a program that the checker passes"
 
 def timing_model(target: Target) -> str:
     """A name that changes whenever the simulator or the device's constants do."""
-    return f"{_REVISION}-{hashlib.sha256(msgspec.json.encode(target.device)).hexdigest()[:8]}"
+    constants = msgspec.json.encode(replace(target.device, evidence=Evidence()))
+    return f"{_REVISION}-{hashlib.sha256(constants).hexdigest()[:8]}"
 
 
 def simulate(program: Program, target: Target) -> Timeline:

@@ -24,7 +24,7 @@ class Round:
     start: Sequence[float]
     end: Sequence[float]
     setup_cycles: Sequence[float]
-    """For a kernel, the layer's overhead, if it pays that."""
+    """For a kernel, what the device's profile adds."""
     running_cycles: Sequence[float]
     """What follows the set-up. Any more time that a transfer takes, it waits for DDR."""
     ddr_charged_bytes: Sequence[float]

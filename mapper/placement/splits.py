@@ -10,7 +10,7 @@ from mapper.placement.cuts import even_parts, finest_grid, whole_output
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
-from mapper.target.kernel_cycles import peak_macs_per_cycle
+from mapper.target.kernel_cycles import peak_macs_per_cycle, slowdown
 from mapper.target.kernel_work import kernel_work, layer_macs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ceil_div
@@ -57,7 +57,7 @@ def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep
     device = rates.device
     whole = whole_output(layer, samples)
     macs_each = layer_macs(layer) * samples / whole.volume
-    mac_rate = peak_macs_per_cycle(device) * device.fit.kernel_efficiency
+    mac_rate = peak_macs_per_cycle(device) / slowdown(device)
     up_rate, down_rate = device.streams.up_bytes_per_cycle, device.streams.down_bytes_per_cycle
     shares_input = kernel_work(layer, whole, device.core).kind == "matrix"
     rough = {}
@@ -69,13 +69,18 @@ def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep
         if split.channels > MAX_IN_PLACE_SHARERS and shares_input:  # So it is broadcast.
             read_bytes *= split.count // split.channels * rates.units
         fetch = max(rates.weights_cycles(share.weight_bytes), rates.fetched_bytes(layer, split) / rates.ddr)
-        rough[split] = (compute + split.count, read_bytes / rates.inbound, fetch)
+        rough[split] = (
+            compute,
+            split.count + share.output_bytes * rates.spill_cycles_per_byte,
+            read_bytes / rates.inbound,
+            fetch,
+        )
 
     def score(split: Grid, weighting: tuple[float, float], exact: bool) -> float:
-        compute, gather, fetch = rough[split]
+        compute, extra, gather, fetch = rough[split]
         if exact:
-            compute = kernel_cycles(layer, share_of(layer, samples, split).box, device) + split.count
-        return compute + weighting[0] * gather + weighting[1] * fetch
+            compute = kernel_cycles(layer, share_of(layer, samples, split).box, device)
+        return compute + extra + weighting[0] * gather + weighting[1] * fetch
 
     chosen: list[Grid] = []
     for weighting in _WEIGHTINGS:

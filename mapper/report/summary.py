@@ -14,6 +14,8 @@ from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
 from mapper.report.control_work import control_work
 from mapper.report.details.lifetimes import l2_peak_bytes
+from mapper.report.latency_range import latency_range
+from mapper.report.leanings import leanings_of
 from mapper.report.runs import MOVE, ProgramRuns, sum_by
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
@@ -21,7 +23,7 @@ from snapshot_format.details.mapping import ROLES
 from snapshot_format.manifest import SYNTHETIC_NOTICE, Calibration, Precision
 from snapshot_format.program import Program
 from snapshot_format.summary import Coverage, CpuNode, L3Bytes, Summary
-from snapshot_format.target import Target
+from snapshot_format.target import Leanings, Target
 
 BF16_NOTICE = (
     "In BF16, with its accuracy unmeasured. --calibration DATA measures it, and gives INT8 at up to twice the speed."
@@ -66,6 +68,8 @@ def build_summary(compiled: Compiled) -> Summary:
     lacks_data = compiled.precision == "auto" and quantized.calibration == "none" and mapped
     # What a quantized model loses lies in last bits that only the emulator has, so the compile's figure would flatter.
     accuracy = None if quantized.calibration == "model" else quantized.accuracy
+    leanings = leanings_of([(each.program, each.timeline) for each in mapped], target) if mapped else Leanings()
+    likely = latency_range(target.milliseconds(cycles), leanings, target.device)
     return Summary(
         **msgspec.structs.asdict(coverage),
         columns=tuple(sorted(columns)),
@@ -86,6 +90,10 @@ def build_summary(compiled: Compiled) -> Summary:
         held_out_executions=accuracy.held_out if accuracy else 0,
         promoted=quantized.promoted,
         control=control_work([each.timeline for each in mapped]),
+        latency_range_ms=(likely.low_ms, likely.high_ms),
+        latency_range_reason=likely.reason,
+        profile=target.device.profile.name,
+        extrapolated=target.device.is_extrapolated,
     )
 
 

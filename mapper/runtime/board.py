@@ -139,7 +139,8 @@ def _hardware(device: Device, timing_of: Device) -> Device:
         streams=replace(device.streams, hop_cycles=timing_of.streams.hop_cycles),
         ddr=replace(timing_of.ddr, memories=device.ddr.memories, columns=device.ddr.columns),
         overheads=timing_of.overheads,
-        fit=timing_of.fit,
+        profile=timing_of.profile,
+        evidence=timing_of.evidence,
         control=timing_of.control,
     )
 

@@ -11,18 +11,28 @@ import msgspec
 from mapper.errors import MapperError
 from mapper.io.user_files import choose, convert, match_keys, plain_spelling, read_toml
 from mapper.progress import Progress
-from snapshot_format.migration import RETIRED_OVERHEADS
+from snapshot_format.migration import RETIRED_OVERHEADS, migrate_fit
+from snapshot_format.record import Natural, Record, Share
 from snapshot_format.target import ControlCosts, Device
 from snapshot_format.validate.target import device_fault
 
 DATA_DIRECTORY: Final = Path(__file__).parent / "data"
-DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858")
+DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858", "PHOENIX", "STRIX")
 
 _CONTROLLER_LAYOUTS: Final = get_args(ControlCosts.__annotations__["controllers"])
 _OTHER_ARCHITECTURE: Final = re.compile(r"(XC)?(VC\d|VR\d|ZU\d|ZU_|ZU$|ZCU\d|VCK\d)", re.IGNORECASE)
 
 
+class _OldFit(Record, frozen=True):
+    """The keys of format 1's `[fit]`."""
+
+    kernel_efficiency: Share = 1.0
+    layer_overhead_cycles: Natural = 0
+    ddr_efficiency: Share = 1.0
+
+
 class _DeviceFile(Device, frozen=True):
+    fit: _OldFit = _OldFit()
     base: str = ""
     """A built-in device that supplies whatever the file leaves out."""
     ips: tuple[str, ...] = ()
@@ -53,19 +63,17 @@ def refuse_other_architecture(name: str) -> None:
 
 @functools.cache
 def _built_in(name: str) -> DeviceEntry:
-    defaults = {"fit": read_toml(DATA_DIRECTORY / "fit.toml")}
-    return _read_device(DATA_DIRECTORY / f"{name.lower()}.toml", defaults, Progress())
+    return _read_device(DATA_DIRECTORY / f"{name.lower()}.toml", {}, Progress())
 
 
 def _read_device(path: Path, defaults: dict[str, Any], progress: Progress) -> DeviceEntry:
     table = match_keys(_without_retired_keys(read_toml(path), path, progress), _DeviceFile, str(path))
+    table = migrate_fit(table)
     if "base" in table:
         base = choose(str(table["base"]), DEVICE_NAMES, f"base device in {path}:")
         defaults = msgspec.to_builtins(_built_in(base).device)
         # Under its base's name, a changed device would pass for the real one.
         del defaults["name"]
-        if path.parent == DATA_DIRECTORY:  # A built-in device derives it from its own store_bytes.
-            del defaults["core"]["load_bytes"]
     elif "core" not in table:
         raise MapperError(f'{path} does not describe a whole device. Add `base = "VE2802"`, or give every key.')
     control = table.get("control")

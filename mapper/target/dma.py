@@ -9,6 +9,8 @@ from snapshot_format.target import Ddr, Device, Dma, Target
 
 Levels = tuple[tuple[int, int], ...]
 """The count and the step in words of each loop, innermost first."""
+_TRANSFER_ENDS = 2
+_MB = 1 << 20
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -93,10 +95,23 @@ def _channel_bytes_per_cycle(device: Device) -> float:
 
 def memory_bytes_per_cycle(device: Device) -> float:
     """What one DDR memory delivers, reads and writes together."""
-    return bytes_per_cycle(device, device.ddr.memory_gb_s) * device.fit.ddr_efficiency
+    return bytes_per_cycle(device, device.ddr.memory_gb_s) * device.ddr.efficiency
 
 
 def ddr_bytes_per_cycle(target: Target) -> tuple[float, float]:
     """Through all the IP's channels of one direction, and through all its memories."""
     channels = len(target.ddr_channels) * _channel_bytes_per_cycle(target.device)
     return channels, target.ddr_memories * memory_bytes_per_cycle(target.device)
+
+
+def spill_cycles_per_byte(target: Target, used_columns: int) -> float:
+    """What the profile's trips through DDR add to a kernel call, for each byte that it makes for a later layer.
+
+    The used columns share DDR, and those of one controller wait for each other's transfers to be started.
+    """
+    device, profile = target.device, target.device.profile
+    own_rate = device.interface_dma.channels * _channel_bytes_per_cycle(device)
+    rate = min(own_rate, min(ddr_bytes_per_cycle(target)) / used_columns)
+    served_columns = min(max(map(len, target.controllers)), used_columns)
+    starting_cycles = served_columns * _TRANSFER_ENDS * device.control.task_cycles
+    return profile.spill_passes / rate + profile.spill_transfers_per_mb * starting_cycles / _MB

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 from mapper.target.kernel_work import TABLE_COPIES, Work, kernel_work, window_span
+from mapper.target.loop_nest import loop_cycles
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNEL_GROUP, ROWS, WIDTH, ceil_div
@@ -20,7 +21,7 @@ class KernelCost(NamedTuple):
     """Loading, computing and storing overlap tile by tile, so the slowest of them sets the pace."""
 
     vector_cycles: float
-    """The busiest core's computing, at the fitted efficiency."""
+    """The busiest core's computing."""
     core_cycles: float
     """That, or the time that the core's own DMA channels need if they are slower."""
     ramp_cycles: float
@@ -28,7 +29,8 @@ class KernelCost(NamedTuple):
     up_bytes: float
     down_bytes: float
     weight_bytes: float
-    """Of `up_bytes`."""
+    """Of `up_bytes`: the constants, and the second operand of a MatMul."""
+    constant_bytes: float
     input_passes: int
     weight_passes: int
     """How often the first operand, and the weights or second operand, are read from L2."""
@@ -81,8 +83,6 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     weight_bytes = work.channels * work.weight_bytes
     outputs = pixels * channels
     if work.kind == "matrix":
-        step_pixels, _, step_channels = core.matrix(work.integer)
-        vector = float(ceil_div(pixels, step_pixels) * ceil_div(channels, step_channels) * work.steps)
         # With the whole depth in L1, one operand stays put while the other streams past.
         rereads_input = input_bytes * (channel_tiles - 1) < weight_bytes * (pixel_tiles - 1)
         input_passes = channel_tiles if depth_tiles > 1 or rereads_input else 1
@@ -90,18 +90,15 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
         input_bytes, weight_bytes = input_bytes * input_passes, weight_bytes * weight_passes
         core_input_bytes = input_bytes / min(pixel_cores, work.pixels) + weight_bytes / channel_cores
     else:
-        step_pixels, _, step_channels = core.depthwise_shape
-        vector = ceil_div(pixels, step_pixels) * ceil_div(channels, step_channels) * work.steps
-        vector += outputs * work.terms * work.term_cycles
         input_bytes *= work.channels
         input_passes, weight_passes = 1, pixel_tiles if depth_tiles > 1 else 1
         weight_bytes *= weight_passes
         core_input_bytes = (input_bytes / min(pixel_cores, work.pixels) + weight_bytes) / channel_cores
-    # Partial sums are loaded and stored beside the multiplies, so they cost only where they are slower.
-    vector = max(vector, outputs * (depth_tiles - 1) * _ACCUMULATOR_BYTES / core.store_bytes)
-    vector = group_turns * (vector + outputs * work.finish_cycles)
+    output_tiles = group_turns * pixel_tiles * channel_tiles
+    tiles = output_tiles * depth_tiles
+    vector = group_turns * loop_cycles(work, pixels, channels, depth_tiles, core) + tiles * core.tile_cycles
     vector += work.border_bytes / (core.store_bytes * pixel_cores)
-    vector /= device.fit.kernel_efficiency
+    vector *= slowdown(device)
 
     core_rate = core.dma_channels * streams.bytes_per_cycle
     core_input = group_turns * (core_input_bytes + outputs * work.side_bytes) / core_rate
@@ -111,14 +108,20 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     down_bytes = all_outputs * work.output_bytes
     load = max(core_input, up_bytes / streams.up_bytes_per_cycle)
     store = max(core_output, down_bytes / streams.down_bytes_per_cycle)
-    output_tiles = group_turns * pixel_tiles * channel_tiles
-    tiles = output_tiles * depth_tiles
     one_tile = (load / tiles, vector / tiles, store / output_tiles)
     slowest = max(range(3), key=(load, vector, store).__getitem__)
     ramp = sum(one_tile) - one_tile[slowest]
-    constant_bytes = work.groups * weight_bytes + work.table_bytes
+    weight_bytes = work.groups * weight_bytes + work.table_bytes
+    constant_bytes = weight_bytes if work.has_weights else work.table_bytes
     busiest = max(vector, core_input, core_output)
-    return KernelCost(vector, busiest, ramp, up_bytes, down_bytes, constant_bytes, input_passes, weight_passes)
+    return KernelCost(
+        vector, busiest, ramp, up_bytes, down_bytes, weight_bytes, constant_bytes, input_passes, weight_passes
+    )
+
+
+def slowdown(device: Device) -> float:
+    """From the cycles of a loop nest to those of a kernel."""
+    return (1 + device.core.stall_share) / device.profile.kernel_efficiency
 
 
 def peak_macs_per_cycle(device: Device, *, integer: bool = True) -> int:

@@ -55,6 +55,8 @@ class Work(NamedTuple):
     """Native steps that one block of outputs takes."""
     weight_bytes: float
     """Of one channel: constants, or the second operand of a MatMul."""
+    has_weights: bool
+    """Whether those are constants."""
     output_bytes: int
     side_bytes: float
     """Bytes that later stages read for each output."""
@@ -90,6 +92,7 @@ def kernel_work(layer: LayerSpec, output: Box, core: Core) -> Work:
         term_cycles=0.0,
         steps=0,
         weight_bytes=0.0,
+        has_weights=isinstance(layer.operator, ops.Conv),
         output_bytes=layer.result.element_bytes,
         side_bytes=sum(_read_bytes(layer, operand, reads) for operand in side_inputs) / outputs,
         finish_cycles=_finish_cycles(layer, core),
@@ -263,10 +266,10 @@ def _finish_cycles(layer: LayerSpec, core: Core) -> float:
                 passes = sum(1 if name in _ONE_PASS_FUNCTIONS else _TRANSCENDENTAL_PASSES for name in names)
                 # However long the function is, one interpolated table can stand for it.
                 cycles += min(passes, 2 * _TRANSCENDENTAL_PASSES) / lanes
-            case ops.Conv() | ops.MatMul() | ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize():
-                pass  # `kernel_work` counts these and the next.
-            case ops.Resize() | ops.Move() | ops.Concat():
-                pass
+            case ops.Conv() | ops.MatMul():
+                cycles += integer / lanes  # A scale that is no power of two takes a multiply before the shift.
+            case ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Resize() | ops.Move() | ops.Concat():
+                pass  # `kernel_work` counts these.
             case _:
                 assert_never(stage.operator)
     return cycles

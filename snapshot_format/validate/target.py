@@ -18,6 +18,7 @@ _RANGES: Final[dict[str, tuple[float, float]]] = {
     "unit_columns": (1, 256),
     "core.l1_bytes": (256, 1 << 26),
     "core.dma_channels": (1, 16),
+    "core.accumulators": (1, 64),
     "memory_dma.channels": (1, 32),
     "memory_dma.dimensions": (1, 8),
     "interface_dma.channels": (1, 16),
@@ -29,6 +30,7 @@ _RANGES: Final[dict[str, tuple[float, float]]] = {
     "ddr.memories": (1, 16),
     "ddr.memory_gb_s": (0.001, 100_000),
     "ddr.column_gb_s": (0.001, 100_000),
+    "ddr.efficiency": (0.001, 1),
     "ddr.access_bytes": (WORD_BYTES, 4096),
     "ddr.short_run_bytes": (0, 1 << 20),
     "ddr.short_run_efficiency": (0.001, 1),
@@ -36,8 +38,7 @@ _RANGES: Final[dict[str, tuple[float, float]]] = {
     "control.word_cycles": (0.001, 1_000_000),
     "control.token_cycles": (0, 1_000_000),
     "control.descriptor_words": (1, 64),
-    "fit.kernel_efficiency": (0.001, 1),
-    "fit.ddr_efficiency": (0.001, 1),
+    "profile.kernel_efficiency": (0.001, 1),
 }
 
 

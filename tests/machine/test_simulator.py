@@ -9,7 +9,7 @@ from mapper.machine.timeline import ROUND_START
 from snapshot_format.control import Circuit, PacketInput, PacketOutput, Port, Rule, SetLock, Switch
 from snapshot_format.operators import Conv
 from snapshot_format.program import L1Tiling
-from snapshot_format.target import Fit, Overheads
+from snapshot_format.target import Overheads, Profile
 from tests.machine.timed_programs import COSTLY, LAYER, REAL, Script, board, task
 
 STARTING = {"overheads": Overheads(6, 325, 179), "streams": REAL.streams}
@@ -281,5 +281,5 @@ def test_a_program_without_control_is_refused():
 
 def test_the_timing_model_follows_the_constants():
     assert timing_model(board()) == timing_model(board(columns=4))
-    assert timing_model(board()) != timing_model(board(fit=Fit(0.5, LAYER + 1, 0.5)))
+    assert timing_model(board()) != timing_model(board(profile=Profile(kernel_efficiency=0.5, layer_overhead_cycles=LAYER + 1)))
     assert timing_model(board()) != timing_model(board(control=COSTLY))

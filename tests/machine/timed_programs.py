@@ -21,7 +21,7 @@ from snapshot_format.layer import LayerSpec, StageSpec, TensorSpec
 from snapshot_format.numbers import NumberType
 from snapshot_format.operators import Lookup
 from snapshot_format.program import Access, Kernel, L1Tiling, Part, Program, ProgramLayer, Region, Transfer
-from snapshot_format.target import ControlCosts, Fit, Overheads
+from snapshot_format.target import ControlCosts, Overheads, Profile
 from tests.small_models import A304
 
 INT8 = NumberType("int8")
@@ -38,10 +38,10 @@ def board(*, memory_bytes_per_cycle=1000, columns=8, first_column=0, **changes):
     device = replace(
         REAL,
         clock_mhz=1000,
-        ddr=replace(REAL.ddr, memory_gb_s=2 * memory_bytes_per_cycle, columns=tuple(range(38))),
+        ddr=replace(REAL.ddr, memory_gb_s=2 * memory_bytes_per_cycle, efficiency=0.5, columns=tuple(range(38))),
         overheads=Overheads(0, 0, 0),
         streams=replace(REAL.streams, hop_cycles=0),
-        fit=Fit(kernel_efficiency=0.5, layer_overhead_cycles=LAYER, ddr_efficiency=0.5),
+        profile=Profile(kernel_efficiency=0.5, layer_overhead_cycles=LAYER),
         control=FREE,
     )
     return make_target(replace(device, **changes), first_column, columns, 2)

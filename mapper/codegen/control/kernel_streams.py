@@ -60,10 +60,7 @@ def call_streams(reads: tuple[Span, ...], output: Span, cost: KernelCost, target
     ports = [[stream.port for stream in tile.feeds] for tile in tiles]
     if not _fits(_count_kinds(reads), ports):
         reads = tuple(span._replace(repeats=1) for span in reads)
-    words: dict[_Kind, int] = defaultdict(int)
-    for span in reads:
-        words[span.tile, span.repeats] += _words(span.levels) * span.repeats
-    loads = {kind: cost.up_bytes / rate * each / sum(words.values()) for kind, each in words.items()}
+    loads = {kind: size_bytes / rate for kind, size_bytes in _traffic_bytes(reads, cost).items()}
     results, storing = tiles[output.tile].results, cost.down_bytes / rate
     floor = max(cost.core_cycles, storing / len(results))
     counts = _feed_counts(loads, ports, floor, worth_cycles)
@@ -81,6 +78,20 @@ def call_streams(reads: tuple[Span, ...], output: Span, cost: KernelCost, target
 
 def _words(levels: Levels) -> int:
     return math.prod(count for count, _ in levels)
+
+
+def _traffic_bytes(reads: Sequence[Span], cost: KernelCost) -> dict[_Kind, float]:
+    """A call's constants are its last span, and the others share the rest of its traffic by their words."""
+    maps = reads[:-1] if cost.constant_bytes else reads
+    word_bytes = (cost.up_bytes - cost.constant_bytes) / max(
+        sum(_words(span.levels) * span.repeats for span in maps), 1
+    )
+    traffic: dict[_Kind, float] = defaultdict(float)
+    for span in maps:
+        traffic[span.tile, span.repeats] += _words(span.levels) * span.repeats * word_bytes
+    for span in reads[len(maps) :]:
+        traffic[span.tile, span.repeats] += cost.constant_bytes
+    return traffic
 
 
 def _count_kinds(reads: Sequence[Span]) -> dict[_Kind, int]:

@@ -15,6 +15,7 @@ from mapper.codegen.control.routes import Route, Router
 from mapper.codegen.control.steps import KernelStep, KernelTask, Link, Step, TransferStep
 from mapper.codegen.control.walks import sink_walk
 from mapper.errors import MapperError
+from mapper.target.call_overheads import CallOverheads
 from mapper.target.dma import ddr_charged_bytes, memory_bytes_per_cycle
 from mapper.target.wiring import LANE_REACH, is_broadcast, wiring_of
 from snapshot_format.numbers import WORD_BYTES
@@ -47,6 +48,7 @@ class Scheduler:
         self._lanes = [Lane(target.columns) for _ in range(wiring_of(target).lanes)]
         self._memories = [Calendar() for _ in range(target.ddr_memories)]
         self._reaction_cycles = target.device.control.token_cycles + target.device.control.cycles(1)
+        self._overheads = CallOverheads(program, target)
         self._options = functools.cache(self._find_options)
         self._kernel_route = functools.cache(lambda find, *where: find(*where))
         self._members = self._broadcast_members()
@@ -138,7 +140,7 @@ class Scheduler:
         result.gates = [group for earlier in step.others for group in self._ended_by[earlier][unit]]
         last_end, last_layer = self._last_calls[column]
         start = max(last_end, self._await_writers(step, column, senders, result), self._gates_open(result.gates))
-        result.end = start + work.cycles + (kernel.layer != last_layer) * self._device.fit.layer_overhead_cycles + 1
+        result.end = start + work.cycles + self._overheads.cycles(kernel, last_layer) + 1
         self._last_calls[column] = (result.end, kernel.layer)
         self._note_writer(index, kernel.output.access.buffer, result)
         self._operations.append(PlannedOperation(index, unit, start, [*senders.values()], [result], (*shared,), True))

@@ -1,9 +1,11 @@
 """A round's operations, priced from their descriptors and their kernels' shapes and tilings."""
 
+import math
 from dataclasses import dataclass
 from typing import Final
 
 from mapper.machine.simulation.memories import Demand
+from mapper.target.call_overheads import CallOverheads
 from mapper.target.dma import ddr_charged_bytes, transfer_setup_cycles
 from mapper.target.kernel_cycles import KernelCost, kernel_cost
 from mapper.target.kernel_work import Work, kernel_work
@@ -14,6 +16,8 @@ from snapshot_format.program import Kernel, L1Tiling, Program
 from snapshot_format.target import Target
 
 NO_OPERATION: Final = -1
+_CONSTANTS: Final = 2
+"""Among the words of a call, after those of its result and of its feature maps."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,7 @@ class Pricer:
 
     def __init__(self, program: Program, target: Target) -> None:
         self._program, self._target, self._device = program, target, target.device
+        self._overheads = CallOverheads(program, target)
         self._word_cycles = WORD_BYTES / target.device.streams.bytes_per_cycle
         self._by_instruction: dict[int, KernelCost] = {}
         self._by_work: dict[tuple[Work, L1Tiling], KernelCost] = {}
@@ -77,10 +82,9 @@ class Pricer:
                 last_calls[groups[0].column] = index, instruction.layer
                 if previous != NO_OPERATION:
                     jobs.next_call[previous] = index
-                if layer != instruction.layer:
-                    jobs.setup_cycles[index] = self._device.fit.layer_overhead_cycles
+                jobs.setup_cycles[index] = self._overheads.cycles(instruction, layer)
                 jobs.kernel_costs[index] = cost = self._kernel_cost(operation.instruction, instruction)
-                jobs.running_cycles[index] = self._kernel_cycles(cost, groups)
+                jobs.running_cycles[index] = self._kernel_cycles(instruction, cost, groups)
             else:
                 first_sample = (round_index * program.units + operation.unit) * program.unit_samples
                 self._price_transfer(jobs, index, first_sample)
@@ -113,28 +117,31 @@ class Pricer:
             self._by_instruction[index] = cost
         return cost
 
-    def _kernel_cycles(self, cost: KernelCost, groups: list[TaskGroup]) -> float:
-        """Each task is a stream, and carries the share of the traffic that its descriptors have of the words."""
+    def _kernel_cycles(self, kernel: Kernel, cost: KernelCost, groups: list[TaskGroup]) -> float:
+        """Each task is a stream, and carries its descriptors' share of the constants and of the feature maps."""
         descriptor_cycles, word_cycles = self._device.overheads.descriptor_cycles, self._word_cycles
+        constants_offset = sum([math.prod(part.access.tile) for parts in kernel.inputs for part in parts]) // WORD_BYTES
         streams = []
-        all_words = [0, 0]
+        all_words = [0, 0, 0]
         for group in groups:
-            sends = group.sends
             for task in group.tasks:
-                words = 0
+                words = [0, 0, 0]
                 for descriptor in task.descriptors:
-                    words += descriptor.walk.length_words
-                words *= task.repeats
-                all_words[sends] += words
+                    kind = group.sends and 1 + (descriptor.call_offset_words >= constants_offset)
+                    words[kind] += descriptor.walk.length_words * task.repeats
+                    all_words[kind] += descriptor.walk.length_words * task.repeats
                 use_cycles = descriptor_cycles if task.packet_id is None else descriptor_cycles + word_cycles
-                streams.append((sends, words, len(task.descriptors) * task.repeats * use_cycles))
-        traffic_words = cost.down_bytes / WORD_BYTES, cost.up_bytes / WORD_BYTES
-        slowest = cost.core_cycles
-        for sends, words, cycles in streams:
-            stream_cycles = cycles + traffic_words[sends] * words / all_words[sends] * word_cycles
-            if stream_cycles > slowest:
-                slowest = stream_cycles
-        return cost.ramp_cycles + slowest
+                streams.append((words, len(task.descriptors) * task.repeats * use_cycles))
+        constant_bytes = cost.constant_bytes if all_words[_CONSTANTS] else 0.0
+        traffic_bytes = cost.down_bytes, cost.up_bytes - constant_bytes, constant_bytes
+        result, maps, constants = (
+            size_bytes * word_cycles / (WORD_BYTES * max(words, 1))
+            for size_bytes, words in zip(traffic_bytes, all_words, strict=True)
+        )
+        slowest = max(
+            [cycles + words[0] * result + words[1] * maps + words[2] * constants for words, cycles in streams]
+        )
+        return cost.ramp_cycles + max(slowest, cost.core_cycles)
 
     def _price_transfer(self, jobs: Jobs, index: int, first_sample: int) -> None:
         groups, device = jobs.groups[index], self._device

@@ -10,8 +10,10 @@ from mapper.ir.graph import Layer
 from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.cuts import whole_output
 from mapper.placement.problem import Problem, footprint_kind, read_from
-from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle
+from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle, spill_cycles_per_byte
+from mapper.target.kernel_cycles import slowdown
 from mapper.target.kernel_work import Work, kernel_work
+from mapper.target.loop_nest import least_output_cycles
 from snapshot_format import operators as ops
 from snapshot_format.boxes import box_at
 from snapshot_format.footprint import footprints
@@ -36,7 +38,7 @@ def lower_bound_cycles(problem: Problem) -> float:
 
 def _start_cycles(problem: Problem) -> int:
     device = problem.target.device
-    return device.fit.layer_overhead_cycles + device.overheads.descriptor_cycles
+    return device.profile.layer_overhead_cycles + device.overheads.descriptor_cycles
 
 
 def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
@@ -51,6 +53,8 @@ def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     for layer in sorted(problem.graph.layers, key=lambda layer: -depths[layer.output].element):
         spec = problem.specs[layer.name]
         work += start_cycles + least_column_cycles(spec, problem.samples, target.device)
+        if layer.name not in problem.output_layers:
+            work += problem.samples * problem.graph.tensors[layer.output].size_bytes * spill_cycles_per_byte(target, 1)
         weight_bytes += layer_weight_bytes(spec)
         release = (depths[layer.output].element - 1) * start_cycles
         bound = max(bound, release + max(work / target.columns, weight_bytes / reading_rate))
@@ -113,13 +117,11 @@ def least_column_cycles(layer: LayerSpec, samples: int, device: Device) -> float
     work = kernel_work(layer, whole, device.core)
     pixels = samples * math.prod(layer.shape[:CHANNELS])
     terms, input_bytes = _least_reads(layer, work, pixels)
-    # Every native step is full, but for the padding of its terms.
-    step_shape = device.core.matrix(work.integer) if work.kind == "matrix" else device.core.depthwise_shape
-    output_cycles = work.steps / (step_shape[0] * step_shape[2]) + terms * work.term_cycles + work.finish_cycles
+    output_cycles = least_output_cycles(work, terms, device.core)
     outputs = pixels * layer.shape[CHANNELS]
     vector_cycles = pixels * round_up(layer.shape[CHANNELS], CHANNEL_GROUP) * output_cycles
     return max(
-        vector_cycles / (device.compute_rows * device.fit.kernel_efficiency),
+        vector_cycles * slowdown(device) / device.compute_rows,
         (input_bytes + outputs * work.side_bytes) / device.streams.up_bytes_per_cycle,
         outputs * work.output_bytes / device.streams.down_bytes_per_cycle,
     )

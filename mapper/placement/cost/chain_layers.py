@@ -34,6 +34,8 @@ class ChainLayer(NamedTuple):
     written_bytes: float
     """That, for a whole unit."""
     writing_cycles: float
+    spill_cycles: float
+    """What the profile adds to all its calls on one column."""
 
     @property
     def exchange_cycles(self) -> float:

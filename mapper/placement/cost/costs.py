@@ -61,14 +61,14 @@ class Costs:
     def __init__(self, problem: Problem, units: Units) -> None:
         self.problem, self.units = problem, units
         self.device, self.rates = problem.target.device, rates_of(problem.target, units)
-        self.overhead_cycles = self.device.fit.layer_overhead_cycles
+        self.overhead_cycles = self.rates.overhead_cycles
         self.usable_bytes = USABLE_SHARE * self.device.l2_column_bytes
         self.buffer_bytes = BUFFER_SHARE * self.device.memory_tile_bytes
         self.edges = {name: tuple(self._edges(name)) for name in problem.layers}
         self.layers_costed = 0
         self._placed: dict[tuple[object, ...], PlacedChain] = {}
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._choosers: dict[tuple[LayerSpec, Grid, tuple[InputLoad, ...], bool, float], TileChooser] = {}
+        self._choosers: dict[tuple[LayerSpec, Grid, tuple[InputLoad, ...], bool, float, float], TileChooser] = {}
 
     def place(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str] = ()) -> PlacedChain:
         """`chained` holds the layers that are in chains of several."""
@@ -89,6 +89,11 @@ class Costs:
         spec = self.problem.specs[name]
         box, whole = self.share(name, spot.split).box, whole_output(spec, self.units.samples)
         return self._port_slowdown(spot, striped) * run_slowdown(box, whole, spec.result.element_bytes, self.device.ddr)
+
+    def spill_cycles(self, name: str, spot: Spot) -> float:
+        """What the profile's trips through DDR add on the layer's busiest column."""
+        size_bytes = 0 if name in self.problem.output_layers else self.share(name, spot.split).output_bytes
+        return size_bytes * self.rates.spill_cycles_per_byte
 
     def share(self, name: str, split: Grid) -> Cell:
         return share_of(self.problem.specs[name], self.units.samples, split)
@@ -138,7 +143,7 @@ class Costs:
         if len(layers) > 1:
             return StripeChooser(self.problem, self.units.samples, layers, self.rates)
         layer = layers[0]
-        key = (layer.spec, layer.spot.split, layer.outer, layer.stays, layer.writes)
+        key = (layer.spec, layer.spot.split, layer.outer, layer.stays, layer.writes, layer.spill_cycles)
         if key not in self._choosers:
             self._choosers[key] = TileChooser(layer, self.rates)
         return self._choosers[key]
@@ -197,7 +202,19 @@ class Costs:
         written_bytes = writes * self.units.samples * math.prod(spec.shape) * spec.result.element_bytes
         writing = self.rates.writing_cycles(writes * share.output_bytes, written_bytes)
         rounded = tuple(map(_rounded, outer))
-        return ChainLayer(name, spec, spot, share, rounded, tuple(inner), stays, writes, written_bytes, writing)
+        return ChainLayer(
+            name,
+            spec,
+            spot,
+            share,
+            rounded,
+            tuple(inner),
+            stays,
+            writes,
+            written_bytes,
+            writing,
+            self.spill_cycles(name, spot),
+        )
 
 
 def _add(first: InputLoad, second: InputLoad) -> InputLoad:

@@ -34,4 +34,4 @@ def layer_cycles(layer: LayerSpec, device: Device) -> float:
     compute = kernel_cycles(layer, whole_output(layer, 1), device)
     weight_rate = min(MAX_LANES * device.streams.bytes_per_cycle, memory_bytes_per_cycle(device))
     fetch = layer_weight_bytes(layer) / weight_rate
-    return max(device.fit.layer_overhead_cycles + compute / device.unit_columns, fetch)
+    return max(device.profile.layer_overhead_cycles + compute / device.unit_columns, fetch)

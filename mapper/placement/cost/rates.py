@@ -11,7 +11,7 @@ from typing import NamedTuple
 from mapper.placement.cost.chain_cost import InputLoad, Weights
 from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.plan import Grid, Units
-from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle
+from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle, spill_cycles_per_byte
 from mapper.target.wiring import LOWER, is_broadcast, wiring_of
 from snapshot_format.constants import weights_per_channel
 from snapshot_format.layer import LayerSpec
@@ -54,6 +54,10 @@ class Rates(NamedTuple):
     memories: float
     """All the IP's DDR memories, reads and writes together."""
     memory: float
+    overhead_cycles: int
+    """At each change of layer."""
+    spill_cycles_per_byte: float
+    """What the profile adds to a call, for each byte of a feature map that it makes."""
     hand_over_cycles: float
     """From one packet's end to the next sender's start."""
     served_columns: int
@@ -143,6 +147,8 @@ def rates_of(target: Target, units: Units) -> Rates:
         channels=min(channels * _CHANNEL_DUTY, inbound * max(used_columns / segment_columns, 1.0)),
         memories=memories,
         memory=memory_bytes_per_cycle(device),
+        overhead_cycles=device.profile.layer_overhead_cycles,
+        spill_cycles_per_byte=spill_cycles_per_byte(target, used_columns),
         hand_over_cycles=control.token_cycles + control.cycles(1),
         served_columns=min(max(map(len, target.controllers)), used_columns),
     )

@@ -79,7 +79,7 @@ class StripeChooser:
             lead_share=stages[0].first_need,
             ddr_lead_cycles=self._rates.reading_cycles(self._layers[0].outer) * stages[0].first_need,
             weights=weights,
-            block_cycles=self._rates.device.fit.layer_overhead_cycles + (sum if self._shared_columns else max)(rests),
+            block_cycles=self._rates.overhead_cycles + (sum if self._shared_columns else max)(rests),
             map_traffic_cycles=traffic + sum(load.relay_cycles for load in loads),
             lane_cycles=lanes,
             stages=() if self._shared_columns else stages,
@@ -103,11 +103,11 @@ class StripeChooser:
     def _stage(self, index: int, stripe: Stripe, grid: Grid) -> StageCost:
         layer, share, growth = self._layers[index], self._layers[index].share, stripe.first_growth
         turns, cells = stripe.turns * grid.samples, share.box.volume / stripe.cell.box.volume
-        one = kernel_cycles(layer.spec, stripe.cell.box, self._rates.device)
+        one = kernel_cycles(layer.spec, stripe.cell.box, self._rates.device) + layer.spill_cycles / cells
         # Uneven cuts make some stripes smaller, though not quicker in proportion.
         rest = max(one * ((turns if stripe.turns == 1 else (turns + cells) / 2) - growth), 0)
         if not self._shared_columns.isdisjoint(range(layer.spot.first_column, layer.spot.end_column)):
-            rest += (turns - 1) * self._rates.device.fit.layer_overhead_cycles  # Each turn is a change of layer.
+            rest += (turns - 1) * self._rates.overhead_cycles  # Each turn is a change of layer.
         first_share = min(growth / cells, 1.0)
         sizes = zip(stripe.cell.input_bytes, share.input_bytes, layer.spec.inputs, strict=True)
         reads = [(part, whole) for part, whole, tensor in sizes if whole and not tensor.constant]
@@ -139,7 +139,7 @@ class StripeChooser:
 
     def _busy_cycles(self, stages: tuple[StageCost, ...]) -> float:
         """The first stripe's way through all the layers, and then the rest on the busiest columns."""
-        overhead = self._rates.device.fit.layer_overhead_cycles
+        overhead = self._rates.overhead_cycles
         first_done, rest = [0.0] * self._width, [0.0] * self._width
         ends: dict[str, tuple[float, float]] = {}
         for layer, stage in zip(self._layers, stages, strict=True):

@@ -23,13 +23,13 @@ class TileChooser:
         self._untiled_cycles = kernel_cycles(layer.spec, whole.box, rates.device)
         self._weight_bytes = rates.fetched_bytes(layer.spec, layer.spot.split)
         self._written_bytes, self._writing_cycles = layer.written_bytes, layer.writing_cycles
-        self._exchange_cycles = layer.exchange_cycles
+        self._exchange_cycles, self._spill_cycles = layer.exchange_cycles, layer.spill_cycles
         moving = self._exchange_cycles + rates.map_cycles(
             sum(load.ddr_column_bytes for load in loads) + writes * whole.output_bytes,
             sum(load.ddr_unit_bytes for load in loads) + self._written_bytes,
         )
         fetching = rates.weights(1, whole.weight_bytes, self._weight_bytes).cycles
-        self._ranked = self._rank(self._share.likely_tilings(rates.device, moving, fetching))
+        self._ranked = self._rank(self._share.likely_tilings(rates, moving, fetching))
         self._has_all = False
         self._costs: dict[tuple[Grid, bool, bool], ChainCost] = {}
 
@@ -67,7 +67,7 @@ class TileChooser:
         return self._alone_cycles(self._cost(tiling, compute, ping_pong=True))
 
     def _alone_cycles(self, cost: ChainCost) -> float:
-        return cost.alone_cycles(self._exchange_cycles, self._device.fit.layer_overhead_cycles)
+        return cost.alone_cycles(self._exchange_cycles, self._rates.overhead_cycles)
 
     def _best(self, room_bytes: float, buffer_bytes: float, *, ping_pong: bool) -> ChainCost | None:
         best, best_cycles, trials = None, math.inf, 0
@@ -100,6 +100,7 @@ class TileChooser:
 
     def _cost(self, tiling: Tiling, compute_cycles: float, *, ping_pong: bool) -> ChainCost:
         rates, overheads, calls = self._rates, self._device.overheads, tiling.tiles.count
+        compute_cycles += self._spill_cycles
         exchange = column_bytes = read_bytes = lead_share = ddr_lead = 0.0
         inputs = zip(
             self._share.loads, tiling.fetches, tiling.cell.input_bytes, self._share.cell.input_bytes, strict=True
@@ -115,7 +116,7 @@ class TileChooser:
         weights, writing = self._weights(tiling), self._writing_cycles
         reading = exchange + rates.map_cycles(column_bytes, read_bytes)
         traffic = rates.traffic_cycles(0, read_bytes, self._written_bytes)
-        overhead = self._device.fit.layer_overhead_cycles
+        overhead = self._rates.overhead_cycles
         if ping_pong:
             lead, later = self._exchange_cycles * lead_share + ddr_lead, (calls - 1) / calls
             streamed_bytes = weights.ddr_cycles * rates.ddr if weights.blocks > 1 and traffic else 0

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from mapper.placement.cost.chain_cost import InputLoad
 from mapper.placement.cost.layer import call_cycles
+from mapper.placement.cost.rates import Rates
 from mapper.placement.cost.shares import Cell, cell_of
 from mapper.placement.cuts import even_parts, finest_grid, largest_cell
 from mapper.placement.plan import Grid
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS, ceil_div
 from snapshot_format.operators import MatMul
-from snapshot_format.target import Device
 
 _SMALL_SHARE = 1 / 16
 """Of L2. A buffer below it is not cut further for the sake of memory."""
@@ -52,10 +52,10 @@ class ColumnShare:
             for areas in self._areas(finest):
                 yield from self._both_orders(areas, blocks)
 
-    def likely_tilings(self, device: Device, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
+    def likely_tilings(self, rates: Rates, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
         """Ever finer, until the buffers are small and moving maps and fetching weights are mostly hidden."""
-        small_bytes = _SMALL_SHARE * device.l2_column_bytes
-        worth_cycles = _WORTH_HIDING_CALLS * call_cycles(device)
+        small_bytes = _SMALL_SHARE * rates.device.l2_column_bytes
+        worth_cycles = _WORTH_HIDING_CALLS * call_cycles(rates.device)
         finest = finest_grid(self.cell.box)
         for blocks in self._blocks(finest):
             for areas in self._areas(finest):
@@ -68,7 +68,7 @@ class ColumnShare:
                     break
             block_bytes = tilings[-1].cell.weight_bytes
             is_small = block_bytes <= small_bytes and tilings[-1].double_bytes <= 2 * (small_bytes + block_bytes)
-            is_hidden = fetching_cycles / blocks < device.fit.layer_overhead_cycles / 2 + worth_cycles
+            is_hidden = fetching_cycles / blocks < rates.overhead_cycles / 2 + worth_cycles
             if finest.count == finest.channels:  # With one pixel, only blocks can hide the maps.
                 is_hidden &= moving_cycles / blocks <= 4 * worth_cycles or blocks >= _MOST_BLOCKS_FOR_HIDING
             if is_small and is_hidden:

@@ -85,7 +85,7 @@ def other_units(context: Context) -> list[Units]:
     """Arrangements beside the even one whose cores could do the batch about as fast, or faster."""
     problem, even = context.problem, context.units()
     device, samples = problem.target.device, problem.samples
-    starting = len(problem.specs) * device.fit.layer_overhead_cycles
+    starting = len(problem.specs) * device.profile.layer_overhead_cycles
     computing = sum(kernel_cycles(spec, whole_output(spec, 1), device) for spec in problem.specs.values())
 
     def rough_cycles(units: Units) -> float:

@@ -16,7 +16,8 @@ class Terms:
 
     def compute_cycles(self, name: str, spot: Spot) -> float:
         box = self._costs.share(name, spot.split).box
-        return min(kernel_cycles(self._problem.specs[name], box, self._costs.device), _INFEASIBLE_CYCLES)
+        cycles = kernel_cycles(self._problem.specs[name], box, self._costs.device)
+        return min(cycles + self._costs.spill_cycles(name, spot), _INFEASIBLE_CYCLES)
 
     def own_cycles(self, name: str, spot: Spot) -> float:
         """Starting, computing, reading the graph's inputs and constants, and writing to DDR."""

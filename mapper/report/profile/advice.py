@@ -8,6 +8,7 @@ from typing import Final
 from mapper.report.profile.critical_path import Cause, Charge, Phase
 from mapper.report.profile.wording import share_text, size_text
 from mapper.target import listed_targets
+from mapper.target.kernel_cycles import slowdown
 from snapshot_format.details.profile import ChannelProfile, ColumnProfile, LayerProfile
 from snapshot_format.target import Target
 
@@ -84,7 +85,7 @@ def _compute(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
         advice.append("ordinary convolutions where channels are few, since a depthwise one fills part of a core's MACs")
     elif not mostly("conv") and not mostly("matmul"):
         advice.append("smaller tensors here, since such work runs on the vector lanes and not the matrix unit")
-    elif efficiency < target.device.fit.kernel_efficiency / 2:
+    elif efficiency * slowdown(target.device) < 1 / 2:
         advice.append("channels in multiples of 8 and plain ReLU, since padding and fused stages take most of the time")
     advice = advice or ["a smaller input or fewer channels: the cores are the limit"]
     kernel, about = (f" ({layers[0].operator})", "") if len(layers) == 1 else ("", "about ")

@@ -1,8 +1,8 @@
 """Plays one round without data, and follows what each controller and channel can know of the others.
 
 For progress it assumes the worst: an operation ends only once all its tasks are at the head of their channels and past
-all their locks. For knowledge it assumes the least: each task may begin as soon as its own push, channel and lock allow.
-If that finds no fault, no timing can, so one order of play stands for all.
+all their locks. For knowledge it assumes the least: each task may begin as soon as its own push, channel and lock
+allow. If that finds no fault, no timing can, so one order of play stands for all.
 """
 
 import functools
