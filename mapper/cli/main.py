@@ -26,6 +26,7 @@ COMMANDS: Final = (
     "compare",
     "zoo",
     "plan",
+    "calibrate",
     "ips",
 )
 """Each is the function of that name in mapper/cli/commands/NAME.py, which imports heavy modules only when it runs."""

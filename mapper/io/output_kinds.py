@@ -11,6 +11,8 @@ from typing import Final
 RUN_OUTPUTS_MARK: Final = b"mapper run --outputs"
 """The comment of the zip file."""
 
+CALIBRATED_DEVICE_MARK: Final = b"# Written by mapper calibrate. Remove this line to keep it from being overwritten.\n"
+
 _HEAD_BYTES: Final = 4096
 
 
@@ -37,6 +39,7 @@ def _starting(writer: str, *patterns: bytes) -> FileKind:
 _PAGE_HEAD: Final = rb'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><meta name="viewport"[^>]*><title>'
 
 PLAN: Final = _starting("--save-plan", rb'\{"plan_format": \d+, "subgraphs": \[')
+CALIBRATED_DEVICE: Final = _starting("calibrate", re.escape(CALIBRATED_DEVICE_MARK))
 DETAILS: Final = _starting("--dump", rb'\{"format":"mapper-details"')
 # Protobuf's fields 1 and 2: the IR version, and the producer's name.
 QDQ_MODEL: Final = _starting("--export-qdq", rb"\x08.\x12\x06mapper")

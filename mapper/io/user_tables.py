@@ -81,8 +81,13 @@ def find_table(text: str, path: Path, score: Callable[[list[str]], int]) -> CsvT
     return CsvTable(path, delimiter, header, rows)
 
 
-def read_table(path: Path, wanted: Sequence[str], headings: Mapping[str, str]) -> CsvTable:
-    """Its rows hold the `wanted` fields, in order. `headings` maps a heading's letters, in lower case, to its field."""
+def read_table(
+    path: Path, wanted: Sequence[str], headings: Mapping[str, str], optional: Sequence[str] = ()
+) -> CsvTable:
+    """Its rows hold the `wanted` fields and then the `optional` ones, which are empty if they have no column.
+
+    `headings` maps a heading's letters, in lower case, to its field.
+    """
 
     def field_of(heading: str) -> str | None:
         return headings.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading).lower()))
@@ -92,21 +97,27 @@ def read_table(path: Path, wanted: Sequence[str], headings: Mapping[str, str]) -
         raise MapperError(f"{path} has no header. Begin it with this line: {','.join(wanted)}")
     line, header = table.header
     found = list(map(field_of, header))
-    for field in wanted:
+    for field in (*wanted, *optional):
         if found.count(field) > 1:
             raise MapperError(f"{path}, line {line}: two columns are headed {field}. Remove one.")
         if field not in found:
             near = next((cell for cell in header if not field_of(cell) and suggestion(cell, [field])), None)
+            if field in optional and not near:
+                continue
             hint = f" Is {near!r} meant to be it?" if near else ""
             raise MapperError(f"{path}, line {line}: no column is headed {field}.{hint} Use: {','.join(wanted)}")
-    columns = list(map(found.index, wanted))
+    columns = [found.index(field) if field in found else None for field in (*wanted, *optional)]
     for line, cells in table.rows:
-        if len(cells) <= max(columns) or any(cells[len(header) :]):
+        if len(cells) <= max(map(found.index, wanted)) or any(cells[len(header) :]):
             raise MapperError(
                 f"{path}, line {line}: it has {len(cells)} cells, and the header has {len(header)}. "
                 f"Give every cell, put one that holds {table.delimiter!r} in quotes, and remove rows that are not data."
             )
-    return replace(table, rows=[CsvRow(line, [cells[each] for each in columns]) for line, cells in table.rows])
+    rows = [
+        CsvRow(line, [cells[at] if at is not None and at < len(cells) else "" for at in columns])
+        for line, cells in table.rows
+    ]
+    return replace(table, rows=rows)
 
 
 def whole_number(cell: str, field: str) -> int:

@@ -19,6 +19,8 @@ from snapshot_format.validate.target import device_fault
 DATA_DIRECTORY: Final = Path(__file__).parent / "data"
 DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858", "PHOENIX", "STRIX")
 
+_FITS: Final = {"VE2802": "ve2802", "PHOENIX": "phoenix", "XC2VE3858": "phoenix"}
+"""Whose profile and evidence a device takes, unless they are its base's. scripts/fit_devices writes them."""
 _CONTROLLER_LAYOUTS: Final = get_args(ControlCosts.__annotations__["controllers"])
 _OTHER_ARCHITECTURE: Final = re.compile(r"(XC)?(VC\d|VR\d|ZU\d|ZU_|ZU$|ZCU\d|VCK\d)", re.IGNORECASE)
 
@@ -48,7 +50,7 @@ class DeviceEntry:
 def load_device(name_or_path: str | Path, progress: Progress | None = None) -> DeviceEntry:
     """A built-in device by its name, or the one that a TOML file describes. AMD also writes `ve2-NAME`."""
     if isinstance(name_or_path, Path) or name_or_path.lower().endswith(".toml"):
-        return _read_device(Path(name_or_path), {}, progress or Progress())
+        return _device_entry(read_toml(Path(name_or_path)), Path(name_or_path), progress or Progress())
     refuse_other_architecture(name_or_path)
     return _built_in(choose(re.sub(r"(?i)^ve2-", "", name_or_path), DEVICE_NAMES, "device"))
 
@@ -63,12 +65,18 @@ def refuse_other_architecture(name: str) -> None:
 
 @functools.cache
 def _built_in(name: str) -> DeviceEntry:
-    return _read_device(DATA_DIRECTORY / f"{name.lower()}.toml", {}, Progress())
+    path = DATA_DIRECTORY / f"{name.lower()}.toml"
+    if name not in _FITS:
+        return _device_entry(read_toml(path), path, Progress())
+    fit = read_toml(DATA_DIRECTORY / "fits" / f"{_FITS[name]}.toml")
+    return _device_entry(
+        _overlay({key: fit[key] for key in ("profile", "evidence")}, read_toml(path)), path, Progress()
+    )
 
 
-def _read_device(path: Path, defaults: dict[str, Any], progress: Progress) -> DeviceEntry:
-    table = match_keys(_without_retired_keys(read_toml(path), path, progress), _DeviceFile, str(path))
-    table = migrate_fit(table)
+def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> DeviceEntry:
+    table = migrate_fit(match_keys(_without_retired_keys(written, path, progress), _DeviceFile, str(path)))
+    defaults = {}
     if "base" in table:
         base = choose(str(table["base"]), DEVICE_NAMES, f"base device in {path}:")
         defaults = msgspec.to_builtins(_built_in(base).device)

@@ -1,0 +1,1 @@
+"""`mapper calibrate`: a device's constants, fitted to times measured on a board."""

@@ -1,0 +1,130 @@
+"""Fits a device to timings, and then leaves each family of them out to see how well it predicts."""
+
+import statistics
+from collections.abc import Collection, Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from mapper.progress import Progress
+from mapper.report.latency_range import latency_range
+from mapper.tools.calibrate.bench import Bench, Prediction
+from mapper.tools.calibrate.constants import CONSTANTS, Constant, with_costs
+from mapper.tools.calibrate.evidence import Witness, evidence_of
+from mapper.tools.calibrate.least_squares import Floats, Linearised, Solution, cost_scales, solve
+from mapper.tools.calibrate.results import Calibration, ConstantResult, Errors, RowResult
+from mapper.tools.calibrate.timings import BoardTiming
+from snapshot_format.target import Device, Evidence
+
+_MOST_STEPS: Final = 4
+_SETTLED_ERROR: Final = 0.01
+"""A step that would move no time by more is lost in the differences between placements."""
+
+
+class _Trial(NamedTuple):
+    device: Device
+    solution: Solution
+    predictions: list[Prediction]
+    model: Linearised
+
+
+def calibrate(
+    rows: Sequence[BoardTiming], start: Device, name: str, kept: Collection[Constant], bench: Bench, progress: Progress
+) -> tuple[Device, Calibration]:
+    fitter = _Fitter(rows, start, kept, bench, progress)
+    first, best = fitter.fit()
+    left_out_ms = fitter.leave_families_out(best)
+    witnesses = [
+        Witness(row.family, ms / row.npu_ms, prediction.leanings)
+        for row, ms, prediction in zip(rows, left_out_ms, best.predictions, strict=True)
+        if row.is_fitted
+    ]
+    profile = best.device.profile if name == start.name else replace(best.device.profile, name=name.lower())
+    device = replace(best.device, name=name, profile=profile, evidence=evidence_of(witnesses, name, start.evidence))
+    results = []
+    for row, before, after, ms in zip(rows, first.predictions, best.predictions, left_out_ms, strict=True):
+        others = [each for each in witnesses if each.family != row.family]
+        evidence = evidence_of(others, name, start.evidence) if others else Evidence()
+        likely = latency_range(ms, after.leanings, replace(device, evidence=evidence))
+        times_ms = (before.ms, after.ms, ms)
+        results.append(
+            RowResult(
+                row.model, row.target.ip, row.batch, row.strategy, row.family, row.is_fitted, row.npu_ms,
+                *times_ms, likely[:2], *(each / row.npu_ms - 1 for each in times_ms),
+            )
+        )  # fmt: skip
+    fitted, ranges = [each for each in results if each.fitted], [each.left_out_range_ms for each in results]
+    return device, Calibration(
+        device=name,
+        base=start.name,
+        constants=tuple(_constant_result(index, start, best, kept) for index in range(len(CONSTANTS))),
+        rows=tuple(results),
+        before=Errors.of(each.error_before for each in fitted),
+        after=Errors.of(each.error_after for each in fitted),
+        left_out=Errors.of(each.error_left_out for each in fitted),
+        left_out_in_range=statistics.fmean(
+            low <= row.npu_ms <= high for row, (low, high) in zip(rows, ranges, strict=True)
+        ),
+        median_range_ratio=statistics.median(high / low for low, high in ranges),
+    )
+
+
+class _Fitter:
+    def __init__(
+        self, rows: Sequence[BoardTiming], start: Device, kept: Collection[Constant], bench: Bench, progress: Progress
+    ) -> None:
+        self._rows, self._start, self._bench, self._progress = rows, start, bench, progress
+        self._wanted = [index for index, constant in enumerate(CONSTANTS) if constant not in kept]
+        self._fitted = np.array([row.is_fitted for row in rows])
+        self._start_costs = _costs(start)
+
+    def fit(self) -> tuple[_Trial, _Trial]:
+        """The trial of the start, and the best. Placements change with the constants, so each step places anew."""
+        trials = [self._try(Solution(self._start_costs, {}), "Simulating the rows")]
+        for step in range(_MOST_STEPS):
+            model = trials[-1].model.only(self._fitted)
+            solution = solve(model, self._start_costs, self._wanted)
+            if np.abs(model.errors_at(solution.costs) - model.errors).max() < _SETTLED_ERROR and step:
+                if solution.relative_errors.keys() == trials[-1].solution.relative_errors.keys():
+                    break
+            trials.append(self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}"))
+        # A step that let one more constant move would always win, even where the last found that it is not fixed.
+        alike = [each for each in trials[1:] if each.solution.relative_errors.keys() == solution.relative_errors.keys()]
+        return trials[0], min(alike, key=lambda each: float(np.square(each.model.errors[self._fitted]).sum()))
+
+    def leave_families_out(self, best: _Trial) -> list[float]:
+        """Each row's time under constants fitted, on the best trial's slopes, to the other families."""
+        times_ms = []
+        for done, (row, prediction) in enumerate(zip(self._rows, best.predictions, strict=True)):
+            self._progress.step("Leaving each family out", done, len(self._rows))
+            others = self._fitted & np.array([each.family != row.family for each in self._rows])
+            if (others == self._fitted).all():
+                times_ms.append(prediction.ms)
+                continue
+            costs = solve(best.model.only(others), self._start_costs, self._wanted).costs
+            times_ms.append(self._bench.ms(row, with_costs(self._start, costs.tolist())))
+        return times_ms
+
+    def _try(self, solution: Solution, label: str) -> _Trial:
+        device, predictions = with_costs(self._start, solution.costs.tolist()), []
+        for done, row in enumerate(self._rows):
+            self._progress.step(label, done, len(self._rows))
+            predictions.append(self._bench.predict(row, device, self._wanted if row.is_fitted else ()))
+        measured_ms = np.array([row.npu_ms for row in self._rows])
+        errors = np.array([each.ms for each in predictions]) / measured_ms - 1
+        slopes = np.array([each.slopes_ms for each in predictions]) / measured_ms[:, None]
+        return _Trial(device, solution, predictions, Linearised(_costs(device), errors, slopes))
+
+
+def _costs(device: Device) -> Floats:
+    return np.array([constant.cost(device) for constant in CONSTANTS], float)
+
+
+def _constant_result(index: int, start: Device, best: _Trial, kept: Collection[Constant]) -> ConstantResult:
+    constant = CONSTANTS[index]
+    before, after = constant.value(start), constant.value(best.device)
+    if (relative_error := best.solution.relative_errors.get(index)) is None:
+        return ConstantResult(constant.key, before, after, "kept" if constant in kept else "not_fixed", None)
+    scale = after if constant.is_efficiency else float(cost_scales(best.solution.costs)[index])
+    return ConstantResult(constant.key, before, after, "fitted", relative_error * scale)

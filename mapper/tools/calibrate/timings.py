@@ -1,0 +1,81 @@
+"""A table of times measured on boards."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from mapper.errors import MapperError
+from mapper.io.user_files import choose
+from mapper.io.user_tables import decimal_number, read_table, whole_number
+from mapper.options.parsers import device_file
+from mapper.progress import Progress
+from mapper.target import resolve_target
+from snapshot_format.target import Target
+
+MAX_ROWS: Final = 200
+_NEEDED: Final = ("model", "ip", "batch", "ms")
+_OPTIONAL: Final = ("host_ms", "strategy", "precision", "family", "use")
+_HEADINGS: Final = (
+    {name.replace("_", ""): name for name in (*_NEEDED, *_OPTIONAL)}
+    | dict.fromkeys(("latencyms", "timems", "measuredms", "npums"), "ms")
+    | {"network": "model", "batchsize": "batch"}
+)
+_STRATEGIES: Final = ("data_parallel", "tensor_parallel")
+_PRECISIONS: Final = ("int8", "bf16")
+_USES: Final = ("fit", "tie-breaker", "check")
+
+
+@dataclass(frozen=True)
+class BoardTiming:
+    model: str
+    target: Target
+    device_file: Path | None
+    batch: int
+    npu_ms: float
+    strategy: str
+    precision: str
+    family: str
+    """Rows that are left out together."""
+    is_fitted: bool
+    """If not, it is only reported."""
+
+
+def read_timings(path: Path, progress: Progress) -> list[BoardTiming]:
+    table = read_table(path, _NEEDED, _HEADINGS, _OPTIONAL)
+    if not 1 <= len(table.rows) <= MAX_ROWS:
+        raise MapperError(f"{path} has {len(table.rows)} timings. Give from 1 to {MAX_ROWS}.")
+    marks = (table.decimal_mark(_NEEDED.index("ms"), "ms"), table.decimal_mark(len(_NEEDED), "ms"))
+    targets: dict[str, Target] = {}
+
+    def timing(cells: list[str]) -> BoardTiming:
+        model, ip, batch, ms, host_ms, strategy, precision, family, use = cells
+        if not model:
+            raise MapperError("the model is empty. Give its ONNX file's name.")
+        if not (samples := whole_number(batch, "batch")):
+            raise MapperError("the batch is 0. Give the samples that the time is for.")
+        own_file = device_file(ip)
+        if ip not in targets:
+            targets[ip] = resolve_target(path.parent / ip if own_file else ip, progress)
+        model = model[:-5] if model.lower().endswith(".onnx") else model
+        return BoardTiming(
+            model=model,
+            target=targets[ip],
+            device_file=own_file and path.parent / own_file,
+            batch=samples,
+            npu_ms=_npu_ms(ms, host_ms, marks),
+            strategy=choose(strategy or _STRATEGIES[0], _STRATEGIES, "strategy"),
+            precision=choose(precision or _PRECISIONS[0], _PRECISIONS, "precision"),
+            family=(family or model).casefold(),
+            is_fitted=choose(use or _USES[0], _USES, "use") != "check",
+        )
+
+    return table.records(timing)
+
+
+def _npu_ms(ms: str, host_ms: str, decimal_marks: tuple[str, str]) -> float:
+    if not 0 < (whole_ms := decimal_number(ms, "ms", decimal_marks[0])) < math.inf:
+        raise MapperError(f"the time is {ms!r}. Write milliseconds above 0, such as 2{decimal_marks[0]}56.")
+    if not (npu_ms := whole_ms - decimal_number(host_ms or "0", "ms", decimal_marks[1])) > 0:
+        raise MapperError(f"host_ms is {host_ms!r}. Write the host's part of the {ms} ms, or leave it empty.")
+    return npu_ms
