@@ -1,6 +1,7 @@
 """What each instruction asks of the DMAs, and what must hold it back. This is the same in every unit."""
 
 import functools
+import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -76,8 +77,14 @@ def steps_of(program: Program, target: Target) -> list[Step]:
             accesses = [] if work.source.buffer is None else [instruction.source]
         buffers = dict.fromkeys(access.buffer for access in accesses)
         reads = [Read(buffer, writers[buffer], len(writers[buffer]) == writes[buffer]) for buffer in buffers]
-        others = tuple(earlier for earlier in instruction.after if written[earlier] not in buffers)
-        steps.append(Step(work, tuple(reads), others))
+        # A call may begin to write before it has come to the lock of each operand.
+        others = (
+            earlier
+            for earlier in dict.fromkeys(instruction.after)
+            if written[earlier] not in buffers
+            or (isinstance(instruction, Kernel) and _overwrites(program, written[index], steps[earlier].reads))
+        )
+        steps.append(Step(work, tuple(reads), tuple(others)))
         if isinstance(program.buffers[written[index]], L2Buffer):
             writers[written[index]] += (index,)
     return steps
@@ -92,6 +99,18 @@ def kernel_descriptors(target: Target) -> int:
         for stream in (*tile.inbound, *tile.outbound)
     )
     return target.device.memory_dma.descriptors - max(pools.values())
+
+
+def _overwrites(program: Program, output: int, reads: tuple[Read, ...]) -> bool:
+    new = program.buffers[output]
+    assert isinstance(new, L2Buffer)
+    for read in reads:
+        old = program.buffers[read.buffer]
+        if isinstance(old, L2Buffer) and old.memory_tile == new.memory_tile and new.columns[0] in old.columns:
+            low, high = sorted((old, new), key=lambda buffer: buffer.offset_bytes)
+            if high.offset_bytes < low.offset_bytes + math.prod(low.dims):
+                return True
+    return False
 
 
 def _written(instruction: Kernel | Transfer) -> Access:

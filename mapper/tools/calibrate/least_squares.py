@@ -35,13 +35,17 @@ class Linearised(NamedTuple):
         return Linearised(self.costs, self.errors[rows], self.slopes[rows])
 
     def errors_at(self, costs: Floats) -> Floats:
-        return self.errors + self.slopes @ (costs - self.costs)
+        return np.asarray(self.errors + self.slopes @ (costs - self.costs))
 
 
 class Solution(NamedTuple):
     costs: Floats
     relative_errors: dict[int, float]
     """The standard error of each fitted cost, by its index."""
+
+    @property
+    def fitted(self) -> set[int]:
+        return set(self.relative_errors)
 
 
 def cost_scales(costs: Floats) -> Floats:

@@ -85,12 +85,12 @@ class _Fitter:
         for step in range(_MOST_STEPS):
             model = trials[-1].model.only(self._fitted)
             solution = solve(model, self._start_costs, self._wanted)
-            if np.abs(model.errors_at(solution.costs) - model.errors).max() < _SETTLED_ERROR and step:
-                if solution.relative_errors.keys() == trials[-1].solution.relative_errors.keys():
-                    break
+            change = np.abs(model.errors_at(solution.costs) - model.errors).max()
+            if step and change < _SETTLED_ERROR and solution.fitted == trials[-1].solution.fitted:
+                break
             trials.append(self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}"))
         # A step that let one more constant move would always win, even where the last found that it is not fixed.
-        alike = [each for each in trials[1:] if each.solution.relative_errors.keys() == solution.relative_errors.keys()]
+        alike = [each for each in trials[1:] if each.solution.fitted == solution.fitted]
         return trials[0], min(alike, key=lambda each: float(np.square(each.model.errors[self._fitted]).sum()))
 
     def leave_families_out(self, best: _Trial) -> list[float]:
