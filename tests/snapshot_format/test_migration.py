@@ -10,7 +10,7 @@ import pytest
 import snapshot_format
 from snapshot_format import SnapshotError
 from snapshot_format.migration import migrate_program, migrate_target
-from snapshot_format.target import ControlCosts
+from snapshot_format.target import ControlCosts, Evidence
 from tests.small_models import ROOT
 from tests.snapshot_format.test_damage import reseal
 
@@ -24,12 +24,16 @@ def test_transfers_lose_their_channels_and_get_one_slice():
     assert json.loads(msgspec.json.encode(snapshot_format.load(OLD).programs[0])) == stored | {"control": []}
 
 
-def test_a_device_loses_two_overheads_and_gains_defaults():
+def test_a_device_loses_two_overheads_and_its_fit_and_gains_defaults():
     expected = json.loads((OLD / "manifest.json").read_text())["target"]
     device = expected["device"]
     del device["overheads"]["l2_transfer_cycles"], device["overheads"]["kernel_call_cycles"]
     device["ddr"] |= {"access_bytes": 64, "short_run_bytes": 256, "short_run_efficiency": 0.7}
-    device["control"] = msgspec.to_builtins(ControlCosts())
+    device["core"] |= {"accumulators": 4, "accumulator_cycles": 20, "tile_cycles": 100, "stall_share": 0.05}
+    device["control"], device["evidence"] = msgspec.to_builtins((ControlCosts(), Evidence()))
+    fit = device.pop("fit")
+    device["ddr"]["efficiency"] = fit.pop("ddr_efficiency")
+    device["profile"] = {"name": "fit", **fit, "spill_passes": 0, "spill_transfers_per_mb": 0}
     snapshot = snapshot_format.load(OLD)
     assert json.loads(msgspec.json.encode(snapshot.manifest.target)) == expected
     assert snapshot.details.target == snapshot.manifest.target and snapshot.manifest.format_version == 1
