@@ -134,8 +134,16 @@ def _ip(target: Target) -> tuple[str, int, int]:
 
 def _hardware(device: Device, timing_of: Device) -> Device:
     """Snapshots from two releases may differ in the timing constants, and are still for one device."""
+    core = timing_of.core
     return replace(
         device,
+        core=replace(
+            device.core,
+            accumulators=core.accumulators,
+            accumulator_cycles=core.accumulator_cycles,
+            tile_cycles=core.tile_cycles,
+            stall_share=core.stall_share,
+        ),
         streams=replace(device.streams, hop_cycles=timing_of.streams.hop_cycles),
         ddr=replace(timing_of.ddr, memories=device.ddr.memories, columns=device.ddr.columns),
         overheads=timing_of.overheads,

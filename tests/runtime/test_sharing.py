@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mapper import MapperError, Runner
 from mapper.runtime.board import Workload, conflict_between
 from mapper.target import resolve_target
-from snapshot_format.target import ControlCosts
+from snapshot_format.target import ControlCosts, Evidence, Profile
 from tests.small_models import A080, A128, A304, compiled, conv_model, dense_model, random_inputs, rgbx_model
 
 LEFT, RIGHT = "VE2802_NPU_IP_O00_A128_M1", "VE2802_NPU_IP_O24_A064_M1"
@@ -72,7 +72,11 @@ def test_timing_constants_do_not_make_another_device():
         control=ControlCosts(controllers="one", write_cycles=90),
         ddr=replace(device.ddr, memory_gb_s=1, short_run_efficiency=1),
         streams=replace(device.streams, hop_cycles=9),
+        core=replace(device.core, accumulators=2, accumulator_cycles=7, tile_cycles=1, stall_share=0.5),
+        profile=Profile(name="other", spill_passes=2),
+        evidence=Evidence(timings=99),
     )
+    assert "different devices" in conflict(core=replace(device.core, l1_bytes=1 << 15))
     assert "different devices" in conflict(ddr=replace(device.ddr, memories=1))
 
 
