@@ -5,6 +5,7 @@ from mapper.report import build_details
 from mapper.report.profile.channels import _blocked_cycles
 from mapper.report.runs import integers
 from mapper.target import resolve_target
+from snapshot_format.target import Profile
 from tests.onnx_builder import GraphBuilder
 from tests.report.compiles import conv_layers, dense_layers, place, with_control_costs, with_ddr_reads
 from tests.small_models import A080, A304, split_model
@@ -27,6 +28,34 @@ def test_dense_layers_are_limited_by_their_weights(ddr_bound):
     assert {(layer.bound, layer.limit) for layer in profile.layers} == {("memory", "ddr")}
     assert not any("channel" in finding.kind for finding in findings)
     assert profile.layers[0].operations_per_l3_byte == pytest.approx(2, rel=0.03)
+
+
+def overhead_findings(**constants):
+    """Those of two layers, where each column calls each for several samples."""
+    target = resolve_target(A080)
+    target = replace(target, device=replace(target.device, profile=Profile(name="vendor", **constants)))
+    profile, findings = npu_findings(place(conv_layers(2, 8, 16), target, batch=3))
+    assert sum(each.stake_ms for each in findings) == pytest.approx(target.milliseconds(profile.cycles))
+    return [each for each in findings if each.kind == "overhead"]
+
+
+def test_a_layers_overhead_is_shared_by_a_batch():
+    first, *_ = overhead_findings(layer_overhead_cycles=50_000)
+    assert "starting and synchronising" in first.message and "DDR" not in first.message
+    assert "a larger batch" in first.advice
+
+
+def test_a_profiles_spills_are_not_shared_by_a_batch():
+    (only,) = overhead_findings(spill_passes=200)
+    assert only.message.endswith("through DDR that the profile vendor adds.")
+    assert "a smaller input" in only.advice and "batch" not in only.advice
+
+
+@pytest.mark.parametrize(("layer_cycles", "advice"), [(1000, "a smaller input"), (500_000, "a larger batch")])
+def test_the_larger_part_of_an_overhead_sets_the_advice(layer_cycles, advice):
+    first, *_ = overhead_findings(spill_passes=200, layer_overhead_cycles=layer_cycles)
+    assert "through DDR" in first.message and "on starting kernels" in first.message
+    assert advice in first.advice
 
 
 def test_a_single_memory_starves_the_reads_and_is_named():

@@ -93,9 +93,19 @@ def _compute(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
     return f"computing{kernel} on {where} columns, at {efficiency:.0%} of their peak", advice
 
 
-def _overhead(_evidence: Evidence, _lost: CauseCycles) -> tuple[str, list[str]]:
+def _overhead(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:
+    starting, spilling = lost.phases["setup"], lost.phases["running"]
     advice = ["a model with fewer, larger layers", "a larger batch, whose samples share the cost"]
-    return "starting and synchronising kernels", advice
+    if not spilling:
+        return "starting and synchronising kernels", advice
+    what = f"on the trips of feature maps through DDR that the profile {evidence.target.device.profile.name} adds"
+    if starting:
+        parts = sorted([(spilling, what), (starting, "on starting kernels")], reverse=True)
+        what = " and ".join(f"{words} ({share_text(cycles, starting + spilling)})" for cycles, words in parts)
+    if spilling > starting:
+        # They are charged by the byte, so a batch does not share them, and keeping a map in L2 does not save them.
+        advice = ["a smaller input or fewer channels, since each byte that a layer passes on is charged"]
+    return what, advice
 
 
 def _control(evidence: Evidence, lost: CauseCycles) -> tuple[str, list[str]]:

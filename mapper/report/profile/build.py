@@ -32,7 +32,7 @@ def build_profile(compiled: Compiled) -> Profile:
     mb_s = np.minimum(mb_s, channel_peak_mb_s(target))
     throughput = analyze(mb_s, names, channel_peak_mb_s(target))
     channels = tuple(_channel(each, use, index, cycles) for index, each in enumerate(throughput.channels))
-    charged = critical_cycles(programs, target.device.control.token_cycles)
+    charged = critical_cycles(programs, target.device)
     partitions = [index for index, step in enumerate(network.steps) if isinstance(step, NpuSubgraph)]
     layers = tuple(layer_profiles(list(zip(partitions, programs, strict=True)), target, charged, throughput.lowest))
     columns = column_profiles(programs, target)

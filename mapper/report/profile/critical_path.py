@@ -6,9 +6,10 @@ from typing import Final, Literal, NamedTuple
 
 import numpy as np
 
-from mapper.report.runs import NO_CHANNEL, KernelRuns, ProgramRuns, RoundRuns, TransferRuns
+from mapper.report.runs import NO_CHANNEL, Flags, KernelRuns, ProgramRuns, RoundRuns, TransferRuns
 from snapshot_format.details.mapping import ROLES
 from snapshot_format.details.profile import Limit
+from snapshot_format.target import Device
 
 Cause = Literal["compute", "overhead", "streams", "moves", "weights", "feature_maps", "spills", "control"]
 LIMITS: Final[dict[Cause, Limit]] = {
@@ -30,7 +31,7 @@ _DDR_CAUSES: Final[dict[str, Cause]] = {
 
 Phase = Literal["running", "setup", "waiting", "short_runs", "writes", "tokens", "routes"]
 """A transfer moves data, starts, waits for a DDR memory, or does so over bytes that it does not want.
-A controller has the other three."""
+A controller has the other three. A kernel's overhead is `setup` to start its layer, and `running` for spills."""
 
 
 class Charge(NamedTuple):
@@ -41,7 +42,7 @@ class Charge(NamedTuple):
     phase: Phase = "running"
 
 
-def critical_cycles(programs: Sequence[ProgramRuns], token_cycles: int) -> Counter[Charge]:
+def critical_cycles(programs: Sequence[ProgramRuns], device: Device) -> Counter[Charge]:
     """A subgraph's first layer pays for setting the switches, and its last for clearing them."""
     charged: Counter[Charge] = Counter()
     first_layer = 0
@@ -50,27 +51,37 @@ def critical_cycles(programs: Sequence[ProgramRuns], token_cycles: int) -> Count
         charged[Charge(first_layer, "control", phase="routes")] += runs.set_cycles
         charged[Charge(last_layer, "control", phase="routes")] += runs.clear_cycles
         for each in runs.rounds:
-            for charge, cycles in _round_charges(each, first_layer, token_cycles):
+            for charge, cycles in _round_charges(each, first_layer, device):
                 charged[charge] += int(cycles) * each.repeats
         first_layer = last_layer + 1
     return +charged
 
 
-def _round_charges(runs: RoundRuns, first_layer: int, token_cycles: int) -> Iterator[tuple[Charge, int]]:
+def _round_charges(runs: RoundRuns, first_layer: int, device: Device) -> Iterator[tuple[Charge, int]]:
     """The time before an operation goes to its layer, and that after the last one to the last one's."""
     rows: dict[int, tuple[KernelRuns | TransferRuns, int]] = {}
     for kind in (runs.kernels, runs.transfers):
         for row in np.flatnonzero(np.isin(kind.operation, runs.critical_path)).tolist():
             rows[int(kind.operation[row])] = kind, row
+    starting_cycles = _turns_to_layer(runs.kernels) * device.profile.layer_overhead_cycles
     now, layer, reaction_cycles = 0, first_layer, 0
     for own, row in map(rows.__getitem__, runs.critical_path):
         layer = first_layer + int(own.layer[row])
         yield from _control_charges(layer, own.start[row] - now, reaction_cycles)
-        yield from (
-            _kernel_charges(own, row, layer) if isinstance(own, KernelRuns) else _transfer_charges(own, row, layer)
-        )
-        now, reaction_cycles = own.end[row], token_cycles
+        if isinstance(own, KernelRuns):
+            yield from _kernel_charges(own, row, layer, starting_cycles[row])
+        else:
+            yield from _transfer_charges(own, row, layer)
+        now, reaction_cycles = own.end[row], device.control.token_cycles
     yield from _control_charges(layer, runs.cycles - now, reaction_cycles)
+
+
+def _turns_to_layer(kernels: KernelRuns) -> Flags:
+    """Whether a call is its column's first, or follows one of another layer."""
+    order = np.lexsort((kernels.operation, kernels.column))
+    turns = np.ones(len(order), np.bool_)
+    turns[order[1:]] = (np.diff(kernels.column[order]) != 0) | (np.diff(kernels.layer[order]) != 0)
+    return turns
 
 
 def _control_charges(layer: int, cycles: int, reaction_cycles: int) -> Iterator[tuple[Charge, int]]:
@@ -79,10 +90,11 @@ def _control_charges(layer: int, cycles: int, reaction_cycles: int) -> Iterator[
         yield Charge(layer, "control", phase="writes"), max(cycles - reaction_cycles, 0)
 
 
-def _kernel_charges(kernels: KernelRuns, row: int, layer: int) -> Iterator[tuple[Charge, int]]:
+def _kernel_charges(kernels: KernelRuns, row: int, layer: int, starting_cycles: int) -> Iterator[tuple[Charge, int]]:
     setup, vector = kernels.setup[row], kernels.vector[row]
     yield Charge(layer, "compute"), vector
-    yield Charge(layer, "overhead"), setup
+    yield Charge(layer, "overhead", phase="setup"), min(starting_cycles, setup)
+    yield Charge(layer, "overhead"), max(setup - starting_cycles, 0)
     yield Charge(layer, "streams"), kernels.end[row] - kernels.start[row] - setup - vector
 
 
