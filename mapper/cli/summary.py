@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from mapper.cli.console import counted, print_fields, print_table, print_text
+from mapper.tools.figures import range_fields
 from snapshot_format.summary import ControlWork, Coverage, Summary
 
 _CPU_NODES_SHOWN: Final = 8
@@ -56,6 +57,7 @@ def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
     return [
         ("Columns", _ranges(summary.columns)),
         ("Latency", f"{latency}; {summary.samples_per_s or 0:,.0f} samples/s"),
+        *range_fields(summary),
         ("Lower bound", f"{summary.lower_bound_ms:.4g} ms; the latency is {summary.bound_ratio or 0:.2f}x that"),
         ("AMD's rule", f"{amd_ms:.4g} ms with data_parallel, simulated" if amd_ms else "cannot place this model"),
         ("Share of peak", f"{100 * (summary.peak_share or 0):.3g}% of the IP's MAC rate"),

@@ -1,4 +1,4 @@
-"""How compare, plan and zoo show a summary's figures."""
+"""How the commands show a summary's figures."""
 
 import math
 from collections.abc import Iterable
@@ -12,14 +12,23 @@ CSV_FIELDS: Final = (
     *("bound_ratio", "data_parallel_ms", "ddr_traffic_bytes", "spill_traffic_bytes", "l2_peak_bytes"),
     *("macs_total", "macs_npu", "cpu_subgraphs", "calibration", "timing_model"),
 )
+RANGE_CSV_FIELDS: Final = ("latency_low_ms", "latency_high_ms", "latency_range_reason", "profile", "extrapolated")
+"""They end a row, since users' programs count on the places of the other columns."""
 
 _CPU_MARK: Final = " +CPU"
 
 
 def csv_values(summary: Summary) -> dict[str, object]:
     traffic = summary.l3_traffic_bytes
-    derived = {"ddr_traffic_bytes": traffic.total, "spill_traffic_bytes": traffic.spill}
-    return {name: derived[name] if name in derived else getattr(summary, name) for name in CSV_FIELDS}
+    low_ms, high_ms = summary.latency_range_ms or (None, None)
+    derived = {
+        "ddr_traffic_bytes": traffic.total,
+        "spill_traffic_bytes": traffic.spill,
+        "latency_low_ms": low_ms,
+        "latency_high_ms": high_ms,
+    }
+    names = (*CSV_FIELDS, *RANGE_CSV_FIELDS)
+    return {name: derived[name] if name in derived else getattr(summary, name) for name in names}
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -40,6 +49,39 @@ def latency(latency_ms: float, cpu_subgraphs: int) -> str:
     return number(latency_ms, 4) + (_CPU_MARK if cpu_subgraphs else "")
 
 
+def latency_range(range_ms: tuple[float, float] | None) -> str:
+    """Empty for a file of format 1, and for a model with nothing on the NPU."""
+    return " to ".join(map(number, range_ms)) if range_ms and range_ms[1] else ""
+
+
+def range_fields(summary: Summary) -> list[tuple[str, str]]:
+    """The labelled lines that follow a single latency."""
+    if not (span := latency_range(summary.latency_range_ms)):
+        return []
+    device = ", on an extrapolated device" if summary.extrapolated else ""
+    return [
+        ("Range", f"{span} ms, estimated, with the profile {summary.profile}{device}"),
+        ("Why that wide", summary.latency_range_reason or ""),
+    ]
+
+
+def reason_notes(reasons: Iterable[tuple[str, str | None]]) -> tuple[str, ...]:
+    """From the rows' labels and reasons, a line for each distinct reason."""
+    labels = _grouped(reasons)
+    if len(labels) == 1:
+        return tuple(f"Why each range is that wide: {reason}" for reason in labels)
+    return tuple(f"Why that range for {own}: {reason}" for reason, own in labels.items())
+
+
+def profile_notes(devices: Iterable[tuple[str, str | None, bool | None]]) -> tuple[str, ...]:
+    """From the rows' IPs or devices, each with its profile and whether it is extrapolated."""
+    devices = list(devices)
+    profiles = _grouped((name, profile) for name, profile, _ in devices)
+    named = "; ".join(profile if len(profiles) == 1 else f"{profile} on {own}" for profile, own in profiles.items())
+    extrapolated = ", ".join(dict.fromkeys(name for name, _, is_extrapolated in devices if is_extrapolated))
+    return (f"Profile: {named}." + (f" Extrapolated: {extrapolated}." if extrapolated else ""),) if named else ()
+
+
 def ratio(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}x"
 
@@ -50,3 +92,12 @@ def time_notes(cpu_subgraphs: Iterable[int]) -> tuple[str, ...]:
     if any(cpu_subgraphs):
         return simulated, f"{_CPU_MARK.strip()}: the model has CPU subgraphs, which its latency and rate do not count."
     return (simulated,)
+
+
+def _grouped(labelled: Iterable[tuple[str, str | None]]) -> dict[str, str]:
+    """Each text, with the labels that have it."""
+    labels: dict[str, list[str]] = {}
+    for label, text in dict.fromkeys(labelled):
+        if text:
+            labels.setdefault(text, []).append(label)
+    return {text: ", ".join(own) for text, own in labels.items()}

@@ -163,7 +163,7 @@ def test_profile_prints_a_snapshot_and_says_what_is_left_out(cli, tmp_path):
 def test_each_table_prints_and_exports_the_same_rows(cli, details_file, table):
     printed = cli("profile", details_file, "--table", table.upper(), "--csv", "table.csv").out
     assert "\x1b" not in printed
-    assert len(printed.splitlines()) - 5 == len(read_csv("table.csv"))
+    assert len(printed.splitlines()) - 7 == len(read_csv("table.csv"))
 
 
 def test_metrics_show_what_is_modelled_and_name_what_is_not(cli, details_file):

@@ -21,8 +21,9 @@ def test_by_default_it_runs_every_strategy_but_exact_and_draws_them(cli, tmp_pat
     assert list(by_name) == ["data_parallel", "tensor_parallel", "pipeline", "greedy", "local_search"]
     search = by_name["local_search"]
     assert search["latency_ms"] == min(each["latency_ms"] for each in results)
-    # Each step counts both NPU subgraphs.
-    assert all(step["estimate_ms"] == pytest.approx(search["latency_ms"], rel=0.3) for step in search["search"])
+    # Each step counts both NPU subgraphs, on the way from AMD's rule to the result.
+    least_ms, most_ms = 0.7 * search["latency_ms"], 1.3 * by_name["data_parallel"]["latency_ms"]
+    assert all(least_ms < step["estimate_ms"] < most_ms for step in search["search"])
     works = [step["work"] for step in search["search"]]
     assert works and works == sorted(works)
 

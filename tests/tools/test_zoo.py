@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 
+from mapper.tools import figures
 from tests.small_models import A080, conv_model, dense_model, random_inputs, split_model
 from tests.tools.helpers import saved, wait_for
 
@@ -57,6 +58,11 @@ def test_a_folder_from_first_run_to_regression(cli):
     assert {each.get("classname"): len(each.findall("failure")) for each in cases} == {ODD_NAME: 0, "conv": 0, "cut": 1}
     index, summary = Path("out/index.html").read_text(), Path("out/summary.md").read_text()
     assert all("=&lt;b&gt;" in text and "+CPU" in text and "simulated" in text for text in (index, summary))
+    assert list(rows[0])[-6:] == ["missed_limits", *figures.RANGE_CSV_FIELDS]
+    assert [float(rows[1][f"latency_{end}_ms"]) for end in ("low", "high")] == good["latency_range_ms"]
+    assert rows[2]["latency_high_ms"] == ""
+    shown = (figures.latency_range(good["latency_range_ms"]), good["latency_range_reason"], good["profile"])
+    assert all(part in text for part in shown for text in (index, summary))
     links = re.findall(r'href="([^"]+)"', index)
     assert sum(link.endswith("analyzer.html") for link in links) == 2
     assert all(Path("out", link).is_file() for link in links)

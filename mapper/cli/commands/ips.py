@@ -23,6 +23,8 @@ class _Ip(msgspec.Struct, frozen=True):
     l2_bytes: int
     ddr_memories: int
     ddr_channels: int
+    profile: str
+    extrapolated: bool
 
 
 def ips(
@@ -35,11 +37,12 @@ def ips(
         print_json({"ips": found})
         return
     print_table(
-        ("IP", "Columns", "Tiles", "Native batch", "INT8 TOPS", "L2 MB", "DDRs", "Channels"),
+        ("IP", "Columns", "Tiles", "Native batch", "INT8 TOPS", "L2 MB", "DDRs", "Channels", "Profile"),
         (
             (
                 *(ip.name, f"{ip.first_column}-{ip.first_column + ip.columns - 1}", ip.tiles, ip.native_batch),
                 *(ip.int8_tops, ip.l2_bytes / (1 << 20), ip.ddr_memories, ip.ddr_channels),
+                f"{ip.profile}, extrapolated" if ip.extrapolated else ip.profile,
             )
             for ip in found
         ),
@@ -60,4 +63,6 @@ def _describe(target: Target) -> _Ip:
         l2_bytes=target.columns * device.l2_column_bytes,
         ddr_memories=target.ddr_memories,
         ddr_channels=len(target.ddr_channels),
+        profile=device.profile.name,
+        extrapolated=device.is_extrapolated,
     )

@@ -12,6 +12,7 @@ from mapper.report.profile.measured_records import MeasuredProfile
 from mapper.report.profile.metrics import metric_rows
 from mapper.report.profile.views import Row
 from mapper.report.profile.wording import channel_text, share_text, size_text, time_text
+from mapper.tools.figures import range_fields
 from snapshot_format.details import Details
 from snapshot_format.details.profile import ChannelProfile, ChannelStatistics, Finding, LayerProfile, Lowest, Profile
 
@@ -21,7 +22,7 @@ _NEARLY_IDLE_SHARE: Final = 0.995
 _TEXT_WIDTH: Final = 110
 _CAUSES: Final = {
     "compute": "computing",
-    "overhead": "starting kernels",
+    "overhead": "overheads",
     "streams": "L1 streams",
     "moves": "L2 to L2",
     "ddr": "DDR",
@@ -39,6 +40,8 @@ def print_simulated_title(details: Details) -> None:
     print_text(f"{summary.network} on {summary.ip}, {summary.strategy}, batch {summary.batch}")
     left_out = f", not counting {counted(summary.cpu_subgraphs, 'CPU subgraph')}" if summary.cpu_subgraphs else ""
     print_text(f"Simulated latency: {time_text(summary.latency_ms)}{left_out}")
+    for label, text in range_fields(summary):
+        print_text(f"{label}: {text}")
 
 
 def print_simulated(details: Details) -> None:

@@ -89,7 +89,7 @@ def zoo(
     if as_json:
         print_json(results)
     else:
-        print_text_table(reports.results_table(results))
+        print_text_table(reports.results_table(results, is_brief=True))
         for title, lines in reports.remarks(results).items():
             print_text("\n".join([f"\n{title}:", *(f"  {job}: {text}" for job, text in lines)]))
         print_text(f"\n{reports.headline(results)}. The reports start at {folder / INDEX_FILE}")

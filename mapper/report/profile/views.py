@@ -21,7 +21,10 @@ MEASURED_TABLES: Final = (*TABLES[:-1], "trends")
 
 def simulated_document(details: Details, metrics: Sequence[str]) -> Row:
     summary, profile, clock_mhz = details.summary, details.profile, details.target.device.clock_mhz
-    about = ("network", "ip", "strategy", "batch", "latency_ms", "cpu_subgraphs", "timing_model", "notices")
+    about = (
+        *("network", "ip", "strategy", "batch", "latency_ms", "latency_range_ms", "latency_range_reason"),
+        *("profile", "extrapolated", "cpu_subgraphs", "timing_model", "notices"),
+    )
     return {
         "source": "simulated",
         **{key: getattr(summary, key) for key in about},

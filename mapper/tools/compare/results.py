@@ -10,7 +10,9 @@ from snapshot_format.record import Record
 from snapshot_format.summary import Summary
 
 _FIGURES: Final = ("Latency ms", "Samples/s", "To bound", "DDR MB", "Spills MB", "Peak L2 KB", "Search s")
-_HEADINGS: Final = (Heading("Strategy"), *(Heading(text, True) for text in _FIGURES))
+_HEADINGS: Final = (Heading("Strategy"), *(Heading(text, True) for text in (*_FIGURES, "Latency range ms")))
+"""The range comes last, since the first headings are how mapper knows its own Markdown."""
+_CSV_FIELDS: Final = (*figures.CSV_FIELDS, "search_s", *figures.RANGE_CSV_FIELDS)
 
 
 class SearchStep(Record, frozen=True):
@@ -54,24 +56,31 @@ class Comparison(Record, frozen=True):
     def notes(self) -> tuple[str, ...]:
         return (
             *figures.time_notes(result.cpu_subgraphs for result in self.results),
+            *figures.profile_notes((result.ip, result.profile, result.extrapolated) for result in self.results),
             *dict.fromkeys(notice for result in self.results for notice in result.notices),
             *(f"No result for {it.strategy} on {it.ip} at batch {it.batch}: {it.error}" for it in self.refused),
         )
 
 
 def strategy_table(results: list[CaseResult]) -> TextTable:
-    return TextTable(_HEADINGS, tuple(map(_row, results)))
+    reasons = ((each.strategy, each.latency_range_reason) for each in results if each.latency_ms)
+    return TextTable(_HEADINGS, tuple(map(_row, results)), figures.reason_notes(reasons))
 
 
 def comparison_markdown(comparison: Comparison) -> str:
     rows = tuple((result.ip, str(result.batch), *_row(result)) for result in comparison.results)
-    table = TextTable((Heading("IP"), Heading("Batch", True), *_HEADINGS), rows, comparison.notes)
+    reasons = figures.reason_notes(
+        (f"{each.strategy} on {each.ip} at batch {each.batch}", each.latency_range_reason)
+        for each in comparison.results
+        if each.latency_ms
+    )
+    table = TextTable((Heading("IP"), Heading("Batch", True), *_HEADINGS), rows, (*comparison.notes, *reasons))
     return f"## {markdown_text(comparison.title)}\n\n{markdown_table(table)}"
 
 
 def comparison_csv(comparison: Comparison) -> str:
-    rows = ([*figures.csv_values(result).values(), result.search_s] for result in comparison.results)
-    return csv_text((*figures.CSV_FIELDS, "search_s"), rows)
+    rows = (figures.csv_values(result) | {"search_s": result.search_s} for result in comparison.results)
+    return csv_text(_CSV_FIELDS, ([row[name] for name in _CSV_FIELDS] for row in rows))
 
 
 def _row(result: CaseResult) -> tuple[str, ...]:
@@ -84,4 +93,5 @@ def _row(result: CaseResult) -> tuple[str, ...]:
         number(result.l3_traffic_bytes.spill / MB),
         number(result.l2_peak_bytes / 1024),
         f"{result.search_s:.2f}",
+        figures.latency_range(result.latency_range_ms),
     )

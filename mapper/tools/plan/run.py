@@ -13,6 +13,7 @@ from mapper.io.output_guard import Guard
 from mapper.options import Options
 from mapper.options.parsers import Batch
 from mapper.progress import Progress
+from mapper.report import build_summary
 from mapper.report.details.dump import check_dump
 from mapper.tools.figures import number
 from mapper.tools.plan.candidates import IpAndBatch, candidates_of
@@ -68,6 +69,8 @@ def divide(
         unmet=unmet,
         closest=assignments if unmet else (),
         device=targets[0].device.name,
+        profile=targets[0].device.profile.name,
+        extrapolated=targets[0].device.is_extrapolated,
         strategy=options.strategy,
         proven=planner.is_proven,
         candidates=sum(len(model.candidates) for model in models),
@@ -170,6 +173,9 @@ def _performance(simulated: SimulatedDivision, index: int) -> str:
 def _assignment(model: ModelTimings, demand: ModelDemand, candidate: IpAndBatch, latency_ms: float) -> Assignment:
     rate = 1e3 * candidate.batch / latency_ms
     alone = None if demand.is_given else model.best_alone()
+    summary = build_summary(model.placed[candidate])
+    assert summary.latency_range_ms and summary.latency_range_reason
+    low_ms, high_ms = (end_ms * latency_ms / summary.latency_ms for end_ms in summary.latency_range_ms)
     return Assignment(
         network=model.name,
         ip=candidate.target.ip,
@@ -177,12 +183,15 @@ def _assignment(model: ModelTimings, demand: ModelDemand, candidate: IpAndBatch,
         columns=candidate.target.columns,
         batch=candidate.batch,
         latency_ms=latency_ms,
+        latency_range_ms=(low_ms, high_ms),
+        latency_range_reason=summary.latency_range_reason,
         samples_per_s=rate,
         alone_samples_per_s=alone,
         share=None if alone is None else rate / alone,
         demanded_samples_per_s=demand.samples_per_s,
         demanded_latency_ms=demand.latency_ms,
-        cpu_subgraphs=len(model.placed[candidate].quantized.network.cpu_subgraphs),
+        demand_at_risk=latency_ms <= demand.allowed_ms(candidate.batch) < high_ms,
+        cpu_subgraphs=summary.cpu_subgraphs,
     )
 
 

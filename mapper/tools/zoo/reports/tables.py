@@ -12,9 +12,15 @@ from mapper.tools.zoo.results import Failed, Passed, Result, Results
 _HEADINGS: Final = (
     *(Heading("Model"), Heading("IP"), Heading("Batch", True), Heading("Precision"), Heading("Strategy")),
     Heading("Status"),
-    *(Heading(text, True) for text in ("Latency ms", "Samples/s", "To bound", "On NPU", "SQNR dB", "Top-1")),
+    *(
+        Heading(text, True)
+        for text in ("Latency ms", "Range ms", "Samples/s", "To bound", "On NPU", "SQNR dB", "Top-1")
+    ),
 )
-_CSV_FIELDS: Final = ("job", "status", *figures.CSV_FIELDS, "sqnr_db", "error", "regressions", "top1", "missed_limits")
+_CSV_FIELDS: Final = (
+    *("job", "status", *figures.CSV_FIELDS, "sqnr_db", "error", "regressions", "top1", "missed_limits"),
+    *figures.RANGE_CSV_FIELDS,
+)
 
 HOW_TO_ACCEPT: Final = "If these changes are meant, accept them: copy a whole run's results.json over the baseline."
 
@@ -60,7 +66,8 @@ def remarks(results: Results) -> dict[str, list[tuple[str, str]]]:
     return {title: lines for title, lines in sections.items() if lines}
 
 
-def results_table(results: Results) -> TextTable:
+def results_table(results: Results, *, is_brief: bool = False) -> TextTable:
+    """A brief one explains only the widest range."""
     reasons = reasons_by_job(results)
     passed = [each for each in results.results if isinstance(each, Passed)]
     notes = list(figures.time_notes(each.cpu_subgraphs for each in passed))
@@ -68,6 +75,8 @@ def results_table(results: Results) -> TextTable:
         notes.append(
             f"Calibrated on synthetic data, so the timings hold but the accuracy does not: {', '.join(synthetic)}."
         )
+    notes += figures.profile_notes((each.ip, each.profile, each.extrapolated) for each in passed)
+    notes += _range_notes(passed, is_brief)
     headings = _HEADINGS if any(each.top1 is not None for each in passed) else _HEADINGS[:-1]
     rows = tuple(_row(each, reasons.get(each.job, []))[: len(headings)] for each in results.results)
     return TextTable(headings, rows, tuple(notes))
@@ -99,13 +108,27 @@ def results_markdown(results: Results) -> str:
     return "\n".join([*parts, f"### Results\n\n{markdown_table(results_table(results))}"])
 
 
+def _range_notes(passed: list[Passed], is_brief: bool) -> tuple[str, ...]:
+    notes = figures.reason_notes((each.job, each.latency_range_reason) for each in passed if each.latency_ms)
+    if not is_brief or len(notes) < 2:
+        return notes
+    widest = max(passed, key=_range_ratio)
+    return (f"Why the widest range, that of {widest.job}, is that wide: {widest.latency_range_reason}",)
+
+
+def _range_ratio(result: Passed) -> float:
+    low_ms, high_ms = result.latency_range_ms or (0.0, 0.0)
+    return high_ms / low_ms if low_ms else 0.0
+
+
 def _row(result: Result, reasons: list[FailureReason]) -> tuple[str, ...]:
     case = (result.network, result.ip, str(result.batch or ""), result.precision, result.strategy)
     if isinstance(result, Failed):
-        return (*case, "FAILED", "", "", "", "", "", "")
+        return (*case, "FAILED", "", "", "", "", "", "", "")
     return (
         *(*case, "ok" if not reasons else "MISSED" if reasons[0].kind == "limit" else "WORSE"),
         figures.latency(result.latency_ms, result.cpu_subgraphs),
+        figures.latency_range(result.latency_range_ms),
         number(result.samples_per_s),
         figures.ratio(result.bound_ratio),
         # Rounded down, so that 100% means all.
