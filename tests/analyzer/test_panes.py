@@ -9,6 +9,8 @@ import pytest
 from snapshot_format.details import read_details
 from snapshot_format.details.mapping import ROLES
 from tests.analyzer.browser import PANES, facts, marked, serving
+from tests.report.compiles import conv_layers
+from tests.small_models import compiled
 
 
 def number(text):
@@ -44,6 +46,30 @@ def test_summary_shows_the_figures_of_details(analyzer, visit, digits):
     assert "simulated" in analyzer.page.locator(".banner").text_content()
 
 
+def test_summary_and_compare_show_each_range(visit, folder, digits):
+    def assert_shows(line, summary):
+        ends = re.findall(r"([\d,.]+) (µs|ms)", line)[:2]
+        ends_ms = [number(value) / (1000 if unit == "µs" else 1) for value, unit in ends]
+        assert ends_ms == pytest.approx(summary.latency_range_ms, rel=0.01)
+        assert f"estimated, with the profile {summary.profile}" in line and line.endswith(summary.latency_range_reason)
+
+    assert_shows(visit("digits").locator(".range").text_content(), digits.summary)
+    own, other = visit("searched", "pane=compare").locator(".range").all_text_contents()
+    assert_shows(own, read_details(folder / "searched/details.json").summary)
+    assert_shows(other, digits.summary)
+
+
+def test_a_profiles_spills_are_named_and_its_name_stays_text(analyzer, extra, tmp_path):
+    device = tmp_path / "board.toml"
+    device.write_text('base = "VE2802"\nname = "BOARD"\n[profile]\nname = "<b>x"\nspill_passes = 500\n')
+    compiled(conv_layers(2, 8, 16), tmp_path / "snapshot", ip=f"{device}:O16_A080_M3")
+    with serving(tmp_path / "snapshot") as server:
+        pane = analyzer.visit(server.url, "")
+        assert "with the profile <b>x, on an extrapolated device" in pane.locator(".range").text_content()
+        pane.locator(".ranked").first.click()
+        assert "trips through DDR that the profile <b>x adds" in analyzer.page.locator("p.why").text_content()
+
+
 def test_control_is_a_cause_and_has_its_figures(analyzer, visit, digits):
     text = visit("digits").text_content()
     assert f"Descriptor writes{digits.summary.control.descriptor_writes:,}" in text
@@ -55,7 +81,7 @@ def test_details_of_format_1_open_in_every_pane(analyzer, extra):
     with serving(Path(__file__).parents[1] / "released/first/snapshot") as server:
         text = analyzer.visit(server.url, "").text_content()
         assert "Timing model1-" in text
-        assert "Descriptor writes" not in text
+        assert "Descriptor writes" not in text and "Latency range" not in text
         for name in PANES:
             analyzer.show(name)
 

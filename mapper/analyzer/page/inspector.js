@@ -91,7 +91,7 @@ function why(model, layer) {
     html("p", {}, html("strong", { class: "large" }, model.time(cycles)), " ", note(rank)),
     stackedBar(parts),
     legend(parts.map((part) => ({ ...part, label: `${part.label} ${model.time(part.value)}` }))),
-    html("p", { class: "why" }, explain(layer)),
+    html("p", { class: "why" }, explain(model, layer)),
     advice && html("p", { class: "advice" }, withCode(advice)),
   );
 }

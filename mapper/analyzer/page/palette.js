@@ -15,7 +15,7 @@ export const role = (id) => ROLES.find((each) => each.id === id) ?? ROLES[0];
 /** What the critical path's time is spent on. */
 export const CAUSES = /** @type {const} */ ([
   { id: "compute", label: "Compute", color: "#14939c" },
-  { id: "overhead", label: "Start-up", color: "#9aa5b8" },
+  { id: "overhead", label: "Overhead", color: "#9aa5b8" },
   { id: "streams", label: "Stream stalls", color: "#e8bb3c" },
   { id: "moves", label: "L2 moves", color: "#d98cc0" },
   { id: "ddr", label: "DDR", color: "#d6504a" },

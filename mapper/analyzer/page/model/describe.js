@@ -173,7 +173,7 @@ function kernel(model, partition, index) {
       ["Unit's column", `${kernels.column[index]}`],
       ["Computes", boxOf(vectors[kernels.origin[index]], vectors[kernels.extent[index]]).join(", ")],
       ["L1 tiling", tilingOf({ pixel_cores, channel_cores, pixels, channels, depth })],
-      ["Start-up", counted(kernels.setup_cycles[index], "cycle")],
+      ["Overhead", counted(kernels.setup_cycles[index], "cycle")],
       ["Compute", counted(kernels.vector_cycles[index], "cycle")],
     ],
   };
@@ -266,7 +266,7 @@ function column(model, number) {
     name: `Column ${number}`,
     facts: [
       ["Compute", `${timeAndShare(model, each.vector_cycles)}, simulated`],
-      ["Start-up", timeAndShare(model, each.setup_cycles)],
+      ["Overhead", timeAndShare(model, each.setup_cycles)],
       ["Stream stalls", timeAndShare(model, each.stream_stall_cycles)],
       ["Lock stalls", timeAndShare(model, each.lock_stall_cycles)],
       ["Idle", timeAndShare(model, each.idle_cycles)],

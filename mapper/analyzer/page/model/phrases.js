@@ -1,9 +1,9 @@
 // How the records of details.json are put into words.
 
-import { counted, shape } from "../format.js";
+import { counted, duration, shape } from "../format.js";
 import { role } from "../palette.js";
 
-/** @import { ChannelProfile, GraphLayer, GraphStage, GraphTensor, L1Tile, OnnxNode, Port } from "../details.js" */
+/** @import { ChannelProfile, GraphLayer, GraphStage, GraphTensor, L1Tile, OnnxNode, Port, Summary } from "../details.js" */
 /** @import { Layer } from "./model.js" */
 
 export const ROUTES = {
@@ -16,6 +16,16 @@ export const ROUTES = {
 
 /** @param {Pick<ChannelProfile, "direction" | "column" | "channel">} channel */
 export const channelName = ({ direction, column, channel }) => `${direction} ${column}:${channel}`;
+
+/**
+ * Null for a file of format 1, and for a model with nothing on the NPU.
+ * @param {Summary} summary
+ */
+export function rangeOf({ latency_range_ms: ends, latency_range_reason: reason, profile, extrapolated }) {
+  if (!ends?.[1]) return null;
+  const device = extrapolated ? ", on an extrapolated device" : "";
+  return `${ends.map((end) => duration(end * 1000)).join(" to ")}, estimated, with the profile ${profile}${device}. ${reason}`;
+}
 
 /** @param {OnnxNode} node */
 export function placeOf(node) {

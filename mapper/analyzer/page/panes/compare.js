@@ -10,7 +10,7 @@ import { axisTitle, chart, fading, hoverText, plain } from "../widgets/chart.js"
 import { card, chosen, dropdown, figure, message, note, toolbar } from "../widgets/controls.js";
 import { dataTable, nameColumn } from "../widgets/table.js";
 import { tenths } from "./layer_columns.js";
-import { cpuRemark } from "./summary.js";
+import { cpuRemark, rangeLine } from "./summary.js";
 
 /** @import { Summary } from "../details.js" */
 /** @import { Pane } from "../frame.js" */
@@ -67,6 +67,8 @@ export async function comparePane({ model, entry, entries, setting, rebuild }) {
     theirs.timing_model !== summary.timing_model &&
       html("p", { class: "notice" }, "The two were timed by different versions of the simulator."),
     html("div", { class: "figures" }, figures(summary, theirs)),
+    rangeLine("This dump's range", summary),
+    rangeLine("The other's range", theirs),
     html(
       "div",
       { class: "pair" },

@@ -13,6 +13,7 @@ import {
 } from "../format.js";
 import { groupBy, sum } from "../lists.js";
 import { totalBytes } from "../model/model.js";
+import { rangeOf } from "../model/phrases.js";
 import { causeParts } from "../model/why.js";
 import { CAUSES, ROLES } from "../palette.js";
 import {
@@ -42,6 +43,7 @@ export function summaryPane({ model }) {
     "div",
     { class: "sheet" },
     html("div", { class: "figures" }, figures(summary)),
+    rangeLine("Latency range", summary),
     summary.notices.map((notice) => html("p", { class: "notice" }, notice)),
     html("div", { class: "pair" }, onNpu && slowestLayers(model), findings(model)),
     onNpu &&
@@ -59,6 +61,12 @@ export function summaryPane({ model }) {
 /** @param {Summary} summary */
 export const cpuRemark = ({ cpu_subgraphs }) =>
   cpu_subgraphs ? `, without ${counted(cpu_subgraphs, "CPU partition")}` : "";
+
+/** @type {(label: string, summary: Summary) => HTMLElement | null} */
+export function rangeLine(label, summary) {
+  const text = rangeOf(summary);
+  return text === null ? null : html("p", { class: "range" }, html("b", {}, `${label}: `), text);
+}
 
 /** @param {Summary} summary */
 function figures(summary) {

@@ -12,7 +12,7 @@ import { axisTitle, chart, fading, hoverText } from "../widgets/chart.js";
 const HEIGHT = 340;
 const COLUMN_STATES = /** @type {const} */ ([
   ["vector_cycles", "Compute"],
-  ["setup_cycles", "Start-up"],
+  ["setup_cycles", "Overhead"],
   ["stream_stall_cycles", "Stream stall"],
   ["lock_stall_cycles", "Lock stall"],
   ["idle_cycles", "Idle"],
