@@ -13,6 +13,16 @@ def _number_paths(value, path=()):
         yield path
 
 
+def with_value(holder, path, change):
+    """A copy in which `change` has been applied to what lies at a path of field names and indexes."""
+    if not path:
+        return change(holder)
+    key, *rest = path
+    if isinstance(key, int):
+        return (*holder[:key], with_value(holder[key], rest, change), *holder[key + 1 :])
+    return msgspec.structs.replace(holder, **{key: with_value(getattr(holder, key), rest, change)})
+
+
 def with_a_number_changed(rng, record, kind=Program):
     """What the reader would decode after one number in the file changed; None if it refuses the types."""
     tree = msgspec.json.decode(msgspec.json.encode(record))

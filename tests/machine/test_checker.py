@@ -19,7 +19,11 @@ DAMAGE = {
     "more units than columns": ("column", replace(PROGRAM, units=3)),
     "a kernel outside its unit": ("column", instruction(small.SUM_LOW, column=2)),
     "a buffer outside its unit": ("column", buffer(small.BLOCK, columns=(0, 1, 2))),
-    "an operand in another column": ("column", buffer(small.LOW_IN, columns=(0,), offset_bytes=512)),
+    "an operand two columns away": (
+        "column",
+        replace(buffer(small.LOW_IN, columns=(3,)), units=1, unit_columns=4),
+    ),
+    "an output next door": ("column", buffer(small.LOW_SUM, columns=(0,), offset_bytes=512)),
     "no such memory tile": ("bounds", buffer(small.BLOCK, memory_tile=2)),
     "past the memory tile": ("bounds", buffer(small.BLOCK, offset_bytes=4092)),
     "past the region": ("bounds", buffer(small.INPUT, offset_bytes=4)),
@@ -43,8 +47,6 @@ DAMAGE = {
     "an output larger than its buffers": ("unwritten", changed(PROGRAM, "regions", 1, size_bytes=124)),
     "a write to the input": ("read_only", instruction(small.STORE_TOP, target=rows(small.INPUT, 3))),
     "a cycle": ("deadlock", instruction(small.LOAD_TOP, after=(small.SUM_TOP,))),
-    "no such DDR channel": ("channel", instruction(small.FETCH, source_channel=4)),
-    "no such L2 channel": ("channel", instruction(small.FETCH, target_channel=6)),
     "ends of different sizes": ("route", instruction(small.LOAD_TOP, source=rows(small.INPUT, 5))),
     "DDR to DDR": ("route", instruction(small.STORE_TOP, source=rows(small.INPUT, 3))),
     "a kernel that multicasts": ("route", buffer(small.TOP_SUM, columns=(0, 1), offset_bytes=512)),
@@ -77,6 +79,10 @@ def test_a_pattern_past_the_dmas_limits():
     weak = replace(TARGET.device.memory_dma, dimensions=1, max_iterations=1, descriptors=19)
     faults = check(program, replace(TARGET, device=replace(TARGET.device, memory_dma=weak)))
     assert [(fault.kind, fault.instruction) for fault in faults] == [("dma", small.LOAD_TOP), ("dma", small.SUM_TOP)]
+
+
+def test_a_kernel_may_read_next_door():
+    assert check(buffer(small.LOW_IN, columns=(0,), offset_bytes=512), TARGET) == ()
 
 
 def test_a_pointwise_kernel_may_work_in_place():

@@ -14,7 +14,9 @@ from tests.machine.timed_programs import COSTLY, LAYER, REAL, Script, board, tas
 
 STARTING = {"overheads": Overheads(6, 325, 179), "streams": REAL.streams}
 TWO_CONTROLLERS = ((0, 1, 2, 3), (4, 5, 6, 7))
-COPY_RAMP = (65536 / 24 + 65536 / 8 / 32 / 0.5) / 16
+SLOWDOWN = 1.05 / 0.5
+"""Conflicts over L1's banks, and the profile's efficiency."""
+COPY_RAMP = (65536 / 24 + (65536 / 8 / 32 + 16 * 100) * SLOWDOWN) / 16
 """The first tile's load and computing."""
 
 
@@ -219,9 +221,11 @@ def test_a_kernel_that_its_cores_bound_pays_for_padding_to_the_native_shape():
         assert timed.running_cycles[0] == cost.ramp_cycles + cost.vector_cycles
         return cost.vector_cycles
 
-    # A core makes 64 x 64 outputs in 16 x 8 x 32 steps of 4x8x8, and stores 32 of them a cycle.
-    assert vector_cycles(512, 256) == (16 * 8 * 32 + 4096 / 32) / 0.5
-    assert vector_cycles(8 * 61, 252) == (16 * 8 * 32 + 61 * 64 / 32) / 0.5
+    # A core makes 64 x 64 outputs in 16 x 8 x 32 steps of 4x8x8, and rescales and stores 32 of them in two cycles.
+    # Each group of four steps takes 20 cycles to start and drain, and the tile takes 100.
+    summing = 16 * 8 * 32 + 16 * 8 / 4 * 20 + 100
+    assert vector_cycles(512, 256) == pytest.approx((summing + 2 * 4096 / 32) * SLOWDOWN)
+    assert vector_cycles(8 * 61, 252) == pytest.approx((summing + 2 * 61 * 64 / 32) * SLOWDOWN)
 
 
 def test_a_column_pays_the_overhead_at_every_change_of_layer():
@@ -281,5 +285,7 @@ def test_a_program_without_control_is_refused():
 
 def test_the_timing_model_follows_the_constants():
     assert timing_model(board()) == timing_model(board(columns=4))
-    assert timing_model(board()) != timing_model(board(profile=Profile(kernel_efficiency=0.5, layer_overhead_cycles=LAYER + 1)))
+    assert timing_model(board()) != timing_model(
+        board(profile=Profile(kernel_efficiency=0.5, layer_overhead_cycles=LAYER + 1))
+    )
     assert timing_model(board()) != timing_model(board(control=COSTLY))

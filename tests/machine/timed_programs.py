@@ -20,7 +20,7 @@ from snapshot_format.control import (
 from snapshot_format.layer import LayerSpec, StageSpec, TensorSpec
 from snapshot_format.numbers import NumberType
 from snapshot_format.operators import Lookup
-from snapshot_format.program import Access, Kernel, L1Tiling, Part, Program, ProgramLayer, Region, Transfer
+from snapshot_format.program import Access, Kernel, L1Tiling, L2Buffer, Part, Program, ProgramLayer, Region, Transfer
 from snapshot_format.target import ControlCosts, Overheads, Profile
 from tests.small_models import A304
 
@@ -122,7 +122,14 @@ class Script:
         return Control(tuple(self.switches), tuple(self.operations), tuple(self.groups), controllers)
 
     def program(self, samples=1, units=1):
-        parts = (self.layers, ["t"], self.regions, [], self.instructions, [self.control()])
+        parts = (
+            self.layers,
+            ["t"],
+            self.regions,
+            [L2Buffer((0,), 0, 0, _NOWHERE.tile, "ofm", 0)],
+            self.instructions,
+            [self.control()],
+        )
         return Program(samples, units, 1, 1, *map(tuple, parts))
 
     def round(self, target=None, **shape):

@@ -70,8 +70,12 @@ def test_a_snapshot_verifies_and_keeps_its_summary(folder, cli):
 def test_details_open_whole_and_give_a_profile(folder, cli):
     path = folder / "snapshot/details.json"
     expected = stored(path)
+    device = expected["target"]["device"]
     for retired in ("l2_transfer_cycles", "kernel_call_cycles"):  # [control] has taken their place.
-        expected["target"]["device"]["overheads"].pop(retired, None)
+        device["overheads"].pop(retired, None)
+    device["profile"] = device.pop("fit")  # Its figures are kept, in two other tables.
+    if "ddr_efficiency" in device["profile"]:
+        device["ddr"]["efficiency"] = device["profile"].pop("ddr_efficiency")
     assert_holds(msgspec.to_builtins(read_details(path)), expected)
     assert any(channel["bytes"] for channel in cli("profile", folder / "snapshot", "--json").json["channels"])
 

@@ -59,17 +59,12 @@ class Referee:
     def stream(self, queued: Queued, clock: Clock) -> None:
         """A task's stream sets out. It takes its arbiters, and the next task of each channel that it reaches."""
         route, holders, culprit = queued.route, self._holders, None
-        sender = route.sender
-        for arbiter in route.arbiters:
+        for arbiter, passage in route.arbiters.items():
             earlier = holders.get(arbiter)
             holders[arbiter] = queued
-            if earlier is None or earlier.route.sender == sender:
+            if earlier is None or (before := earlier.route.arbiters[arbiter]).approach == passage.approach:
                 continue
-            for beyond in earlier.route.arbiters[arbiter]:
-                proof = earlier.ends[beyond] if earlier.ends else earlier
-                if clock.item(proof.channel) >= proof.turn:
-                    break
-            else:
+            if not self._has_landed(earlier, before.beyond, clock):
                 culprit = earlier
         if culprit:
             what = f"shares an arbiter with {group_name(self._control, culprit.group_index)}, and may meet it there"
@@ -95,6 +90,17 @@ class Referee:
         earlier = self._conflicts.writes.get((operation.instruction, column % unit_columns))
         if earlier and (other := self._unended(earlier, column - column % unit_columns, clock)):
             self.say("race", queued.group_index, f"may overwrite bytes that {other} is still using")
+
+    def _has_landed(self, queued: Queued, ends: list[int], clock: Clock) -> bool:
+        """At one of `ends`. Its sender's end does not show that, since the switches may still hold its words."""
+        if not queued.ends:
+            place, count = self.calls[queued.group.operation] if queued.group.sends else (queued.channel, queued.turn)
+            return clock.item(place) >= count
+        for end in ends:
+            receiver = queued.ends[end]
+            if clock.item(receiver.channel) >= receiver.turn:
+                return True
+        return False
 
     def _unended(self, accesses: Collection[int], base: int, clock: Clock) -> str | None:
         for access in accesses:

@@ -112,22 +112,26 @@ class Rehearsal:
     def _end_transfer(self, sender: Queued) -> None:
         firsts, waits = self._firsts, self._queues.waits
         sent = firsts[sender.channel]
-        # The sender cannot end before all receivers have begun, and none of those ends before it.
-        common = marked(sent, sender.channel, sender.turn)
-        for receiver in sender.ends:
-            np.maximum(common, firsts[receiver.channel], out=common)
+        # No receiver ends before the sender. That waits for them all to begin, unless the switches can hold its words.
+        sent_all = marked(sent, sender.channel, sender.turn)
+        walk = sender.task.descriptors[0].walk
+        is_held_back = walk.length_words * walk.iterations > sender.route.buffered_words
+        if is_held_back:
+            for receiver in sender.ends:
+                np.maximum(sent_all, firsts[receiver.channel], out=sent_all)
         for queued in (sender, *sender.ends):
             channel, release = queued.channel, queued.task.descriptors[0].release
             if queued is not sender and not queued.group.discards:
                 self._referee.write(queued, np.maximum(sent, firsts[channel]))
+            known = sent_all if is_held_back else np.maximum(sent_all, firsts[channel])
             if release is not None or waits[queued.group_index]:
-                end = marked(common, channel, queued.turn)
+                end = marked(known, channel, queued.turn)
                 if release is not None:
                     earliest = end if queued.task.repeats == 1 else firsts[channel]
                     self._release(queued, release, queued.task.repeats, (earliest,), (channel, queued.turn), end)
                 if waits[queued.group_index]:
                     self._controllers.give_token(queued.group_index, end)
-            self._end_task(queued, common)
+            self._end_task(queued, known)
 
     def _end_call(self, operation: int, mark: Mark) -> None:
         queues, firsts, latest = self._queues, self._firsts, self._latest

@@ -6,21 +6,46 @@ from typing import Final, NamedTuple
 from mapper.machine.checker.control.switches import port_name
 from mapper.machine.checker.faults import FaultKind
 from snapshot_format.control import ARBITERS, Control, Port, Side, Switch
+from snapshot_format.numbers import WORD_BYTES, ceil_div
 from snapshot_format.target import Target
 
 _ACROSS: Final[dict[Side, tuple[int, int, Side]]] = {
     "north": (0, 1, "south"), "south": (0, -1, "north"), "east": (1, 0, "west"), "west": (-1, 0, "east"),
 }  # fmt: skip
+_SWITCH_ENTRIES: Final = 8
+"""The most that one switch buffers of a stream. An entry is what the stream carries in a cycle (AM020, AM027)."""
 
 End = tuple[int, int, int]
 """A column, a row and a channel. The cores count as the row above the memory tiles, and their port as the channel."""
 
 
+class Passage(NamedTuple):
+    """How a route takes an arbiter."""
+
+    approach: int
+    """Numbers the ports that lead to it from the sender. Packets with one approach cannot overtake each other."""
+    beyond: list[int]
+    """The indexes of the ends that it leads to, nearest first."""
+
+
 class Route(NamedTuple):
     sender: End
     ends: tuple[End, ...]
-    arbiters: dict[int, list[int]]
-    """Each one that it takes, with the indexes of the ends beyond it, nearest first."""
+    arbiters: dict[int, Passage]
+    buffered_words: int
+    """What the switches can hold on the way to the furthest end, while its receiver has not begun."""
+
+
+class _Front(NamedTuple):
+    """A branch of a stream, as it enters a switch."""
+
+    column: int
+    row: int
+    entry: Port
+    header: int | None
+    taken: tuple[int, ...] = ()
+    approach: int = -1
+    switches: int = 1
 
 
 class RouteError(Exception):
@@ -33,6 +58,8 @@ class Tracer:
     def __init__(self, control: Control, target: Target) -> None:
         self.cores_row = target.device.memory_rows + 1
         self._ports_down = target.device.streams.down
+        self._switch_words = ceil_div(_SWITCH_ENTRIES * target.device.streams.bytes_per_cycle, WORD_BYTES)
+        self._approaches: dict[tuple[int, int, int, Port], int] = {}
         self._switches = {(switch.column, switch.row): switch for switch in control.switches}
         self._numbers = {tile: number for number, tile in enumerate(self._switches)}
         self._routes: dict[tuple[End, int | None], Route] = {}
@@ -62,29 +89,31 @@ class Tracer:
         column, row, number = sender
         start = (row - 1, Port("north", number)) if row == self.cores_row else (row, Port("dma", number))
         ends: list[End] = []
-        arbiters: dict[int, list[int]] = {}
+        arbiters: dict[int, Passage] = {}
         # An output has one circuit or one arbiter, so a stream that loops or meets itself takes an arbiter twice.
-        fronts: deque[tuple[int, int, Port, int | None, tuple[int, ...]]] = deque([(column, *start, packet_id, ())])
+        fronts, switches = deque([_Front(column, *start, packet_id)]), 0
         while fronts:
-            column, row, entry, header, taken = fronts.popleft()
+            column, row, entry, header, taken, approach, switches = fronts.popleft()
+            approach = self._approaches.setdefault((approach, column, row, entry), len(self._approaches))
             where = f"input {port_name(entry)} of column {column}, row {row}"
             arbiter, outputs = _outputs(self._switches.get((column, row)), entry, header, where)
             if arbiter is not None:
                 arbiter += self._numbers[column, row] * ARBITERS
                 if arbiter in arbiters:
                     raise RouteError("packet", f"sends a packet through one arbiter twice, at {where}")
-                arbiters[arbiter], taken = [], (*taken, arbiter)
+                arbiters[arbiter], taken = Passage(approach, []), (*taken, arbiter)
             for port, kept in outputs:
                 east, north, side = _ACROSS.get(port.side, (0, 0, "dma"))
                 if side != "dma" and row + north != self.cores_row:
-                    fronts.append((column + east, row + north, Port(side, port.number), kept, taken))
+                    facing = Port(side, port.number)
+                    fronts.append(_Front(column + east, row + north, facing, kept, taken, approach, switches + 1))
                     continue
                 if kept is not None:
                     raise RouteError("packet", f"sends a packet that is delivered with its header, from {where}")
                 for each in taken:
-                    arbiters[each].append(len(ends))
+                    arbiters[each].beyond.append(len(ends))
                 ends.append((column, row + north, port.number))
-        return Route(sender, tuple(ends), arbiters)
+        return Route(sender, tuple(ends), arbiters, switches * self._switch_words)
 
 
 def _outputs(

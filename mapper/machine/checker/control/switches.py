@@ -35,7 +35,11 @@ def switch_faults(control: Control, target: Target) -> Iterator[Fault]:
 def _ports(switch: Switch, target: Target, reaches_ddr: bool) -> _Found:
     device, streams = target.device, target.device.streams
     if switch.row == INTERFACE_ROW:
-        both = {"east": streams.sideways, "west": streams.sideways, "dma": device.interface_dma.channels * reaches_ddr}
+        both = {
+            "east": streams.sideways * (switch.column < target.columns - 1),
+            "west": streams.sideways * (switch.column > 0),
+            "dma": device.interface_dma.channels * reaches_ddr,
+        }
         inputs, outputs = both | {"north": streams.down}, both | {"north": streams.up}
     else:
         both = {"dma": device.memory_dma.channels}
