@@ -1,58 +1,27 @@
-"""Damage to programs that the compiler made: the checker names it, or the emulator shows it."""
+"""Damage to the instructions that the compiler made: the checker names it, or the emulator shows it."""
 
 import random
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
-import snapshot_format
-from mapper.errors import MapperError
 from mapper.machine.checker import check
-from mapper.machine.emulator import emulate, port_sizes
-from snapshot_format.program import Kernel, L2Buffer, Program, Transfer
-from snapshot_format.target import Target
+from snapshot_format.program import L2Buffer, Transfer
 from tests.machine.mutations import reordered
 from tests.machine.small_program import changed
-from tests.small_models import compiled, from_text
-
-MODEL = """block (float[1,8,24,10] x) => (float[1,16,12,5] y) {
-    a = Conv<pads=[1,1,1,1]>(x, u) b = Conv<pads=[1,1,1,1]>(a, v) c = Add(a, b)
-    d = AveragePool<kernel_shape=[2,2], strides=[2,2]>(c) y = Conv<pads=[1,1,1,1]>(d, w) }"""
-
-
-@dataclass
-class Subject:
-    program: Program
-    weights: bytes
-    target: Target
-
-    def output(self, program):
-        """None if the emulator refuses."""
-        generator = np.random.default_rng(0)
-        inputs = [[generator.bytes(size) for size in port_sizes(program, "input")]]
-        try:
-            return emulate(program, self.weights, self.target, inputs)
-        except MapperError:
-            return None
-
-    def kinds(self, program):
-        return {fault.kind for fault in check(program, self.target)}
-
-    def kernels(self):
-        return [(index, each) for index, each in enumerate(self.program.instructions) if isinstance(each, Kernel)]
+from tests.machine.subjects import Subject, compiled_subject
 
 
 @pytest.fixture(scope="module", params=["data_parallel", "tensor_parallel"])
-def subject(request, tmp_path_factory):
-    model = from_text(MODEL, u=(16, 8, 3, 3), v=(16, 16, 3, 3), w=(16, 16, 3, 3))
-    folder = compiled(model, tmp_path_factory.mktemp("judged") / "snapshot", strategy=request.param, batch=1)
-    snapshot = snapshot_format.load(folder)
-    found = Subject(snapshot.programs[0], snapshot.weights(snapshot.manifest.npu_steps[0]), snapshot.manifest.target)
-    assert found.kinds(found.program) == set()
-    assert found.output(found.program)
-    return found
+def controlled(request, tmp_path_factory):
+    return compiled_subject(tmp_path_factory.mktemp("judged"), request.param)
+
+
+@pytest.fixture(scope="module")
+def subject(controlled):
+    """Without its control, so that the emulator follows the instructions."""
+    return Subject(replace(controlled.program, control=()), controlled.weights, controlled.target)
 
 
 def moved_onto(program, index, other):
@@ -63,6 +32,10 @@ def moved_onto(program, index, other):
 def with_first_part(program, index, part):
     parts, *others = program.instructions[index].inputs
     return changed(program, "instructions", index, inputs=((part, *parts[1:]), *others))
+
+
+def test_the_control_and_the_instructions_give_the_same_output(controlled, subject):
+    assert controlled.output(controlled.program) == subject.output(subject.program)
 
 
 def test_any_allowed_order_gives_the_same_output(subject):
@@ -94,7 +67,7 @@ def test_a_halo_row_short(subject):
     assert subject.output(damaged) is None
 
 
-def test_rows_fetched_from_the_wrong_place_are_legal_but_change_the_output(subject):
+def test_rows_fetched_from_the_wrong_place_are_legal_but_change_the_output(controlled, subject):
     program = subject.program
     index, load = next(
         (index, each)
@@ -105,6 +78,7 @@ def test_rows_fetched_from_the_wrong_place_are_legal_but_change_the_output(subje
     damaged = changed(program, "instructions", index, source=replace(load.source, start=(sample, row - 1, *rest)))
     assert subject.kinds(damaged) == set()
     assert subject.output(damaged) not in (None, subject.output(program))
+    assert controlled.kinds(replace(damaged, control=controlled.program.control)) == {"mismatch"}
 
 
 def test_a_column_outside_the_ip(subject):

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from mapper.errors import MapperError
 from mapper.machine.checker import check
@@ -15,6 +16,7 @@ from mapper.target.kernel_cycles import l1_bytes
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
 from snapshot_format.validate.layer import layer_fault
+from tests.machine import small_control
 from tests.machine.mutations import reordered, with_a_number_changed
 from tests.machine.random_layers import PRIMITIVES, random_case, random_layer
 from tests.machine.small_program import PROGRAM, TARGET, TILING, WEIGHTS, sample
@@ -35,10 +37,25 @@ def test_a_changed_number_crashes_no_judge():
             with contextlib.suppress(MapperError):
                 emulate(program, WEIGHTS, TARGET, inputs)
             continue
-        simulate(program, TARGET)
         assert emulate(program, WEIGHTS, TARGET, inputs) == emulate(reordered(rng, program), WEIGHTS, TARGET, inputs)
     assert verdicts["legal"] > 50
     assert len(verdicts) > 10
+
+
+def test_a_changed_number_under_a_control_crashes_no_judge():
+    rng, legal = random.Random(0), 0
+    target, bare = small_control.TARGET, replace(small_control.PROGRAM, control=())
+    for _ in range(600):
+        if (program := with_a_number_changed(rng, bare)) is None:
+            continue
+        program = replace(program, control=small_control.PROGRAM.control)
+        if not (faults := check(program, target)):
+            legal += 1
+            assert simulate(program, target).cycles > 0
+        if not faults or faults[0].kind != "malformed":
+            with contextlib.suppress(MapperError):
+                emulate(program, WEIGHTS, target, [[sample(0)[0]]])
+    assert legal > 25
 
 
 @pytest.mark.parametrize("primitive", PRIMITIVES, ids=lambda primitive: primitive.__name__)
