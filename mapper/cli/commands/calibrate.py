@@ -15,10 +15,9 @@ from mapper.errors import MapperError
 from mapper.io.output_kinds import CALIBRATED_DEVICE
 from mapper.io.user_files import choose
 from mapper.options import Options
-from mapper.tools.calibrate.constants import CONSTANTS, Constant
+from mapper.tools.calibrate.constants import CONSTANTS, Constant, without_profile
 from mapper.tools.calibrate.results import Calibration, ConstantResult, Errors, RowResult
 from mapper.tools.calibrate.timings import BoardTiming, read_timings
-from snapshot_format.target import Profile
 from snapshot_format.validate.target import device_fault
 
 _STATES: Final = {"not_fixed": "left alone: these rows cannot fix it", "kept": "kept"}
@@ -32,7 +31,7 @@ def calibrate(
     device: Annotated[str | None, Option(metavar="NAME", help="Take only this device's rows.")] = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="The new device's. Default: its file's.")] = None,
     keep: Annotated[Texts, Option("--keep", metavar="KEY,...", help="Constants to leave alone.")] = None,
-    fresh: Annotated[bool, Option("--fresh", help="Start from no profile, not from the device's.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Start from no profile, but for --keep.")] = False,
     *,
     options: Options,
     as_json: JsonFlag = False,
@@ -58,7 +57,7 @@ def calibrate(
     paths = dict.fromkeys(model_path(folder, row) for row in rows)
     read = (each for path in paths if path.is_file() for each in files_read(path, Options()))
     Guard((timings, *(row.device_file for row in rows), *read)).file(output, "-o", CALIBRATED_DEVICE)
-    start = replace(base, profile=Profile(name=base.profile.name)) if fresh else base
+    start = without_profile(base, kept) if fresh else base
     with ConsoleProgress() as progress:
         progress.step("Reading the models")
         bench = Bench(rows, folder, options.input_shape, progress)

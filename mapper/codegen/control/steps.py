@@ -66,7 +66,7 @@ def steps_of(program: Program, target: Target) -> list[Step]:
     written = [_written(instruction).buffer for instruction in program.instructions]
     writes = Counter(written)
     writers: dict[int, tuple[int, ...]] = defaultdict(tuple)
-    steps = []
+    steps: list[Step] = []
     for index, instruction in enumerate(program.instructions):
         work: KernelStep | TransferStep
         if isinstance(instruction, Kernel):

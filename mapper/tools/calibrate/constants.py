@@ -1,6 +1,6 @@
 """The constants that timings can fix. Each is fitted as a cost, in which a time is close to linear."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ class Constant(NamedTuple):
     name: str
     typical_cost: float
     """Its errors are judged against this, or against its own cost if that is higher."""
+    likely_change: float
+    """Of its cost, between platforms. It chooses among fits that explain the rows alike."""
     most_cost: float
     is_efficiency: bool = False
     """Then its cost is its inverse."""
@@ -36,11 +38,11 @@ class Constant(NamedTuple):
 
 
 CONSTANTS: Final = (
-    Constant("profile", "kernel_efficiency", 1, 1000, is_efficiency=True),
-    Constant("profile", "layer_overhead_cycles", 5000, 1e9),
-    Constant("profile", "spill_passes", 1, 1e6),
-    Constant("profile", "spill_transfers_per_mb", 50, 1e6),
-    Constant("ddr", "efficiency", 1, 1000, is_efficiency=True),
+    Constant("profile", "kernel_efficiency", 1, 0.4, 1000, is_efficiency=True),
+    Constant("profile", "layer_overhead_cycles", 5000, 30_000, 1e9),
+    Constant("profile", "spill_passes", 1, 3, 1e6),
+    Constant("profile", "spill_transfers_per_mb", 50, 500, 1e6),
+    Constant("ddr", "efficiency", 1, 0.5, 1000, is_efficiency=True),
 )
 
 
@@ -52,3 +54,11 @@ def with_costs(device: Device, costs: Sequence[float]) -> Device:
             changes = {constant.name: round(value) if constant.name.endswith("_cycles") else value}
             device = replace(device, **{constant.table: replace(getattr(device, constant.table), **changes)})
     return device
+
+
+def without_profile(device: Device, kept: Collection[Constant]) -> Device:
+    """The silicon alone, but for the `kept` constants."""
+    costs = (
+        each.least_cost if each.table == "profile" and each not in kept else each.cost(device) for each in CONSTANTS
+    )
+    return with_costs(device, list(costs))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from itertools import combinations
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -12,14 +13,18 @@ from mapper.tools.calibrate.constants import CONSTANTS
 
 Floats = NDArray[np.float64]
 
-MOST_RELATIVE_ERROR: Final = 0.3
-"""A cost whose standard error is a larger share of it is not fixed."""
+_MOST_RELATIVE_ERROR: Final = 0.3
+"""A cost whose standard error is a larger share of it is loose."""
+_LOOSE_PENALTY: Final = 5
+"""A loose cost moves only if the rows, with it left alone, would be off by two deviations more."""
 _LEAST_NOISE: Final = 0.05
 """No timing is taken to be more exact than this, however well the rows agree."""
-_PRIOR_WIDTH: Final = 30
-"""In typical costs. It only keeps the equations solvable."""
+_FREE_WIDTH: Final = 100.0
+_LEFT_ALONE_WIDTH: Final = 0.3
+"""The shares of a cost by which it is doubted before any row is seen."""
 
 _TYPICAL: Final = np.array([constant.typical_cost for constant in CONSTANTS], float)
+_LIKELY_CHANGES: Final = np.array([constant.likely_change for constant in CONSTANTS], float)
 _LEAST: Final = np.array([constant.least_cost for constant in CONSTANTS], float)
 _MOST: Final = np.array([constant.most_cost for constant in CONSTANTS], float)
 
@@ -49,30 +54,40 @@ class Solution(NamedTuple):
 
 
 def cost_scales(costs: Floats) -> Floats:
-    return np.maximum(costs, _TYPICAL)
+    return np.asarray(np.maximum(costs, _TYPICAL))
 
 
 def solve(model: Linearised, start: Floats, wanted: Collection[int]) -> Solution:
-    """The least certain of the `wanted` costs is left at its `start`, until all the others are fixed."""
-    free = sorted(wanted) if len(model.errors) else []
-    while free:
-        solution = _solve_for(model, start, free)
-        weakest = max(free, key=solution.relative_errors.__getitem__)
-        if solution.relative_errors[weakest] <= MOST_RELATIVE_ERROR and len(free) <= len(model.errors):
-            return solution
-        free.remove(weakest)
-    return Solution(start, {})
+    """Of all sets of the `wanted` costs, fits the one that explains the rows best. The rest keep their `start`."""
+    sizes = range(1, min(len(wanted), len(model.errors)) + 1)
+    solutions = [_solve_for(model, start, list(free), wanted) for size in sizes for free in combinations(wanted, size)]
+    solutions.append(Solution(start, {}))
+
+    def squares(solution: Solution) -> float:
+        return float(np.square(model.errors_at(solution.costs)).sum())
+
+    variance = max(min(map(squares, solutions)) / max(len(model.errors) - 1, 1), _LEAST_NOISE**2)
+
+    def misfit(solution: Solution) -> float:
+        """Each fixed cost counts in its favour, so that one which is right as it stands is confirmed."""
+        surprise = float(np.square((solution.costs - start) / _LIKELY_CHANGES).sum())
+        loose = sum(error > _MOST_RELATIVE_ERROR for error in solution.relative_errors.values())
+        return squares(solution) / variance + surprise + _LOOSE_PENALTY * loose - len(solution.fitted)
+
+    return min(solutions, key=misfit)
 
 
-def _solve_for(model: Linearised, start: Floats, free: list[int]) -> Solution:
+def _solve_for(model: Linearised, start: Floats, free: list[int], wanted: Collection[int]) -> Solution:
     typical = _TYPICAL[free]
-    slopes = np.vstack([model.slopes[:, free] * typical, np.eye(len(free)) * _LEAST_NOISE / _PRIOR_WIDTH])
-    wanted = np.concatenate([-model.errors_at(start), np.zeros(len(free))])
     bounds = ((_LEAST - start)[free] / typical, (_MOST - start)[free] / typical)
     costs = start.copy()
-    costs[free] += lsq_linear(slopes, wanted, bounds, method="bvls").x * typical
+    costs[free] += lsq_linear(model.slopes[:, free] * typical, -model.errors_at(start), bounds, "bvls").x * typical
     costs = costs.clip(_LEAST, _MOST)
     spare_rows = len(model.errors) - len(free)
     scatter = math.sqrt(np.square(model.errors_at(costs)).sum() / spare_rows) if spare_rows > 0 else 0.0
-    deviations = max(scatter, _LEAST_NOISE) * np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes))) * typical
-    return Solution(costs, dict(zip(free, (deviations / cost_scales(costs)[free]).tolist(), strict=True)))
+    # A cost that is left alone may be off too, and then the fitted ones make up for it.
+    doubtful = [*free, *(index for index in wanted if index not in free)]
+    widths = np.array([_FREE_WIDTH if index in free else _LEFT_ALONE_WIDTH for index in doubtful])
+    slopes = (model.slopes * cost_scales(costs))[:, doubtful] / max(scatter, _LEAST_NOISE)
+    variances = np.diag(np.linalg.inv(slopes.T @ slopes + np.diag(widths**-2.0)))
+    return Solution(costs, dict(zip(free, np.sqrt(variances).tolist(), strict=False)))

@@ -8,24 +8,26 @@ import numpy as np
 from msgspec.structs import replace
 
 from mapper.progress import Progress
-from mapper.report.latency_range import latency_range
-from mapper.tools.calibrate.bench import Bench, Prediction
+from mapper.report.latency_range import LatencyRange, latency_range
+from mapper.tools.calibrate.bench import Bench, costs_of
 from mapper.tools.calibrate.constants import CONSTANTS, Constant, with_costs
 from mapper.tools.calibrate.evidence import Witness, evidence_of
 from mapper.tools.calibrate.least_squares import Floats, Linearised, Solution, cost_scales, solve
 from mapper.tools.calibrate.results import Calibration, ConstantResult, Errors, RowResult
 from mapper.tools.calibrate.timings import BoardTiming
-from snapshot_format.target import Device, Evidence
+from snapshot_format.target import Device, Evidence, Leanings
 
 _MOST_STEPS: Final = 4
-_SETTLED_ERROR: Final = 0.01
+_NEAR_ERROR: Final = 0.15
+"""A step that moves no time by more leaves the slopes as they are."""
+_SETTLED_ERROR: Final = 0.015
 """A step that would move no time by more is lost in the differences between placements."""
 
 
 class _Trial(NamedTuple):
     device: Device
     solution: Solution
-    predictions: list[Prediction]
+    times_ms: list[float]
     model: Linearised
 
 
@@ -34,26 +36,19 @@ def calibrate(
 ) -> tuple[Device, Calibration]:
     fitter = _Fitter(rows, start, kept, bench, progress)
     first, best = fitter.fit()
-    left_out_ms = fitter.leave_families_out(best)
+    left_out_ms, leanings = fitter.leave_families_out(best)
     witnesses = [
-        Witness(row.family, ms / row.npu_ms, prediction.leanings)
-        for row, ms, prediction in zip(rows, left_out_ms, best.predictions, strict=True)
+        Witness(row.family, ms / row.npu_ms, own)
+        for row, ms, own in zip(rows, left_out_ms, leanings, strict=True)
         if row.is_fitted
     ]
     profile = best.device.profile if name == start.name else replace(best.device.profile, name=name.lower())
     device = replace(best.device, name=name, profile=profile, evidence=evidence_of(witnesses, name, start.evidence))
     results = []
-    for row, before, after, ms in zip(rows, first.predictions, best.predictions, left_out_ms, strict=True):
+    for row, own, *times_ms in zip(rows, leanings, first.times_ms, best.times_ms, left_out_ms, strict=True):
         others = [each for each in witnesses if each.family != row.family]
         evidence = evidence_of(others, name, start.evidence) if others else Evidence()
-        likely = latency_range(ms, after.leanings, replace(device, evidence=evidence))
-        times_ms = (before.ms, after.ms, ms)
-        results.append(
-            RowResult(
-                row.model, row.target.ip, row.batch, row.strategy, row.family, row.is_fitted, row.npu_ms,
-                *times_ms, likely[:2], *(each / row.npu_ms - 1 for each in times_ms),
-            )
-        )  # fmt: skip
+        results.append(_row_result(row, times_ms, latency_range(times_ms[-1], own, replace(device, evidence=evidence))))
     fitted, ranges = [each for each in results if each.fitted], [each.left_out_range_ms for each in results]
     return device, Calibration(
         device=name,
@@ -77,7 +72,7 @@ class _Fitter:
         self._rows, self._start, self._bench, self._progress = rows, start, bench, progress
         self._wanted = [index for index, constant in enumerate(CONSTANTS) if constant not in kept]
         self._fitted = np.array([row.is_fitted for row in rows])
-        self._start_costs = _costs(start)
+        self._start_costs = costs_of(start)
 
     def fit(self) -> tuple[_Trial, _Trial]:
         """The trial of the start, and the best. Placements change with the constants, so each step places anew."""
@@ -88,37 +83,59 @@ class _Fitter:
             change = np.abs(model.errors_at(solution.costs) - model.errors).max()
             if step and change < _SETTLED_ERROR and solution.fitted == trials[-1].solution.fitted:
                 break
-            trials.append(self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}"))
+            model_slopes = trials[-1].model.slopes if change < _NEAR_ERROR else None
+            trials.append(self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}", model_slopes))
         # A step that let one more constant move would always win, even where the last found that it is not fixed.
         alike = [each for each in trials[1:] if each.solution.fitted == solution.fitted]
         return trials[0], min(alike, key=lambda each: float(np.square(each.model.errors[self._fitted]).sum()))
 
-    def leave_families_out(self, best: _Trial) -> list[float]:
-        """Each row's time under constants fitted, on the best trial's slopes, to the other families."""
-        times_ms = []
-        for done, (row, prediction) in enumerate(zip(self._rows, best.predictions, strict=True)):
+    def leave_families_out(self, best: _Trial) -> tuple[list[float], list[Leanings]]:
+        """Each row under constants that are fitted, on the best trial's slopes, to the other families."""
+        times_ms, leanings = [], []
+        for done, row in enumerate(self._rows):
             self._progress.step("Leaving each family out", done, len(self._rows))
             others = self._fitted & np.array([each.family != row.family for each in self._rows])
-            if (others == self._fitted).all():
-                times_ms.append(prediction.ms)
-                continue
-            costs = solve(best.model.only(others), self._start_costs, self._wanted).costs
-            times_ms.append(self._bench.ms(row, with_costs(self._start, costs.tolist())))
-        return times_ms
+            device = best.device
+            if (others != self._fitted).any():
+                costs = solve(best.model.only(others), self._start_costs, self._wanted).costs
+                device = with_costs(self._start, costs.tolist())
+            prediction = self._bench.predict(row, device)
+            times_ms.append(prediction.ms)
+            leanings.append(prediction.leanings())
+        return times_ms, leanings
 
-    def _try(self, solution: Solution, label: str) -> _Trial:
-        device, predictions = with_costs(self._start, solution.costs.tolist()), []
+    def _try(self, solution: Solution, label: str, slopes: Floats | None = None) -> _Trial:
+        device, times_ms, own_slopes = with_costs(self._start, solution.costs.tolist()), [], []
         for done, row in enumerate(self._rows):
             self._progress.step(label, done, len(self._rows))
-            predictions.append(self._bench.predict(row, device, self._wanted if row.is_fitted else ()))
-        measured_ms = np.array([row.npu_ms for row in self._rows])
-        errors = np.array([each.ms for each in predictions]) / measured_ms - 1
-        slopes = np.array([each.slopes_ms for each in predictions]) / measured_ms[:, None]
-        return _Trial(device, solution, predictions, Linearised(_costs(device), errors, slopes))
+            prediction = self._bench.predict(row, device)
+            times_ms.append(prediction.ms)
+            own_slopes.append(
+                prediction.slopes_ms(self._wanted if row.is_fitted and slopes is None else ()) / row.npu_ms
+            )
+        errors = np.array([ms / row.npu_ms - 1 for row, ms in zip(self._rows, times_ms, strict=True)])
+        model = Linearised(costs_of(device), errors, np.array(own_slopes) if slopes is None else slopes)
+        return _Trial(device, solution, times_ms, model)
 
 
-def _costs(device: Device) -> Floats:
-    return np.array([constant.cost(device) for constant in CONSTANTS], float)
+def _row_result(row: BoardTiming, times_ms: Sequence[float], likely: LatencyRange) -> RowResult:
+    before_ms, after_ms, left_out_ms = times_ms
+    return RowResult(
+        model=row.model,
+        ip=row.target.ip,
+        batch=row.batch,
+        strategy=row.strategy,
+        family=row.family,
+        fitted=row.is_fitted,
+        measured_ms=row.npu_ms,
+        before_ms=before_ms,
+        after_ms=after_ms,
+        left_out_ms=left_out_ms,
+        left_out_range_ms=(likely.low_ms, likely.high_ms),
+        error_before=before_ms / row.npu_ms - 1,
+        error_after=after_ms / row.npu_ms - 1,
+        error_left_out=left_out_ms / row.npu_ms - 1,
+    )
 
 
 def _constant_result(index: int, start: Device, best: _Trial, kept: Collection[Constant]) -> ConstantResult:
