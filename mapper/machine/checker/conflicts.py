@@ -31,12 +31,12 @@ class Conflicts:
         return access // (2 * self._columns)
 
     def after_writers(self, use: Use, writers: Iterable[int]) -> None:
-        for column in self._copies(use):
-            if earlier := [self.access(writer, True, column) for writer in writers if writer != NOBODY]:
+        for writer in writers:
+            for column in self._copies(use) if writer != NOBODY else ():
                 if use.writes:
-                    self.writes[use.instruction, column].update(earlier)
+                    self.writes[use.instruction, column].add(self.access(writer, True, column))
                 else:
-                    self.reads[use.instruction, use.access.buffer].update(earlier)
+                    self.reads[use.instruction, use.access.buffer].add(self.access(writer, True, column))
 
     def before_writers(self, read: Use, writers: Iterable[int]) -> None:
         for writer in writers:

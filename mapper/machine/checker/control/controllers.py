@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mapper.machine.checker.control.clocks import Clock, Mark, marked
+from mapper.machine.checker.control.clocks import Clock, Mark, marked, zero_clock
 from mapper.machine.checker.control.queues import Queued, Queues
 from mapper.machine.checker.control.referee import Referee
 from mapper.machine.checker.faults import group_name
@@ -25,7 +25,9 @@ class Controllers:
         on_setting: Callable[[SetLock, Clock, Mark], None],
     ) -> None:
         count = len(control.controllers)
-        self.clocks: list[Clock] = [np.zeros(referee.clock_size + count, np.int32)] * count
+        calls = (made for _, made in referee.calls.values())
+        most_count = max(queues.settings, *map(len, queues.channels), *calls, 0)
+        self.clocks: list[Clock] = [zero_clock(referee.clock_size + count, most_count)] * count
         self.ready = list(range(count))
         self.blocked: defaultdict[int, list[int]] = defaultdict(list)
         """By the group that they wait for."""
@@ -33,6 +35,7 @@ class Controllers:
         self._control, self._queues, self._referee = control, queues, referee
         self._on_push, self._on_setting = on_push, on_setting
         self._next_actions = [0] * count
+        self._settings = [0] * count
         self._waits_left = queues.waits.copy()
         self._tokens: dict[int, Clock] = {}
         self._slots: defaultdict[tuple[int, int], dict[int, Queued]] = defaultdict(dict)
@@ -67,7 +70,8 @@ class Controllers:
                 if not self._waits_left[action.group]:
                     del self._tokens[action.group]
             else:
-                mark = (self._referee.clock_size + number, at + 1)
+                self._settings[number] += 1
+                mark = (self._referee.clock_size + number, self._settings[number])
                 clock = marked(clock, *mark)
                 self._on_setting(action, clock, mark)
         self.clocks[number] = clock

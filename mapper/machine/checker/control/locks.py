@@ -50,8 +50,10 @@ class Lock:
 
     def _change(self, amount: int, direction: int, earliest: Iterable[Clock], mark: Mark, shown: Clock) -> str | None:
         if direction != self._direction or not direction:
-            both = self._run.keys() | self._waiters.keys()
-            self._barrier = {index: max(self._run.get(index, 0), self._waiters.get(index, 0)) for index in both}
+            self._barrier = barrier = self._waiters
+            for index, count in self._run.items():
+                if barrier.get(index, 0) < count:
+                    barrier[index] = count
             self._last_run, self._run, self._waiters, self._direction = self._run, {}, {}, direction
         elif self._waiters:
             self._barrier, self._waiters = self._waiters, {}
@@ -60,6 +62,7 @@ class Lock:
         self.clock = np.maximum(self.clock, shown)
         if not 0 <= self.value <= MAX_LOCK_VALUE:
             return f"takes it to {self.value}, outside 0 to {MAX_LOCK_VALUE}"
-        if self._barrier and not all(knows(clock, self._barrier) for clock in earliest):
-            return "may do so before an earlier wait for it has passed, or before an earlier change"
+        for clock in earliest:
+            if not knows(clock, self._barrier):
+                return "may do so before an earlier wait for it has passed, or before an earlier change"
         return None

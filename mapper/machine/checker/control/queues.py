@@ -1,6 +1,9 @@
 """Each channel's tasks in the order of their pushes. One controller writes a tile, so timing cannot change it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Final
+
+import msgspec
 
 from mapper.machine.checker.control.routes import Route
 from mapper.machine.checker.faults import Fault, group_fault
@@ -18,23 +21,27 @@ from snapshot_format.control import (
 from snapshot_format.program import Program
 from snapshot_format.target import Target
 
+_NO_ROUTE: Final = Route((0, 0, 0), (), {}, 0)
 
-class Queued:
+
+class Queued(msgspec.Struct, eq=False, gc=False):
     """A task in its place: the `turn`th of its `channel`, from 1. Channels are numbered across the whole IP."""
 
-    __slots__ = ("channel", "ends", "group", "group_index", "route", "task", "turn")
-    route: Route
-    ends: Sequence["Queued"]
+    task: Task
+    group: TaskGroup
+    group_index: int
+    channel: int
+    turn: int
+    route: Route = _NO_ROUTE
+    ends: Sequence["Queued"] = ()
     """The receiver at each end of a transfer's `route`. A kernel's task has none."""
-
-    def __init__(self, task: Task, group: TaskGroup, group_index: int, channel: int, turn: int) -> None:
-        self.task, self.group, self.group_index, self.channel, self.turn = task, group, group_index, channel, turn
 
 
 class Queues:
     def __init__(self, program: Program, control: Control, target: Target) -> None:
         self.channels: list[list[Queued]] = []
         self.of_groups: list[list[Queued]] = [[] for _ in control.groups]
+        self.settings = 0
         self.waits = [0] * len(control.groups)
         """By group, the actions that wait for it."""
         self.sending_groups: list[list[int]] = [[] for _ in control.operations]
@@ -52,14 +59,15 @@ class Queues:
         for number, controller in enumerate(control.controllers):
             own = set(controller.columns)
             for action in controller.actions:
-                if isinstance(action, Wait):
+                if type(action) is Wait:
                     self.waits[action.group] += 1
                 elif isinstance(action, SetLock):
+                    self.settings += 1
                     yield from self._setting_faults(action, number, own)
                 elif control.groups[index := action.group].column not in own:
                     what = f"is written by controller {number}, which does not serve that column"
                     yield group_fault(program, control, "controller", index, what)
-                elif isinstance(action, Describe):
+                elif type(action) is Describe:
                     if described[index]:
                         yield group_fault(program, control, "slot", index, "is described twice")
                     described[index] = True

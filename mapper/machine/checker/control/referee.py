@@ -62,9 +62,10 @@ class Referee:
         for arbiter, passage in route.arbiters.items():
             earlier = holders.get(arbiter)
             holders[arbiter] = queued
-            if earlier is None or (before := earlier.route.arbiters[arbiter]).approach == passage.approach:
+            if earlier is None or earlier.route is route:
                 continue
-            if not self._has_landed(earlier, before.beyond, clock):
+            before = earlier.route.arbiters[arbiter]
+            if before.approach != passage.approach and not self._has_landed(earlier, before.beyond, clock):
                 culprit = earlier
         if culprit:
             what = f"shares an arbiter with {group_name(self._control, culprit.group_index)}, and may meet it there"
@@ -80,15 +81,16 @@ class Referee:
         offsets, buffers = self._layouts.get(index) or self._layout(index)
         buffer = buffers[bisect_right(offsets, descriptor.call_offset_words) - 1]
         earlier = self._conflicts.reads.get((index, buffer))
-        if earlier and (other := self._unended(earlier, operation.unit * self._program.unit_columns, clock)):
+        if earlier and (other := self._unended(earlier, operation.unit * self._program.unit_columns, clock, clock)):
             what = f"may read {buffer_name(self._program, buffer)} before {other} has written it"
             self.say("race", queued.group_index, what)
 
-    def write(self, queued: Queued, clock: Clock) -> None:
+    def write(self, queued: Queued, clock: Clock, sent: Clock) -> None:
+        """No word lands before both ends have begun, so what either knows counts."""
         operation, unit_columns = self._control.operations[queued.group.operation], self._program.unit_columns
         column = self._column(queued.group, operation.unit * unit_columns)
         earlier = self._conflicts.writes.get((operation.instruction, column % unit_columns))
-        if earlier and (other := self._unended(earlier, column - column % unit_columns, clock)):
+        if earlier and (other := self._unended(earlier, column - column % unit_columns, clock, sent)):
             self.say("race", queued.group_index, f"may overwrite bytes that {other} is still using")
 
     def _has_landed(self, queued: Queued, ends: list[int], clock: Clock) -> bool:
@@ -102,10 +104,10 @@ class Referee:
                 return True
         return False
 
-    def _unended(self, accesses: Collection[int], base: int, clock: Clock) -> str | None:
+    def _unended(self, accesses: Collection[int], base: int, clock: Clock, other: Clock) -> str | None:
         for access in accesses:
             for index, count in self._ends.get(access + base, ()):
-                if clock.item(index) < count:
+                if clock.item(index) < count and other.item(index) < count:
                     return instruction_name(self._program, self._conflicts.instruction_of(access + base))
         return None
 

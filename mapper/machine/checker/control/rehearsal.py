@@ -6,7 +6,7 @@ allow. If that finds no fault, no timing can, so one order of play stands for al
 """
 
 import functools
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,10 +35,14 @@ class Rehearsal:
         self.stints = self._controllers.stints
         nothing = self._controllers.clocks[0]
         self._locks: defaultdict[_LockPlace, Lock] = defaultdict(functools.partial(Lock, nothing))
-        self._locked_out: defaultdict[_LockPlace, list[tuple[Queued, int]]] = defaultdict(list)
-        self._ready: list[tuple[Queued, int]] = []
+        self._locked_out: defaultdict[tuple[Lock, int], list[tuple[Queued, int]]] = defaultdict(list)
+        """By the lock and the value that they wait for."""
+        self._woken: list[tuple[Queued, int]] = []
         """Tasks that may go on, each from one of its descriptors."""
-        self._pushes: dict[Queued, Clock] = {}
+        self._ready: list[int] = []
+        """Operations that may end."""
+        self._pushes: list[deque[tuple[Queued, Clock]]] = [deque() for _ in queues.channels]
+        """By channel, the tasks behind the running one, with what was known at each push."""
         self._ended = [0] * len(queues.channels)
         self._firsts = [nothing] * len(queues.channels)
         """By channel, what is known as its running task's first descriptor begins."""
@@ -54,9 +58,11 @@ class Rehearsal:
 
     def run(self) -> tuple[Fault, ...]:
         controllers, faults = self._controllers, self._referee.faults
-        while (controllers.ready or self._ready) and len(faults) < MAX_FAULTS:
-            if self._ready:
-                self._advance(*self._ready.pop())
+        while (self._woken or self._ready or controllers.ready) and len(faults) < MAX_FAULTS:
+            if self._woken:
+                self._advance(*self._woken.pop())
+            elif self._ready:
+                self._end(self._ready.pop())
             else:
                 controllers.act(controllers.ready.pop())
         if not faults:
@@ -69,12 +75,12 @@ class Rehearsal:
         if self._ended[queued.channel] == queued.turn - 1:
             self._start(queued, self._latest[queued.channel], clock)
         else:
-            self._pushes[queued] = clock
+            self._pushes[queued.channel].append((queued, clock))
 
     def _start(self, queued: Queued, before: Clock, pushed: Clock) -> None:
         clock = self._latest[queued.channel] = np.maximum(before, pushed)
         clock[queued.channel] = queued.turn - 1
-        self._ready.append((queued, 0))
+        self._advance(queued, 0)
 
     def _advance(self, queued: Queued, first: int) -> None:
         group, channel, descriptors, referee = queued.group, queued.channel, queued.task.descriptors, self._referee
@@ -84,7 +90,7 @@ class Rehearsal:
             if (use := descriptor.acquire) is not None:
                 lock = self._locks[place := (group.column + use.reach, group.row, use.lock)]
                 if lock.value != use.value:
-                    self._locked_out[place].append((queued, at))
+                    self._locked_out[lock, use.value].append((queued, at))
                     return
                 if what := lock.acquire(clock, channel, queued.turn):
                     referee.say("lock", queued.group_index, f"waits for {_lock_name(place)}, and {what}")
@@ -97,17 +103,19 @@ class Rehearsal:
                 referee.read(queued, descriptor, clock)
         self._arrive(group.operation)
 
-    def _arrive(self, operation: int | None) -> None:
-        while operation is not None:
-            self._unready[operation] -= 1
-            if self._unready[operation]:
-                return
-            self.order.append(operation)
-            if (mark := self._referee.calls.get(operation)) is None:
-                self._end_transfer(self._queues.of_groups[self._queues.sending_groups[operation][0]][0])
-                return
-            self._end_call(operation, mark)
-            operation = self._calls.get((mark[0], mark[1] + 1))
+    def _arrive(self, operation: int) -> None:
+        self._unready[operation] -= 1
+        if not self._unready[operation]:
+            self._ready.append(operation)
+
+    def _end(self, operation: int) -> None:
+        self.order.append(operation)
+        if (mark := self._referee.calls.get(operation)) is None:
+            self._end_transfer(self._queues.of_groups[self._queues.sending_groups[operation][0]][0])
+            return
+        self._end_call(operation, mark)
+        if (following := self._calls.get((mark[0], mark[1] + 1))) is not None:
+            self._arrive(following)
 
     def _end_transfer(self, sender: Queued) -> None:
         firsts, waits = self._firsts, self._queues.waits
@@ -122,7 +130,7 @@ class Rehearsal:
         for queued in (sender, *sender.ends):
             channel, release = queued.channel, queued.task.descriptors[0].release
             if queued is not sender and not queued.group.discards:
-                self._referee.write(queued, np.maximum(sent, firsts[channel]))
+                self._referee.write(queued, firsts[channel], sent)
             known = sent_all if is_held_back else np.maximum(sent_all, firsts[channel])
             if release is not None or waits[queued.group_index]:
                 end = marked(known, channel, queued.turn)
@@ -146,7 +154,7 @@ class Rehearsal:
             channel = queued.channel
             firsts[channel] = np.maximum(begun, first := firsts[channel])
             latest[channel] = firsts[channel] if latest[channel] is first else np.maximum(begun, latest[channel])
-            self._referee.write(queued, firsts[channel])
+            self._referee.write(queued, firsts[channel], begun)
         for queued in (*feeds, *results):
             if not queued.group.sends or latest[queued.channel] is not firsts[queued.channel]:
                 np.maximum(whole, latest[queued.channel], out=whole)
@@ -170,10 +178,11 @@ class Rehearsal:
             self._end_task(queued, latest[queued.channel])
 
     def _end_task(self, queued: Queued, clock: Clock) -> None:
-        channel, queue = queued.channel, self._queues.channels[queued.channel]
+        channel = queued.channel
         self._ended[channel], self._latest[channel] = queued.turn, clock
-        if queued.turn < len(queue) and (pushed := self._pushes.pop(queue[queued.turn], None)) is not None:
-            self._start(queue[queued.turn], clock, pushed)
+        if waiting := self._pushes[channel]:
+            following, pushed = waiting.popleft()
+            self._start(following, clock, pushed)
 
     def _release_each(self, tasks: list[Queued]) -> None:
         for queued in tasks:
@@ -187,16 +196,16 @@ class Rehearsal:
     def _release(
         self, queued: Queued, use: LockUse, times: int, earliest: Sequence[Clock], mark: Mark, shown: Clock
     ) -> None:
-        place = (queued.group.column + use.reach, queued.group.row, use.lock)
-        if use.value and (what := self._locks[place].release(use.value * times, earliest, mark, shown)):
+        lock = self._locks[place := (queued.group.column + use.reach, queued.group.row, use.lock)]
+        if use.value and (what := lock.release(use.value * times, earliest, mark, shown)):
             self._referee.say("lock", queued.group_index, f"releases {_lock_name(place)}, and {what}")
-        self._ready += self._locked_out.pop(place, ())
+        self._woken += self._locked_out.pop((lock, lock.value), ())
 
     def _set_lock(self, action: SetLock, clock: Clock, mark: Mark) -> None:
-        place = (action.column, action.row, action.lock)
-        if what := self._locks[place].set(action.value, clock, mark):
+        lock = self._locks[place := (action.column, action.row, action.lock)]
+        if what := lock.set(action.value, clock, mark):
             self._referee.faults.append(Fault("lock", f"a controller sets {_lock_name(place)}, and {what}"))
-        self._ready += self._locked_out.pop(place, ())
+        self._woken += self._locked_out.pop((lock, lock.value), ())
 
     def _find_deadlock(self) -> None:
         """Names the earliest operations first, since the later ones mostly wait for those."""
@@ -206,12 +215,10 @@ class Rehearsal:
                 stuck[queue[ended].group_index] = "is next on its channel and never ends"
         for group, controllers in self._controllers.blocked.items():
             stuck[group] = f"never ends, while controller {controllers[0]} waits for it"
-        for place, tasks in self._locked_out.items():
-            for queued, at in tasks:
-                use = queued.task.descriptors[at].acquire
-                assert use is not None
-                what = f"waits for ever for {_lock_name(place)} to go from {self._locks[place].value} to {use.value}"
-                stuck[queued.group_index] = what
+        places = {lock: place for place, lock in self._locks.items()}
+        for (lock, value), tasks in self._locked_out.items():
+            what = f"waits for ever for {_lock_name(places[lock])} to go from {lock.value} to {value}"
+            stuck |= {queued.group_index: what for queued, _ in tasks}
         for group in sorted(stuck, key=lambda group: self._queues.of_groups[group][0].group.operation):
             self._referee.say("deadlock", group, stuck[group])
 

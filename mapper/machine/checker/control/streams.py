@@ -80,7 +80,7 @@ class _Joiner:
                 for descriptor in task.descriptors:
                     if descriptor.walk.iterations > 1:
                         raise RouteError("mismatch", "iterates a kernel's descriptor")
-                queued.route, queued.ends = route, ()
+                queued.route = route
 
     def _only_task(self, index: int) -> tuple[Queued, int]:
         """With the words that it moves."""
