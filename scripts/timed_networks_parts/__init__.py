@@ -1,0 +1,1 @@
+"""The architectures that scripts/timed_networks.py writes."""
