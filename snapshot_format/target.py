@@ -125,9 +125,9 @@ class Profile(Record, frozen=True, kw_only=True):
     layer_overhead_cycles: Natural = 0
     """At each change of layer on a column."""
     spill_passes: _Amount = 0.0
-    """How often it moves each feature map to or from DDR."""
+    """How often it moves the result of each stage of a layer to or from DDR."""
     spill_transfers_per_mb: _Amount = 0.0
-    """The transfers that it starts to do so, for each MB of a feature map."""
+    """The transfers that it starts to do so, for each MB of such results."""
 
 
 class Leanings(Record, frozen=True, kw_only=True):

@@ -71,7 +71,7 @@ def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep
         fetch = max(rates.weights_cycles(share.weight_bytes), rates.fetched_bytes(layer, split) / rates.ddr)
         rough[split] = (
             compute,
-            split.count + share.output_bytes * rates.spill_cycles_per_byte,
+            split.count + share.output_bytes * len(layer.stages) * rates.spill_cycles_per_byte,
             read_bytes / rates.inbound,
             fetch,
         )

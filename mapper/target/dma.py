@@ -105,7 +105,7 @@ def ddr_bytes_per_cycle(target: Target) -> tuple[float, float]:
 
 
 def spill_cycles_per_byte(target: Target, used_columns: int) -> float:
-    """What the profile's trips through DDR add to a kernel call, for each byte that it makes for a later layer.
+    """What the profile's trips through DDR add to a kernel call, for each byte of its stages' results.
 
     The used columns share DDR, and those of one controller wait for each other's transfers to be started.
     """

@@ -31,7 +31,7 @@ from snapshot_format.control import (
 )
 from snapshot_format.target import Target
 
-_LEAD_WRITES = 64
+_LEAD_WRITES = 128
 """Descriptors are written as far ahead as this many take. Sooner, they would stand before more urgent pushes."""
 
 _Timed = tuple[float, Action | None, list[PlannedGroup]]

@@ -10,6 +10,7 @@ from mapper.ir.graph import Layer
 from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.cuts import whole_output
 from mapper.placement.problem import Problem, footprint_kind, read_from
+from mapper.target.call_overheads import spilled_results
 from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle, spill_cycles_per_byte
 from mapper.target.kernel_cycles import slowdown
 from mapper.target.kernel_work import Work, kernel_work
@@ -53,8 +54,8 @@ def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     for layer in sorted(problem.graph.layers, key=lambda layer: -depths[layer.output].element):
         spec = problem.specs[layer.name]
         work += start_cycles + least_column_cycles(spec, problem.samples, target.device)
-        if layer.name not in problem.output_layers:
-            work += problem.samples * problem.graph.tensors[layer.output].size_bytes * spill_cycles_per_byte(target, 1)
+        results = problem.samples * spilled_results(spec, is_output=layer.name in problem.output_layers)
+        work += results * problem.graph.tensors[layer.output].size_bytes * spill_cycles_per_byte(target, 1)
         weight_bytes += layer_weight_bytes(spec)
         release = (depths[layer.output].element - 1) * start_cycles
         bound = max(bound, release + max(work / target.columns, weight_bytes / reading_rate))

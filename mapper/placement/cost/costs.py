@@ -23,7 +23,8 @@ from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Spot
 from mapper.placement.splits import good_splits
-from mapper.target.wiring import LANE_REACH
+from mapper.target.call_overheads import spilled_results
+from mapper.target.wiring import LANE_REACH, is_broadcast
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS
 
@@ -92,8 +93,8 @@ class Costs:
 
     def spill_cycles(self, name: str, spot: Spot) -> float:
         """What the profile's trips through DDR add on the layer's busiest column."""
-        size_bytes = 0 if name in self.problem.output_layers else self.share(name, spot.split).output_bytes
-        return size_bytes * self.rates.spill_cycles_per_byte
+        results = spilled_results(self.problem.specs[name], is_output=name in self.problem.output_layers)
+        return results * self.share(name, spot.split).output_bytes * self.rates.spill_cycles_per_byte
 
     def share(self, name: str, split: Grid) -> Cell:
         return share_of(self.problem.specs[name], self.units.samples, split)
@@ -137,7 +138,8 @@ class Costs:
         if edge.producer:  # A spill keeps each column's channels together.
             whole = whole._replace(c0=box.c0, c1=box.c1)
         one_memory = 1.0 if edge.producer else self._port_slowdown(spot, striped)
-        return max(slowdown, one_memory * run_slowdown(box, whole, footprint.element_bytes, self.device.ddr))
+        reads = 1 if is_broadcast(rates.target, footprint.sharers * copies, rates.used_columns) else footprint.sharers
+        return max(slowdown, reads * one_memory * run_slowdown(box, whole, footprint.element_bytes, self.device.ddr))
 
     def _chooser(self, layers: list[ChainLayer]) -> TileChooser | StripeChooser:
         if len(layers) > 1:

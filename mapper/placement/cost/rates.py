@@ -57,7 +57,7 @@ class Rates(NamedTuple):
     overhead_cycles: int
     """At each change of layer."""
     spill_cycles_per_byte: float
-    """What the profile adds to a call, for each byte of a feature map that it makes."""
+    """What the profile adds to a call, for each byte of its stages' results."""
     hand_over_cycles: float
     """From one packet's end to the next sender's start."""
     served_columns: int
