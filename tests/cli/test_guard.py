@@ -41,11 +41,12 @@ LINES = {
         ("zoo.toml", "-o", "out", "--baseline", "earlier/results.json"),
         "zoo.toml model.onnx earlier/results.json",
     ),
+    "calibrate": (("timings.csv",), "timings.csv model.onnx weights.bin device.toml"),
     "ips": ((), "device.toml"),
 }
 """For each command, a line and the files that it reads."""
 READ_ONLY = {"--calibration", "--plan", "--inputs", "--labels", "--gold", "--model", "--measured", "--device"}
-READ_ONLY |= {"--evaluation", "--class-names", "--baseline"}
+READ_ONLY |= {"--evaluation", "--class-names", "--baseline", "--models"}
 
 
 def output_flags():
@@ -75,6 +76,7 @@ def files(cli, digits_snapshot):
     Path("device.toml").write_text('base = "VE2302"\nname = "MINE"\n')
     Path("plan.json").write_text('{"plan_format": 1, "subgraphs": []}')
     Path("zoo.toml").write_text('[models.m]\npath = "model.onnx"\n')
+    Path("timings.csv").write_text("model,ip,batch,ms\nmodel,device.toml,1,2\n")
     Path("gold.txt").write_text("3\n")
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import onnx
 import pytest
 
-from mapper.target import resolve_target
-from mapper.target.board_timings import read_board_timings
+from mapper.progress import Progress
+from mapper.tools.calibrate.timings import read_timings
 from tests.placement.support import mapped, quantized_graph
 from tests.small_models import ROOT
 
-ROWS = read_board_timings(ROOT / "mapper" / "target" / "data" / "board_timings.csv")
+ROWS = read_timings(ROOT / "mapper" / "target" / "data" / "timings.csv", Progress())
 
 
 @functools.cache
@@ -19,9 +19,11 @@ def resnet50():
     return quantized_graph(Path(onnx.__file__).parent / "backend" / "test" / "data" / "light" / "light_resnet50.onnx")
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS if row.model == "resnet50"], ids=lambda row: str(row.batch))
-def test_resnet50_matches_the_board_without_a_spill(row):
-    target = resolve_target(row.ip)
-    found = mapped(resnet50(), target, row.batch, strategy=row.strategy)
-    assert target.milliseconds(found.timeline.cycles) == pytest.approx(row.ms, rel=0.1)
-    assert all(region.kind != "scratch" for region in found.program.regions)
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row.model == "resnet50_224"], ids=lambda row: f"{row.target.ip}-{row.batch}"
+)
+def test_resnet50_matches_each_board(row):
+    found = mapped(resnet50(), row.target, row.batch, strategy=row.strategy)
+    assert row.target.milliseconds(found.timeline.cycles) == pytest.approx(row.npu_ms, rel=0.1)
+    if row.strategy == "data_parallel":  # AMD's logs show that it spills nothing.
+        assert all(region.kind != "scratch" for region in found.program.regions)
