@@ -185,6 +185,7 @@ LEGAL = {
     ),
     "a neighbour's lock": acting(1, Push(sc.LOW_STORE), Wait(sc.LOW_RESULT), Push(sc.LOW_STORE), program=NEXT_DOOR),
     "a load over rows whose store has ended": loading_over_the_negated_rows(waits=True),
+    "more settings than 16 bits count": at_the_end(0, *[SetLock(0, 1, FREE_LOCK, 0)] * (1 << 15)),
     "a discard into spare words": discarding(512),
     "the same words in other dimensions": walk(sc.TOP_OUT, dimensions=((5, 1), (2, 5), (0, 10))),
     "the same words in iterations": task(

@@ -9,10 +9,11 @@ from mapper.machine.timeline import ROUND_START
 from snapshot_format.control import Circuit, PacketInput, PacketOutput, Port, Rule, SetLock, Switch
 from snapshot_format.operators import Conv
 from snapshot_format.program import L1Tiling
-from snapshot_format.target import Overheads, Profile
-from tests.machine.timed_programs import COSTLY, LAYER, REAL, Script, board, task
+from snapshot_format.target import Evidence, Overheads, Profile
+from tests.machine.timed_programs import COSTLY, LAYER, Script, board, task
+from tests.target.fixed_device import AIE_ML
 
-STARTING = {"overheads": Overheads(6, 325, 179), "streams": REAL.streams}
+STARTING = {"overheads": Overheads(6, 325, 179), "streams": AIE_ML.streams}
 TWO_CONTROLLERS = ((0, 1, 2, 3), (4, 5, 6, 7))
 SLOWDOWN = 1.05 / 0.5
 """Conflicts over L1's banks, and the profile's efficiency."""
@@ -235,6 +236,14 @@ def test_a_column_pays_the_overhead_at_every_change_of_layer():
     assert script.span() == pytest.approx(3 * LAYER + 4 * (COPY_RAMP + 4096))
 
 
+def test_a_profiles_spills_hold_a_call_up():
+    # Its 65,536 bytes go through the column's two DDR channels three times.
+    script = Script()
+    script.copy_kernel()
+    spilling = board(profile=Profile(kernel_efficiency=0.5, spill_passes=3))
+    assert script.span(spilling) == pytest.approx(3 * 65536 / 8 + COPY_RAMP + 4096)
+
+
 def test_a_column_makes_its_calls_in_order_whatever_their_channels():
     script = Script()
     script.copy_kernel(up=[task(64, 0)], down=[task(64, 0)])
@@ -289,3 +298,8 @@ def test_the_timing_model_follows_the_constants():
         board(profile=Profile(kernel_efficiency=0.5, layer_overhead_cycles=LAYER + 1))
     )
     assert timing_model(board()) != timing_model(board(control=COSTLY))
+    assert timing_model(board()) != timing_model(board(ddr=replace(board().device.ddr, efficiency=0.6)))
+
+
+def test_the_timing_model_ignores_the_evidence():
+    assert timing_model(board()) == timing_model(board(evidence=Evidence(device="FIXED", timings=9)))

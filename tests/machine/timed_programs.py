@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from mapper.machine.simulator import simulate
-from mapper.target import make_target, resolve_target
+from mapper.target import make_target
 from snapshot_format.control import (
     Control,
     Controller,
@@ -22,10 +22,9 @@ from snapshot_format.numbers import NumberType
 from snapshot_format.operators import Lookup
 from snapshot_format.program import Access, Kernel, L1Tiling, L2Buffer, Part, Program, ProgramLayer, Region, Transfer
 from snapshot_format.target import ControlCosts, Overheads, Profile
-from tests.small_models import A304
+from tests.target.fixed_device import AIE_ML
 
 INT8 = NumberType("int8")
-REAL = resolve_target(A304).device
 LAYER = 5000
 FREE = ControlCosts(write_cycles=1e-9, word_cycles=1e-9, token_cycles=0)
 COSTLY = ControlCosts(write_cycles=10, word_cycles=2, token_cycles=300)
@@ -36,11 +35,11 @@ _NOWHERE = Access(0, (0, 0, 0, 0), (1, 1, 1, 4))
 def board(*, memory_bytes_per_cycle=1000, columns=8, first_column=0, **changes):
     """At 1 GHz, with DDR at every column. Unless told otherwise, nothing costs anything to start."""
     device = replace(
-        REAL,
+        AIE_ML,
         clock_mhz=1000,
-        ddr=replace(REAL.ddr, memory_gb_s=2 * memory_bytes_per_cycle, efficiency=0.5, columns=tuple(range(38))),
+        ddr=replace(AIE_ML.ddr, memory_gb_s=2 * memory_bytes_per_cycle, efficiency=0.5, columns=tuple(range(38))),
         overheads=Overheads(0, 0, 0),
-        streams=replace(REAL.streams, hop_cycles=0),
+        streams=replace(AIE_ML.streams, hop_cycles=0),
         profile=Profile(kernel_efficiency=0.5, layer_overhead_cycles=LAYER),
         control=FREE,
     )
