@@ -1,14 +1,19 @@
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
+import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from mapper import MapperError
 from mapper.machine.simulator import timing_model
 from mapper.target import DEFAULT_IP, listed_targets, load_device, resolve_target
-from mapper.target.devices import DATA_DIRECTORY
+from mapper.target.devices import DATA_DIRECTORY, DEVICE_NAMES
+from mapper.target.kernel_cycles import peak_macs_per_cycle
+from snapshot_format.target import ControlCosts, Profile
 from snapshot_format.validate.target import target_fault
 from tests.small_models import DIGITS, ROOT
 
@@ -25,7 +30,7 @@ memory_gb_s = 12.8
 
 def test_every_listed_ip_resolves_by_its_name_in_any_case():
     targets = listed_targets()
-    assert len({target.ip for target in targets}) == 18
+    assert len({target.ip for target in targets}) == 22
     for target in targets:
         assert resolve_target(target.ip.lower()) == resolve_target(target.ip.upper()) == target
 
@@ -38,6 +43,9 @@ def test_every_listed_ip_resolves_by_its_name_in_any_case():
         ("VE2802_NPU_IP_O0_A080_M3", 0, 10, 8, 5),
         ("VE2202_NPU_IP_O05_A024_M1", 5, 12, 8, 6),
         ("ve2-xc2ve3858", 0, 24, 48, 6),
+        ("PHOENIX_NPU_IP_O00_A016_M1", 0, 4, 8, 4),
+        ("PHOENIX_NPU_IP_O00_A004_M1", 0, 1, 2, 1),
+        ("STRIX_NPU_IP_O00_A032_M1", 0, 8, 16, 2),
     ],
 )
 def test_the_name_gives_the_columns_and_the_offset_the_channels(name, first, columns, channels, batch):
@@ -46,8 +54,26 @@ def test_the_name_gives_the_columns_and_the_offset_the_channels(name, first, col
     assert (len(target.ddr_channels), target.native_batch) == (channels, batch)
 
 
-def test_every_device_shares_the_fitted_constants():
-    assert len({target.device.fit for target in listed_targets()}) == 1
+@pytest.mark.parametrize(
+    ("name", "fitted", "profile"),
+    [
+        *((name, "VE2802", "vitis-ai") for name in ("VE2602", "VE2302", "VE2202")),
+        ("STRIX", "PHOENIX", "ryzen-ai"),
+    ],
+)
+def test_a_device_without_timings_borrows_a_profile_and_is_extrapolated(name, fitted, profile):
+    device = load_device(name).device
+    assert device.profile == load_device(fitted).device.profile
+    assert device.profile.name == profile
+    assert device.is_extrapolated
+
+
+@pytest.mark.parametrize(("name", "peak_tops"), [("PHOENIX", 14.7), ("STRIX", 59.0)])
+def test_a_laptop_has_its_peak_and_one_controller(name, peak_tops):
+    target = listed_targets(name)[0]
+    macs_per_ms = target.columns * peak_macs_per_cycle(target.device) / target.milliseconds(1)
+    assert 2 * macs_per_ms / 1e9 == pytest.approx(peak_tops, abs=0.05)
+    assert target.controllers == (tuple(range(target.columns)),)
 
 
 @pytest.mark.parametrize(
@@ -86,10 +112,46 @@ def test_an_own_device_starts_from_a_built_in_one(tmp_path):
 
 
 def test_an_own_device_may_give_every_key(tmp_path):
+    path, built_in = tmp_path / "whole.toml", load_device("ve2802")
+    path.write_text(tomli_w.dumps(msgspec.to_builtins(built_in.device) | {"ips": built_in.ips}))
+    assert load_device(path) == built_in
+
+
+def test_a_whole_device_without_a_profile_is_bare_silicon(tmp_path):
     path = tmp_path / "whole.toml"
-    text = (DATA_DIRECTORY / "ve2802.toml").read_text() + "\n[fit]\n" + (DATA_DIRECTORY / "fit.toml").read_text()
-    path.write_text(text)
-    assert load_device(path) == load_device("ve2802")
+    path.write_text((DATA_DIRECTORY / "ve2802.toml").read_text())
+    assert load_device(path).device.profile == Profile()
+
+
+def own_device(folder, tables):
+    path = folder / "mine.toml"
+    path.write_text(f"{OWN_DEVICE}{tables}\n")
+    return load_device(path).device
+
+
+def test_a_profile_table_changes_only_what_it_gives(tmp_path):
+    device, base = own_device(tmp_path, "efficiency = 0.25\n[profile]\nspill_passes = 2"), load_device("VE2302").device
+    assert (device.profile, device.ddr.efficiency) == (replace(base.profile, spill_passes=2), 0.25)
+
+
+@pytest.mark.parametrize("spell", [str.lower, str.upper, str.title, lambda text: text.replace("_", "-")])
+def test_an_old_fit_table_gives_its_three_values(tmp_path, spell):
+    fit = "[fit]\nkernel_efficiency = 0.45\nlayer_overhead_cycles = 1234\nddr_efficiency = 0.35"
+    device = own_device(tmp_path, spell(fit))
+    assert (device.profile.kernel_efficiency, device.profile.layer_overhead_cycles) == (0.45, 1234)
+    assert (device.profile.name, device.ddr.efficiency, device.ddr.memory_gb_s) == ("fit", 0.35, 12.8)
+
+
+def test_an_old_fit_table_leaves_the_keys_that_it_lacks_to_the_base(tmp_path):
+    device, base = own_device(tmp_path, "[fit]\nkernel_efficiency = 0.45"), load_device("VE2302").device
+    assert device.profile.layer_overhead_cycles == base.profile.layer_overhead_cycles
+    assert device.ddr.efficiency == base.ddr.efficiency
+
+
+def test_the_new_keys_win_over_an_old_fit_table(tmp_path):
+    new = "efficiency = 0.25\n[profile]\nkernel_efficiency = 0.9"
+    device = own_device(tmp_path, f"{new}\n[fit]\nkernel_efficiency = 0.45\nddr_efficiency = 0.35")
+    assert (device.profile.kernel_efficiency, device.ddr.efficiency) == (0.9, 0.25)
 
 
 @pytest.mark.parametrize(
@@ -121,6 +183,12 @@ def test_a_device_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("12.8", "12.8\n[control]\ntoken_cycles = -1", "control.token_cycles"),
         ("12.8", '12.8\n[control]\ncontrollers = "columns"', "Did you mean column"),
         ("12.8", "12.8\n[control]\ncontrollers = 4", "Choose from: column, ddr_column, one"),
+        ("12.8", "12.8\nefficiency = 1.5", "ddr.efficiency"),
+        ("12.8", "12.8\n[profile]\nspill_passes = -1", "profile.spill_passes"),
+        ("12.8", "12.8\n[fit]\nkernel_efficiency = 0", "kernel_efficiency"),
+        ("12.8", "12.8\n[fit]\nddr_eficiency = 0.5", "unknown key 'fit.ddr_eficiency'. Did you mean ddr_efficiency"),
+        ("= 12\n", "= 12\nfit = 3\n", "fit"),
+        ("12.8", "12.8\n[core]\nload_bytes = 0", "core.load_bytes"),
         ("12.8", "12.8;", "line 7"),
         ("= 12\n", "= 8\n", "ddr.columns"),
         ("= 12\n", "= 1000000\n", "columns is 1000000"),
@@ -154,14 +222,9 @@ def test_a_damaged_device_gives_a_sound_target_or_a_clear_error(tmp_path_factory
         assert target_fault(target) is None
 
 
-@pytest.mark.parametrize(
-    ("core", "same_as"),
-    [("", "load_bytes = 64"), ("store_bytes = 16", "store_bytes = 16\nload_bytes = 64")],
-)
-def test_leaving_load_bytes_out_changes_no_device(tmp_path, core, same_as):
-    for name, keys in (("new", core), ("old", same_as)):
-        (tmp_path / f"{name}.toml").write_text(f"{OWN_DEVICE}\n[core]\n{keys}\n")
-    assert load_device(tmp_path / "new.toml") == load_device(tmp_path / "old.toml")
+@pytest.mark.parametrize(("keys", "load_bytes"), [("store_bytes = 16", 64), ("load_bytes = 16", 16)])
+def test_load_bytes_is_the_bases_unless_it_is_given(tmp_path, keys, load_bytes):
+    assert own_device(tmp_path, f"[core]\n{keys}").core.load_bytes == load_bytes
 
 
 @pytest.mark.parametrize(("layout", "controllers"), [("Column", 12), ("DDR-column", 6), ("one", 1)])
@@ -180,7 +243,9 @@ def test_gen_2_has_a_controller_in_each_column():
 
 def test_a_whole_device_of_format_1_gets_the_default_costs():
     old, built_in = load_device(ROOT / "tests/released/whole_device.toml").device, load_device("VE2802").device
-    assert (old.control, old.ddr, old.overheads) == (built_in.control, built_in.ddr, built_in.overheads)
+    assert (old.core, old.overheads, old.control) == (built_in.core, built_in.overheads, ControlCosts())
+    assert old.ddr == replace(built_in.ddr, efficiency=0.6)
+    assert old.profile == Profile(name="fit", kernel_efficiency=0.7, layer_overhead_cycles=8750)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +265,8 @@ def test_a_retired_key_has_no_effect_and_gets_one_warning(cli, command):
     assert not cli("ips", "--device", "new.toml").err
 
 
-def test_the_built_in_devices_keep_their_timing_models():
-    """Zoo baselines are compared only under the same id, so one changes only with the times."""
-    released = {"1-0eaac21d", "1-47263bec", "1-67975097", "1-6d69d6ce", "1-b9f781ed"}
-    assert {timing_model(target) for target in listed_targets()} == released
+def test_each_device_has_one_timing_model_of_its_own():
+    """tests/machine/test_timing_revision.py ties the first half of the name to the simulator's times."""
+    models = [{timing_model(target) for target in listed_targets(name)} for name in DEVICE_NAMES]
+    assert all(len(each) == 1 for each in models)
+    assert len(set.union(*models)) == len(DEVICE_NAMES)
