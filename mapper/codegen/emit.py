@@ -70,7 +70,7 @@ class _Linker:
         self._users[output].kernels[column] = index
         # A spill has many consumers. The few kernels that follow them make a shorter list to wait for.
         for transfer in draft.after:
-            if users := self._spill_reads.pop(transfer, None):
+            if users := self._spill_reads.get(transfer):
                 users.kernels[column] = index
         self._kernel_steps[column].append(draft.step)
         self._kernels[column].append(index)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from mapper.codegen.control.walks import Pattern, levels_pattern
 from mapper.target.dma import Levels
 from mapper.target.kernel_cycles import KernelCost
 from mapper.target.wiring import Stream, wiring_of
+from snapshot_format.control import MEMORY_POOLS
 from snapshot_format.target import Dma, Target
 
 _SLIVER_SHARE = 0.1
@@ -63,7 +64,7 @@ def call_streams(reads: tuple[Span, ...], output: Span, cost: KernelCost, target
     loads = {kind: size_bytes / rate for kind, size_bytes in _traffic_bytes(reads, cost).items()}
     results, storing = tiles[output.tile].results, cost.down_bytes / rate
     floor = max(cost.core_cycles, storing / len(results))
-    counts = _feed_counts(loads, ports, floor, worth_cycles)
+    counts = _feed_counts(loads, _least_counts(reads, ports, device.memory_dma), ports, floor, worth_cycles)
     floor = max((cost.core_cycles, *(loads[kind] / count for kind, count in counts.items())))
     stores = min(range(1, len(results) + 1), key=lambda count: max(floor, storing / count) + count * worth_cycles)
     # The upper tile's last ports are the lower tile's too, so each takes them from its own end.
@@ -103,9 +104,17 @@ def _fits(counts: dict[_Kind, int], ports: list[list[int]]) -> bool:
     return len({port for count, own in zip(wanted, ports, strict=True) for port in own[:count]}) == sum(wanted)
 
 
-def _feed_counts(loads: dict[_Kind, float], ports: list[list[int]], floor: float, worth: float) -> dict[_Kind, int]:
+def _least_counts(reads: Sequence[Span], ports: list[list[int]], dma: Dma) -> dict[_Kind, int]:
+    """Many spans need the descriptors of both pools, and so an even channel and an odd one."""
+    spans = Counter((span.tile, span.repeats) for span in reads)
+    counts = {kind: MEMORY_POOLS if 2 * count > dma.descriptors else 1 for kind, count in spans.items()}
+    return counts if _fits(counts, ports) else _count_kinds(reads)
+
+
+def _feed_counts(
+    loads: dict[_Kind, float], counts: dict[_Kind, int], ports: list[list[int]], floor: float, worth: float
+) -> dict[_Kind, int]:
     """Gives the slowest kind one more stream while there is one, and keeps the best of those tries."""
-    counts = dict.fromkeys(loads, 1)
     tries: list[tuple[float, dict[_Kind, int]]] = []
     while loads and _fits(counts, ports):
         slowest = max(loads, key=lambda kind: loads[kind] / counts[kind])

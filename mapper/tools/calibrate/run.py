@@ -18,7 +18,7 @@ from mapper.tools.calibrate.timings import BoardTiming
 from snapshot_format.target import Device, Evidence, Leanings
 
 _MOST_STEPS: Final = 4
-_NEAR_ERROR: Final = 0.15
+_NEAR_ERROR: Final = 0.05
 """A step that moves no time by more leaves the slopes as they are."""
 _SETTLED_ERROR: Final = 0.015
 """A step that would move no time by more is lost in the differences between placements."""
