@@ -17,6 +17,9 @@ class Network(NamedTuple):
     input_shape: Shape
     forward: Callable[[Tensor], list[Tensor]]
 
+    filter_spread: float = 0.0
+    """Folded batch normalizations leave filters unlike. Behind a SiLU, evening them out costs mapper a stage."""
+
     def trace(self) -> tuple[Tensor, list[Tensor]]:
         """Its input and its outputs."""
         source = Tensor(Graph(), "input", self.input_shape)
@@ -38,14 +41,14 @@ NETWORKS: Final = {
     "yolov8s_640": Network(_image(640), partial(yolov8, channels=(32, 64, 128, 256, 512), depth=1)),
     "yolov8m_640": Network(_image(640), partial(yolov8, channels=(48, 96, 192, 384, 576), depth=2)),
     "yolov8l_640": Network(_image(640), partial(yolov8, channels=(64, 128, 256, 512, 512), depth=3)),
-    "yolox_m_640": Network(_image(640), partial(yolox, stem_channels=48, depth=2)),
+    "yolox_m_640": Network(_image(640), partial(yolox, stem_channels=48, depth=2), filter_spread=0.7),
     "gemm_7680x2560x512": Network((1, 7680, 2560), lambda rows: [rows.product(512)]),
 }
 
 
 def build(name: str) -> onnx.ModelProto:
     source, results = NETWORKS[name].trace()
-    return source.graph.model(name, source, results)
+    return source.graph.model(name, source, results, NETWORKS[name].filter_spread)
 
 
 def main() -> None:

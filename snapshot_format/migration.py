@@ -8,6 +8,7 @@ from typing import Any, Final
 RETIRED_OVERHEADS: Final = ("l2_transfer_cycles", "kernel_call_cycles")
 """Format 1's flat costs for the work that `Device.control` now prices."""
 
+_NO_SPILLS: Final = {"name": "fit", "spill_passes": 0.0, "spill_transfers_per_mb": 0.0}
 _OLD_TRANSFER_FIELDS: Final = 7
 _TRANSFER_CHANNELS: Final = 2
 
@@ -29,7 +30,7 @@ def migrate_fit(device: dict[str, Any]) -> dict[str, Any]:
     fit = dict(device["fit"])
     efficiency = {"efficiency": fit.pop("ddr_efficiency")} if "ddr_efficiency" in fit else {}
     rest = {key: value for key, value in device.items() if key != "fit"}
-    return rest | {"ddr": efficiency | ddr, "profile": {"name": "fit"} | fit | profile}
+    return rest | {"ddr": efficiency | ddr, "profile": _NO_SPILLS | fit | profile}
 
 
 def migrate_program(document: Any) -> Any:

@@ -10,6 +10,7 @@ from mapper.placement.cuts import even_parts, finest_grid, whole_output
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
+from mapper.target.call_overheads import spilled_results
 from mapper.target.kernel_cycles import peak_macs_per_cycle, slowdown
 from mapper.target.kernel_work import kernel_work, layer_macs
 from snapshot_format.layer import LayerSpec
@@ -60,6 +61,7 @@ def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep
     mac_rate = peak_macs_per_cycle(device) / slowdown(device)
     up_rate, down_rate = device.streams.up_bytes_per_cycle, device.streams.down_bytes_per_cycle
     shares_input = kernel_work(layer, whole, device.core).kind == "matrix"
+    spill_cycles = spilled_results(layer, is_output=False) * rates.spill_cycles_per_byte
     rough = {}
     for split in dict.fromkeys(all_splits(layer, samples, columns)):
         share = share_of(layer, samples, split)
@@ -71,7 +73,7 @@ def good_splits(layer: LayerSpec, samples: int, columns: int, rates: Rates, keep
         fetch = max(rates.weights_cycles(share.weight_bytes), rates.fetched_bytes(layer, split) / rates.ddr)
         rough[split] = (
             compute,
-            split.count + share.output_bytes * len(layer.stages) * rates.spill_cycles_per_byte,
+            split.count + share.output_bytes * spill_cycles,
             read_bytes / rates.inbound,
             fetch,
         )

@@ -1,16 +1,23 @@
 """What the device's profile adds to each kernel call of a program."""
 
+import functools
 import math
 
 from mapper.target.dma import spill_cycles_per_byte
-from snapshot_format.layer import LayerSpec
+from snapshot_format.layer import PREVIOUS, LayerSpec
 from snapshot_format.program import DdrBuffer, Kernel, Program
 from snapshot_format.target import Target
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def spilled_results(layer: LayerSpec, *, is_output: bool) -> int:
-    """A compiler that spills does not fuse, so each stage has one. The program itself pays for writing an output."""
-    return len(layer.stages) - is_output
+    """A compiler that spills fuses only constants, so every other stage has one. The program writes its own outputs."""
+    unfused = (
+        stage
+        for stage in layer.stages[1:]
+        if not any(operand != PREVIOUS and layer.inputs[operand].constant for operand in stage.operands)
+    )
+    return 1 + len(list(unfused)) - is_output
 
 
 class CallOverheads:

@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from mapper.target.kernel_work import TABLE_COPIES, Work, kernel_work, window_span
-from mapper.target.loop_nest import loop_cycles
+from mapper.target.loop_nest import ACCUMULATOR_BYTES, loop_cycles
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNEL_GROUP, ROWS, WIDTH, ceil_div
@@ -13,7 +13,6 @@ from snapshot_format.operators import Window
 from snapshot_format.program import L1Tiling
 from snapshot_format.target import Device
 
-_ACCUMULATOR_BYTES = 4
 _PING_PONG = 2
 
 
@@ -48,7 +47,7 @@ def tile_bytes(work: Work, pixels: int, channels: int, depth: int) -> int:
     inputs *= share if work.kind == "matrix" else share * channels
     outputs = pixels * channels
     streamed = inputs + channels * work.weight_bytes * share + outputs * (work.output_bytes + work.side_bytes)
-    sums = outputs * _ACCUMULATOR_BYTES if share < 1 else 0
+    sums = outputs * ACCUMULATOR_BYTES if share < 1 else 0
     return math.ceil(_PING_PONG * streamed) + sums + TABLE_COPIES * work.table_bytes
 
 
@@ -96,7 +95,7 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
         core_input_bytes = (input_bytes / min(pixel_cores, work.pixels) + weight_bytes) / channel_cores
     output_tiles = group_turns * pixel_tiles * channel_tiles
     tiles = output_tiles * depth_tiles
-    vector = group_turns * loop_cycles(work, pixels, channels, depth_tiles, core) + tiles * core.tile_cycles
+    vector = group_turns * loop_cycles(work, pixels, channels, tiling, core) + tiles * core.tile_cycles
     vector += work.border_bytes / (core.store_bytes * pixel_cores)
     vector *= slowdown(device)
 

@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 from mapper.target.kernel_work import Work
 from snapshot_format.numbers import ceil_div, round_up
+from snapshot_format.program import L1Tiling
 from snapshot_format.target import Core
 
+ACCUMULATOR_BYTES = 4
 _BF16_BYTES = 2
+_SLACK = 1e-9
+"""So that rounding in a division never adds a group."""
 
 
 class _Step(NamedTuple):
@@ -26,19 +30,27 @@ class _Step(NamedTuple):
     """Whether steps for other channels of the same pixels use the same input."""
 
 
-def loop_cycles(work: Work, pixels: int, channels: int, depth_tiles: int, core: Core) -> float:
-    """For `pixels` x `channels` outputs, whose sums are each taken up `depth_tiles` times."""
+def loop_cycles(work: Work, pixels: int, channels: int, tiling: L1Tiling, core: Core) -> float:
+    """For `pixels` x `channels` outputs. No step or group spans two L1 tiles."""
+    depth_tiles = ceil_div(work.terms, tiling.depth)
+    # A sum that is cut in depth is stored after each part, and loaded before the next.
+    resuming = (depth_tiles - 1) * ACCUMULATOR_BYTES * (1 / core.store_bytes + 1 / core.load_bytes)
     if work.kind == "vector":
-        return _vector_cycles(work, pixels * channels, depth_tiles, core)
+        return _vector_cycles(work, pixels * channels, depth_tiles, core) + pixels * channels * resuming
     step = _step(work, core)
-    pixel_steps = math.ceil(pixels / (step.pixels * _filled_share(work, step.pixels)))
-    channel_steps = ceil_div(channels, step.channels)
+    step_pixels = step.pixels * _filled_share(work, step.pixels)
     summing = min(
-        ceil_div(pixel_steps, down) * ceil_div(channel_steps, across)
+        _groups_along(pixels, tiling.pixels, down * step_pixels)
+        * _groups_along(channels, tiling.channels, across * step.channels)
         * (work.steps * turn_cycles + depth_tiles * core.accumulator_cycles)
         for down, across, turn_cycles in _groups(step, core)
-    )  # fmt: skip
-    return summing + pixels * channels * work.finish_cycles
+    )
+    return summing + pixels * channels * (work.finish_cycles + resuming)
+
+
+def _groups_along(outputs: int, tile_outputs: int, group_outputs: float) -> int:
+    whole_tiles, rest = divmod(outputs, tile_outputs)
+    return whole_tiles * math.ceil(tile_outputs / group_outputs - _SLACK) + math.ceil(rest / group_outputs - _SLACK)
 
 
 def least_output_cycles(work: Work, terms: int, core: Core) -> float:

@@ -41,7 +41,8 @@ class Graph:
         self.weights[name] = shape, deviation
         return name
 
-    def model(self, name: str, source: "Tensor", results: Sequence["Tensor"]) -> onnx.ModelProto:
+    def model(self, name: str, source: "Tensor", results: Sequence["Tensor"], filter_spread: float) -> onnx.ModelProto:
+        """`filter_spread` is the deviation of the logarithms of the sizes of a layer's filters."""
         inputs, outputs = (
             [helper.make_tensor_value_info(tensor.name, TensorProto.FLOAT, tensor.shape) for tensor in tensors]
             for tensors in ([source], results)
@@ -55,7 +56,10 @@ class Graph:
         stored.extend(numpy_helper.from_array(values, key) for key, values in self.constants.items())
         random = np.random.default_rng(0)
         for key, (shape, deviation) in self.weights.items():
-            stored.append(numpy_helper.from_array(random.standard_normal(shape, np.float32) * deviation, key))
+            values = random.standard_normal(shape, np.float32) * deviation
+            if filter_spread and len(shape) > 1:
+                values *= random.lognormal(0, filter_spread, (shape[0], *[1] * (len(shape) - 1))).astype(np.float32)
+            stored.append(numpy_helper.from_array(values, key))
         return model
 
 

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from mapper.target.kernel_cycles import KernelCost, kernel_cost, tile_bytes
 from mapper.target.kernel_work import Work
 from mapper.target.wiring import kernel_streams
-from snapshot_format.numbers import CHANNEL_GROUP, ceil_div
+from snapshot_format.numbers import CHANNEL_GROUP, ceil_div, round_up
 from snapshot_format.program import L1Tiling
 from snapshot_format.target import Device
 
 _PIXEL_STEP = 4
+_PIXEL_GROUP = 16
+"""A tile of so many pixels fills whole groups of accumulators, of any shape."""
 _MATRIX_CHANNELS = (128, 64, 32, 16)
 _VECTOR_CHANNELS = 64
 _MIN_TILES = 8
@@ -76,15 +78,16 @@ def _core_grids(work: Work, blocks: int, cores: int) -> list[tuple[int, int]]:
 def _tiles(work: Work, pixels: int, channels: int, tile_channels: int, room_bytes: int) -> Iterator[tuple[int, int]]:
     """(pixels, depth): the whole depth with as many pixels as fit, or a streamed depth."""
     wanted_tiles = ceil_div(_MIN_TILES, ceil_div(channels, tile_channels))
-    tile_pixels = min(pixels, ceil_div(pixels, wanted_tiles * _PIXEL_STEP) * _PIXEL_STEP)
+    tile_pixels = min(pixels, _whole_steps(ceil_div(pixels, wanted_tiles)))
     while tile_pixels > _PIXEL_STEP and tile_bytes(work, tile_pixels, tile_channels, work.terms) > room_bytes:
-        tile_pixels = ceil_div(tile_pixels, 2 * _PIXEL_STEP) * _PIXEL_STEP
+        tile_pixels = min(_whole_steps(ceil_div(tile_pixels, 2)), tile_pixels - _PIXEL_STEP)
+        tile_pixels = max(tile_pixels, _PIXEL_STEP)
     fits_whole = tile_bytes(work, tile_pixels, tile_channels, work.terms) <= room_bytes
     if fits_whole:
         yield tile_pixels, work.terms
         if work.kind != "matrix" or (tile_pixels >= _STREAMED_PIXELS // 2 and pixels > tile_pixels):
             return
-    tile_pixels = ceil_div(pixels, ceil_div(pixels, _STREAMED_PIXELS))
+    tile_pixels = min(pixels, _whole_steps(ceil_div(pixels, ceil_div(pixels, _STREAMED_PIXELS))))
     while tile_pixels > 1 and 3 * tile_bytes(work, tile_pixels, tile_channels, 1) > 2 * room_bytes:
         tile_pixels = ceil_div(tile_pixels, 2)
     wanted_tiles = ceil_div(wanted_tiles, ceil_div(pixels, tile_pixels))
@@ -93,3 +96,7 @@ def _tiles(work: Work, pixels: int, channels: int, tile_channels: int, room_byte
         depth = ceil_div(depth, 2)
     if tile_bytes(work, tile_pixels, tile_channels, depth) <= room_bytes:
         yield tile_pixels, depth
+
+
+def _whole_steps(pixels: int) -> int:
+    return round_up(pixels, _PIXEL_GROUP if pixels > _PIXEL_GROUP // 2 else _PIXEL_STEP)

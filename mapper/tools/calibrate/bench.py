@@ -23,7 +23,7 @@ from mapper.placement.registry import load_strategy
 from mapper.progress import Progress
 from mapper.report.leanings import leanings_of
 from mapper.tools.calibrate.constants import CONSTANTS, with_costs
-from mapper.tools.calibrate.least_squares import Floats
+from mapper.tools.calibrate.least_squares import Floats, cost_scales
 from mapper.tools.calibrate.timings import BoardTiming
 from mapper.tools.prepared_model import shapes_for
 from snapshot_format.program import Program
@@ -54,9 +54,8 @@ class Prediction(NamedTuple):
         costs, slopes_ms = costs_of(device), np.zeros(len(CONSTANTS))
         for index in probed:
             dearer = costs.copy()
-            dearer[index] += max(
-                _PROBE_SHARE * costs[index], CONSTANTS[index].typical_cost - CONSTANTS[index].least_cost
-            )
+            # A small first step from nothing would hide in the slack of the schedule.
+            dearer[index] += _PROBE_SHARE * cost_scales(costs)[index] if costs[index] else CONSTANTS[index].typical_cost
             target = replace(self.target, device=with_costs(device, dearer.tolist()))
             dearer_ms = target.milliseconds(sum(simulate(program, target).cycles for program, _ in self.timed))
             slopes_ms[index] = (dearer_ms - self.ms) / (CONSTANTS[index].cost(target.device) - costs[index])

@@ -20,7 +20,7 @@ from snapshot_format.target import Device, Evidence, Leanings
 _MOST_STEPS: Final = 4
 _NEAR_ERROR: Final = 0.05
 """A step that moves no time by more leaves the slopes as they are."""
-_SETTLED_ERROR: Final = 0.015
+_SETTLED_ERROR: Final = 0.01
 """A step that would move no time by more is lost in the differences between placements."""
 
 
