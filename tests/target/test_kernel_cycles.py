@@ -131,7 +131,8 @@ def test_cores_share_the_groups_and_each_pays_for_its_tiles():
 
 
 def test_a_sum_in_three_parts_starts_each_group_three_times():
-    assert cycles(CONV_3X3, L1Tiling(1, 1, 64, 32, 192)) == 16 * (72 * 4 + 3 * 20) + FINISH + 3 * TILE
+    resuming = 2 * 64 * 32 * (4 / 32 + 4 / 64)  # Each 32-bit sum is stored and loaded twice.
+    assert cycles(CONV_3X3, L1Tiling(1, 1, 64, 32, 192)) == 16 * (72 * 4 + 3 * 20) + resuming + FINISH + 3 * TILE
 
 
 def test_stalls_and_the_profile_slow_the_whole_kernel():

@@ -35,12 +35,25 @@ class Linearised(NamedTuple):
     costs: Floats
     errors: Floats
     slopes: Floats
+    weights: Floats
+    """Of the errors' squares."""
 
     def only(self, rows: NDArray[np.bool_]) -> "Linearised":
-        return Linearised(self.costs, self.errors[rows], self.slopes[rows])
+        return Linearised(self.costs, self.errors[rows], self.slopes[rows], self.weights[rows])
 
     def errors_at(self, costs: Floats) -> Floats:
         return np.asarray(self.errors + self.slopes @ (costs - self.costs))
+
+    def squares_at(self, costs: Floats) -> float:
+        return float(self.weights @ np.square(self.errors_at(costs)))
+
+    def through(self, earlier: "Linearised") -> "Linearised":
+        """With the least change of its slopes that makes it right at the `earlier` costs too."""
+        step, scales = earlier.costs - self.costs, cost_scales(self.costs)
+        if not step.any():
+            return self
+        direction = step / np.square(scales) / np.square(step / scales).sum()
+        return self._replace(slopes=self.slopes + np.outer(earlier.errors - self.errors_at(earlier.costs), direction))
 
 
 class Solution(NamedTuple):
@@ -63,16 +76,14 @@ def solve(model: Linearised, start: Floats, wanted: Collection[int]) -> Solution
     solutions = [_solve_for(model, start, list(free), wanted) for size in sizes for free in combinations(wanted, size)]
     solutions.append(Solution(start, {}))
 
-    def squares(solution: Solution) -> float:
-        return float(np.square(model.errors_at(solution.costs)).sum())
-
-    variance = max(min(map(squares, solutions)) / max(len(model.errors) - 1, 1), _LEAST_NOISE**2)
+    least_squares = min(model.squares_at(solution.costs) for solution in solutions)
+    variance = max(least_squares / max(len(model.errors) - 1, 1), _LEAST_NOISE**2)
 
     def misfit(solution: Solution) -> float:
         """Each fixed cost counts in its favour, so that one which is right as it stands is confirmed."""
         surprise = float(np.square((solution.costs - start) / _LIKELY_CHANGES).sum())
         loose = sum(error > _MOST_RELATIVE_ERROR for error in solution.relative_errors.values())
-        return squares(solution) / variance + surprise + _LOOSE_PENALTY * loose - len(solution.fitted)
+        return model.squares_at(solution.costs) / variance + surprise + _LOOSE_PENALTY * loose - len(solution.fitted)
 
     return min(solutions, key=misfit)
 
@@ -81,13 +92,15 @@ def _solve_for(model: Linearised, start: Floats, free: list[int], wanted: Collec
     typical = _TYPICAL[free]
     bounds = ((_LEAST - start)[free] / typical, (_MOST - start)[free] / typical)
     costs = start.copy()
-    costs[free] += lsq_linear(model.slopes[:, free] * typical, -model.errors_at(start), bounds, "bvls").x * typical
+    roots = np.sqrt(model.weights)
+    weighted = model.slopes * roots[:, None]
+    costs[free] += lsq_linear(weighted[:, free] * typical, -model.errors_at(start) * roots, bounds, "bvls").x * typical
     costs = costs.clip(_LEAST, _MOST)
     spare_rows = len(model.errors) - len(free)
-    scatter = math.sqrt(np.square(model.errors_at(costs)).sum() / spare_rows) if spare_rows > 0 else 0.0
+    scatter = math.sqrt(model.squares_at(costs) / spare_rows) if spare_rows > 0 else 0.0
     # A cost that is left alone may be off too, and then the fitted ones make up for it.
     doubtful = [*free, *(index for index in wanted if index not in free)]
     widths = np.array([_FREE_WIDTH if index in free else _LEFT_ALONE_WIDTH for index in doubtful])
-    slopes = (model.slopes * cost_scales(costs))[:, doubtful] / max(scatter, _LEAST_NOISE)
+    slopes = (weighted * cost_scales(costs))[:, doubtful] / max(scatter, _LEAST_NOISE)
     variances = np.diag(np.linalg.inv(slopes.T @ slopes + np.diag(widths**-2.0)))
     return Solution(costs, dict(zip(free, np.sqrt(variances).tolist(), strict=False)))

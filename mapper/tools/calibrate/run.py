@@ -1,6 +1,7 @@
 """Fits a device to timings, and then leaves each family of them out to see how well it predicts."""
 
 import statistics
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Final, NamedTuple
 
@@ -18,6 +19,8 @@ from mapper.tools.calibrate.timings import BoardTiming
 from snapshot_format.target import Device, Evidence, Leanings
 
 _MOST_STEPS: Final = 4
+_SAME_MODEL_CORRELATION: Final = 0.5
+"""What the simulator gets wrong about a network shows in all its rows, so they count for less than as many others."""
 _NEAR_ERROR: Final = 0.05
 """A step that moves no time by more leaves the slopes as they are."""
 _SETTLED_ERROR: Final = 0.01
@@ -72,6 +75,8 @@ class _Fitter:
         self._rows, self._start, self._bench, self._progress = rows, start, bench, progress
         self._wanted = [index for index, constant in enumerate(CONSTANTS) if constant not in kept]
         self._fitted = np.array([row.is_fitted for row in rows])
+        counts = Counter(row.model for row in rows if row.is_fitted)
+        self._weights = np.array([1 / (1 + _SAME_MODEL_CORRELATION * (counts[row.model] - 1)) for row in rows])
         self._start_costs = costs_of(start)
 
     def fit(self) -> tuple[_Trial, _Trial]:
@@ -84,10 +89,12 @@ class _Fitter:
             if step and change < _SETTLED_ERROR and solution.fitted == trials[-1].solution.fitted:
                 break
             model_slopes = trials[-1].model.slopes if change < _NEAR_ERROR else None
-            trials.append(self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}", model_slopes))
+            trial = self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}", model_slopes)
+            # A new placement makes up for some of a dearer cost, which the slopes of one program cannot show.
+            trials.append(trial._replace(model=trial.model.through(trials[-1].model)))
         # A step that let one more constant move would always win, even where the last found that it is not fixed.
         alike = [each for each in trials[1:] if each.solution.fitted == solution.fitted]
-        return trials[0], min(alike, key=lambda each: float(np.square(each.model.errors[self._fitted]).sum()))
+        return trials[0], min(alike, key=lambda each: each.model.only(self._fitted).squares_at(each.model.costs))
 
     def leave_families_out(self, best: _Trial) -> tuple[list[float], list[Leanings]]:
         """Each row under constants that are fitted, on the best trial's slopes, to the other families."""
@@ -114,7 +121,7 @@ class _Fitter:
                 prediction.slopes_ms(self._wanted if row.is_fitted and slopes is None else ()) / row.npu_ms
             )
         errors = np.array([ms / row.npu_ms - 1 for row, ms in zip(self._rows, times_ms, strict=True)])
-        model = Linearised(costs_of(device), errors, np.array(own_slopes) if slopes is None else slopes)
+        model = Linearised(costs_of(device), errors, np.array(own_slopes) if slopes is None else slopes, self._weights)
         return _Trial(device, solution, times_ms, model)
 
 
