@@ -54,14 +54,15 @@ def _device_doubts(device: Device) -> list[_Doubt]:
     fitted = _Doubt(error, error, f"a fit to {timings} can miss another network by {evidence.error_factor - 1:.0%}")
     if not device.is_extrapolated:
         return [fitted]
-    words = f"{device.name} was never timed, and is extrapolated from {evidence.device}"
+    words = f"{device.name} has no fit of its own, and is extrapolated from {evidence.device}"
     return [_Doubt(extrapolation, extrapolation, words), fitted]
 
 
 def _program_doubts(own: Leanings, device: Device) -> list[_Doubt]:
     evidence, fitted = device.evidence, device.evidence.leanings
     return [
-        _leaning(own.control, fitted.control, evidence.control_factor, "control"),
+        # The timings are of AMD's control programs, so a program with less control than theirs gains no doubt.
+        _leaning(own.control, min(fitted.control, own.control), evidence.control_factor, "control"),
         _leaning(own.ddr, fitted.ddr, evidence.ddr_factor, "DDR"),
         _leaning(own.overheads, fitted.overheads, _OVERHEAD_FACTOR, "overheads of layers"),
         _leaning(own.depthwise, fitted.depthwise, _KERNEL_FACTOR, "depthwise kernels"),

@@ -19,8 +19,6 @@ from snapshot_format.validate.target import device_fault
 DATA_DIRECTORY: Final = Path(__file__).parent / "data"
 DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858", "PHOENIX", "STRIX")
 
-_FITS: Final = {"VE2802": "ve2802", "PHOENIX": "phoenix", "XC2VE3858": "phoenix"}
-"""Whose profile and evidence a device takes, unless they are its base's. scripts/fit_devices writes them."""
 _CONTROLLER_LAYOUTS: Final = get_args(ControlCosts.__annotations__["controllers"])
 _OTHER_ARCHITECTURE: Final = re.compile(r"(XC)?(VC\d|VR\d|ZU\d|ZU_|ZU$|ZCU\d|VCK\d)", re.IGNORECASE)
 
@@ -66,12 +64,11 @@ def refuse_other_architecture(name: str) -> None:
 @functools.cache
 def _built_in(name: str) -> DeviceEntry:
     path = DATA_DIRECTORY / f"{name.lower()}.toml"
-    if name not in _FITS:
-        return _device_entry(read_toml(path), path, Progress())
-    fit = read_toml(DATA_DIRECTORY / "fits" / f"{_FITS[name]}.toml")
-    return _device_entry(
-        _overlay({key: fit[key] for key in ("profile", "evidence")}, read_toml(path)), path, Progress()
-    )
+    table, fit_path = read_toml(path), DATA_DIRECTORY / "fits" / path.name
+    if fit_path.exists():  # scripts/fit_devices writes it.
+        fit = read_toml(fit_path)
+        table = _overlay({key: fit[key] for key in ("profile", "evidence")}, table)
+    return _device_entry(table, path, Progress())
 
 
 def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> DeviceEntry:

@@ -33,12 +33,12 @@ def test_control_beyond_the_fit_widens_it_mostly_upwards():
 def test_another_device_is_extrapolated():
     _, high, reason = latency_range(1.0, FITTED, replace(DEVICE, name="MINE"))
     assert math.log(high) == pytest.approx(math.hypot(math.log(1.25), math.log(1.3)))
-    assert reason.startswith("MINE was never timed, and is extrapolated from VE2802")
+    assert reason.startswith("MINE has no fit of its own, and is extrapolated from VE2802")
 
 
 def test_only_the_timed_devices_pass_for_fitted():
     fitted = {target.device.name for target in listed_targets() if not target.device.is_extrapolated}
-    assert fitted == {"VE2802", "PHOENIX"}
+    assert fitted == {"VE2802", "PHOENIX", "XC2VE3858"}
 
 
 @pytest.mark.parametrize(("precision", "words"), [("int8", "depthwise kernels"), ("bf16", "BF16 kernels")])
