@@ -45,9 +45,9 @@ from snapshot_format.numbers import padded_channels
 A304, A080 = "VE2802_NPU_IP_O00_A304_M3", "VE2802_NPU_IP_O16_A080_M3"
 CASES = {"A304 x1": (A304, False), "A304 native": (A304, True), "A080 x1": (A080, False)}
 BASELINES = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
-SEARCH, BOUND, START = "local_search", "bound", "start"
+SEARCH, BOUND = "local_search", "bound"
 EXACT_LAYERS = 8
-FREEDOMS = ("mixed splits", "prefetch", "branches", "chains", "pipelines", "homes and order")
+FREEDOMS = ("mixed splits", "prefetch", "branches", "chains", "pipelines", "homes and order", "any move")
 MOVES_OF = {
     "branches": {"branches"},
     "chains": {"chains"},
@@ -76,9 +76,10 @@ def load_graphs(path: Path) -> list[Graph]:
     return [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
 
 
-def measure(how: Callable[[Problem, Row], None], path: Path) -> list[Row]:
+def measure(how: Callable[[Problem, Row], None], cases: Sequence[str], path: Path) -> list[Row]:
     graphs, rows = load_graphs(path), []
-    for case, (ip, is_native) in CASES.items():
+    for case in cases:
+        ip, is_native = CASES[case]
         target, row = resolve_target(ip), Row(path.stem, case)
         for graph in graphs:
             problem = Problem(graph, target, target.native_batch if is_native else 1)
@@ -103,8 +104,6 @@ def measure_strategies(problem: Problem, row: Row) -> None:
         row.add(name, milliseconds(evaluate(plan)))
         estimate = cost_plan(context_of(problem, evaluate).costs(plan.units), sketch_of(plan)).cycles
         row.estimate_errors.append(abs(estimate / evaluate(plan) - 1))
-    with mock.patch.object(improve.NeighbourhoodSearch, "run"):
-        row.add(START, milliseconds(evaluate(place(SEARCH, problem, evaluate))))
     row.add(BOUND, milliseconds(lower_bound_cycles(problem)))
 
 
@@ -146,6 +145,8 @@ def without(freedom: str) -> Iterator[None]:
                     grid for grid in all_splits(*arguments) if grid.count // grid.samples in (grid.rows, grid.channels)
                 ),
             )
+        elif freedom == "any move":
+            patch(improve.NeighbourhoodSearch, "run", lambda *_: None)
         elif freedom == "prefetch":
             patch(starts, "DEEP_PREFETCH", 1)
             patch(local_search, "_PREFETCHES", ())
@@ -189,8 +190,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print()
 
 
+def cases_of(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(row.case for row in rows))
+
+
 def by_case(rows: Sequence[Row], ratio: Callable[[dict[str, float]], float]) -> list[str]:
-    groups = [[row for row in rows if row.case == case] for case in CASES]
+    groups = [[row for row in rows if row.case == case] for case in cases_of(rows)]
     return [f"{statistics.geometric_mean(ratio(row.ms) for row in group):.2f}x" for group in (*groups, rows)]
 
 
@@ -206,10 +211,9 @@ def report_strategies(rows: Sequence[Row]) -> None:
         ),
         "Gain over `greedy`": lambda ms: ms["greedy"] / ms[SEARCH],
         "Gain over `pipeline`": lambda ms: ms["pipeline"] / ms[SEARCH],
-        "Gain of the CP-SAT moves over the starting Plan": lambda ms: ms[START] / ms[SEARCH],
         "Distance to the lower bound": lambda ms: ms[SEARCH] / ms[BOUND],
     }
-    table(("Geometric mean", *CASES, "All"), ((name, *by_case(rows, ratio)) for name, ratio in ratios.items()))
+    table(("Geometric mean", *cases_of(rows), "All"), ((name, *by_case(rows, ratio)) for name, ratio in ratios.items()))
     slower = [f"{row.model} {row.case}" for row in rows if row.ms[SEARCH] > min(row.ms[name] for name in BASELINES)]
     print("Cases in which the search is slower than another strategy:", ", ".join(slower) or "none")
     print(
@@ -223,14 +227,14 @@ def report_strategies(rows: Sequence[Row]) -> None:
 
 def report_freedoms(rows: Sequence[Row]) -> None:
     table(
-        ("Slowdown without", *CASES, "All"),
+        ("Slowdown without", *cases_of(rows), "All"),
         ((name, *by_case(rows, partial(lambda key, ms: ms[key] / ms[SEARCH], name))) for name in FREEDOMS),
     )
 
 
 def report_exact(rows: Sequence[Row]) -> None:
     table(
-        ("Geometric mean", *CASES, "All"),
+        ("Geometric mean", *cases_of(rows), "All"),
         [("The search's time over `exact`'s", *by_case(rows, lambda ms: ms[SEARCH] / ms["exact"]))],
     )
     ratios = sorted(row.ms[SEARCH] / row.ms["exact"] for row in rows)
@@ -245,12 +249,13 @@ def main() -> int:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--freedoms", dest="mode", action="store_const", const=(measure_freedoms, report_freedoms))
     mode.add_argument("--exact", dest="mode", action="store_const", const=(measure_exact, report_exact))
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_intermixed_args()
     paths = [arguments.models / f"{name}.onnx" for name in arguments.names] or sorted(arguments.models.glob("*.onnx"))
     how, report = arguments.mode or (measure_strategies, report_strategies)
     with ProcessPoolExecutor(arguments.jobs, max_tasks_per_child=1) as pool:
-        rows = [row for rows in pool.map(partial(measure, how), paths) for row in rows]
+        rows = [row for rows in pool.map(partial(measure, how, arguments.cases), paths) for row in rows]
     report(rows)
     return 0 if all(row.is_exact for row in rows) else 1
 

@@ -113,4 +113,4 @@ class Summary(Coverage, frozen=True, kw_only=True):
     profile: str | None = None
     """The name of the device's profile: what a vendor's compiler adds to every time."""
     extrapolated: bool | None = None
-    """Whether the device was never timed itself. This and the four before are null in files of format 1."""
+    """Whether the device has no fit of its own. This and the four before are null in files of format 1."""
