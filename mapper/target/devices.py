@@ -11,7 +11,7 @@ import msgspec
 from mapper.errors import MapperError
 from mapper.io.user_files import choose, convert, match_keys, plain_spelling, read_toml
 from mapper.progress import Progress
-from snapshot_format.migration import RETIRED_OVERHEADS, migrate_fit
+from snapshot_format.files.migration import RETIRED_OVERHEADS, migrate_fit
 from snapshot_format.record import Natural, Record, Share
 from snapshot_format.target import ControlCosts, Device
 from snapshot_format.validate.target import device_fault

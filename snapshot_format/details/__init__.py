@@ -10,9 +10,9 @@ from snapshot_format.details.links import broken_link
 from snapshot_format.details.partition import Partition
 from snapshot_format.details.profile import Profile
 from snapshot_format.errors import DamagedSnapshotError, SnapshotError
+from snapshot_format.files.migration import migrate_target
 from snapshot_format.limits import MAX_DETAILS_BYTES
 from snapshot_format.manifest import HostValue
-from snapshot_format.migration import migrate_target
 from snapshot_format.record import Positive, Record
 from snapshot_format.summary import Summary
 from snapshot_format.target import Target

@@ -8,8 +8,8 @@ import msgpack
 import msgspec
 
 from snapshot_format.errors import DamagedSnapshotError, SnapshotError
+from snapshot_format.files.migration import migrate_program, migrate_target
 from snapshot_format.manifest import BLANK_SHA256, FORMAT_NAME, FORMAT_VERSION, MANIFEST_FILE, Manifest
-from snapshot_format.migration import migrate_program, migrate_target
 from snapshot_format.program import Program
 from snapshot_format.validate.manifest import manifest_fault
 

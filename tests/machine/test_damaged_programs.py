@@ -16,7 +16,7 @@ from mapper.target.kernel_cycles import l1_bytes
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
 from snapshot_format.validate.layer import layer_fault
-from tests.machine import small_control
+from tests.machine.control import small_control
 from tests.machine.mutations import reordered, with_a_number_changed
 from tests.machine.random_layers import PRIMITIVES, random_case, random_layer
 from tests.machine.small_program import PROGRAM, TARGET, TILING, WEIGHTS, sample

@@ -9,7 +9,7 @@ import pytest
 
 import snapshot_format
 from snapshot_format import SnapshotError
-from snapshot_format.migration import migrate_program, migrate_target
+from snapshot_format.files.migration import migrate_program, migrate_target
 from snapshot_format.target import ControlCosts, Evidence
 from tests.small_models import ROOT
 from tests.snapshot_format.test_damage import reseal

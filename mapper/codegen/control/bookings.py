@@ -1,66 +1,92 @@
-"""When each stretch of a lane and each DDR memory is taken."""
+"""Finds each transfer the first time at which a lane and its DDR memory have room for it."""
 
-from bisect import bisect_left, bisect_right
+import math
+from typing import NamedTuple
 
-_USELESS_GAP_CYCLES = 200
-"""No transfer fits in less."""
+from mapper.codegen.control.calendars import Calendar, Lane, common_gap
+from mapper.codegen.control.routes import Route
+from mapper.codegen.control.steps import TransferStep
+from mapper.target.dma import ddr_charged_bytes, memory_bytes_per_cycle
+from mapper.target.wiring import wiring_of
+from snapshot_format.numbers import WORD_BYTES
+from snapshot_format.program import Program
+from snapshot_format.target import Target
 
-
-class Calendar:
-    """Disjoint spans of time, in order."""
-
-    __slots__ = ("_ends", "_starts")
-
-    def __init__(self) -> None:
-        self._starts: list[float] = []
-        self._ends: list[float] = []
-
-    def first_gap(self, earliest: float, cycles: float) -> float:
-        starts, ends = self._starts, self._ends
-        at, count = bisect_right(ends, earliest), len(ends)
-        while at < count and starts[at] < earliest + cycles:
-            earliest = ends[at]
-            at += 1
-        return earliest
-
-    def filled_until(self, start: float, cycles: float) -> float:
-        """When work that uses every gap from `start` on would end."""
-        starts, ends = self._starts, self._ends
-        at, count = bisect_right(ends, start), len(ends)
-        while at < count and starts[at] < start + cycles:
-            cycles -= max(starts[at] - start, 0.0)
-            start = ends[at]
-            at += 1
-        return start + cycles
-
-    def book(self, start: float, end: float, gap_cycles: float = _USELESS_GAP_CYCLES) -> None:
-        starts, ends = self._starts, self._ends
-        first, last = bisect_left(ends, start - gap_cycles), bisect_right(starts, end + gap_cycles)
-        if first < last:
-            start, end = min(start, starts[first]), max(end, ends[last - 1])
-        starts[first:last], ends[first:last] = (start,), (end,)
+_SPARE_REACTIONS = 3
+"""Weights are due this long before their kernel, since the schedule's times are not exact."""
 
 
-class Lane:
-    """A broadcast takes all of it, and any other packet the columns that it crosses."""
-
-    def __init__(self, columns: int) -> None:
-        self._columns = [Calendar() for _ in range(columns)]
-        self._broadcasts, self._anywhere = Calendar(), Calendar()
-
-    def calendars(self, columns: range | None) -> tuple[list[Calendar], list[Calendar]]:
-        """Those that must be free for a packet over `columns`, or for a broadcast; and those that it books."""
-        if columns is None:
-            return [self._anywhere], [self._anywhere, self._broadcasts]
-        crossed = self._columns[columns.start : columns.stop]
-        return [*crossed, self._broadcasts], [*crossed, self._anywhere]
+class Option(NamedTuple):
+    route: Route
+    needed: list[Calendar]
+    booked: list[Calendar]
 
 
-def common_gap(calendars: list[Calendar], earliest: float, cycles: float, latest: float) -> float:
-    """The first time at which all are free for so long; or any time from `latest` on, if there is none before."""
-    settled = -1.0
-    while settled != earliest and earliest < latest:
-        settled = earliest
-        for calendar in calendars:
-            earliest = calendar.first_gap(earliest, cycles)
-    return earliest
+class Demand(NamedTuple):
+    """What one transfer takes of a lane and, at a DDR end, of a memory."""
+
+    lane_cycles: float
+    memory: Calendar | None
+    memory_cycles: float
+
+
+class Bookings:
+    def __init__(self, program: Program, target: Target) -> None:
+        self._program, self._device = program, target.device
+        self._lanes = [Lane(target.columns) for _ in range(wiring_of(target).lanes)]
+        self._memories = [Calendar() for _ in range(target.ddr_memories)]
+        self._last_fetches = [0.0] * target.columns
+        self.reaction_cycles = target.device.control.token_cycles + target.device.control.cycles(1)
+
+    def options(self, routes: list[Route], *, are_broadcasts: bool) -> list[Option]:
+        """The shortest first."""
+        return [
+            Option(route, *self._lanes[route.lane].calendars(None if are_broadcasts else route.columns))
+            for route in sorted(routes, key=lambda route: (len(route.columns), -route.lane))
+        ]
+
+    def demand(self, work: TransferStep, unit: int) -> Demand:
+        device, source, target = self._device, work.source, work.target
+        size_bytes = source.walk.length_words * source.walk.iterations * WORD_BYTES
+        cycles = size_bytes / device.streams.bytes_per_cycle + self.reaction_cycles
+        if source.buffer is not None and target.buffer is not None:
+            return Demand(cycles, None, 0.0)
+        reads = source.buffer is None
+        walk = (source if reads else target).walk
+        memory = (self._program.regions[walk.place].memory + unit * self._program.unit_samples) % len(self._memories)
+        cycles += device.overheads.ddr_read_cycles if reads else device.overheads.ddr_write_cycles
+        memory_cycles = ddr_charged_bytes(walk, device.ddr) / memory_bytes_per_cycle(device)
+        return Demand(max(cycles, memory_cycles), self._memories[memory], memory_cycles)
+
+    def book_fetch(
+        self, options: list[Option], column: int, ready: float, needed: float, demand: Demand
+    ) -> tuple[Route, float, float]:
+        """Broadcasts keep to the fewest lanes that bring them in time, which leaves the others long gaps."""
+        if len(options[0].route.receivers) > 1:
+            due = needed - _SPARE_REACTIONS * self.reaction_cycles
+            return self.book(options, ready, demand, due)
+        route, start, end = self.book(options, max(ready, self._last_fetches[column]), demand)
+        self._last_fetches[column] = start
+        return route, start, end
+
+    def book(self, options: list[Option], ready: float, demand: Demand, due: float = 0.0) -> tuple[Route, float, float]:
+        """Takes the first option that ends by `due`, or else the one that starts soonest."""
+        cycles, memory, memory_cycles = demand
+        while True:
+            if memory:  # It starts so late that its memory's share comes while it holds the lane.
+                ready = max(ready, memory.filled_until(ready, memory_cycles) - cycles)
+            start, best = math.inf, options[0]
+            for option in options:
+                if (gap := common_gap(option.needed, ready, cycles, start)) < start:
+                    start, best = gap, option
+                    if gap == ready or gap + cycles <= due:
+                        break
+            served = memory.filled_until(start, memory_cycles) if memory else start
+            if served <= start + cycles + 1 or start == ready:
+                break
+            ready = start
+        for calendar in best.booked:
+            calendar.book(start, start + cycles)
+        if memory:
+            memory.book(start, served, 0.0)
+        return best.route, start, start + cycles

@@ -5,39 +5,18 @@ gaps between the feature maps that are needed sooner.
 """
 
 import functools
-import math
 from collections.abc import Callable
-from typing import NamedTuple
 
-from mapper.codegen.control.bookings import Calendar, Lane, common_gap
+from mapper.codegen.control.bookings import Bookings, Option
 from mapper.codegen.control.operations import BufferCopy, PlannedGroup, PlannedOperation, PlannedTask, Schedule
 from mapper.codegen.control.routes import Route, Router
 from mapper.codegen.control.steps import KernelStep, KernelTask, Link, Step, TransferStep
 from mapper.codegen.control.walks import sink_walk
 from mapper.errors import MapperError
 from mapper.target.call_overheads import CallOverheads
-from mapper.target.dma import ddr_charged_bytes, memory_bytes_per_cycle
-from mapper.target.wiring import LANE_REACH, is_broadcast, wiring_of
-from snapshot_format.numbers import WORD_BYTES
+from mapper.target.wiring import LANE_REACH, is_broadcast
 from snapshot_format.program import DdrBuffer, Kernel, L2Buffer, Program, Transfer
 from snapshot_format.target import Target
-
-_SPARE_REACTIONS = 3
-"""Weights are due this long before their kernel, since the schedule's times are not exact."""
-
-
-class _Option(NamedTuple):
-    route: Route
-    needed: list[Calendar]
-    booked: list[Calendar]
-
-
-class _Demand(NamedTuple):
-    """What one transfer takes of a lane and, at a DDR end, of a memory."""
-
-    lane_cycles: float
-    memory: Calendar | None
-    memory_cycles: float
 
 
 class Scheduler:
@@ -45,9 +24,8 @@ class Scheduler:
         self._program, self._target, self._steps, self._device = program, target, steps, target.device
         self._bases = [unit * program.unit_columns for unit in range(units)]
         self._router = Router(target)
-        self._lanes = [Lane(target.columns) for _ in range(wiring_of(target).lanes)]
-        self._memories = [Calendar() for _ in range(target.ddr_memories)]
-        self._reaction_cycles = target.device.control.token_cycles + target.device.control.cycles(1)
+        self._bookings = Bookings(program, target)
+        self._reaction_cycles = self._bookings.reaction_cycles
         self._overheads = CallOverheads(program, target)
         self._options = functools.cache(self._find_options)
         self._kernel_route = functools.cache(lambda find, *where: find(*where))
@@ -58,7 +36,6 @@ class Scheduler:
         self._ended_by: list[list[list[PlannedGroup]]] = []
         """By instruction and unit, the receiving groups whose tokens show that it has ended."""
         self._last_calls = [(0.0, -1)] * target.columns
-        self._last_fetches = [0.0] * target.columns
 
     def run(self) -> Schedule:
         for index, (instruction, step) in enumerate(zip(self._program.instructions, self._steps, strict=True)):
@@ -94,13 +71,8 @@ class Scheduler:
                 members.update(receivers if self._is_broadcast(receivers, tile) else ())
         return tuple(sorted(members))
 
-    def _find_options(self, find: Callable[..., list[Route]], *where: object) -> list[_Option]:
-        """The shortest first."""
-        is_wide = find == self._router.broadcasts
-        routes = sorted(find(*where), key=lambda route: (len(route.columns), -route.lane))
-        return [
-            _Option(route, *self._lanes[route.lane].calendars(None if is_wide else route.columns)) for route in routes
-        ]
+    def _find_options(self, find: Callable[..., list[Route]], *where: object) -> list[Option]:
+        return self._bookings.options(find(*where), are_broadcasts=find == self._router.broadcasts)
 
     def _await_writers(self, step: Step, column: int, senders: dict[int, PlannedGroup], end: PlannedGroup) -> float:
         """When the L2 that a step reads in `column` is written. `senders` read it, by row."""
@@ -193,7 +165,7 @@ class Scheduler:
         index: int,
         step: Step,
         unit: int,
-        options: list[_Option],
+        options: list[Option],
         columns: list[int] | None,
         gates: list[PlannedGroup],
     ) -> list[PlannedGroup]:
@@ -207,11 +179,12 @@ class Scheduler:
         if step.reads:
             sender.gates = gates.copy()
             ready = max(ready, self._await_writers(step, column, {row: sender}, first))
-        demand = self._demand(work, unit)
+        demand = self._bookings.demand(work, unit)
         if columns and self._is_shared_step(work):
-            route, start, end = self._book_fetch(options, columns, ready, demand)
+            needed = min([self._last_calls[column][0] for column in columns])
+            route, start, end = self._bookings.book_fetch(options, columns[0], ready, needed, demand)
         else:
-            route, start, end = self._book(options, ready, demand)
+            route, start, end = self._bookings.book(options, ready, demand)
         self._routes[route] = None
         sender.column, sender.tasks = route.sender.column, (_task(route.sender.number, work.source, route.packet_id),)
         receivers = self._receivers(route, work.target, columns, first, end)
@@ -248,54 +221,6 @@ class Scheduler:
                 if group.column not in wanted:
                     group.tasks, group.discards = discarding, True
         return groups
-
-    def _demand(self, work: TransferStep, unit: int) -> _Demand:
-        device, source, target = self._device, work.source, work.target
-        size_bytes = source.walk.length_words * source.walk.iterations * WORD_BYTES
-        cycles = size_bytes / device.streams.bytes_per_cycle + self._reaction_cycles
-        if source.buffer is not None and target.buffer is not None:
-            return _Demand(cycles, None, 0.0)
-        reads = source.buffer is None
-        walk = (source if reads else target).walk
-        memory = (self._program.regions[walk.place].memory + unit * self._program.unit_samples) % len(self._memories)
-        cycles += device.overheads.ddr_read_cycles if reads else device.overheads.ddr_write_cycles
-        memory_cycles = ddr_charged_bytes(walk, device.ddr) / memory_bytes_per_cycle(device)
-        return _Demand(max(cycles, memory_cycles), self._memories[memory], memory_cycles)
-
-    def _book_fetch(
-        self, options: list[_Option], columns: list[int], ready: float, demand: _Demand
-    ) -> tuple[Route, float, float]:
-        """Broadcasts keep to the fewest lanes that bring them in time, which leaves the others long gaps."""
-        if len(options[0].route.receivers) > 1:
-            due = min([self._last_calls[column][0] for column in columns]) - _SPARE_REACTIONS * self._reaction_cycles
-            return self._book(options, ready, demand, due)
-        route, start, end = self._book(options, max(ready, self._last_fetches[columns[0]]), demand)
-        self._last_fetches[columns[0]] = start
-        return route, start, end
-
-    def _book(
-        self, options: list[_Option], ready: float, demand: _Demand, due: float = 0.0
-    ) -> tuple[Route, float, float]:
-        """Takes the first option that ends by `due`, or else the one that starts soonest."""
-        cycles, memory, memory_cycles = demand
-        while True:
-            if memory:  # It starts so late that its memory's share comes while it holds the lane.
-                ready = max(ready, memory.filled_until(ready, memory_cycles) - cycles)
-            start, best = math.inf, options[0]
-            for option in options:
-                if (gap := common_gap(option.needed, ready, cycles, start)) < start:
-                    start, best = gap, option
-                    if gap == ready or gap + cycles <= due:
-                        break
-            served = memory.filled_until(start, memory_cycles) if memory else start
-            if served <= start + cycles + 1 or start == ready:
-                break
-            ready = start
-        for calendar in best.booked:
-            calendar.book(start, start + cycles)
-        if memory:
-            memory.book(start, served, 0.0)
-        return best.route, start, start + cycles
 
 
 def _task(channel: int, link: Link, packet_id: int | None) -> PlannedTask:

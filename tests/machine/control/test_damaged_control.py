@@ -12,10 +12,10 @@ from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
 from mapper.machine.simulator import simulate
 from snapshot_format.control import Control, Wait
-from tests.machine import small_control as sc
 from tests.machine import small_program as small
+from tests.machine.control import small_control as sc
+from tests.machine.control.random_timing import MishapError, output_tags
 from tests.machine.mutations import with_a_number_changed, with_value
-from tests.machine.random_timing import MishapError, output_tags
 from tests.machine.subjects import Subject, compiled_subject
 
 _SMALL_IP = "VE2302_NPU_IP_O02_A008_M1"

@@ -6,9 +6,9 @@ import pytest
 from mapper.errors import MapperError
 from mapper.machine.emulator import emulate
 from snapshot_format.control import LockUse, Push, Rule, Wait
-from tests.machine import small_control as sc
 from tests.machine import small_program as small
-from tests.machine.small_control import PROGRAM, acting, descriptor, edited, task, walk
+from tests.machine.control import small_control as sc
+from tests.machine.control.small_control import PROGRAM, acting, descriptor, edited, task, walk
 
 SOURCE, RESULT = small.sample(0)
 ROWS = np.frombuffer(RESULT, np.int8).reshape(6, 5, 4)

@@ -5,10 +5,20 @@ from msgspec.structs import replace
 
 from mapper.machine.checker import check
 from snapshot_format.control import Describe, LockUse, Operation, PacketOutput, Push, Rule, SetLock, Switch, Wait
-from tests.machine import small_control as sc
 from tests.machine import small_program as small
+from tests.machine.control import small_control as sc
+from tests.machine.control.small_control import (
+    PROGRAM,
+    TARGET,
+    acting,
+    descriptor,
+    edited,
+    extended,
+    task,
+    walk,
+    with_load,
+)
 from tests.machine.mutations import with_value
-from tests.machine.small_control import PROGRAM, TARGET, acting, descriptor, edited, extended, task, walk, with_load
 
 (CONTROL,) = PROGRAM.control
 EXTRA = len(CONTROL.groups)
