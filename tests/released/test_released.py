@@ -1,7 +1,8 @@
-"""Files written by or for release 0.1.0. Every later release must open them whole, so they are never made again.
+"""Files written by or for a release. Every later release must open them whole, so they are never made again.
 
 `int8`, `bf16` and `mixed` are model.onnx, which holds every primitive, compiled for device.toml. `first` is of
-another model, on a built-in IP. Beside each snapshot are inputs, and the outputs that the release gave for them.
+another model, on a built-in IP. `control` is model.onnx in format 2, which has a control program.
+Beside each snapshot are inputs, and the outputs that the release gave for them.
 """
 
 import json
@@ -73,7 +74,8 @@ def test_details_open_whole_and_give_a_profile(folder, cli):
     device = expected["target"]["device"]
     for retired in ("l2_transfer_cycles", "kernel_call_cycles"):  # [control] has taken their place.
         device["overheads"].pop(retired, None)
-    device["profile"] = device.pop("fit")  # Its figures are kept, in two other tables.
+    if "fit" in device:  # Its figures are kept, in two other tables.
+        device["profile"] = device.pop("fit")
     if "ddr_efficiency" in device["profile"]:
         device["ddr"]["efficiency"] = device["profile"].pop("ddr_efficiency")
     assert_holds(msgspec.to_builtins(read_details(path)), expected)
