@@ -23,7 +23,7 @@ from snapshot_format.details.mapping import ROLES
 from snapshot_format.manifest import SYNTHETIC_NOTICE, Calibration, Precision
 from snapshot_format.program import Program
 from snapshot_format.summary import Coverage, CpuNode, L3Bytes, Summary
-from snapshot_format.target import Leanings, Target
+from snapshot_format.target import Target
 
 BF16_NOTICE = (
     "In BF16, with its accuracy unmeasured. --calibration DATA measures it, and gives INT8 at up to twice the speed."
@@ -68,8 +68,8 @@ def build_summary(compiled: Compiled) -> Summary:
     lacks_data = compiled.precision == "auto" and quantized.calibration == "none" and mapped
     # What a quantized model loses lies in last bits that only the emulator has, so the compile's figure would flatter.
     accuracy = None if quantized.calibration == "model" else quantized.accuracy
-    leanings = leanings_of([(each.program, each.timeline) for each in mapped], target) if mapped else Leanings()
-    likely = latency_range(target.milliseconds(cycles), leanings, target.device)
+    timed = [(each.program, each.timeline) for each in mapped]
+    likely = latency_range(target.milliseconds(cycles), leanings_of(timed, target), target.device) if mapped else None
     return Summary(
         **msgspec.structs.asdict(coverage),
         columns=tuple(sorted(columns)),
@@ -90,8 +90,8 @@ def build_summary(compiled: Compiled) -> Summary:
         held_out_executions=accuracy.held_out if accuracy else 0,
         promoted=quantized.promoted,
         control=control_work([each.timeline for each in mapped]),
-        latency_range_ms=(likely.low_ms, likely.high_ms),
-        latency_range_reason=likely.reason,
+        latency_range_ms=likely and (likely.low_ms, likely.high_ms),
+        latency_range_reason=likely and likely.reason,
         profile=target.device.profile.name,
         extrapolated=target.device.is_extrapolated,
     )

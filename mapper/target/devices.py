@@ -31,6 +31,10 @@ class _OldFit(Record, frozen=True):
     ddr_efficiency: Share = 1.0
 
 
+class _OldTables(Record, frozen=True):
+    fit: _OldFit
+
+
 class _DeviceFile(Device, frozen=True):
     fit: _OldFit = _OldFit()
     base: str = ""
@@ -72,7 +76,14 @@ def _built_in(name: str) -> DeviceEntry:
 
 
 def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> DeviceEntry:
-    table = migrate_fit(match_keys(_without_retired_keys(written, path, progress), _DeviceFile, str(path)))
+    table = match_keys(_without_retired_keys(written, path, progress), _DeviceFile, str(path))
+    if "fit" in table:
+        convert({"fit": table["fit"]}, _OldTables, str(path))
+        progress.warn(
+            f"{path}: [fit] stood for costs that are now counted one by one, so it makes times too long. "
+            "Remove it, or run mapper calibrate."
+        )
+    table = migrate_fit(table)
     defaults = {}
     if "base" in table:
         base = choose(str(table["base"]), DEVICE_NAMES, f"base device in {path}:")
@@ -104,7 +115,7 @@ def _without_retired_keys(table: dict[str, Any], path: Path, progress: Progress)
         progress.warn(
             f"{path}: {' and '.join(retired)} {verb} no effect any more. Controllers now pay for each write, at "
             f"write_cycles, word_cycles and token_cycles under [control]. Remove {them}, and set those if you know "
-            "them. A [fit] of your own needs fitting again."
+            "them."
         )
     return kept
 

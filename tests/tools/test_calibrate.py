@@ -92,6 +92,17 @@ def test_one_row_moves_one_constant_and_keeps_the_rest_of_a_device_file(cli, boa
     assert load_device("new.toml").device.profile.kernel_efficiency == pytest.approx(0.55, rel=0.05)
 
 
+@pytest.mark.parametrize("slowness", [3, 20])
+def test_a_row_that_is_repeated_is_met_however_slow_the_board(cli, board, slowness):
+    folder, true_ms = board
+    write_table(dict.fromkeys(("light", "./light.onnx"), slowness * true_ms["light"]))
+    finished = cli("calibrate", "t.csv", "--models", folder, "-o", "ve2302.toml", "--json")
+    assert finished.json["after"]["worst"] < 0.05
+    assert "all rows are of one family" in finished.err
+    written = load_device("ve2302.toml")
+    assert (written.device.name, written.ips) == ("MY-VE2302", load_device("VE2302").ips)
+
+
 @pytest.mark.parametrize(
     ("table", "flags", "message"),
     [
@@ -101,6 +112,8 @@ def test_one_row_moves_one_constant_and_keeps_the_rest_of_a_device_file(cli, boa
         (f"model,ip,batch,ms,host_ms\ndeep,VE2302_NPU_IP_{IP},1,2,3", (), "host_ms is '3'"),
         (f"model,ip,batch,ms\ndeep,VE2302_NPU_IP_{IP},1,2", ("--keep", "clock"), "unknown constant"),
         (f"model,ip,batch,ms\ndeep,VE2302_NPU_IP_{IP},1,2", ("--name", "a b"), "--name"),
+        (f"model,ip,batch,ms\ndeep,VE2302_NPU_IP_{IP},1,0.0002", (), "in milliseconds"),
+        (f"model,ip,batch,ms\ndeep,VE2302_NPU_IP_{IP},1,200", (), "in milliseconds"),
         ("model,ip,batch,ms", (), "has 0 timings"),
     ],
 )

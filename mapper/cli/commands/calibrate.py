@@ -15,6 +15,7 @@ from mapper.errors import MapperError
 from mapper.io.output_kinds import CALIBRATED_DEVICE
 from mapper.io.user_files import choose
 from mapper.options import Options
+from mapper.target import DEVICE_NAMES, listed_targets
 from mapper.tools.calibrate.constants import CONSTANTS, Constant, without_profile
 from mapper.tools.calibrate.results import Calibration, ConstantResult, Errors, RowResult
 from mapper.tools.calibrate.timings import BoardTiming, read_timings
@@ -51,7 +52,7 @@ def calibrate(
     kept, folder = _constants(keep), models or timings.parent
     rows = _of_one_device(read_timings(timings, ConsoleProgress()), device, timings)
     base = rows[0].target.device
-    name = name or re.sub(r"[^A-Za-z0-9]+", "-", output.stem).strip("-").upper()
+    name = name or _default_name(output)
     if fault := device_fault(replace(base, name=name)):
         raise MapperError(f"the new device's {fault}. Give --name.")
     paths = dict.fromkeys(model_path(folder, row) for row in rows)
@@ -62,11 +63,18 @@ def calibrate(
         progress.step("Reading the models")
         bench = Bench(rows, folder, options.input_shape, progress)
         fitted, result = run.calibrate(rows, start, name, kept, bench, progress)
-    write_output(output, device_toml(fitted, (row.target for row in rows), base), CALIBRATED_DEVICE)
+    targets = (*listed_targets(rows[0].device_file or base.name), *(row.target for row in rows))
+    write_output(output, device_toml(fitted, targets, base), CALIBRATED_DEVICE)
     if as_json:
         print_json(result)
     else:
         _print_calibration(result, output)
+
+
+def _default_name(output: Path) -> str:
+    """Under a built-in device's name, it would pass for that one."""
+    name = re.sub(r"[^A-Za-z0-9]+", "-", output.stem).strip("-").upper()
+    return f"MY-{name}" if name in DEVICE_NAMES else name
 
 
 def _constants(texts: Texts) -> set[Constant]:

@@ -1,6 +1,6 @@
 """Simulates the rows of a table of timings under any constants."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -11,6 +11,7 @@ from mapper.compiler import pipeline, stage_settings
 from mapper.compiler.backend import PlanEvaluator
 from mapper.compiler.collector import without_cycle_collection
 from mapper.errors import MapperError
+from mapper.frontend.onnx.reading import open_model
 from mapper.ir.network import Network
 from mapper.ir.passes.views import resolve_views
 from mapper.machine.simulator import simulate
@@ -25,7 +26,6 @@ from mapper.report.leanings import leanings_of
 from mapper.tools.calibrate.constants import CONSTANTS, with_costs
 from mapper.tools.calibrate.least_squares import Floats, cost_scales
 from mapper.tools.calibrate.timings import BoardTiming
-from mapper.tools.prepared_model import shapes_for
 from snapshot_format.program import Program
 from snapshot_format.target import Device, Leanings, Target
 
@@ -48,14 +48,14 @@ class Prediction(NamedTuple):
         return leanings_of(self.timed, self.target)
 
     @without_cycle_collection()
-    def slopes_ms(self, probed: Iterable[int]) -> Floats:
+    def slopes_ms(self, probed: Iterable[int], moved: Collection[int]) -> Floats:
         """For a unit of each cost. They are those of the same programs, which is far quicker than placing anew."""
         device = self.target.device
         costs, slopes_ms = costs_of(device), np.zeros(len(CONSTANTS))
         for index in probed:
             dearer = costs.copy()
-            # A small first step from nothing would hide in the slack of the schedule.
-            dearer[index] += _PROBE_SHARE * cost_scales(costs)[index] if costs[index] else CONSTANTS[index].typical_cost
+            # A cost that has not moved may have to grow much before it is felt.
+            dearer[index] += (_PROBE_SHARE if index in moved else 1) * cost_scales(costs)[index]
             target = replace(self.target, device=with_costs(device, dearer.tolist()))
             dearer_ms = target.milliseconds(sum(simulate(program, target).cycles for program, _ in self.timed))
             slopes_ms[index] = (dearer_ms - self.ms) / (CONSTANTS[index].cost(target.device) - costs[index])
@@ -67,7 +67,7 @@ def costs_of(device: Device) -> Floats:
 
 
 def model_path(folder: Path, row: BoardTiming) -> Path:
-    return folder / f"{row.model}.onnx"
+    return folder / row.file_name
 
 
 class Bench:
@@ -101,9 +101,19 @@ class Bench:
 
 
 def _network(path: Path, row: BoardTiming, shapes: Mapping[str, tuple[int, ...]], progress: Progress) -> Network:
-    options = Options(precision="int8" if row.precision == "int8" else "bf16", input_shape=shapes_for(path, shapes))
-    model = pipeline.load(path, options, _Silent())
-    network = pipeline.prepare(model, options, row.target, _Silent()).quantized.network
+    # Models often share their inputs' names, and only one with an open shape needs it given.
+    open_names = {
+        value.name
+        for value in (open_model(path)[0].graph.input if shapes else ())
+        if any(dimension.dim_value < 1 for dimension in value.type.tensor_type.shape.dim[1:])
+    }
+    own_shapes = {name: shape for name, shape in shapes.items() if name in open_names}
+    options = Options(precision="int8" if row.precision == "int8" else "bf16", input_shape=own_shapes)
+    try:
+        model = pipeline.load(path, options, Progress())
+        network = pipeline.prepare(model, options, row.target, Progress()).quantized.network
+    except MapperError as error:
+        raise MapperError(f"{row.model}: {error}") from None
     if not network.npu_subgraphs:
         raise MapperError(f"no part of {row.model} runs on the NPU, so its time can fix nothing. Remove its rows.")
     if network.macs_npu < network.macs_total:
@@ -112,10 +122,3 @@ def _network(path: Path, row: BoardTiming, shapes: Mapping[str, tuple[int, ...]]
             "simulated time includes. Its rows are right only if the board's compiler did the same."
         )
     return network
-
-
-class _Silent(Progress):
-    """A compile's warnings are of accuracy, which no timing depends on."""
-
-    def warn(self, message: str) -> None:
-        pass

@@ -6,15 +6,14 @@ from typing import Any
 import msgspec
 
 from mapper.io.output_kinds import CALIBRATED_DEVICE_MARK
-from mapper.target import DEVICE_NAMES, listed_targets, load_device
+from mapper.target import DEVICE_NAMES, load_device
 from snapshot_format.target import Device, Target
 
 
-def device_toml(device: Device, timed: Iterable[Target], base: Device) -> bytes:
+def device_toml(device: Device, targets: Iterable[Target], base: Device) -> bytes:
     """From a built-in `base`, only what a fit sets. From any other, the whole device, so that it stands alone."""
     whole: dict[str, Any] = msgspec.to_builtins(device)
     is_built_in = base.name in DEVICE_NAMES and load_device(base.name).device == base
-    targets = (*timed, *(listed_targets(base.name) if is_built_in else ()))
     ips = (
         f"O{each.first_column:02d}_A{each.columns * device.compute_rows:03d}_M{each.ddr_memories}" for each in targets
     )

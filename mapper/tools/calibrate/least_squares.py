@@ -1,7 +1,7 @@
 """Fits a linear model of relative errors, with only those costs that its rows can fix."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import Final, NamedTuple
 
@@ -19,6 +19,7 @@ _LOOSE_PENALTY: Final = 5
 """A loose cost moves only if the rows, with it left alone, would be off by two deviations more."""
 _LEAST_NOISE: Final = 0.05
 """No timing is taken to be more exact than this, however well the rows agree."""
+_LEAST_RATIO: Final = 1e-6
 _FREE_WIDTH: Final = 100.0
 _LEFT_ALONE_WIDTH: Final = 0.3
 """The shares of a cost by which it is doubted before any row is seen."""
@@ -45,7 +46,8 @@ class Linearised(NamedTuple):
         return np.asarray(self.errors + self.slopes @ (costs - self.costs))
 
     def squares_at(self, costs: Floats) -> float:
-        return float(self.weights @ np.square(self.errors_at(costs)))
+        """Of the ratios' logarithms, so that ten times too fast is as wrong as ten times too slow."""
+        return float(self.weights @ np.square(np.log(np.maximum(1 + self.errors_at(costs), _LEAST_RATIO))))
 
     def through(self, earlier: "Linearised") -> "Linearised":
         """With the least change of its slopes that makes it right at the `earlier` costs too."""
@@ -70,22 +72,30 @@ def cost_scales(costs: Floats) -> Floats:
     return np.asarray(np.maximum(costs, _TYPICAL))
 
 
-def solve(model: Linearised, start: Floats, wanted: Collection[int]) -> Solution:
-    """Of all sets of the `wanted` costs, fits the one that explains the rows best. The rest keep their `start`."""
+def solve(model: Linearised, start: Floats, wanted: Collection[int], chosen: Collection[int] | None = None) -> Solution:
+    """Fits the `chosen` costs, or else the `wanted` ones that explain the rows best. The rest keep their `start`."""
+    if chosen:
+        return _solve_for(model, start, sorted(chosen), wanted)
     sizes = range(1, min(len(wanted), len(model.errors)) + 1)
     solutions = [_solve_for(model, start, list(free), wanted) for size in sizes for free in combinations(wanted, size)]
     solutions.append(Solution(start, {}))
+    return solutions[most_likely([(model, solution) for solution in solutions], start)]
 
-    least_squares = min(model.squares_at(solution.costs) for solution in solutions)
-    variance = max(least_squares / max(len(model.errors) - 1, 1), _LEAST_NOISE**2)
 
-    def misfit(solution: Solution) -> float:
+def most_likely(fits: Sequence[tuple[Linearised, Solution]], start: Floats) -> int:
+    """The index of the one that is least wrong, least loose and least surprising."""
+    squares = [model.squares_at(solution.costs) for model, solution in fits]
+    variance = max(min(squares) / max(len(fits[0][0].errors) - 1, 1), _LEAST_NOISE**2)
+
+    def misfit(index: int) -> float:
         """Each fixed cost counts in its favour, so that one which is right as it stands is confirmed."""
-        surprise = float(np.square((solution.costs - start) / _LIKELY_CHANGES).sum())
+        solution = fits[index][1]
+        # Student's form, under which the rows can still show that a board is far from any other.
+        surprise = float(3 * np.log1p(np.square((solution.costs - start) / _LIKELY_CHANGES) / 2).sum())
         loose = sum(error > _MOST_RELATIVE_ERROR for error in solution.relative_errors.values())
-        return model.squares_at(solution.costs) / variance + surprise + _LOOSE_PENALTY * loose - len(solution.fitted)
+        return squares[index] / variance + surprise + _LOOSE_PENALTY * loose - len(solution.fitted)
 
-    return min(solutions, key=misfit)
+    return min(range(len(fits)), key=misfit)
 
 
 def _solve_for(model: Linearised, start: Floats, free: list[int], wanted: Collection[int]) -> Solution:

@@ -1,5 +1,6 @@
 """Fits a device to timings, and then leaves each family of them out to see how well it predicts."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -8,17 +9,22 @@ from typing import Final, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from mapper.errors import MapperError
 from mapper.progress import Progress
 from mapper.report.latency_range import LatencyRange, latency_range
 from mapper.tools.calibrate.bench import Bench, costs_of
 from mapper.tools.calibrate.constants import CONSTANTS, Constant, with_costs
 from mapper.tools.calibrate.evidence import Witness, evidence_of
-from mapper.tools.calibrate.least_squares import Floats, Linearised, Solution, cost_scales, solve
+from mapper.tools.calibrate.least_squares import Floats, Linearised, Solution, cost_scales, most_likely, solve
 from mapper.tools.calibrate.results import Calibration, ConstantResult, Errors, RowResult
 from mapper.tools.calibrate.timings import BoardTiming
 from snapshot_format.target import Device, Evidence, Leanings
 
-_MOST_STEPS: Final = 4
+_MOST_STEPS: Final = 5
+_CHOOSING_STEPS: Final = 3
+_PLAUSIBLE_RATIOS: Final = (0.05, 100)
+"""Of a measured time to the simulated one. Beyond them it is in another unit."""
+_POOR_ERROR: Final = 0.5
 _SAME_MODEL_CORRELATION: Final = 0.5
 """What the simulator gets wrong about a network shows in all its rows, so they count for less than as many others."""
 _NEAR_ERROR: Final = 0.05
@@ -53,6 +59,7 @@ def calibrate(
         evidence = evidence_of(others, name, start.evidence) if others else Evidence()
         results.append(_row_result(row, times_ms, latency_range(times_ms[-1], own, replace(device, evidence=evidence))))
     fitted, ranges = [each for each in results if each.fitted], [each.left_out_range_ms for each in results]
+    _warn_of_doubts(fitted, progress)
     return device, Calibration(
         device=name,
         base=start.name,
@@ -82,19 +89,26 @@ class _Fitter:
     def fit(self) -> tuple[_Trial, _Trial]:
         """The trial of the start, and the best. Placements change with the constants, so each step places anew."""
         trials = [self._try(Solution(self._start_costs, {}), "Simulating the rows")]
+        _refuse_other_units(self._rows, trials[0].times_ms)
         for step in range(_MOST_STEPS):
-            model = trials[-1].model.only(self._fitted)
-            solution = solve(model, self._start_costs, self._wanted)
+            # The last steps only refine the best fit so far, so that the choice of constants cannot swing to and fro.
+            is_refining = step >= _CHOOSING_STEPS
+            last = self._best(trials[1:]) if is_refining else trials[-1]
+            model = last.model.only(self._fitted)
+            solution = solve(model, self._start_costs, self._wanted, last.solution.fitted if is_refining else None)
             change = np.abs(model.errors_at(solution.costs) - model.errors).max()
-            if step and change < _SETTLED_ERROR and solution.fitted == trials[-1].solution.fitted:
+            is_alike = solution.fitted == last.solution.fitted
+            if step and change < _SETTLED_ERROR and is_alike:
                 break
-            model_slopes = trials[-1].model.slopes if change < _NEAR_ERROR else None
-            trial = self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}", model_slopes)
+            slopes = last.model.slopes if change < _NEAR_ERROR and is_alike else None
+            trial = self._try(solution, f"Fitting, step {step + 1} of at most {_MOST_STEPS}", slopes)
             # A new placement makes up for some of a dearer cost, which the slopes of one program cannot show.
-            trials.append(trial._replace(model=trial.model.through(trials[-1].model)))
-        # A step that let one more constant move would always win, even where the last found that it is not fixed.
-        alike = [each for each in trials[1:] if each.solution.fitted == solution.fitted]
-        return trials[0], min(alike, key=lambda each: each.model.only(self._fitted).squares_at(each.model.costs))
+            trials.append(trial._replace(model=trial.model.through(last.model)) if is_alike or not step else trial)
+        return trials[0], self._best(trials[1:])
+
+    def _best(self, trials: Sequence[_Trial]) -> _Trial:
+        fits = [(each.model.only(self._fitted), each.solution._replace(costs=each.model.costs)) for each in trials]
+        return trials[most_likely(fits, self._start_costs)]
 
     def leave_families_out(self, best: _Trial) -> tuple[list[float], list[Leanings]]:
         """Each row under constants that are fitted, on the best trial's slopes, to the other families."""
@@ -118,11 +132,35 @@ class _Fitter:
             prediction = self._bench.predict(row, device)
             times_ms.append(prediction.ms)
             own_slopes.append(
-                prediction.slopes_ms(self._wanted if row.is_fitted and slopes is None else ()) / row.npu_ms
+                prediction.slopes_ms(self._wanted if row.is_fitted and slopes is None else (), solution.fitted)
+                / row.npu_ms
             )
         errors = np.array([ms / row.npu_ms - 1 for row, ms in zip(self._rows, times_ms, strict=True)])
         model = Linearised(costs_of(device), errors, np.array(own_slopes) if slopes is None else slopes, self._weights)
         return _Trial(device, solution, times_ms, model)
+
+
+def _refuse_other_units(rows: Sequence[BoardTiming], times_ms: Sequence[float]) -> None:
+    for row, ms in zip(rows, times_ms, strict=True):
+        if not _PLAUSIBLE_RATIOS[0] <= row.npu_ms / ms <= _PLAUSIBLE_RATIOS[1]:
+            raise MapperError(
+                f"{row.model} on {row.target.ip} at batch {row.batch} is said to take {row.npu_ms:g} ms, and the "
+                f"simulator gives {ms:.3g}. Give the NPU's time for the whole batch in milliseconds, or remove the row."
+            )
+
+
+def _warn_of_doubts(fitted: Sequence[RowResult], progress: Progress) -> None:
+    for row in fitted:
+        if abs(math.log1p(row.error_after)) > math.log1p(_POOR_ERROR):
+            progress.warn(
+                f"no constants meet {row.model} on {row.ip} at batch {row.batch}, which stays {row.error_after:+.0%} "
+                "off. Check its time and strategy, or give it the use `check`."
+            )
+    if len({row.family for row in fitted}) == 1:
+        progress.warn(
+            "all rows are of one family, so leaving it out leaves nothing to fit, and ranges follow the error before "
+            "the fit. Time another network to narrow them."
+        )
 
 
 def _row_result(row: BoardTiming, times_ms: Sequence[float], likely: LatencyRange) -> RowResult:

@@ -1,6 +1,7 @@
 """A table of times measured on boards."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -14,6 +15,7 @@ from mapper.target import resolve_target
 from snapshot_format.target import Target
 
 MAX_ROWS: Final = 200
+_SUFFIX: Final = ".onnx"
 _NEEDED: Final = ("model", "ip", "batch", "ms")
 _OPTIONAL: Final = ("host_ms", "strategy", "precision", "family", "use")
 _HEADINGS: Final = (
@@ -29,6 +31,7 @@ _USES: Final = ("fit", "tie-breaker", "check")
 @dataclass(frozen=True)
 class BoardTiming:
     model: str
+    file_name: str
     target: Target
     device_file: Path | None
     batch: int
@@ -57,9 +60,11 @@ def read_timings(path: Path, progress: Progress) -> list[BoardTiming]:
         own_file = device_file(ip)
         if ip not in targets:
             targets[ip] = resolve_target(path.parent / ip if own_file else ip, progress)
-        model = model[:-5] if model.lower().endswith(".onnx") else model
+        file_name = os.path.normpath(model if model.lower().endswith(_SUFFIX) else model + _SUFFIX)
+        model = file_name[: -len(_SUFFIX)]
         return BoardTiming(
             model=model,
+            file_name=file_name,
             target=targets[ip],
             device_file=own_file and path.parent / own_file,
             batch=samples,
