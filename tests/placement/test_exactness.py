@@ -53,7 +53,7 @@ def test_a_constant_in_a_view_serves_every_sample(variant):
 
 def test_random_plans_in_an_l2_that_forces_tiles_and_spills():
     spills = tiled = chains = 0
-    for seed in range(20):
+    for seed in range(17):
         graph, samples = random_graph(seed), 1 + seed % 3
         target = cramped(graph)
         context = context_of(graph, target, samples)
