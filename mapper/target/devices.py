@@ -90,6 +90,8 @@ def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> De
         defaults = msgspec.to_builtins(_built_in(base).device)
         # Under its base's name, a changed device would pass for the real one.
         del defaults["name"]
+        if table.get("name") == defaults["evidence"]["device"]:
+            defaults["evidence"]["device"] = f"the built-in {table['name']}"
     elif "core" not in table:
         raise MapperError(f'{path} does not describe a whole device. Add `base = "VE2802"`, or give every key.')
     control = table.get("control")

@@ -57,3 +57,9 @@ def test_ranges_differ_between_programs(tmp_path):
         return high / low
 
     assert width(strategy="tensor_parallel") != pytest.approx(width(strategy="data_parallel"), rel=0.02)
+
+
+def test_a_changed_device_does_not_pass_for_fitted_under_its_bases_name(tmp_path):
+    (tmp_path / "slow.toml").write_text('base = "PHOENIX"\nname = "PHOENIX"\nclock_mhz = 800\n')
+    reason = latency_range(1.0, FITTED, load_device(tmp_path / "slow.toml").device).reason
+    assert "extrapolated from the built-in PHOENIX" in reason
