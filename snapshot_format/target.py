@@ -115,6 +115,11 @@ class ControlCosts(Record, frozen=True, kw_only=True):
         """A descriptor and its push."""
         return self.cycles(self.descriptor_words) + self.cycles(1)
 
+    @property
+    def reaction_cycles(self) -> float:
+        """From a task's end to the push that waited for its token."""
+        return self.token_cycles + self.cycles(1)
+
 
 class Profile(Record, frozen=True, kw_only=True):
     """What a vendor's compiler adds to the silicon's own time. Every strategy pays it."""
@@ -211,6 +216,10 @@ class Target(Record, frozen=True, cache_hash=True):
         }[self.device.control.controllers]
         nearest = [min((abs(seat - column), seat) for seat in seats)[1] for column in range(self.columns)]
         return tuple(tuple(column for column, own in enumerate(nearest) if own == seat) for seat in seats)
+
+    def served_columns(self, used_columns: int) -> int:
+        """Of so many used columns, the most that one controller writes."""
+        return min(max(map(len, self.controllers)), used_columns)
 
     @property
     def native_batch(self) -> int:

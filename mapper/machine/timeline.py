@@ -37,6 +37,14 @@ class Round:
     writing_cycles: tuple[float, ...]
     """For each controller."""
 
+    def critical_path(self) -> tuple[int, ...]:
+        """The operations that set the round's end, each waited for by the next."""
+        path, operation = [], self.last
+        while operation != ROUND_START:
+            path.append(operation)
+            operation = self.waited_for[operation]
+        return tuple(reversed(path))
+
 
 @dataclass(frozen=True)
 class Routing:

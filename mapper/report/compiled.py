@@ -10,12 +10,13 @@ from mapper.ir.network import Network
 from mapper.machine.timeline import Timeline
 from mapper.placement import Plan, SearchPoint
 from mapper.quantize.settings import Quantized
+from mapper.report.leanings import leanings_of
 from mapper.report.runs import ProgramRuns
 from mapper.report.timeline_runs import program_runs
 from snapshot_format.layout import NativeFormat
 from snapshot_format.manifest import Precision
 from snapshot_format.program import Program
-from snapshot_format.target import Target
+from snapshot_format.target import Leanings, Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,3 +53,8 @@ class Compiled:
     @cached_property
     def runs(self) -> tuple[ProgramRuns, ...]:
         return tuple(program_runs(each.program, each.timeline, self.target) for each in self.mapped)
+
+    @cached_property
+    def leanings(self) -> Leanings:
+        """Kept, since finding them takes two more simulations. It needs an NPU subgraph."""
+        return leanings_of([(each.program, each.timeline) for each in self.mapped], self.target)

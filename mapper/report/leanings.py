@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from mapper.machine.simulator import simulate
-from mapper.machine.timeline import ROUND_START, Round, Timeline
+from mapper.machine.timeline import Round, Timeline
 from mapper.placement.cuts import whole_output
 from mapper.target.kernel_work import kernel_work
 from snapshot_format.program import Program
@@ -36,8 +36,7 @@ def leanings_of(timed: Sequence[tuple[Program, Timeline]], target: Target) -> Le
 
 
 def _critical_kernels(program: Program, timed: Round, device: Device) -> Iterator[tuple[str, float]]:
-    operation = timed.last
-    while operation != ROUND_START:
+    for operation in timed.critical_path():
         if timed.kernel_costs[operation]:
             layer = program.layers[program.instructions[timed.control.operations[operation].instruction].layer].spec
             work = kernel_work(layer, whole_output(layer, 1), device.core)
@@ -46,7 +45,6 @@ def _critical_kernels(program: Program, timed: Round, device: Device) -> Iterato
                 yield "bf16", timed.running_cycles[operation]
             elif work.kind != "matrix":
                 yield work.kind, timed.running_cycles[operation]
-        operation = timed.waited_for[operation]
 
 
 def _dearer_control(device: Device) -> Device:

@@ -15,7 +15,6 @@ from mapper.report.compiled import Compiled
 from mapper.report.control_work import control_work
 from mapper.report.details.lifetimes import l2_peak_bytes
 from mapper.report.latency_range import latency_range
-from mapper.report.leanings import leanings_of
 from mapper.report.runs import MOVE, ProgramRuns, sum_by
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
@@ -68,8 +67,7 @@ def build_summary(compiled: Compiled) -> Summary:
     lacks_data = compiled.precision == "auto" and quantized.calibration == "none" and mapped
     # What a quantized model loses lies in last bits that only the emulator has, so the compile's figure would flatter.
     accuracy = None if quantized.calibration == "model" else quantized.accuracy
-    timed = [(each.program, each.timeline) for each in mapped]
-    likely = latency_range(target.milliseconds(cycles), leanings_of(timed, target), target.device) if mapped else None
+    likely = latency_range(target.milliseconds(cycles), compiled.leanings, target.device) if mapped else None
     return Summary(
         **msgspec.structs.asdict(coverage),
         columns=tuple(sorted(columns)),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapper.machine.timeline import ROUND_START, Round, Timeline
+from mapper.machine.timeline import Round, Timeline
 from mapper.report.runs import (
     MOVE,
     NO_CHANNEL,
@@ -90,7 +90,7 @@ def _round_runs(program: Program, timed: Round, target: Target) -> RoundRuns:
     }
     transfers = TransferRuns(**{name: values[~is_kernel] for name, values in figures.items()})
     ends = _tile_ends(groups, is_kernel)
-    return RoundRuns(timed.repeats, timed.units, round(timed.cycles), kernels, transfers, ends, _critical_path(timed))
+    return RoundRuns(timed.repeats, timed.units, round(timed.cycles), kernels, transfers, ends, timed.critical_path())
 
 
 def _groups(control: Control, target: Target) -> _Groups:
@@ -130,14 +130,6 @@ def _tile_ends(groups: _Groups, is_kernel: Flags) -> TileEnds:
         sends=groups.sends[rows],
         discards=groups.discards[rows],
     )
-
-
-def _critical_path(timed: Round) -> tuple[int, ...]:
-    path, operation = [], timed.last
-    while operation != ROUND_START:
-        path.append(operation)
-        operation = timed.waited_for[operation]
-    return tuple(reversed(path))
 
 
 def _role(program: Program, instruction: Instruction) -> str:

@@ -7,7 +7,7 @@ from typing import Final
 from mapper.errors import MapperError
 from mapper.io.user_files import suggestion
 from mapper.progress import Progress
-from mapper.target.devices import DEVICE_NAMES, DeviceEntry, load_device, refuse_other_architecture
+from mapper.target.devices import DEVICE_NAMES, DeviceEntry, load_device, refuse_other_architecture, short_ip_name
 from snapshot_format.target import Device, Target
 from snapshot_format.validate.target import target_fault
 
@@ -45,7 +45,7 @@ def listed_targets(device: str | Path | None = None, progress: Progress | None =
 
 def make_target(device: Device, first_column: int, columns: int, ddr_memories: int, suffix: str = "") -> Target:
     """A Target under its standard name. `snapshot_format.validate.target` says whether it fits."""
-    name = f"{device.name}{_INFIX}O{first_column:02d}_A{columns * device.compute_rows:03d}_M{ddr_memories}{suffix}"
+    name = f"{device.name}{_INFIX}{short_ip_name(first_column, columns * device.compute_rows, ddr_memories)}{suffix}"
     return Target(_AMD_NAMES.get(name, name), device, first_column, columns, ddr_memories)
 
 

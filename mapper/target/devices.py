@@ -57,6 +57,10 @@ def load_device(name_or_path: str | Path, progress: Progress | None = None) -> D
     return _built_in(choose(re.sub(r"(?i)^ve2-", "", name_or_path), DEVICE_NAMES, "device"))
 
 
+def short_ip_name(first_column: int, tiles: int, ddr_memories: int) -> str:
+    return f"O{first_column:02d}_A{tiles:03d}_M{ddr_memories}"
+
+
 def refuse_other_architecture(name: str) -> None:
     if _OTHER_ARCHITECTURE.match(name):
         raise MapperError(
@@ -102,7 +106,7 @@ def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> De
     device = Device(**{name: getattr(described, name) for name in Device.__struct_fields__})
     if fault := device_fault(device):
         raise MapperError(f"{path}: {fault}. Correct that key.")
-    whole = f"O00_A{device.columns * device.compute_rows:03d}_M{device.ddr.memories}"
+    whole = short_ip_name(0, device.columns * device.compute_rows, device.ddr.memories)
     return DeviceEntry(device, described.ips or (whole,))
 
 

@@ -9,7 +9,7 @@ from snapshot_format.target import Ddr, Device, Dma, Target
 
 Levels = tuple[tuple[int, int], ...]
 """The count and the step in words of each loop, innermost first."""
-_TRANSFER_ENDS = 2
+TRANSFER_ENDS = 2
 _MB = 1 << 20
 
 
@@ -112,6 +112,5 @@ def spill_cycles_per_byte(target: Target, used_columns: int) -> float:
     device, profile = target.device, target.device.profile
     own_rate = device.interface_dma.channels * _channel_bytes_per_cycle(device)
     rate = min(own_rate, min(ddr_bytes_per_cycle(target)) / used_columns)
-    served_columns = min(max(map(len, target.controllers)), used_columns)
-    starting_cycles = served_columns * _TRANSFER_ENDS * device.control.task_cycles
+    starting_cycles = target.served_columns(used_columns) * TRANSFER_ENDS * device.control.task_cycles
     return profile.spill_passes / rate + profile.spill_transfers_per_mb * starting_cycles / _MB

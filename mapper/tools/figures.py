@@ -51,7 +51,7 @@ def latency(latency_ms: float, cpu_subgraphs: int) -> str:
 
 def latency_range(range_ms: tuple[float, float] | None) -> str:
     """Empty for a file of format 1, and for a model with nothing on the NPU."""
-    return " to ".join(map(number, range_ms)) if range_ms and range_ms[1] else ""
+    return " to ".join(map(number, range_ms)) if range_ms else ""
 
 
 def range_fields(summary: Summary) -> list[tuple[str, str]]:

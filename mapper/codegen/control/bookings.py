@@ -36,7 +36,7 @@ class Bookings:
         self._lanes = [Lane(target.columns) for _ in range(wiring_of(target).lanes)]
         self._memories = [Calendar() for _ in range(target.ddr_memories)]
         self._last_fetches = [0.0] * target.columns
-        self.reaction_cycles = target.device.control.token_cycles + target.device.control.cycles(1)
+        self._reaction_cycles = target.device.control.reaction_cycles
 
     def options(self, routes: list[Route], *, are_broadcasts: bool) -> list[Option]:
         """The shortest first."""
@@ -48,7 +48,7 @@ class Bookings:
     def demand(self, work: TransferStep, unit: int) -> Demand:
         device, source, target = self._device, work.source, work.target
         size_bytes = source.walk.length_words * source.walk.iterations * WORD_BYTES
-        cycles = size_bytes / device.streams.bytes_per_cycle + self.reaction_cycles
+        cycles = size_bytes / device.streams.bytes_per_cycle + self._reaction_cycles
         if source.buffer is not None and target.buffer is not None:
             return Demand(cycles, None, 0.0)
         reads = source.buffer is None
@@ -63,7 +63,7 @@ class Bookings:
     ) -> tuple[Route, float, float]:
         """Broadcasts keep to the fewest lanes that bring them in time, which leaves the others long gaps."""
         if len(options[0].route.receivers) > 1:
-            due = needed - _SPARE_REACTIONS * self.reaction_cycles
+            due = needed - _SPARE_REACTIONS * self._reaction_cycles
             return self.book(options, ready, demand, due)
         route, start, end = self.book(options, max(ready, self._last_fetches[column]), demand)
         self._last_fetches[column] = start

@@ -25,7 +25,7 @@ class Scheduler:
         self._bases = [unit * program.unit_columns for unit in range(units)]
         self._router = Router(target)
         self._bookings = Bookings(program, target)
-        self._reaction_cycles = self._bookings.reaction_cycles
+        self._reaction_cycles = target.device.control.reaction_cycles
         self._overheads = CallOverheads(program, target)
         self._options = functools.cache(self._find_options)
         self._kernel_route = functools.cache(lambda find, *where: find(*where))

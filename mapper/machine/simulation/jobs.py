@@ -16,8 +16,8 @@ from snapshot_format.program import Kernel, L1Tiling, Program
 from snapshot_format.target import Target
 
 NO_OPERATION: Final = -1
-_CONSTANTS: Final = 2
-"""Among the words of a call, after those of its result and of its feature maps."""
+_RESULT, _MAPS, _CONSTANTS = range(3)
+"""The kinds of words that a call's streams carry."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,8 @@ class Pricer:
             for task in group.tasks:
                 words = [0, 0, 0]
                 for descriptor in task.descriptors:
-                    kind = group.sends and 1 + (descriptor.call_offset_words >= constants_offset)
+                    is_constant = descriptor.call_offset_words >= constants_offset
+                    kind = (_CONSTANTS if is_constant else _MAPS) if group.sends else _RESULT
                     words[kind] += descriptor.walk.length_words * task.repeats
                     all_words[kind] += descriptor.walk.length_words * task.repeats
                 use_cycles = descriptor_cycles if task.packet_id is None else descriptor_cycles + word_cycles
@@ -139,7 +140,10 @@ class Pricer:
             for size_bytes, words in zip(traffic_bytes, all_words, strict=True)
         )
         slowest = max(
-            [cycles + words[0] * result + words[1] * maps + words[2] * constants for words, cycles in streams]
+            [
+                cycles + words[_RESULT] * result + words[_MAPS] * maps + words[_CONSTANTS] * constants
+                for words, cycles in streams
+            ]
         )
         return cost.ramp_cycles + max(slowest, cost.core_cycles)
 

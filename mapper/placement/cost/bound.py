@@ -49,13 +49,13 @@ def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     no more than all of L2 can have come before.
     """
     target, start_cycles = problem.target, _start_cycles(problem)
-    reading_rate = min(ddr_bytes_per_cycle(target))
+    reading_rate, byte_cycles = min(ddr_bytes_per_cycle(target)), spill_cycles_per_byte(target, 1)
     work, weight_bytes, bound = 0.0, -target.columns * target.device.l2_column_bytes, 0.0
     for layer in sorted(problem.graph.layers, key=lambda layer: -depths[layer.output].element):
         spec = problem.specs[layer.name]
         work += start_cycles + least_column_cycles(spec, problem.samples, target.device)
         results = problem.samples * spilled_results(spec, is_output=layer.name in problem.output_layers)
-        work += results * problem.graph.tensors[layer.output].size_bytes * spill_cycles_per_byte(target, 1)
+        work += results * problem.graph.tensors[layer.output].size_bytes * byte_cycles
         weight_bytes += layer_weight_bytes(spec)
         release = (depths[layer.output].element - 1) * start_cycles
         bound = max(bound, release + max(work / target.columns, weight_bytes / reading_rate))

@@ -10,6 +10,7 @@ from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, MIN_PIECE_BYTES, R
 from mapper.placement.cost.shares import InputFootprint
 from mapper.placement.cuts import cut, cut_span, largest_cell
 from mapper.placement.plan import Grid
+from mapper.target.dma import TRANSFER_ENDS
 from mapper.target.wiring import is_broadcast, moves_directly, wiring_of
 from snapshot_format.boxes import Box, overlap
 from snapshot_format.numbers import CHANNEL_GROUP, ceil_div, round_up
@@ -17,7 +18,6 @@ from snapshot_format.target import Ddr
 
 _PACKING = 1.3
 """Moves of unequal spans leave holes on a lane."""
-_ENDS = 2
 _LATE_WRITES = 0.8
 """The share of a burst of transfers' writes that cannot be made ahead, because queues and pools are short."""
 
@@ -103,7 +103,7 @@ def _moving_cycles(lacks: list[_Lack], share: float, movers: float, footprint: I
         span = 1 + (distance + 1) / 2 if sources > 1 else 1 + distance
         all_transfers += transfers
         crowded += lane_cycles * min(span * movers, footprint.reading_columns) / lanes
-    writing = _ENDS * all_transfers / len(lacks) * _tasks_cycles(movers * footprint.reading_columns, rates)
+    writing = TRANSFER_ENDS * all_transfers / len(lacks) * _tasks_cycles(movers * footprint.reading_columns, rates)
     return max(alone, _PACKING * crowded / len(lacks)) + writing
 
 
@@ -140,7 +140,7 @@ def _relay_cycles(
     readers = min(boxes * footprint.sharers * rates.units, rates.segment_columns)
     queueing = readers * (share * column_bytes / rates.stream + transfers * turn_cycles)
     queueing /= min(wiring.lanes, readers * transfers)
-    writing += _ENDS * transfers * _tasks_cycles(boxes * footprint.sharers, rates)
+    writing += TRANSFER_ENDS * transfers * _tasks_cycles(boxes * footprint.sharers, rates)
     return writing + max(
         unit_bytes * read_slowdown * footprint.sharers * rates.units / rates.ddr + turn_cycles, queueing
     )

@@ -149,6 +149,6 @@ def rates_of(target: Target, units: Units) -> Rates:
         memory=memory_bytes_per_cycle(device),
         overhead_cycles=device.profile.layer_overhead_cycles,
         spill_cycles_per_byte=spill_cycles_per_byte(target, used_columns),
-        hand_over_cycles=control.token_cycles + control.cycles(1),
-        served_columns=min(max(map(len, target.controllers)), used_columns),
+        hand_over_cycles=control.reaction_cycles,
+        served_columns=target.served_columns(used_columns),
     )

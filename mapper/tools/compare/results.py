@@ -63,7 +63,7 @@ class Comparison(Record, frozen=True):
 
 
 def strategy_table(results: list[CaseResult]) -> TextTable:
-    reasons = ((each.strategy, each.latency_range_reason) for each in results if each.latency_ms)
+    reasons = ((each.strategy, each.latency_range_reason) for each in results)
     return TextTable(_HEADINGS, tuple(map(_row, results)), figures.reason_notes(reasons))
 
 
@@ -72,7 +72,6 @@ def comparison_markdown(comparison: Comparison) -> str:
     reasons = figures.reason_notes(
         (f"{each.strategy} on {each.ip} at batch {each.batch}", each.latency_range_reason)
         for each in comparison.results
-        if each.latency_ms
     )
     table = TextTable((Heading("IP"), Heading("Batch", True), *_HEADINGS), rows, (*comparison.notes, *reasons))
     return f"## {markdown_text(comparison.title)}\n\n{markdown_table(table)}"

@@ -109,7 +109,7 @@ def results_markdown(results: Results) -> str:
 
 
 def _range_notes(passed: list[Passed], is_brief: bool) -> tuple[str, ...]:
-    notes = figures.reason_notes((each.job, each.latency_range_reason) for each in passed if each.latency_ms)
+    notes = figures.reason_notes((each.job, each.latency_range_reason) for each in passed)
     if not is_brief or len(notes) < 2:
         return notes
     widest = max(passed, key=_range_ratio)
