@@ -1,8 +1,8 @@
 """A timeline as arrays of whole cycles, and sums over them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,6 +82,12 @@ class RoundRuns:
     ends: TileEnds
     critical_path: tuple[int, ...]
     """Operations, in order of time. Each starts when the one before ends, or a controller's work later."""
+    waited_for: Sequence[int]
+    """For each operation, the one that set its start."""
+
+    def of_all(self, name: Literal["operation", "instruction", "unit", "layer", "start", "end"]) -> Integers:
+        """A field of each kernel run, then of each transfer."""
+        return np.concatenate((getattr(self.kernels, name), getattr(self.transfers, name)))
 
 
 @dataclass(frozen=True, eq=False)

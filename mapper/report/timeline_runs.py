@@ -90,7 +90,8 @@ def _round_runs(program: Program, timed: Round, target: Target) -> RoundRuns:
     }
     transfers = TransferRuns(**{name: values[~is_kernel] for name, values in figures.items()})
     ends = _tile_ends(groups, is_kernel)
-    return RoundRuns(timed.repeats, timed.units, round(timed.cycles), kernels, transfers, ends, timed.critical_path())
+    path = timed.critical_path()
+    return RoundRuns(timed.repeats, timed.units, round(timed.cycles), kernels, transfers, ends, path, timed.waited_for)
 
 
 def _groups(control: Control, target: Target) -> _Groups:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from snapshot_format.details.graph import OnnxNode, StageGraph
-from snapshot_format.details.mapping import PHASES, ROLES, Mapping
+from snapshot_format.details.mapping import PHASES, ROLES, Mapping, RoundTimeline
 from snapshot_format.details.partition import NpuPartition, Partition
 from snapshot_format.details.profile import Profile
 
@@ -16,7 +16,26 @@ def broken_link(nodes: Sequence[OnnxNode], partitions: Sequence[Partition], prof
         largest = max((index for index in indexes if index is not None), default=-1)
         if largest >= count:
             return f"it refers to {what} {largest}, but has only {count}"
+    for what, found, expected in _lengths(partitions, profile):
+        if found != expected:
+            return f"it has {found} {what}, not {expected}"
     return None
+
+
+def _lengths(partitions: Sequence[Partition], profile: Profile) -> Iterator[tuple[str, int, int]]:
+    """Lists that run beside another: what they hold, their length, and the other's."""
+    if profile.core_cycles:
+        yield "columns of cores", len(profile.core_cycles), len(profile.columns)
+    for mapping in (each.mapping for each in partitions if isinstance(each, NpuPartition)):
+        for times in mapping.unit_times:
+            for column in (times.layer_start_cycles, times.layer_end_cycles):
+                yield "times of a unit's layers", len(column), len(mapping.layers)
+            for column in (times.buffer_start_cycles, times.buffer_end_cycles):
+                yield "times of a unit's buffers", len(column), len(mapping.buffers)
+        for each in mapping.timeline:
+            yield from (("units of spans", len(lane.units), len(lane.spans)) for lane in each.lanes if lane.units)
+            if each.waits:
+                yield "ends of layers", len(each.waits.layer_ends), len(mapping.layers)
 
 
 def _links(nodes: Sequence[OnnxNode], partitions: Sequence[Partition], profile: Profile) -> Iterator[_Link]:
@@ -63,6 +82,25 @@ def _mapping_links(mapping: Mapping, optimized_layers: int) -> Iterator[_Link]:
         yield "port", (port,), len(mapping.layers[layer].ports)
     for lane in (lane for each in mapping.timeline for lane in each.lanes):
         yield "instruction", lane.spans.item, len(kernels if lane.kind == "kernel" else transfers)
+        yield "unit", lane.units, mapping.units
+    for each in mapping.timeline:
+        yield from _wait_links(mapping, each)
+
+
+def _wait_links(mapping: Mapping, timeline: RoundTimeline) -> Iterator[_Link]:
+    if timeline.waits is None:
+        return
+    steps = timeline.waits.steps
+    yield "step", (timeline.waits.last, *timeline.waits.layer_ends), len(steps)
+    yield "lane", steps.lane, len(timeline.lanes)
+    yield "unit", steps.unit, mapping.units
+    for row, (lane, item, cause) in enumerate(zip(steps.lane, steps.item, steps.waited_for, strict=True)):
+        yield "earlier step", (cause,), row + 1
+        yield (
+            "instruction",
+            (item,),
+            len(mapping.kernels if timeline.lanes[lane].kind == "kernel" else mapping.transfers),
+        )
 
 
 def _profile_links(profile: Profile) -> Iterator[_Link]:

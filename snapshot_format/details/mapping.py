@@ -71,6 +71,8 @@ class Port(Record, frozen=True):
     source: Patterns | None
     target: Patterns | None
     """Null at L1, which is accounted for but has no addresses."""
+    batch_bytes: Count | None = None
+    """What all its streams move, in all units and rounds. Null on the routes to and from L1, and in older files."""
 
 
 class MappedLayer(Record, frozen=True):
@@ -172,6 +174,30 @@ class Lane(Record, frozen=True):
     memory_tile: Count | None
     channel: Count | None
     spans: Spans
+    units: Counts = ()
+    """On a DDR channel that several units share, the unit of each span's item. Weights count as unit 0's."""
+
+
+class Steps(Table, frozen=True):
+    """Kernel calls and transfers as they ran, never merged. `lane` indexes the round's; `item` is as in a span."""
+
+    lane: Counts
+    item: Counts
+    unit: Counts
+    start_cycles: Counts
+    cycles: Counts
+    waited_for: Counts
+    """The earlier row that set its start, or its own if only the round's start did. The gap goes to a controller."""
+
+
+class Waits(Record, frozen=True):
+    """Following `waited_for` back from a row of `steps` gives the chain that led to it."""
+
+    steps: Steps
+    last: Count
+    """The row that ends the round's critical path."""
+    layer_ends: Counts
+    """Each layer's last row on the critical path if it computes there, or else that of its last kernel call."""
 
 
 class RoundTimeline(Record, frozen=True):
@@ -183,6 +209,17 @@ class RoundTimeline(Record, frozen=True):
     resolution_cycles: Count
     """To bound the file, a lane's items that start within one such interval are merged; 0 if none are."""
     lanes: tuple[Lane, ...]
+    waits: Waits | None = None
+    """Null in older files."""
+
+
+class UnitTimes(Record, frozen=True):
+    """In the first round of a unit other than 0: `start_cycles` and `end_cycles` of each layer and each buffer."""
+
+    layer_start_cycles: Counts
+    layer_end_cycles: Counts
+    buffer_start_cycles: Counts
+    buffer_end_cycles: Counts
 
 
 class SearchPoint(Record, frozen=True):
@@ -219,3 +256,5 @@ class Mapping(Record, frozen=True):
     search: tuple[SearchPoint, ...]
     routing_cycles: Count = 0
     """The part of `cycles` that lies outside the rounds: setting the switches and clearing them."""
+    unit_times: tuple[UnitTimes, ...] = ()
+    """From unit 1 on. Empty in older files, and where they would outgrow the timeline."""

@@ -43,6 +43,8 @@ class ChannelProfile(ChannelStatistics, frozen=True, kw_only=True):
     starvation_cycles: Count
     backpressure_cycles: Count
     idle_cycles: Count
+    critical_cycles: Count | None = None
+    """The critical path's time on this channel. Null in older files."""
 
 
 class LayerChannels(Table, frozen=True):
@@ -201,3 +203,5 @@ class Profile(Record, frozen=True, kw_only=True):
     layer_channels: LayerChannels
     columns: tuple[ColumnProfile, ...]
     not_modelled: tuple[str, ...]
+    core_cycles: tuple[Counts, ...] = ()
+    """For each of `columns`, its cores' vector cycles. The first has the column's. Empty in older files."""

@@ -9,6 +9,7 @@ import pytest
 
 from mapper.report import build_details
 from mapper.report.details import build as details_module
+from mapper.report.profile.cores import core_shares
 from mapper.target import resolve_target
 from snapshot_format.control import INTERFACE_ROW, Describe, Operation, Push, SetLock
 from snapshot_format.details import decode_details, encode_details
@@ -46,6 +47,14 @@ def rows(table):
         dict(zip(table.__struct_fields__, row, strict=True))
         for row in zip(*msgspec.structs.astuple(table), strict=True)
     ]
+
+
+def buffer_rows(mapping, unit):
+    if unit == 0:
+        return rows(mapping.buffers)
+    times = mapping.unit_times[unit - 1]
+    own = {"start_cycles": times.buffer_start_cycles, "end_cycles": times.buffer_end_cycles}
+    return rows(msgspec.structs.replace(mapping.buffers, **own))
 
 
 def rounds_of(compiled):
@@ -219,8 +228,9 @@ def test_the_l2_map_has_no_overlap_and_its_peak_is_the_summarys(case):
     for mapping, mapped in zip(mappings(details), compiled.mapped, strict=True):
         buffers = [row for row in rows(mapping.buffers) if not row["in_ddr"]]
         assert len(buffers) == sum(isinstance(each, L2Buffer) for each in mapped.program.buffers)
-        for column in range(mapping.unit_columns):
-            own = [row for row in buffers if column in mapping.vectors[row["columns"]]]
+        assert len(mapping.unit_times) == mapping.timeline[0].units - 1
+        for unit, column in itertools.product(range(mapping.timeline[0].units), range(mapping.unit_columns)):
+            own = [row for row in buffer_rows(mapping, unit) if column in mapping.vectors[row["columns"]]]
             for now in {row["start_cycles"] for row in own}:
                 live = sorted(
                     (row["bank"], row["offset_bytes"], row["size_bytes"])
@@ -244,6 +254,56 @@ def test_the_timeline_holds_every_run_within_its_bound(case, most_spans, monkeyp
             assert max(own[-1]["start_cycles"] + own[-1]["cycles"] for own in spans) == round(max(simulated.end))
             for earlier, later in (pair for own in spans for pair in itertools.pairwise(own)):
                 assert earlier["start_cycles"] + earlier["cycles"] <= later["start_cycles"]
+
+
+def test_ports_add_up_to_their_layers_traffic(case):
+    for layer in case[1].profile.layers:
+        moved = Counter()
+        for port in case[1].partitions[layer.partition].mapping.layers[layer.layer].ports:
+            moved[port.role if "ddr" in port.route else port.route] += port.batch_bytes or 0
+        assert [moved[role] for role in ROLES] == [getattr(layer.l3_bytes, role) for role in ROLES]
+        assert moved["l2_to_l2"] == layer.l2_move_bytes
+
+
+def test_the_stored_critical_path_is_the_one_that_the_profile_charges(case):
+    profile = case[1].profile
+    latencies, channels = Counter(), Counter()
+    for partition, mapping in enumerate(getattr(each, "mapping", None) for each in case[1].partitions):
+        for stored in mapping.timeline if mapping else ():
+            steps, at = rows(stored.waits.steps), stored.waits.last
+            while at is not None:
+                step, lane = steps[at], stored.lanes[steps[at]["lane"]]
+                spans = zip(lane.spans.start_cycles, lane.spans.cycles, lane.spans.item, strict=True)
+                assert (step["start_cycles"], step["cycles"], step["item"]) in spans
+                layer = (mapping.kernels if lane.kind == "kernel" else mapping.transfers).layer[step["item"]]
+                latencies[partition, layer] += stored.repeats * step["cycles"]
+                channels[lane.kind, lane.column, lane.channel] += stored.repeats * step["cycles"]
+                at = None if step["waited_for"] == at else step["waited_for"]
+    for layer in profile.layers:
+        assert latencies[layer.partition, layer.layer] == layer.latency_cycles - layer.critical.control
+    for each in profile.channels:
+        assert channels[each.direction, each.column, each.channel] == each.critical_cycles
+
+
+def test_a_columns_busiest_core_has_its_vector_cycles(case):
+    details = case[1]
+    for column, cores in zip(details.profile.columns, details.profile.core_cycles, strict=True):
+        assert len(cores) == details.target.device.compute_rows
+        assert cores[0] == max(cores) == column.vector_cycles
+
+
+@pytest.mark.parametrize(
+    ("pixels", "blocks", "groups", "tiling", "expected"),
+    [
+        (64, 4, 1, (2, 2), (1, 1, 1, 1)),
+        (1, 4, 1, (4, 1), (1, 0, 0, 0)),
+        (7, 3, 1, (2, 2), (1, 0.75, 0.5, 0.375)),
+        (9, 3, 1, (1, 4), (1, 1, 1, 0)),
+        (9, 2, 3, (1, 4), (1, 1, 0.5, 0.5)),
+    ],
+)
+def test_cores_share_pixels_channels_and_groups(pixels, blocks, groups, tiling, expected):
+    assert core_shares(pixels, blocks, groups, *tiling, 4) == expected
 
 
 def test_every_stage_links_back_to_the_nodes_of_its_partition(case):

@@ -47,7 +47,7 @@ export const loadPlotly = lazy(async () => {
 });
 
 /** @param {string} name */
-async function resource(name) {
+export async function resource(name) {
   const embedded = document.getElementById(`resource/${name}`)?.textContent;
   if (embedded) return unpack(embedded);
   const response = await fetch(name + location.search).catch(() => {

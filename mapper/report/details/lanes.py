@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mapper.report.runs import MOVE, Integers, ProgramRuns, RoundRuns, counts, ddr_channels, first_of_groups
+from mapper.report.details.waits import round_waits
+from mapper.report.runs import DIRECTIONS, MOVE, Integers, ProgramRuns, RoundRuns, counts, ddr_channels, first_of_groups
 from snapshot_format.details.mapping import Lane, RoundTimeline, Spans
 from snapshot_format.program import Kernel
 from snapshot_format.target import Target
@@ -18,6 +19,16 @@ class LaneName(NamedTuple):
     channel: int | None
 
 
+class _Runs(NamedTuple):
+    """A round's operations, sorted by lane and start."""
+
+    lane: Integers
+    item: Integers
+    unit: Integers
+    start: Integers
+    end: Integers
+
+
 def run_count(runs: ProgramRuns) -> int:
     return sum(len(each.kernels.start) + len(each.transfers.start) for each in runs.rounds)
 
@@ -28,15 +39,14 @@ def timeline(runs: ProgramRuns, target: Target, most_spans: int) -> tuple[RoundT
     names = lane_names(target)
     rounds = []
     for each in runs.rounds:
-        lane = run_lanes(each, target)
-        start = np.concatenate((each.kernels.start, each.transfers.start))
-        end = np.concatenate((each.kernels.end, each.transfers.end))
-        item = items[np.concatenate((each.kernels.instruction, each.transfers.instruction))]
-        order = np.lexsort((start, lane))
-        lane, start, end, item = lane[order], start[order], end[order], item[order]
-        resolution, firsts = _merge(lane, start, each.cycles, most_spans * len(lane) // run_count(runs))
-        lanes = _lanes(names, firsts, lane, start, end, item)
-        rounds.append(RoundTimeline(each.repeats, each.units, each.cycles, resolution, lanes))
+        lane, item = run_lanes(each, target), items[each.of_all("instruction")]
+        waits = round_waits(each, np.unique(lane, return_inverse=True)[1], item)
+        columns = (lane, item, each.of_all("unit"), each.of_all("start"), each.of_all("end"))
+        order = np.lexsort((each.of_all("start"), lane))
+        ordered = _Runs(*(column[order] for column in columns))
+        resolution, firsts = _merge(ordered.lane, ordered.start, each.cycles, most_spans * len(lane) // run_count(runs))
+        lanes = _lanes(names, firsts, ordered)
+        rounds.append(RoundTimeline(each.repeats, each.units, each.cycles, resolution, lanes, waits))
     return tuple(rounds)
 
 
@@ -73,9 +83,8 @@ def _merge(lane: Integers, start: Integers, cycles: int, most_spans: int) -> tup
     return resolution, firsts
 
 
-def _lanes(
-    names: list[LaneName], firsts: Integers, lane: Integers, start: Integers, end: Integers, item: Integers
-) -> tuple[Lane, ...]:
+def _lanes(names: list[LaneName], firsts: Integers, runs: _Runs) -> tuple[Lane, ...]:
+    lane, item, unit, start, end = runs
     count = np.diff(firsts, append=len(lane))
     longest = np.lexsort((start - end, np.repeat(firsts, count)))[firsts]
     columns = (start[firsts], np.maximum.reduceat(end, firsts) - start[firsts], item[longest], count)
@@ -83,5 +92,6 @@ def _lanes(
     lanes = []
     for low, high in itertools.pairwise(bounds):
         name = names[int(lane[firsts[low]])]
-        lanes.append(Lane(*name, spans=Spans(*(counts(column[low:high]) for column in columns))))
+        units = counts(unit[longest[low:high]]) if name.kind in DIRECTIONS and unit.any() else ()
+        lanes.append(Lane(*name, spans=Spans(*(counts(column[low:high]) for column in columns)), units=units))
     return tuple(lanes)

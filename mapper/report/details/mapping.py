@@ -2,22 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from mapper.report.compiled import MappedSubgraph
 from mapper.report.details.graphs import kernel_name
 from mapper.report.details.lanes import timeline
-from mapper.report.details.lifetimes import instruction_times
+from mapper.report.details.lifetimes import Times, buffer_lifetimes, layer_times
 from mapper.report.details.memory_map import buffer_table, use_table
 from mapper.report.details.ports import layer_ports
 from mapper.report.details.tables import Vectors, table_of
-from mapper.report.runs import ProgramRuns
+from mapper.report.runs import ProgramRuns, counts
 from mapper.report.summary import finite
 from mapper.target.kernel_cycles import l1_bytes
 from snapshot_format.boxes import Box, box_at
-from snapshot_format.details.mapping import Kernels, L1Tile, MappedLayer, Mapping, SearchPoint, Split
+from snapshot_format.details.mapping import Kernels, L1Tile, MappedLayer, Mapping, SearchPoint, Split, UnitTimes
 from snapshot_format.layer import LayerSpec
 from snapshot_format.program import Kernel
 from snapshot_format.target import Device, Target
@@ -28,20 +28,21 @@ def build_mapping(
 ) -> Mapping:
     program, vectors = runs.program, Vectors()
     ports, transfers = layer_ports(runs, target, vectors)
-    kernels, buffers = _kernel_table(runs, vectors), buffer_table(runs, vectors)
-    calls: list[dict[int, Kernel]] = [{} for _ in program.layers]
-    for index, instruction in enumerate(program.instructions):
+    lifetimes = buffer_lifetimes(runs)
+    kernels, buffers = _kernel_table(runs, vectors), buffer_table(program, next(lifetimes), vectors)
+    calls: list[list[Kernel]] = [[] for _ in program.layers]
+    for instruction in program.instructions:
         if isinstance(instruction, Kernel):
-            calls[instruction.layer][index] = instruction
+            calls[instruction.layer].append(instruction)
     optimized = {layer.name: index for index, layer in enumerate(mapped.graph.layers)}
-    start, end = (times.tolist() for times in instruction_times(runs))
+    starts, ends = map(counts, layer_times(runs, 0))
     grids = {layer.layer: layer.split for layer in mapped.plan.layers}
     chains = (chain for chain in mapped.plan.chains if len(chain.layers) > 1)
     chain_numbers = {layer.layer: number for number, chain in enumerate(chains) for layer in chain.layers}
     layers = []
-    for layer, own, own_ports in zip(program.layers, calls, ports, strict=True):
+    for layer, own, own_ports, start, end in zip(program.layers, calls, ports, starts, ends, strict=True):
         grid = grids[layer.name]
-        column_calls = Counter(kernel.column for kernel in own.values())
+        column_calls = Counter(kernel.column for kernel in own)
         layers.append(
             MappedLayer(
                 name=layer.name,
@@ -51,10 +52,10 @@ def build_mapping(
                 split=Split(grid.samples, grid.rows, grid.width, grid.channels),
                 calls=max(column_calls.values()),
                 chain=chain_numbers.get(layer.name),
-                tiling=_tiling(layer.spec, list(own.values()), target.device),
+                tiling=_tiling(layer.spec, own, target.device),
                 ports=own_ports,
-                start_cycles=min(start[index] for index in own),
-                end_cycles=max(end[index] for index in own),
+                start_cycles=start,
+                end_cycles=end,
             )
         )
     baseline = finite(mapped.data_parallel_cycles)
@@ -82,10 +83,18 @@ def build_mapping(
             if math.isfinite(point.cycles)
         ),
         routing_cycles=runs.set_cycles + runs.clear_cycles,
+        unit_times=_unit_times(runs, lifetimes) if len(buffers) * (program.units - 1) <= most_spans else (),
     )
 
 
-def _output_box(layer: LayerSpec, kernel: Kernel) -> Box:
+def _unit_times(runs: ProgramRuns, lifetimes: Iterable[Times]) -> tuple[UnitTimes, ...]:
+    """`lifetimes` start at unit 1."""
+    return tuple(
+        UnitTimes(*map(counts, (*layer_times(runs, unit), *buffers))) for unit, buffers in enumerate(lifetimes, 1)
+    )
+
+
+def output_box(layer: LayerSpec, kernel: Kernel) -> Box:
     *pixels, size_bytes = kernel.output.access.tile
     return box_at(kernel.output.origin, (*pixels, size_bytes // layer.result.element_bytes))
 
@@ -98,7 +107,7 @@ def _kernel_table(runs: ProgramRuns, vectors: Vectors) -> Kernels:
     for index, setup, vector in sorted(zip(*times, strict=True)):
         kernel = program.instructions[index]
         assert isinstance(kernel, Kernel)
-        box = _output_box(program.layers[kernel.layer].spec, kernel)
+        box = output_box(program.layers[kernel.layer].spec, kernel)
         tiling = vectors[msgspec.structs.astuple(kernel.tiling)]
         rows.append((kernel.layer, kernel.column, vectors[box.origin], vectors[box.extent], tiling, setup, vector))
     return table_of(Kernels, rows)
@@ -106,5 +115,5 @@ def _kernel_table(runs: ProgramRuns, vectors: Vectors) -> Kernels:
 
 def _tiling(layer: LayerSpec, kernels: Sequence[Kernel], device: Device) -> L1Tile:
     largest = max(kernels, key=lambda kernel: math.prod(kernel.output.access.tile))
-    size_bytes = l1_bytes(layer, _output_box(layer, largest), largest.tiling, device)
+    size_bytes = l1_bytes(layer, output_box(layer, largest), largest.tiling, device)
     return L1Tile(**msgspec.structs.asdict(largest.tiling), l1_bytes=size_bytes)

@@ -3,20 +3,19 @@
 import math
 from collections import defaultdict
 
-from mapper.report.details.lifetimes import buffer_lifetimes, reads_of, write_of
+from mapper.report.details.lifetimes import Times, reads_of, write_of
 from mapper.report.details.tables import Vectors, table_of
-from mapper.report.runs import ProgramRuns
 from snapshot_format.details.mapping import PHASES, ROLES, Buffers, Uses
 from snapshot_format.program import Kernel, L2Buffer, Program, Role
 
 _SINGLE, _PING = PHASES.index("single"), PHASES.index("ping")
 
 
-def buffer_table(runs: ProgramRuns, vectors: Vectors) -> Buffers:
-    born, dead = buffer_lifetimes(runs)
-    phases = _phases(runs.program)
+def buffer_table(program: Program, lifetimes: Times, vectors: Vectors) -> Buffers:
+    born, dead = lifetimes
+    phases = _phases(program)
     rows = []
-    for buffer, phase, start, end in zip(runs.program.buffers, phases, born.tolist(), dead.tolist(), strict=True):
+    for buffer, phase, start, end in zip(program.buffers, phases, born.tolist(), dead.tolist(), strict=True):
         if isinstance(buffer, L2Buffer):
             place = (0, buffer.memory_tile, vectors[buffer.columns], buffer.offset_bytes)
         else:

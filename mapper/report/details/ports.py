@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mapper.report.details.lifetimes import first_unit_ends, reads_of
+from mapper.report.details.lifetimes import reads_of, unit_ends
 from mapper.report.details.tables import Vectors, table_of
-from mapper.report.runs import READ, WRITE, ProgramRuns
+from mapper.report.runs import READ, WRITE, ProgramRuns, sum_by
 from snapshot_format.details.mapping import Patterns, Port, Route, Transfers
 from snapshot_format.program import Access, Buffer, DdrBuffer, Kernel, L2Buffer, Program, Role, Transfer
 from snapshot_format.target import Target
@@ -69,6 +69,7 @@ class _Port:
     index: int
     shared: bool = False
     size_bytes: int = 0
+    batch_bytes: int | None = None
     source: _End = field(default_factory=_End)
     target: _End = field(default_factory=_End)
 
@@ -90,11 +91,12 @@ def layer_ports(runs: ProgramRuns, target: Target, vectors: Vectors) -> tuple[li
             transfers.append((each.layer, port.index, each.source.buffer, each.target.buffer, size_bytes))
     _add_channels(runs, target, transfer_ports)
     _mark_shared(runs, transfer_ports)
+    _add_batch_bytes(runs, transfer_ports)
     return [_records(ports, vectors) for ports in layers], table_of(Transfers, transfers)
 
 
 def _add_channels(runs: ProgramRuns, target: Target, ports: dict[int, _Port]) -> None:
-    transfers, ends, rows = runs.rounds[0].transfers, runs.rounds[0].ends, first_unit_ends(runs)
+    transfers, ends, rows = runs.rounds[0].transfers, runs.rounds[0].ends, unit_ends(runs, 0)
     own = ends.transfer[rows]
     ddr_channel = transfers.channel[own] % len(target.ddr_channels)
     columns = (transfers.instruction[own], transfers.direction[own], ddr_channel, ends.sends[rows], ends.channel[rows])
@@ -112,6 +114,16 @@ def _mark_shared(runs: ProgramRuns, ports: dict[int, _Port]) -> None:
     unshared = {port for instruction, port in ports.items() if streams[instruction] > 1}
     for port in ports.values():
         port.shared = first.units > 1 and port not in unshared
+
+
+def _add_batch_bytes(runs: ProgramRuns, ports: dict[int, _Port]) -> None:
+    count = len(runs.program.instructions)
+    sizes = [
+        each.repeats * sum_by(each.transfers.instruction, each.transfers.size_bytes, count) for each in runs.rounds
+    ]
+    moved = np.sum(sizes, axis=0).tolist()
+    for instruction, port in ports.items():
+        port.batch_bytes = (port.batch_bytes or 0) + moved[instruction]
 
 
 def _port(ports: _LayerPorts, route: Route, role: Role, tensor: int, access: Access) -> _Port:
@@ -161,6 +173,7 @@ def _records(ports: _LayerPorts, vectors: Vectors) -> tuple[Port, ...]:
             target_channels=tuple(sorted(port.target.channels)),
             source=port.source.table(vectors, in_ddr=route == "ddr_to_l2"),
             target=port.target.table(vectors, in_ddr=route == "l2_to_ddr"),
+            batch_bytes=port.batch_bytes,
         )
         for (route, role, tensor), port in ports.items()
     )

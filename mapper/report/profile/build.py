@@ -1,5 +1,6 @@
 """Builds the profile of a compile."""
 
+from collections import Counter
 from typing import Final
 
 import msgspec
@@ -10,7 +11,8 @@ from mapper.report.compiled import Compiled
 from mapper.report.profile.advice import Evidence
 from mapper.report.profile.channels import ChannelUse, channel_use
 from mapper.report.profile.columns import column_profiles
-from mapper.report.profile.critical_path import critical_cycles
+from mapper.report.profile.cores import core_cycles
+from mapper.report.profile.critical_path import Charge, critical_cycles
 from mapper.report.profile.findings import npu_findings
 from mapper.report.profile.host import host_findings
 from mapper.report.profile.layers import OPERATIONS_PER_MAC, ddr_bytes_per_cycle, layer_profiles
@@ -31,8 +33,8 @@ def build_profile(compiled: Compiled) -> Profile:
     # Rounding to whole cycles must not lift a tiny transfer above the peak.
     mb_s = np.minimum(mb_s, channel_peak_mb_s(target))
     throughput = analyze(mb_s, names, channel_peak_mb_s(target))
-    channels = tuple(_channel(each, use, index, cycles) for index, each in enumerate(throughput.channels))
     charged = critical_cycles(programs, target.device)
+    channels = tuple(_channel(each, use, index, cycles, charged) for index, each in enumerate(throughput.channels))
     partitions = [index for index, step in enumerate(network.steps) if isinstance(step, NpuSubgraph)]
     layers = tuple(layer_profiles(list(zip(partitions, programs, strict=True)), target, charged, throughput.lowest))
     columns = column_profiles(programs, target)
@@ -52,10 +54,13 @@ def build_profile(compiled: Compiled) -> Profile:
         layer_channels=_layer_channels(use, mb_s),
         columns=columns,
         not_modelled=NOT_MODELLED,
+        core_cycles=core_cycles(programs, target),
     )
 
 
-def _channel(statistics: ChannelStatistics, use: ChannelUse, index: int, cycles: int) -> ChannelProfile:
+def _channel(
+    statistics: ChannelStatistics, use: ChannelUse, index: int, cycles: int, charged: Counter[Charge]
+) -> ChannelProfile:
     running, starvation, backpressure = (
         int(states[:, index].sum()) for states in (use.running, use.starvation, use.backpressure)
     )
@@ -66,6 +71,7 @@ def _channel(statistics: ChannelStatistics, use: ChannelUse, index: int, cycles:
         starvation_cycles=starvation,
         backpressure_cycles=backpressure,
         idle_cycles=cycles - running - starvation - backpressure,
+        critical_cycles=sum(own for charge, own in charged.items() if charge.channel == index),
     )
 
 

@@ -111,10 +111,7 @@ def _operations(layer: LayerSpec, device: Device) -> tuple[int, int]:
 
 
 def _active_cycles(runs: RoundRuns, layers: int) -> Integers:
-    layer, start, end = (
-        np.concatenate((getattr(runs.kernels, name), getattr(runs.transfers, name)))
-        for name in ("layer", "start", "end")
-    )
+    layer, start, end = runs.of_all("layer"), runs.of_all("start"), runs.of_all("end")
     order = np.lexsort((start, layer))
     layer, start, end = layer[order], start[order], end[order]
     return sum_by(layer, np.maximum(end - np.maximum(start, free_since(layer, end)), 0), layers)

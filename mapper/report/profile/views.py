@@ -11,7 +11,7 @@ from mapper.report.profile.metrics import METRICS, metric_rows
 from mapper.report.profile.throughput import LOW_SHARE, grade
 from mapper.report.profile.wording import channel_text
 from snapshot_format.details import Details
-from snapshot_format.details.profile import Lowest, Profile
+from snapshot_format.details.profile import ChannelProfile, ChannelStatistics, Lowest, Profile
 
 Row = dict[str, object]
 
@@ -36,7 +36,7 @@ def simulated_document(details: Details, metrics: Sequence[str]) -> Row:
 
 def measured_document(profile: MeasuredProfile, ip: str) -> Row:
     """Samples hold rates alone, so a channel's bytes and states are null."""
-    unknown = dict.fromkeys(("bytes", "running_cycles", "starvation_cycles", "backpressure_cycles", "idle_cycles"))
+    unknown = dict.fromkeys(ChannelProfile.__struct_fields__[len(ChannelStatistics.__struct_fields__) :])
     return {
         "source": "measured",
         "ip": ip,
