@@ -1,12 +1,13 @@
 """manifest.json: what a snapshot holds, and the host graph that runs it."""
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, get_args
 
 import msgspec
 
 from snapshot_format.layout import HostLayout, NativeFormat
 from snapshot_format.numbers import CHANNEL_GROUP, NumberType, Shape, padded_channels
 from snapshot_format.record import Natural, Positive, Record
+from snapshot_format.table import Count
 from snapshot_format.target import Target
 
 FORMAT_NAME: Final = "mapper-snapshot"
@@ -26,6 +27,9 @@ FileName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]{1,64}\.[a-z]{1,16}$"
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}$")]
 Calibration = Literal["data", "synthetic", "model", "none"]
 Precision = Literal["auto", "int8", "bf16", "mixed"]
+Exchange = Literal["float", "quantized", "native", "zero-copy"]
+"""What the application gives and gets. Each spares the host one more step: converting, reordering, copying."""
+EXCHANGES: Final[tuple[Exchange, ...]] = get_args(Exchange)
 ChannelOrder = Literal["rgb", "bgr"]
 ImageFit = Literal["stretch", "crop", "letterbox"]
 
@@ -98,6 +102,22 @@ class NpuStep(Record, frozen=True, tag="npu", tag_field="kind"):
     outputs: tuple[NpuPort, ...]
 
 
+class OperatorWork(Record, frozen=True, kw_only=True):
+    """What CPU operators do in one execution."""
+
+    nodes: Count = 0
+    moved_bytes: Count = 0
+    """Read and written. Bytes that are found by index count several times."""
+    function_values: Count = 0
+    """Values that go through an exponential, a sort or the like."""
+    macs: Count = 0
+    unsized_nodes: Count = 0
+    """Nodes whose work depends on the data, and is counted only in part."""
+
+    def __add__(self, other: "OperatorWork") -> "OperatorWork":
+        return OperatorWork(**{name: getattr(self, name) + getattr(other, name) for name in self.__struct_fields__})
+
+
 class CpuStep(Record, frozen=True, tag="cpu", tag_field="kind"):
     """Runs an ONNX model once an execution. `data` holds its large tensors, if they are apart."""
 
@@ -105,6 +125,8 @@ class CpuStep(Record, frozen=True, tag="cpu", tag_field="kind"):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     data: FileName | None = None
+    work: OperatorWork | None = None
+    """Null in older snapshots."""
 
 
 Step = NpuStep | CpuStep

@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from snapshot_format.manifest import Calibration, Precision
+import msgspec
+
+from snapshot_format.manifest import EXCHANGES, Calibration, Exchange, Precision
 from snapshot_format.record import Record
 from snapshot_format.table import Count
 
@@ -55,6 +57,45 @@ class ControlWork(Record, frozen=True):
     """The time that the busiest controller spends writing, over the latency."""
 
 
+class HostTime(Record, frozen=True, kw_only=True):
+    """What one core of the board's host spends on a batch, estimated."""
+
+    input_quantize_ms: float = 0.0
+    input_reorder_ms: float = 0.0
+    input_copy_ms: float = 0.0
+    output_copy_ms: float = 0.0
+    output_reorder_ms: float = 0.0
+    output_dequantize_ms: float = 0.0
+    cpu_subgraphs_ms: float = 0.0
+    calls_ms: float = 0.0
+    """Starting subgraphs and handing over buffers: AMD's "Others"."""
+
+    @property
+    def input_ms(self) -> float:
+        return self.input_quantize_ms + self.input_reorder_ms + self.input_copy_ms
+
+    @property
+    def output_ms(self) -> float:
+        return self.output_copy_ms + self.output_reorder_ms + self.output_dequantize_ms
+
+    @property
+    def total_ms(self) -> float:
+        return float(sum(msgspec.structs.astuple(self)))
+
+    def __add__(self, other: "HostTime") -> "HostTime":
+        return HostTime(**{name: getattr(self, name) + getattr(other, name) for name in self.__struct_fields__})
+
+
+class HostSummary(Record, frozen=True, kw_only=True):
+    name: str
+    cores: Count
+    extrapolated: bool
+    """No timing of this host stands behind its costs."""
+    unsized_nodes: Count
+    """CPU nodes whose work depends on the data. With any, the times are too short."""
+    times: dict[Exchange, HostTime]
+
+
 class Coverage(Record, frozen=True, kw_only=True):
     """The part of the summary that needs no placement. MACs are for one sample, before any padding."""
 
@@ -73,7 +114,7 @@ class Coverage(Record, frozen=True, kw_only=True):
 
 
 class Summary(Coverage, frozen=True, kw_only=True):
-    """Times and bytes are for a batch, over all NPU subgraphs. CPU subgraphs are in no time.
+    """Times and bytes are for a batch, over all NPU subgraphs. Only the end-to-end times count the host.
 
     A model with no NPU subgraph has a latency of 0, and null for the figures that divide by it.
     """
@@ -114,3 +155,23 @@ class Summary(Coverage, frozen=True, kw_only=True):
     """The name of the device's profile: what a vendor's compiler adds to every time."""
     extrapolated: bool | None = None
     """Whether the device has no fit of its own. This and the four before are null in files of format 1."""
+    exchange: Exchange = "float"
+    """The one that the model is judged by."""
+    end_to_end_ms: dict[Exchange, float] | None = None
+    """The latency and the host's time, CPU subgraphs included. This and the next two are null in older files."""
+    end_to_end_range_ms: dict[Exchange, tuple[float, float]] | None = None
+    host: HostSummary | None = None
+
+    def __post_init__(self) -> None:
+        tables = (self.end_to_end_ms, self.end_to_end_range_ms, self.host.times if self.host else None)
+        if any(tables) and any(len(table or ()) < len(EXCHANGES) for table in tables):
+            raise ValueError("the end-to-end times lack an exchange")
+
+    @property
+    def judged_ms(self) -> float | None:
+        """End to end, under `exchange`."""
+        return self.end_to_end_ms[self.exchange] if self.end_to_end_ms else None
+
+    @property
+    def judged_samples_per_s(self) -> float | None:
+        return 1e3 * self.batch / self.judged_ms if self.judged_ms else None

@@ -162,6 +162,41 @@ class Evidence(Record, frozen=True, kw_only=True):
     """The means of the fitted timings'."""
 
 
+class Host(Record, frozen=True, kw_only=True):
+    """The processor that runs the application. Costs are one core's.
+
+    The defaults are the VEK280's. They stand in, as extrapolated, for a file that describes no host.
+    """
+
+    name: str = "assumed Cortex-A72"
+    cores: Positive = 2
+    call_us: _Amount = 170.0
+    """For each subgraph and batch, on the NPU or the CPU."""
+    buffer_us: _Amount = 9.0
+    """For each tensor of each execution that enters or leaves the NPU."""
+    quantize_value_ns: _Amount = 1.6
+    dequantize_value_ns: _Amount = 1.7
+    reorder_value_ns: _Amount = 3.9
+    cache_miss_ns: _Amount = 12.5
+    """For each value of a transposition that starts a new cache line."""
+    copy_in_byte_ns: _Amount = 0.28
+    copy_out_byte_ns: _Amount = 1.45
+    """To and from the NPU's buffers in DDR."""
+    node_us: _Amount = 2.0
+    operator_byte_ns: _Amount = 0.29
+    function_value_ns: _Amount = 10.0
+    mac_ns: _Amount = 0.25
+    """The prices of the counts in a CPU subgraph's `OperatorWork`."""
+    timings: Natural = 0
+    """How many timings of this host the costs are fitted to."""
+    error_factor: _Factor = 2.0
+    """How far, either way, its times may be off."""
+
+    @property
+    def is_extrapolated(self) -> bool:
+        return not self.timings
+
+
 class Device(Record, frozen=True, cache_hash=True):
     name: str
     columns: Positive
@@ -182,6 +217,7 @@ class Device(Record, frozen=True, cache_hash=True):
     control: ControlCosts = ControlCosts()
     profile: Profile = Profile()
     evidence: Evidence = Evidence()
+    host: Host = Host()
 
     @property
     def is_extrapolated(self) -> bool:

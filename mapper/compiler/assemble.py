@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 import mapper
-from mapper.compiler.stage_settings import native_format
-from mapper.ir.graph import Graph
-from mapper.ir.network import CpuSubgraph, Port, Value
+from mapper.ir.network import CpuSubgraph, NpuSubgraph, Value
 from mapper.report import Compiled
 from mapper.report.summary import accuracy_notices
 from snapshot_format import manifest as stored
 from snapshot_format.details import Details, encode_details
 from snapshot_format.files.cpu_model import encode_cpu_model
 from snapshot_format.files.encoding import encode_program
-from snapshot_format.layout import NativeFormat
 from snapshot_format.snapshot import Snapshot, seal
 
 
@@ -23,20 +22,17 @@ def assemble(compiled: Compiled, details: Details) -> Snapshot:
     steps: list[stored.Step] = []
     made: list[Value] = []
     mapped = iter(compiled.mapped)
-    for index, step in enumerate(network.steps):
-        if isinstance(step, CpuSubgraph):
-            steps.append(_cpu_step(step, f"cpu_{index}", files))
+    for step, record in zip(network.steps, compiled.steps, strict=True):
+        if isinstance(record, stored.CpuStep):
+            assert isinstance(step, CpuSubgraph)
+            steps.append(_with_cpu_files(record, step, files))
             made += step.outputs
-            continue
-        subgraph = next(mapped)
-        program, weights = f"npu_{index}.msgpack", f"npu_{index}.weights"
-        files |= {program: encode_program(subgraph.program), weights: subgraph.weights()}
-        input_formats = [native_format(step.graph.tensors[port.tensor].shape) for port in step.inputs]
-        inputs = _ports(step.graph, step.inputs, input_formats)
-        steps.append(
-            stored.NpuStep(program, weights, inputs, _ports(step.graph, step.outputs, subgraph.output_formats))
-        )
-        made += (port.value for port in step.outputs)
+        else:
+            assert isinstance(step, NpuSubgraph)
+            subgraph = next(mapped)
+            files |= {record.program: encode_program(subgraph.program), record.weights: subgraph.weights()}
+            steps.append(record)
+            made += (port.value for port in step.outputs)
     output_names = {value.name for value in network.outputs}
     manifest = stored.Manifest(
         format=stored.FORMAT_NAME,
@@ -61,21 +57,13 @@ def assemble(compiled: Compiled, details: Details) -> Snapshot:
     return seal(manifest, tuple(subgraph.program for subgraph in compiled.mapped), files)
 
 
-def _cpu_step(subgraph: CpuSubgraph, stem: str, files: dict[str, bytes]) -> stored.CpuStep:
-    model_name, data_name = f"{stem}.onnx", f"{stem}.data"
-    files[model_name], data = encode_cpu_model(subgraph.model, data_name)
-    if data is not None:
-        files[data_name] = data
-    inputs, outputs = (tuple(value.name for value in values) for values in (subgraph.inputs, subgraph.outputs))
-    return stored.CpuStep(model_name, inputs, outputs, None if data is None else data_name)
-
-
-def _ports(graph: Graph, ports: Sequence[Port], formats: Sequence[NativeFormat]) -> tuple[stored.NpuPort, ...]:
-    tensors = (graph.tensors[port.tensor] for port in ports)
-    return tuple(
-        stored.NpuPort(port.value.name, tensor.shape, tensor.type, port.layout, native, port.holds_codes)
-        for port, tensor, native in zip(ports, tensors, formats, strict=True)
-    )
+def _with_cpu_files(record: stored.CpuStep, subgraph: CpuSubgraph, files: dict[str, bytes]) -> stored.CpuStep:
+    data_name = f"{record.model.removesuffix('.onnx')}.data"
+    files[record.model], data = encode_cpu_model(subgraph.model, data_name)
+    if data is None:
+        return record
+    files[data_name] = data
+    return replace(record, data=data_name)
 
 
 def _values(values: Sequence[Value]) -> tuple[stored.HostValue, ...]:

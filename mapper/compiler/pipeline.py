@@ -100,7 +100,9 @@ def place(prepared: Prepared, options: Options, target: Target, progress: Progre
             raise IllegalProgramError([str(fault) for fault in faults])
     strategy = "plan" if options.plan else options.strategy
     precision, images = prepared.options.precision, prepared.options.images()
-    return Compiled(prepared.lowered, prepared.quantized, mapped, target, strategy, precision, batch, images)
+    return Compiled(
+        prepared.lowered, prepared.quantized, mapped, target, strategy, precision, batch, images, options.exchange
+    )
 
 
 def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:

@@ -4,9 +4,8 @@ from mapper.errors import MapperError
 from mapper.frontend import Model
 from mapper.ir.network import NpuSubgraph
 from mapper.options import Options
-from snapshot_format.layout import NativeFormat
+from snapshot_format.layout import NativeFormat, native_format
 from snapshot_format.limits import MAX_BATCH
-from snapshot_format.numbers import CHANNELS, WORD_BYTES, Shape
 from snapshot_format.target import Target
 
 
@@ -27,9 +26,3 @@ def batch_size(model: Model, options: Options, target: Target) -> int:
 def output_formats(subgraph: NpuSubgraph, options: Options) -> tuple[NativeFormat, ...]:
     shapes = (subgraph.graph.tensors[port.tensor].shape for port in subgraph.outputs)
     return tuple(native_format(shape, options.direct_nhwc) for shape in shapes)
-
-
-def native_format(shape: Shape, nhwc: bool = True) -> NativeFormat:
-    if shape[CHANNELS] <= WORD_BYTES:
-        return "NHWC4"
-    return "NHWC8" if nhwc else "NC8HW8"

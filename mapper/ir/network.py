@@ -6,6 +6,7 @@ import onnx
 
 from mapper.ir.graph import Graph
 from snapshot_format.layout import HostLayout
+from snapshot_format.manifest import OperatorWork
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class CpuSubgraph:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     nodes: tuple[CpuFallback, ...]
+    work: OperatorWork
 
 
 @dataclass(frozen=True)

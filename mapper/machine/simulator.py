@@ -24,7 +24,8 @@ _STUCK: Final = "the simulator needs a program that the checker passes"
 
 def timing_model(target: Target) -> str:
     """A name that changes whenever the simulator or the device's constants do."""
-    constants = msgspec.json.encode(replace(target.device, evidence=Evidence()))
+    host = replace(target.device.host, name="", timings=0, error_factor=1)
+    constants = msgspec.json.encode(replace(target.device, evidence=Evidence(), host=host))
     return f"{_REVISION}-{hashlib.sha256(constants).hexdigest()[:8]}"
 
 

@@ -14,7 +14,7 @@ from mapper.options import parsers
 from mapper.options.declaration import OptionGroup, choice, option
 from mapper.options.strategies import BUILT_IN_STRATEGIES
 from mapper.target import DEFAULT_IP
-from snapshot_format.manifest import ChannelOrder, ImageFit, Manifest, Precision
+from snapshot_format.manifest import ChannelOrder, Exchange, ImageFit, Manifest, Precision
 
 if TYPE_CHECKING:
     from mapper.io.data import ImageSettings
@@ -41,6 +41,10 @@ class ModelOptions(OptionGroup):
     input_shape: Mapping[str, tuple[int, ...]] = option(
         {}, parsers.input_shapes, "NAME=1x3x224x224", "Fix an input's open dimensions, other than the batch.",
         default_text="what the calibration data shows", repeatable=True,
+    )
+    exchange: Exchange = choice(
+        "float", Exchange, "exchange", "The tensors that the application gives and gets, for the end-to-end time.",
+        details="See [the host](host.md).",
     )
 
 

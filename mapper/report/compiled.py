@@ -1,20 +1,21 @@
 """What the reports are built from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from mapper.codegen.weights import WeightsLayout
 from mapper.io.data import ImageSettings
 from mapper.ir.graph import Graph
-from mapper.ir.network import Network
+from mapper.ir.network import CpuSubgraph, Network, Port
 from mapper.machine.timeline import Timeline
 from mapper.placement import Plan, SearchPoint
 from mapper.quantize.settings import Quantized
 from mapper.report.leanings import leanings_of
 from mapper.report.runs import ProgramRuns
 from mapper.report.timeline_runs import program_runs
-from snapshot_format.layout import NativeFormat
-from snapshot_format.manifest import Precision
+from snapshot_format.layout import NativeFormat, native_format
+from snapshot_format.manifest import CpuStep, Exchange, NpuPort, NpuStep, Precision, Step
 from snapshot_format.program import Program
 from snapshot_format.target import Leanings, Target
 
@@ -49,6 +50,23 @@ class Compiled:
     precision: Precision
     batch: int
     images: ImageSettings
+    exchange: Exchange
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """As the manifest holds them, but for a CPU step's side file."""
+        steps: list[Step] = []
+        mapped = iter(self.mapped)
+        for index, step in enumerate(self.quantized.network.steps):
+            if isinstance(step, CpuSubgraph):
+                reads, makes = (tuple(value.name for value in values) for values in (step.inputs, step.outputs))
+                steps.append(CpuStep(f"cpu_{index}.onnx", reads, makes, work=step.work))
+                continue
+            formats = [native_format(step.graph.tensors[port.tensor].shape) for port in step.inputs]
+            inputs = _ports(step.graph, step.inputs, formats)
+            outputs = _ports(step.graph, step.outputs, next(mapped).output_formats)
+            steps.append(NpuStep(f"npu_{index}.msgpack", f"npu_{index}.weights", inputs, outputs))
+        return tuple(steps)
 
     @cached_property
     def runs(self) -> tuple[ProgramRuns, ...]:
@@ -58,3 +76,11 @@ class Compiled:
     def leanings(self) -> Leanings:
         """Kept, since finding them takes two more simulations. It needs an NPU subgraph."""
         return leanings_of([(each.program, each.timeline) for each in self.mapped], self.target)
+
+
+def _ports(graph: Graph, ports: Sequence[Port], formats: Sequence[NativeFormat]) -> tuple[NpuPort, ...]:
+    tensors = (graph.tensors[port.tensor] for port in ports)
+    return tuple(
+        NpuPort(port.value.name, tensor.shape, tensor.type, port.layout, native, port.holds_codes)
+        for port, tensor, native in zip(ports, tensors, formats, strict=True)
+    )

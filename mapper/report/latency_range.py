@@ -6,7 +6,7 @@ Each doubt is a pair of ratios, low and high. They are independent, so their log
 import math
 from typing import Final, NamedTuple
 
-from snapshot_format.target import Device, Leanings
+from snapshot_format.target import Device, Host, Leanings
 
 _KERNEL_FACTOR: Final = 2.0
 """Against the matrix kernels that fits follow. One product runs at 89% of peak when tuned, and at 42% as shipped."""
@@ -42,6 +42,10 @@ def latency_range(latency_ms: float, leanings: Leanings, device: Device) -> Late
     return LatencyRange(
         latency_ms * math.exp(-below), latency_ms * math.exp(above), f"{reason[0].upper()}{reason[1:]}."
     )
+
+
+def end_to_end_range(npu_range_ms: tuple[float, float], host_ms: float, host: Host) -> tuple[float, float]:
+    return npu_range_ms[0] + host_ms / host.error_factor, npu_range_ms[1] + host_ms * host.error_factor
 
 
 def _device_doubts(device: Device) -> list[_Doubt]:

@@ -14,7 +14,8 @@ from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
 from mapper.report.control_work import control_work
 from mapper.report.details.lifetimes import l2_peak_bytes
-from mapper.report.latency_range import latency_range
+from mapper.report.host_summary import host_summary
+from mapper.report.latency_range import end_to_end_range, latency_range
 from mapper.report.runs import MOVE, ProgramRuns, sum_by
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
@@ -68,6 +69,9 @@ def build_summary(compiled: Compiled) -> Summary:
     # What a quantized model loses lies in last bits that only the emulator has, so the compile's figure would flatter.
     accuracy = None if quantized.calibration == "model" else quantized.accuracy
     likely = latency_range(target.milliseconds(cycles), compiled.leanings, target.device) if mapped else None
+    host = host_summary(compiled)
+    host_ms = {exchange: time.total_ms for exchange, time in host.times.items()}
+    npu_range_ms = (likely.low_ms, likely.high_ms) if likely else (0.0, 0.0)
     return Summary(
         **msgspec.structs.asdict(coverage),
         columns=tuple(sorted(columns)),
@@ -92,6 +96,12 @@ def build_summary(compiled: Compiled) -> Summary:
         latency_range_reason=likely and likely.reason,
         profile=target.device.profile.name,
         extrapolated=target.device.is_extrapolated,
+        exchange=compiled.exchange,
+        end_to_end_ms={exchange: target.milliseconds(cycles) + ms for exchange, ms in host_ms.items()},
+        end_to_end_range_ms={
+            exchange: end_to_end_range(npu_range_ms, ms, target.device.host) for exchange, ms in host_ms.items()
+        },
+        host=host,
     )
 
 

@@ -150,6 +150,7 @@ def _hardware(device: Device, timing_of: Device) -> Device:
         profile=timing_of.profile,
         evidence=timing_of.evidence,
         control=timing_of.control,
+        host=timing_of.host,
     )
 
 

@@ -13,7 +13,7 @@ from mapper.io.user_files import choose, convert, match_keys, plain_spelling, re
 from mapper.progress import Progress
 from snapshot_format.files.migration import RETIRED_OVERHEADS, migrate_fit
 from snapshot_format.record import Natural, Record, Share
-from snapshot_format.target import ControlCosts, Device
+from snapshot_format.target import ControlCosts, Device, Host
 from snapshot_format.validate.target import device_fault
 
 DATA_DIRECTORY: Final = Path(__file__).parent / "data"
@@ -96,6 +96,7 @@ def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> De
         del defaults["name"]
         if table.get("name") == defaults["evidence"]["device"]:
             defaults["evidence"]["device"] = f"the built-in {table['name']}"
+        defaults["host"] |= _lost_evidence(table.get("host"), defaults["host"])
     elif "core" not in table:
         raise MapperError(f'{path} does not describe a whole device. Add `base = "VE2802"`, or give every key.')
     control = table.get("control")
@@ -108,6 +109,14 @@ def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> De
         raise MapperError(f"{path}: {fault}. Correct that key.")
     whole = short_ip_name(0, device.columns * device.compute_rows, device.ddr.memories)
     return DeviceEntry(device, described.ips or (whole,))
+
+
+def _lost_evidence(own: object, base: dict[str, Any]) -> dict[str, Any]:
+    """The base's timings say nothing of a host with other costs."""
+    costs = [key for key in base if key.endswith(("_us", "_ns"))]
+    if isinstance(own, dict) and any(own.get(key, base[key]) != base[key] for key in costs):
+        return {"name": "custom host", "timings": 0, "error_factor": max(base["error_factor"], Host().error_factor)}
+    return {}
 
 
 def _without_retired_keys(table: dict[str, Any], path: Path, progress: Progress) -> dict[str, Any]:

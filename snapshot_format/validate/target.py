@@ -39,6 +39,7 @@ _RANGES: Final[dict[str, tuple[float, float]]] = {
     "control.token_cycles": (0, 1_000_000),
     "control.descriptor_words": (1, 64),
     "profile.kernel_efficiency": (0.001, 1),
+    "host.cores": (1, 1024),
 }
 
 
@@ -46,6 +47,8 @@ def device_fault(device: Device) -> str | None:
     """The first thing wrong with a device, in words that name the key."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,39}", device.name):
         return f"name is {device.name!r}, and must be 1 to 40 letters, digits or hyphens"
+    if not (device.host.name.isprintable() and 1 <= len(device.host.name) <= 60):
+        return f"host.name is {device.host.name!r}, and must be 1 to 60 printable characters"
     for key, (least, most) in _RANGES.items():
         value = functools.reduce(getattr, key.split("."), device)
         if isinstance(value, int | float) and not least <= value <= most:

@@ -10,7 +10,7 @@ import pytest
 import snapshot_format
 from snapshot_format import SnapshotError
 from snapshot_format.files.migration import migrate_program, migrate_target
-from snapshot_format.target import ControlCosts, Evidence
+from snapshot_format.target import ControlCosts, Evidence, Host
 from tests.small_models import ROOT
 from tests.snapshot_format.test_damage import reseal
 
@@ -30,7 +30,7 @@ def test_a_device_loses_two_overheads_and_its_fit_and_gains_defaults():
     del device["overheads"]["l2_transfer_cycles"], device["overheads"]["kernel_call_cycles"]
     device["ddr"] |= {"access_bytes": 64, "short_run_bytes": 256, "short_run_efficiency": 0.7}
     device["core"] |= {"accumulators": 4, "accumulator_cycles": 20, "tile_cycles": 100, "stall_share": 0.05}
-    device["control"], device["evidence"] = msgspec.to_builtins((ControlCosts(), Evidence()))
+    device["control"], device["evidence"], device["host"] = msgspec.to_builtins((ControlCosts(), Evidence(), Host()))
     fit = device.pop("fit")
     device["ddr"]["efficiency"] = fit.pop("ddr_efficiency")
     device["profile"] = {"name": "fit", **fit, "spill_passes": 0, "spill_transfers_per_mb": 0}
