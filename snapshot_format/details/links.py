@@ -6,6 +6,7 @@ from snapshot_format.details.graph import OnnxNode, StageGraph
 from snapshot_format.details.mapping import PHASES, ROLES, Mapping, RoundTimeline
 from snapshot_format.details.partition import NpuPartition, Partition
 from snapshot_format.details.profile import Profile
+from snapshot_format.manifest import EXCHANGES
 
 _Link = tuple[str, Iterable[int | None], int]
 """What the indexes point at, the indexes, and how many of those there are."""
@@ -26,6 +27,9 @@ def _lengths(partitions: Sequence[Partition], profile: Profile) -> Iterator[tupl
     """Lists that run beside another: what they hold, their length, and the other's."""
     if profile.core_cycles:
         yield "columns of cores", len(profile.core_cycles), len(profile.columns)
+    yield from (
+        ("exchanges", len(each.host_times), len(EXCHANGES)) for each in partitions if each.host_times is not None
+    )
     for mapping in (each.mapping for each in partitions if isinstance(each, NpuPartition)):
         for times in mapping.unit_times:
             for column in (times.layer_start_cycles, times.layer_end_cycles):

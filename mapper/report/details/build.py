@@ -9,11 +9,12 @@ from mapper.report.compiled import Compiled
 from mapper.report.details.graphs import onnx_nodes, stage_graph
 from mapper.report.details.lanes import run_count
 from mapper.report.details.mapping import build_mapping
+from mapper.report.host_summary import host_step_times
 from mapper.report.profile.build import build_profile
 from mapper.report.summary import build_summary
 from snapshot_format.details import DETAILS_FORMAT, DETAILS_VERSION, Details
 from snapshot_format.details.partition import CpuPartition, NpuPartition, Partition
-from snapshot_format.manifest import HostValue
+from snapshot_format.manifest import EXCHANGES, HostValue
 
 MOST_SPANS: Final = 80_000
 """In the timelines of all NPU subgraphs together: about 2 MB."""
@@ -47,10 +48,12 @@ def _partitions(compiled: Compiled) -> Iterator[Partition]:
     on_npu = zip(compiled.lowered.npu_subgraphs, compiled.mapped, compiled.runs, strict=True)
     all_runs = sum(map(run_count, compiled.runs))
     start_cycles = 0
+    on_host = {exchange: host_step_times(compiled, exchange) for exchange in EXCHANGES}
     for index, step in enumerate(network.steps):
+        host_times = {exchange: times[index] for exchange, times in on_host.items()}
         if isinstance(step, CpuSubgraph):
             inputs, outputs = (tuple(value.name for value in values) for values in (step.inputs, step.outputs))
-            yield CpuPartition(inputs, outputs, macs[index])
+            yield CpuPartition(inputs, outputs, macs[index], host_times)
             continue
         lowered, mapped, runs = next(on_npu)
         yield NpuPartition(
@@ -62,5 +65,6 @@ def _partitions(compiled: Compiled) -> Iterator[Partition]:
             mapping=build_mapping(
                 mapped, runs, compiled.target, start_cycles, MOST_SPANS * run_count(runs) // all_runs
             ),
+            host_times=host_times,
         )
         start_cycles += runs.cycles
