@@ -6,7 +6,8 @@ from pathlib import Path
 from mapper.analyzer.document import page_document, shared_script
 from mapper.analyzer.dumps import Dump, named_dumps
 from mapper.analyzer.libraries import plotly_path, require_libraries
-from mapper.analyzer.resources import PLOTLY, Resources, require_readable
+from mapper.analyzer.library import require_readable
+from mapper.analyzer.resources import PLOTLY, Resources
 from mapper.errors import MapperError
 from mapper.io.output_guard import Guard, write_output
 from mapper.io.output_kinds import PAGE

@@ -1,8 +1,6 @@
 """What the page asks for by name. A server answers as it is asked, and an exported page holds every answer."""
 
-import functools
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 import msgspec
@@ -11,43 +9,35 @@ from mapper.analyzer.diagrams import STAGES, diagram
 from mapper.analyzer.dumps import Dump
 from mapper.analyzer.layout import lay_out
 from mapper.analyzer.libraries import plotly_path
-from mapper.errors import MapperError
-from snapshot_format.details import Details, encode_details
-from snapshot_format.record import Record
-from snapshot_format.summary import Summary
+from mapper.analyzer.library import Entry, Library
+from mapper.analyzer.ready import QUESTIONS, ready_answer
+from snapshot_format.details import encode_details
 
 _INDEX: Final = "index.json"
+_QUESTIONS: Final = "questions.json"
+CHAT: Final = "chat.json"
+"""Says where free text goes. A server that has an endpoint answers it; here it is null."""
 PLOTLY: Final = "plotly.js"
 _DUMP_PARTS: Final = {"details.json": None} | {f"{stage}.json": stage for stage in STAGES}
-_DUMPS_IN_MEMORY: Final = 4
-
-
-class Entry(Record, frozen=True):
-    """A dump in the page's list: one that opens, or one with an `error`."""
-
-    name: str
-    digest: str | None = None
-    """Of its content. Its resources are named by this, so a page never mixes the parts of two compiles."""
-    summary: Summary | None = None
-    error: str | None = None
+_COMPARISONS_EXPORTED: Final = 8
+"""For each dump. All pairs would grow with the square of their number."""
 
 
 class Resources:
+    """An answer is `DIGEST/ask/QUERY.json`. With another dump or a board's samples, QUERY ends in `-DIGEST`."""
+
     def __init__(self, find: Callable[[], Sequence[Dump]]) -> None:
-        self._find = find
-        self._dumps: dict[str, Dump] = {}
-        self._entry = functools.cache(self._read_entry)
-        self._details = functools.lru_cache(_DUMPS_IN_MEMORY)(self._read_details)
+        self.library = Library(find)
 
     def entries(self) -> list[Entry]:
         """Looks again each time, so that reloading the page shows a new compile."""
-        found = [(dump, self._entry(dump, _version(dump))) for dump in self._find()]
-        self._dumps = {entry.digest: dump for dump, entry in found if entry.digest}
-        return [entry for _, entry in found]
+        return self.library.refresh()
 
     def names(self) -> list[str]:
-        digests = dict.fromkeys(entry.digest for entry in self.entries() if entry.digest)
-        return [_INDEX, PLOTLY, *(f"{digest}/{part}" for digest in digests for part in _DUMP_PARTS)]
+        entries = [entry for entry in self.entries() if entry.digest]
+        parts = (f"{entry.digest}/{part}" for entry in entries for part in _DUMP_PARTS)
+        answers = (f"{entry.digest}/ask/{name}.json" for entry in entries for name in _answer_names(entry, entries))
+        return [_INDEX, PLOTLY, _QUESTIONS, CHAT, *dict.fromkeys([*parts, *answers])]
 
     def read(self, name: str) -> bytes | None:
         """None if nothing has that name. A name is never used as a path."""
@@ -55,42 +45,39 @@ class Resources:
             return msgspec.json.encode(self.entries())
         if name == PLOTLY:
             return plotly_path().read_bytes()
+        if name in (_QUESTIONS, CHAT):
+            return msgspec.json.encode(None if name == CHAT else list(QUESTIONS.values()))
         digest, _, part = name.partition("/")
-        dump = self._dumps.get(digest)
-        if dump is None or part not in _DUMP_PARTS:
+        dumps = {entry.digest: entry.name for entry in self.library.entries}
+        if digest not in dumps:
             return None
-        details, stage = self._details(dump, digest), _DUMP_PARTS[part]
+        if part.startswith("ask/") and part.endswith(".json"):
+            return self._answer(dumps[digest], part.removeprefix("ask/").removesuffix(".json"))
+        if part not in _DUMP_PARTS:
+            return None
+        details, stage = self.library.details(dumps[digest]), _DUMP_PARTS[part]
         return msgspec.json.encode(lay_out(diagram(details, stage))) if stage else encode_details(details)
 
-    @staticmethod
-    def _read_entry(dump: Dump, version: object) -> Entry:
-        try:
-            details = dump.read()
-        except MapperError as error:
-            return Entry(dump.name, error=str(error))
-        return Entry(dump.name, _digest(details), details.summary)
-
-    @staticmethod
-    def _read_details(dump: Dump, digest: str) -> Details:
-        details = dump.read()
-        if _digest(details) != digest:
-            raise MapperError(f"{dump.name} has changed since the page was opened. Reload the page.")
-        return details
+    def _answer(self, dump: str, name: str) -> bytes | None:
+        query, _, digest = name.partition("-")
+        if (question := QUESTIONS.get(query)) is None:
+            return None
+        entries = self.library.entries
+        files: dict[str | None, str | None] = {entry.digest: entry.name for entry in entries}
+        if question.takes != "other":
+            files = {"": None, **{each.digest: each.name for entry in entries for each in entry.samples}}
+        return ready_answer(self.library, question, dump, files[digest]) if digest in files else None
 
 
-def require_readable(entries: Sequence[Entry]) -> None:
-    if not any(entry.digest for entry in entries):
-        reasons = [entry.error for entry in entries if entry.error]
-        raise MapperError("\n".join(reasons) or "there is no details.json to show. `mapper compile` writes one.")
+def _answer_names(entry: Entry, entries: Sequence[Entry]) -> Iterator[str]:
+    def unlikeness(other: Entry) -> list[bool]:
+        return [getattr(other.summary, key) != getattr(entry.summary, key) for key in ("network", "ip")]
 
-
-def _digest(details: Details) -> str:
-    return hashlib.sha256(encode_details(details)).hexdigest()[:16]
-
-
-def _version(dump: Dump) -> object:
-    try:
-        status = dump.path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+    others = dict.fromkeys(each.digest for each in sorted(entries, key=unlikeness) if each.digest != entry.digest)
+    for question in QUESTIONS.values():
+        if question.takes == "other":
+            yield from (f"{question.query}-{digest}" for digest in list(others)[:_COMPARISONS_EXPORTED])
+            continue
+        yield question.query
+        if question.takes == "samples":
+            yield from (f"{question.query}-{each.digest}" for each in entry.samples)

@@ -10,11 +10,17 @@ from http.server import BaseHTTPRequestHandler
 from typing import Final
 from urllib.parse import parse_qs
 
+import msgspec
+
+from mapper.analyzer.chat.conversation import Asked, converse
+from mapper.analyzer.chat.endpoint import Endpoint
 from mapper.analyzer.document import page_document
-from mapper.analyzer.resources import Resources
+from mapper.analyzer.ready import page_json
+from mapper.analyzer.resources import CHAT, Resources
 from mapper.errors import MapperError
 
 LOOPBACK: Final = "127.0.0.1"
+_MOST_QUESTION_BYTES: Final = 1 << 18
 _HEADERS: Final = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -25,13 +31,15 @@ _HEADERS: Final = {
 
 
 class AnalyzerServer(socketserver.ThreadingTCPServer):
-    """Listens from the moment that it is made. Port 0 takes any free port."""
+    """Listens from the moment that it is made. Port 0 takes any free port. It connects to nothing but `endpoint`."""
 
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, resources: Resources, address: str = LOOPBACK, port: int = 0) -> None:
-        self.resources = resources
+    def __init__(
+        self, resources: Resources, address: str = LOOPBACK, port: int = 0, endpoint: Endpoint | None = None
+    ) -> None:
+        self.resources, self.endpoint = resources, endpoint
         self.token = secrets.token_urlsafe(24)
         try:
             self._address = ipaddress.ip_address(LOOPBACK if address == "localhost" else address)
@@ -66,19 +74,46 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
-        token = parse_qs(query).get("token", [""])[0]
-        if not secrets.compare_digest(token.encode(), self.server.token.encode()):
-            self._refuse(
-                HTTPStatus.FORBIDDEN, "The token is missing or wrong. Open the URL that mapper analyze printed."
-            )
-        elif path == "/":
+        name, endpoint = self._name(), self.server.endpoint
+        if name == "":
             self._send(HTTPStatus.OK, page_document(), "text/html")
+        elif name == CHAT and endpoint:
+            self._send(HTTPStatus.OK, page_json({"host": endpoint.host, "model": endpoint.model}), "application/json")
+        elif name is not None:
+            self._send_resource(name)
+
+    def do_POST(self) -> None:
+        name, endpoint, size = self._name(), self.server.endpoint, self.headers.get("Content-Length", "")
+        if name is None:
+            return
+        if name != CHAT or endpoint is None:
+            self._refuse(HTTPStatus.NOT_FOUND, "Free text needs a server that was started with --chat-url.")
+        elif not (size.isdecimal() and len(size) < 10 and int(size) <= _MOST_QUESTION_BYTES):
+            self._refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "The conversation is too long. Clear it, and ask again.")
         else:
-            self._send_resource(path.removeprefix("/"))
+            self._send_reply(endpoint, self.rfile.read(int(size)))
 
     def log_message(self, format: str, *args: object) -> None:
         """Keeps the token out of logs."""
+
+    def _name(self) -> str | None:
+        """What is asked for. Without the token, the request is refused."""
+        path, _, query = self.path.partition("?")
+        token = parse_qs(query).get("token", [""])[0]
+        if secrets.compare_digest(token.encode(), self.server.token.encode()):
+            return path.removeprefix("/")
+        self._refuse(HTTPStatus.FORBIDDEN, "The token is missing or wrong. Open the URL that mapper analyze printed.")
+        return None
+
+    def _send_reply(self, endpoint: Endpoint, body: bytes) -> None:
+        try:
+            reply = converse(endpoint, self.server.resources.library, msgspec.json.decode(body, type=Asked))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            self._refuse(HTTPStatus.BAD_REQUEST, f"The question cannot be read: {error}.")
+        except MapperError as error:
+            self._refuse(HTTPStatus.CONFLICT, str(error))
+        else:
+            self._send(HTTPStatus.OK, page_json(reply), "application/json")
 
     def _send_resource(self, name: str) -> None:
         try:

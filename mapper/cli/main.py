@@ -23,6 +23,7 @@ COMMANDS: Final = (
     "run",
     "profile",
     "analyze",
+    "mcp",
     "compare",
     "zoo",
     "plan",

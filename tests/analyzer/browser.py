@@ -20,6 +20,7 @@ PANES = (
     "Timeline",
     "DDR",
     "Compare",
+    "Ask",
 )
 _SETTLED = """async () => {
     const frame = () => new Promise(requestAnimationFrame);

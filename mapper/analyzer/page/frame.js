@@ -1,5 +1,6 @@
 // A row of tabs, and the pane that they choose.
 
+import { askPane } from "./ask/pane.js";
 import { errorMessage, html, replace } from "./dom.js";
 import { setting } from "./location.js";
 import { comparePane } from "./panes/compare.js";
@@ -32,6 +33,7 @@ const PANES = [
   { id: "timeline", title: "Timeline", create: timelinePane, needsNpu: true },
   { id: "ddr", title: "DDR", create: ddrPane, needsNpu: true },
   { id: "compare", title: "Compare", create: comparePane, needsNpu: true },
+  { id: "ask", title: "Ask", create: askPane },
 ];
 
 /**

@@ -5,7 +5,8 @@ import { lazy } from "./lists.js";
 import { Model } from "./model/model.js";
 
 /** @import { Summary } from "./details.js" */
-/** @typedef {{ name: string, digest: string | null, summary: Summary | null, error: string | null }} Entry */
+/** @typedef {{ name: string, digest: string }} Samples */
+/** @typedef {{ name: string, digest: string | null, summary: Summary | null, error: string | null, samples: Samples[] }} Entry */
 /**
  * @typedef {object} Layout
  * @property {number} box_width
