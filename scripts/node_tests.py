@@ -94,11 +94,14 @@ def _with_constants(original: onnx.ModelProto, inputs: list[Array]) -> tuple[onn
     model.CopyFrom(original)
     model.ir_version = min(max(model.ir_version, 4), 10)
     kind = model.graph.node[-1].op_type if len(model.graph.node) == 1 else ""
-    count = _WEIGHTS_FROM.get(kind) or (RULES[kind].data_inputs if kind in RULES else None)
+    data_inputs = range(_WEIGHTS_FROM[kind]) if kind in _WEIGHTS_FROM else kind in RULES and RULES[kind].data_inputs
+    positions = list(model.graph.node[-1].input)
     values = list(model.graph.input)
     feeds = {}
     for position, (value, array) in enumerate(zip(values, inputs, strict=False)):
-        is_argument = position >= count if count else position > 0 and array.dtype == np.int64 and array.ndim < 2
+        is_argument = position > 0 and array.dtype == np.int64 and array.ndim < 2
+        if data_inputs and value.name in positions:
+            is_argument = positions.index(value.name) not in data_inputs
         if is_argument:
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
             model.graph.input.remove(value)

@@ -43,6 +43,8 @@ def _spans(layer: LayerSpec, operator: ops.Operator, operands: tuple[int, ...], 
             return _whole_along(tuple(axis for axis in range(3) if shape[axis] == 1), wanted, shape)
         case ops.Reduce() | ops.Softmax() | ops.Normalize():
             return _whole_along(operator.axes, wanted, shape)
+        case ops.Recurrent():
+            return _whole_along((ROWS, CHANNELS) if position != 1 else (ROWS, WIDTH, CHANNELS), wanted, shape)
         case ops.Resize():
             return _sampled(operator.rows, rows), _sampled(operator.width, width), channels
         case ops.MatMul():

@@ -97,6 +97,35 @@ class Normalize(Primitive, frozen=True, tag="normalize"):
     floor: float = 0.0
 
 
+class Recurrent(Primitive, frozen=True, tag="recurrent"):
+    """ONNX's LSTM, GRU or RNN, with a step for each row and a sequence for each position along the width.
+
+    The operands are what the input and the bias add to the gates, (steps, width, gates * units) in ONNX's order of
+    gates; the state's weights, (units + 1, 1, gates * units); and the first state, (states, width, units). The last row
+    of the weights holds an LSTM's peepholes, or the bias that `resets_product` resets too. With a fourth operand,
+    (steps, width, 1), a step at which that is under a half leaves the state as it is.
+
+    The result is the hidden state after each step and then an LSTM's cell, so its last rows are the last state.
+    Needs float arithmetic: the products are in BF16, and the state is not rounded between steps.
+    """
+
+    cell: Literal["lstm", "gru", "rnn"]
+    activations: tuple[tuple[Step, ...], ...]
+    """ONNX's f, g and h, as far as the cell has them."""
+    couples_gates: bool = False
+    """An LSTM forgets as much as it lets in."""
+    resets_product: bool = False
+    """A GRU resets the product of its state, not the state before it."""
+
+    @property
+    def gates(self) -> int:
+        return {"lstm": 4, "gru": 3, "rnn": 1}[self.cell]
+
+    @property
+    def states(self) -> int:
+        return 2 if self.cell == "lstm" else 1
+
+
 class Resize(Primitive, frozen=True, tag="resize"):
     """Output (r, w) is the input at (rows[r], width[w]), interpolated linearly.
 
@@ -129,7 +158,7 @@ class Concat(Primitive, frozen=True, tag="concat"):
 
 
 Operator = (
-    Conv | MatMul | Pool | Elementwise | Lookup | Reduce | Softmax | Normalize | Resize | Move | Concat
+    Conv | MatMul | Pool | Elementwise | Lookup | Reduce | Softmax | Normalize | Recurrent | Resize | Move | Concat
 )  # fmt: skip
 
 

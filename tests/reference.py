@@ -3,6 +3,7 @@
 It shares no arithmetic with either of them.
 """
 
+import functools
 import itertools
 import math
 from typing import assert_never
@@ -49,10 +50,13 @@ def run_graph(graph, inputs):
     return values
 
 
-def run_stage(stage, operands, shape, weights=None):
-    """One sample's result, clamped but not rounded. `weights` are a Conv's values and bias."""
+def run_stage(stage, operands, shape, weights=None, narrow=lambda values: values):
+    """One sample's result, clamped but not rounded. `weights` are a Conv's values and bias.
+
+    `narrow` rounds what a recurrent cell multiplies.
+    """
     with np.errstate(all="ignore"):
-        result = _compute(stage.operator, operands, shape, weights)
+        result = _compute(stage.operator, operands, shape, weights, narrow)
     least = -math.inf if stage.minimum is None else stage.minimum
     return np.clip(result, least, math.inf if stage.maximum is None else stage.maximum)
 
@@ -64,7 +68,7 @@ def _rounded(values, number_type):
     return reals(np.clip(codes, *INTEGER_RANGES[number_type.dtype]), number_type)
 
 
-def _compute(operator, operands, shape, weights):
+def _compute(operator, operands, shape, weights, narrow):
     x = operands[0]
     match operator:
         case ops.Conv():
@@ -85,6 +89,8 @@ def _compute(operator, operands, shape, weights):
         case ops.Normalize(axes, epsilon, subtract_mean, floor):
             centred = x - x.mean(axes, keepdims=True) if subtract_mean else x
             return centred / np.sqrt(np.maximum((centred**2).mean(axes, keepdims=True) + epsilon, floor))
+        case ops.Recurrent():
+            return _recurrent(operator, narrow, *operands)
         case ops.Resize(rows, width):
             return _interpolated(_interpolated(x, rows).swapaxes(0, 1), width).swapaxes(0, 1)
         case ops.Move(first, digits):
@@ -94,6 +100,31 @@ def _compute(operator, operands, shape, weights):
             return np.concatenate(operands, axis)
         case _:
             assert_never(operator)
+
+
+def _recurrent(operator, narrow, sums, weights, state, running=None):
+    f, g, h, *_ = [functools.partial(_lookup, steps) for steps in operator.activations] + [None] * 2
+    weights = narrow(weights)[:, 0].reshape(-1, operator.gates, state.shape[-1])
+    matrices, vectors = weights[:-1].swapaxes(0, 1), weights[-1]
+    hidden, cell, rows = state[0], state[-1], []
+    for step, row in enumerate(sums):
+        given = row.reshape(len(row), operator.gates, -1).swapaxes(0, 1)
+        total, new_cell = given + narrow(hidden) @ matrices, cell
+        if operator.cell == "rnn":
+            new = f(total[0])
+        elif operator.cell == "gru":
+            z, r = f(total[0]), f(total[1])
+            late = r * (narrow(hidden) @ matrices[2] + vectors[2])
+            new = (1 - z) * g(given[2] + (late if operator.resets_product else narrow(r * hidden) @ matrices[2]))
+            new = new + z * hidden
+        else:
+            i = f(total[0] + vectors[0] * cell)
+            new_cell = (1 - i if operator.couples_gates else f(total[2] + vectors[2] * cell)) * cell + i * g(total[3])
+            new = f(total[1] + vectors[1] * new_cell) * h(new_cell)
+        goes = True if running is None else running[step] >= 0.5
+        hidden, cell = np.where(goes, new, hidden), np.where(goes, new_cell, cell)
+        rows.append(hidden)
+    return np.stack([*rows, cell] if operator.cell == "lstm" else rows)
 
 
 def _lookup(steps, x):

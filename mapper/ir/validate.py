@@ -77,7 +77,7 @@ def _weights_shape(graph: Graph, layer: Layer, stage: Stage) -> tuple[int, ...] 
             return output.shape[CHANNELS], *window.size, source.shape[CHANNELS] // groups
         case ops.MatMul() | ops.Pool() | ops.Elementwise() | ops.Lookup() | ops.Reduce() | ops.Softmax():
             return None
-        case ops.Normalize() | ops.Resize() | ops.Move() | ops.Concat():
+        case ops.Normalize() | ops.Recurrent() | ops.Resize() | ops.Move() | ops.Concat():
             return None
         case _:
             assert_never(operator)

@@ -7,6 +7,7 @@ from mapper.placement.plan import Grid
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNEL_GROUP, Shape, ceil_div, padded_channels
+from snapshot_format.operators import Recurrent
 
 
 def whole_box(shape: Shape, samples: int) -> Box:
@@ -26,6 +27,12 @@ def even_parts(size: int, limit: int) -> int:
 def finest_grid(box: Box) -> Grid:
     samples, rows, width, channels = box.extent
     return Grid(samples, rows, width, ceil_div(channels, CHANNEL_GROUP))
+
+
+def useful_grid(layer: LayerSpec, box: Box) -> Grid:
+    """The finest that shares out work. Any part of a recurrent layer's steps or units takes computing them all."""
+    finest = finest_grid(box)
+    return Grid(samples=finest.samples, width=finest.width) if isinstance(layer.operator, Recurrent) else finest
 
 
 def cut_span(first: int, last: int, parts: int, step: int = 1) -> list[tuple[int, int]]:

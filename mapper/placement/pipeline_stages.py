@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cost.shares import layer_weight_bytes, share_of
-from mapper.placement.cuts import finest_grid, whole_output
+from mapper.placement.cuts import useful_grid, whole_output
 from mapper.placement.plan import Grid
 from mapper.placement.sketch import Spot
 from mapper.placement.splits import good_splits
@@ -16,7 +16,7 @@ from snapshot_format.numbers import ceil_div
 def least_columns(costs: Costs, name: str) -> int | None:
     """Those over which its weights can stay in L2; None if no number can hold them."""
     spec = costs.problem.specs[name]
-    most = finest_grid(whole_output(spec, 1)).channels
+    most = useful_grid(spec, whole_output(spec, 1)).channels
     fewest = max(ceil_div(layer_weight_bytes(spec), int(costs.buffer_bytes)), 1)
     counts = range(fewest, min(most, costs.units.columns) + 1)
     return next((parts for parts in counts if _holds(costs, name, Grid(channels=parts))), None)

@@ -60,7 +60,7 @@ class Problem:
 def footprint_kind(layer: LayerSpec) -> Literal["regular", "irregular", "concatenated", "scattered"]:
     """How what a layer reads follows from where its output lies."""
     match layer.operator:
-        case ops.Conv() | ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize():
+        case ops.Conv() | ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Recurrent():
             return "regular"
         case ops.Elementwise() | ops.Lookup():
             return "regular"  # It moves steadily with the output.

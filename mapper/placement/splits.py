@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, Rates
 from mapper.placement.cost.shares import share_of
-from mapper.placement.cuts import even_parts, finest_grid, whole_output
+from mapper.placement.cuts import even_parts, useful_grid, whole_output
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
@@ -15,6 +15,7 @@ from mapper.target.kernel_cycles import peak_macs_per_cycle, slowdown
 from mapper.target.kernel_work import kernel_work, layer_macs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ceil_div
+from snapshot_format.operators import Recurrent
 
 _WIDTH_PARTS = (1, 2, 3, 4, 6)
 _WEIGHTINGS = ((0.7, 0.5), (0.1, 0.7), (0.7, 0.05), (0.05, 0.05))
@@ -22,8 +23,10 @@ _WEIGHTINGS = ((0.7, 0.5), (0.1, 0.7), (0.7, 0.05), (0.05, 0.05))
 
 
 def rows_or_channels(layer: LayerSpec, columns: int, rows_a_column: int = 2) -> Grid:
-    """The baselines' rule: by rows where each column gets so many, else by channels."""
-    finest = finest_grid(whole_output(layer, 1))
+    """The baselines' rule: by rows where each column gets so many, else by channels. A cell goes by sequences."""
+    finest = useful_grid(layer, whole_output(layer, 1))
+    if isinstance(layer.operator, Recurrent):
+        return Grid(width=min(columns, finest.width))
     if finest.rows >= rows_a_column * columns:
         return Grid(rows=columns)
     return Grid(channels=min(columns, finest.channels))
@@ -37,7 +40,7 @@ def baseline_sketch(problem: Problem, units: Units, rows_a_column: int = 2) -> S
 
 def all_splits(layer: LayerSpec, samples: int, columns: int) -> Iterator[Grid]:
     """Those that use as many of the columns as their shape allows, and a few that use far fewer."""
-    finest = finest_grid(whole_output(layer, samples))
+    finest = useful_grid(layer, whole_output(layer, samples))
     yield Grid()
     for budget in sorted({columns, ceil_div(columns, 2), ceil_div(columns, 4)}, reverse=True):
         for by_samples in sorted({even_parts(finest.samples, budget // parts) for parts in (1, 2, 4, 8, budget)}):

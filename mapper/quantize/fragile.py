@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from mapper.ir.graph import Graph, Layer, Stage
-from mapper.quantize.structure import multiplies, needs_float, only_selects, stage_inputs
+from mapper.quantize.structure import is_recurrent, multiplies, needs_float, only_selects, stage_inputs
 from snapshot_format import operators as ops
 from snapshot_format.layer import PREVIOUS
 
 
 def fragile_tensors(graph: Graph) -> set[str]:
-    """What feeds a Softmax, a normalisation or a steep function, the masks of a Softmax, and its outputs."""
+    """What feeds a Softmax, a normalisation or a steep function; a Softmax's masks and outputs; a cell's tensors."""
     fragile: set[str] = set()
     for layer in graph.layers:
         for stage in layer.stages:
@@ -22,6 +22,8 @@ def fragile_tensors(graph: Graph) -> set[str]:
     for layer in graph.layers:
         if _reduces(layer) and layer.inputs[0] in fragile:
             fragile.update(_earlier_steps(graph, layer))
+        if is_recurrent(layer):
+            fragile.update((*layer.inputs, layer.output))
     producers = (graph.producers[name] for name in graph.outputs)
     fragile.update(layer.output for layer in producers if isinstance(layer.stages[0].operator, ops.Softmax))
     return fragile | _masks(graph)

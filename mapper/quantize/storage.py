@@ -11,7 +11,7 @@ from mapper.quantize.calibration.ranges import Distribution
 from mapper.quantize.calibration.statistics import GraphStatistics, Statistics
 from mapper.quantize.fragile import fragile_tensors
 from mapper.quantize.given import given_types
-from mapper.quantize.structure import Groups, multiplies, only_selects, stage_inputs
+from mapper.quantize.structure import Groups, is_recurrent, multiplies, only_selects, stage_inputs
 from snapshot_format import operators as ops
 from snapshot_format.numbers import BF16, NumberType
 
@@ -81,6 +81,8 @@ class StoragePlanner:
             if only_selects(layer) and layer.output in groups:
                 reach = self._statistics[layer.output].magnitude / ALIKE_RATIO
                 for name in filter(groups.__contains__, layer.inputs):
+                    if is_recurrent(self._graph.producers.get(name)):
+                        continue  # Beside the hidden states lies an LSTM's cell, whose range is far wider.
                     alone = len(self._graph.consumers[name]) == 1 and name not in self._outputs
                     if alone or self._statistics[name].magnitude >= reach:
                         groups.join(layer.output, name)

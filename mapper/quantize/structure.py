@@ -58,7 +58,7 @@ def stage_class(stage: Stage) -> Literal["multiplies", "selects", "needs_float",
             return "selects" if operator.function in ("max", "min") else "computes"
         case ops.Resize(rows=rows, width=width):
             return "selects" if all(position == int(position) for position in (*rows, *width)) else "computes"
-        case ops.Softmax() | ops.Normalize():
+        case ops.Softmax() | ops.Normalize() | ops.Recurrent():
             return "needs_float"
         case ops.Elementwise() | ops.Lookup():
             return "needs_float" if operator == ops.Elementwise("div") else "computes"
@@ -81,8 +81,12 @@ def only_selects(layer: Layer) -> bool:
     return len(layer.stages) == 1 and selects(stage) and stage.minimum is None and stage.maximum is None
 
 
+def is_recurrent(layer: Layer | None) -> bool:
+    return layer is not None and isinstance(layer.stages[0].operator, ops.Recurrent)
+
+
 def needs_float(stage: Stage) -> bool:
-    """It divides, which the integer kernels cannot."""
+    """It divides or keeps a state, which the integer kernels cannot."""
     return stage_class(stage) == "needs_float"
 
 

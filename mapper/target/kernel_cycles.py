@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from mapper.target.kernel_work import TABLE_COPIES, Work, kernel_work, window_span
-from mapper.target.loop_nest import ACCUMULATOR_BYTES, loop_cycles
+from mapper.target.loop_nest import ACCUMULATOR_BYTES, BF16_BYTES, loop_cycles
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNEL_GROUP, ROWS, WIDTH, ceil_div
@@ -14,6 +14,7 @@ from snapshot_format.program import L1Tiling
 from snapshot_format.target import Device
 
 _PING_PONG = 2
+_MOST_GATES = 4
 
 
 class KernelCost(NamedTuple):
@@ -42,6 +43,8 @@ def l1_bytes(layer: LayerSpec, output: Box, tiling: L1Tiling, device: Device) ->
 
 
 def tile_bytes(work: Work, pixels: int, channels: int, depth: int) -> int:
+    if work.kind == "recurrent":
+        return _recurrent_tile_bytes(work, pixels, channels, depth)
     share = min(depth / work.terms, 1.0)
     inputs = tile_positions(work.window, work.width, pixels) * work.pixel_bytes
     inputs *= share if work.kind == "matrix" else share * channels
@@ -65,6 +68,8 @@ def tile_positions(window: Window, width: int, pixels: int) -> float:
 
 
 def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
+    if work.kind == "recurrent":
+        return _recurrent_cost(work, tiling, device)
     core, streams = device.core, device.streams
     pixel_cores = tiling.pixel_cores
     blocks = ceil_div(work.channels, CHANNEL_GROUP)
@@ -115,6 +120,51 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     busiest = max(vector, core_input, core_output)
     return KernelCost(
         vector, busiest, ramp, up_bytes, down_bytes, weight_bytes, constant_bytes, input_passes, weight_passes
+    )
+
+
+def _recurrent_tile_bytes(work: Work, pixels: int, channels: int, depth: int) -> int:
+    """Weights at their whole depth stay put, and need no second buffer. The state is held whole, and in 32 bits."""
+    weight_bytes = channels * work.weight_bytes * (1 if depth >= work.terms else _PING_PONG * depth / work.terms)
+    streamed = channels * (work.pixel_bytes / work.channels + work.output_bytes + work.side_bytes)
+    held = _PING_PONG * work.channels * ACCUMULATOR_BYTES + channels * _MOST_GATES * ACCUMULATOR_BYTES
+    return math.ceil(weight_bytes + pixels * (_PING_PONG * streamed + held)) + TABLE_COPIES * work.table_bytes
+
+
+def _recurrent_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
+    """The cores share the units. No step overlaps the next, since that needs the state which all of them make."""
+    core, streams = device.core, device.streams
+    core_rate, blocks = core.dma_channels * streams.bytes_per_cycle, ceil_div(work.channels, CHANNEL_GROUP)
+    cores = min(tiling.channel_cores, blocks)
+    channels = ceil_div(blocks, cores) * CHANNEL_GROUP
+    pixel_tiles = ceil_div(work.pixels, tiling.pixels)
+    weight_tiles = ceil_div(channels, tiling.channels) * ceil_div(work.terms, tiling.depth)
+    weight_passes = 1 if weight_tiles == 1 else work.groups * pixel_tiles
+
+    step = loop_cycles(work, work.pixels, channels, tiling, core)
+    step += pixel_tiles * (weight_tiles + work.exchanges - 1) * core.tile_cycles
+    vector = work.groups * step * slowdown(device)
+    # On one stream, the hidden state goes from each core to all the others.
+    exchanged_bytes = work.exchanges * work.pixels * work.channels * BF16_BYTES if cores > 1 else 0
+    running = vector + work.groups * exchanged_bytes / streams.bytes_per_cycle
+
+    weight_bytes = work.channels * work.weight_bytes
+    one_load = max(weight_bytes / (cores * core_rate), weight_bytes / streams.up_bytes_per_cycle)
+    outputs = work.groups * work.pixels * work.channels
+    input_bytes = work.groups * work.pixels * work.pixel_bytes + outputs * work.side_bytes
+    weight_bytes = weight_passes * weight_bytes + work.table_bytes
+    # Weights that stay put must all be there for the first step; the others stream beside the steps.
+    streamed_bytes = input_bytes + (weight_bytes if weight_passes > 1 else 0)
+    return KernelCost(
+        vector_cycles=vector,
+        core_cycles=max(running, streamed_bytes / (cores * core_rate)),
+        ramp_cycles=one_load / weight_tiles,
+        up_bytes=input_bytes + weight_bytes,
+        down_bytes=outputs * work.output_bytes,
+        weight_bytes=weight_bytes,
+        constant_bytes=work.table_bytes,
+        input_passes=1,
+        weight_passes=weight_passes,
     )
 
 

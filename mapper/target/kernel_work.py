@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, assert_never
 from snapshot_format import operators as ops
 from snapshot_format.boxes import Box
 from snapshot_format.constants import block_size_bytes
+from snapshot_format.expression import Step
 from snapshot_format.footprint import footprints
 from snapshot_format.layer import PREVIOUS, LayerSpec
 from snapshot_format.numbers import (
@@ -30,16 +31,19 @@ _TRANSCENDENTAL_PASSES = 4
 _ONE_PASS_FUNCTIONS = frozenset({"add", "sub", "mul", "max", "min", "neg", "abs", "if_negative"})
 _SOFTMAX_PASSES = 4 + _TRANSCENDENTAL_PASSES
 _NORMALIZE_PASSES = 5
+_CELL_PASSES = {"lstm": 12, "gru": 9, "rnn": 2}
+"""A cell's additions and multiplications for each unit, besides its products and activations."""
 _POINT = ops.Window()
 
 
 class Work(NamedTuple):
     """`groups` problems of `pixels` x `channels` outputs, each made of `terms` input elements.
 
-    In a matrix kernel the channels of a group share their input; in the others each has its own.
+    In a matrix kernel the channels of a group share their input; in depthwise and vector ones each has its own.
+    A recurrent kernel is a matrix kernel whose groups are steps, which share their weights and run one after another.
     """
 
-    kind: Literal["matrix", "depthwise", "vector"]
+    kind: Literal["matrix", "depthwise", "vector", "recurrent"]
     integer: bool
     groups: int
     pixels: int
@@ -66,6 +70,8 @@ class Work(NamedTuple):
     border_bytes: int
     """Padding that the cores must fill themselves, because the DMA pads only with zeros."""
     macs: int
+    exchanges: int = 0
+    """How often, in a step of a recurrent kernel, every core needs what all the others have just made."""
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -122,6 +128,8 @@ def kernel_work(layer: LayerSpec, output: Box, core: Core) -> Work:
             return work._replace(terms=reduced, term_cycles=_SOFTMAX_PASSES / lanes)
         case ops.Normalize():
             return work._replace(terms=reduced, term_cycles=_NORMALIZE_PASSES / lanes)
+        case ops.Recurrent() as recurrent:
+            return _recurrent_work(work, layer, recurrent, output, core)
         case ops.Move() as move:
             if _moves_words(layer, move):
                 return work._replace(pixel_bytes=layer.operand_type(0, 0).element_bytes, term_cycles=1 / lanes)
@@ -146,6 +154,8 @@ def layer_macs(layer: LayerSpec) -> int:
             return math.prod(layer.shape) * math.prod(window.size) * (shape[CHANNELS] // groups)
         case ops.MatMul(heads, _, packed):
             return math.prod(layer.shape) * (shape[CHANNELS] // heads if packed[0] else shape[CHANNELS])
+        case ops.Recurrent():
+            return math.prod(shape) * layer.shape[CHANNELS]
         case ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Resize():
             return 0
         case ops.Elementwise() | ops.Lookup() | ops.Move() | ops.Concat():
@@ -220,6 +230,36 @@ def _matmul_work(work: Work, layer: LayerSpec, matmul: ops.MatMul, output: Box, 
     )
 
 
+def _recurrent_work(work: Work, layer: LayerSpec, recurrent: ops.Recurrent, output: Box, core: Core) -> Work:
+    """Whatever rows and channels are asked for, all are computed."""
+    samples, _, width, _ = output.extent
+    steps, _, sums = layer.inputs[layer.stages[0].operands[0]].shape
+    units, pixels = layer.shape[CHANNELS], samples * width
+    gates, *others = map(_function_passes, recurrent.activations)
+    passes = max(recurrent.gates - 1, 1) * gates + sum(others) + _CELL_PASSES[recurrent.cell]
+    return work._replace(
+        kind="recurrent",
+        groups=steps,
+        pixels=pixels,
+        width=1,
+        channels=padded_channels(units),
+        terms=units,
+        pixel_bytes=padded_channels(sums) * layer.operand_type(0, 0).element_bytes,
+        steps=recurrent.gates * ceil_div(units, core.matrix(False)[1]),
+        weight_bytes=recurrent.gates * (units + 1) * layer.operand_type(0, 1).element_bytes,
+        finish_cycles=work.finish_cycles + passes / core.bf16_lanes,
+        macs=steps * pixels * sums * units,
+        exchanges=2 if recurrent.cell == "gru" and not recurrent.resets_product else 1,
+    )
+
+
+def _function_passes(steps: tuple[Step, ...]) -> int:
+    """However long a function over floats is, one interpolated table can stand for it."""
+    names = [step.function for step in steps if step.function != "constant"]
+    passes = sum(1 if name in _ONE_PASS_FUNCTIONS else _TRANSCENDENTAL_PASSES for name in names)
+    return min(passes, 2 * _TRANSCENDENTAL_PASSES)
+
+
 def _moves_words(layer: LayerSpec, move: ops.Move) -> bool:
     digits = [digit for digit in move.digits[CHANNELS] if digit[0] > 1]
     if not digits or digits[-1][1] != 1:
@@ -262,14 +302,13 @@ def _finish_cycles(layer: LayerSpec, core: Core) -> float:
                 wide = layer.operand_type(index, 0).dtype == "int16"
                 cycles += 2 / core.interpolation_lanes if wide else 1 / core.lookups
             case ops.Lookup(steps):
-                names = [step.function for step in steps if step.function != "constant"]
-                passes = sum(1 if name in _ONE_PASS_FUNCTIONS else _TRANSCENDENTAL_PASSES for name in names)
-                # However long the function is, one interpolated table can stand for it.
-                cycles += min(passes, 2 * _TRANSCENDENTAL_PASSES) / lanes
+                cycles += _function_passes(steps) / lanes
             case ops.Conv() | ops.MatMul():
                 cycles += integer / lanes  # A scale that is no power of two takes a multiply before the shift.
-            case ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Resize() | ops.Move() | ops.Concat():
-                pass  # `kernel_work` counts these.
+            case ops.Pool() | ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Recurrent():
+                pass  # `kernel_work` counts these, and the next.
+            case ops.Resize() | ops.Move() | ops.Concat():
+                pass
             case _:
                 assert_never(stage.operator)
     return cycles

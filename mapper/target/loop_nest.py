@@ -14,7 +14,7 @@ from snapshot_format.program import L1Tiling
 from snapshot_format.target import Core
 
 ACCUMULATOR_BYTES = 4
-_BF16_BYTES = 2
+BF16_BYTES = 2
 _SLACK = 1e-9
 """So that rounding in a division never adds a group."""
 
@@ -79,7 +79,7 @@ def _step(work: Work, core: Core) -> _Step:
         pixels, taps, channels = core.depthwise_shape
         return _Step(pixels, channels, (pixels + taps - 1) * channels, taps * channels, False)
     pixels, terms, channels = core.matrix(work.integer)
-    term_bytes = terms * (1 if work.integer else _BF16_BYTES)
+    term_bytes = terms * (1 if work.integer else BF16_BYTES)
     return _Step(pixels, channels, pixels * term_bytes, channels * term_bytes, True)
 
 

@@ -57,8 +57,7 @@ def _type_faults(number_type: NumberType) -> Iterator[str]:
 def _stage_faults(layer: LayerSpec, index: int, max_window: float) -> Iterator[str]:
     stage = layer.stages[index]
     operator, count = stage.operator, len(stage.operands)
-    wanted = 2 if isinstance(operator, ops.MatMul | ops.Elementwise) else 1
-    if count != wanted and not (count and isinstance(operator, ops.Concat)):
+    if not _takes(operator, count):
         yield f"has {count} operands"
     if any(limit is not None and math.isnan(limit) for limit in (stage.minimum, stage.maximum)):
         yield "is clamped to NaN"
@@ -74,8 +73,20 @@ def _stage_faults(layer: LayerSpec, index: int, max_window: float) -> Iterator[s
                 yield f"has a window past the limit of {max_window}"
         case ops.Lookup(steps):
             yield from _step_faults(steps)
+        case ops.Recurrent(_, activations):
+            if len(activations) != max(operator.gates - 1, 1):
+                yield f"has {len(activations)} activations"
+            yield from (fault for steps in activations for fault in _step_faults(steps))
         case ops.MatMul(factor=factor) if not abs(factor) <= MAX_SCALE:
             yield f"has the factor {factor}"
+
+
+def _takes(operator: ops.Operator, operands: int) -> bool:
+    if isinstance(operator, ops.Recurrent):
+        return operands in (3, 4)
+    if isinstance(operator, ops.Concat):
+        return operands > 0
+    return operands == (2 if isinstance(operator, ops.MatMul | ops.Elementwise) else 1)
 
 
 def _integer_faults(stage: StageSpec, types: list[NumberType]) -> Iterator[str]:
@@ -83,7 +94,7 @@ def _integer_faults(stage: StageSpec, types: list[NumberType]) -> Iterator[str]:
         yield "has a float operand in integer arithmetic"
     wide = [each.dtype == "int32" for each in types]
     match stage.operator:
-        case ops.Softmax() | ops.Normalize() | ops.Elementwise("div"):
+        case ops.Softmax() | ops.Normalize() | ops.Recurrent() | ops.Elementwise("div"):
             yield "needs float arithmetic"
         case ops.Conv() | ops.MatMul() | ops.Resize() | ops.Lookup(steps=[_, *_]) if any(wide):
             yield "takes no int32 operand in integer arithmetic"
@@ -113,6 +124,11 @@ def _shapes_agree(operator: ops.Operator, shapes: list[Shape], result: Shape) ->
             return result == tuple(1 if axis in axes else side for axis, side in enumerate(source))
         case ops.Softmax() | ops.Normalize():
             return result == source
+        case ops.Recurrent():
+            steps, sequences, units = result[ROWS] + 1 - operator.states, result[WIDTH], result[CHANNELS]
+            sums = operator.gates * units
+            wanted = [(steps, sequences, sums), (units + 1, 1, sums), (operator.states, sequences, units)]
+            return shapes in (wanted, [*wanted, (steps, sequences, 1)])
         case ops.Resize(rows, width):
             inside = all(0 <= at <= source[axis] - 1 for axis, ats in ((ROWS, rows), (WIDTH, width)) for at in ats)
             return inside and result == (len(rows), len(width), source[CHANNELS])

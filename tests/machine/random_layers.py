@@ -99,6 +99,16 @@ def normalize(rng):
     return ops.Normalize(random_axes(rng), 1e-3, rng.random() < 0.7), [shape], shape
 
 
+def recurrent(rng):
+    steps, width, units = rng.randint(1, 4), rng.randint(1, 3), rng.randint(1, 5)
+    cell, count = rng.choice([("lstm", 3), ("gru", 2), ("rnn", 1)])
+    functions = ((Step("tanh", (0,)),), (Step("sigmoid", (0,)),))
+    operator = ops.Recurrent(cell, tuple(rng.choices(functions, k=count)), rng.random() < 0.5, rng.random() < 0.5)
+    sums = operator.gates * units
+    shapes = [(steps, width, sums), (units + 1, 1, sums), (operator.states, width, units), (steps, width, 1)]
+    return operator, shapes[: rng.randint(3, 4)], (steps + operator.states - 1, width, units)
+
+
 def resize(rng):
     shape, parts = random_shape(rng), rng.choice([1, 4, 7])
     rows, width = (
@@ -128,11 +138,13 @@ def concat(rng):
     return ops.Concat(axis), sources, result
 
 
-PRIMITIVES = [conv, pool, matmul, elementwise, lookup, reduce, softmax, normalize, resize, move, concat]
+PRIMITIVES = [conv, pool, matmul, elementwise, lookup, reduce, softmax, normalize, recurrent, resize, move, concat]
 
 
 def _stage(rng, operator, operands, types):
-    needs_float = isinstance(operator, ops.Softmax | ops.Normalize) or operator == ops.Elementwise("div")
+    needs_float = isinstance(operator, ops.Softmax | ops.Normalize | ops.Recurrent) or operator == ops.Elementwise(
+        "div"
+    )
     too_wide = any(each.dtype == "int32" for each in types) and operator == ops.Lookup(SILU)
     integer = all(each.is_integer for each in types) and not needs_float and not too_wide and rng.random() < 0.8
     result = random_type(rng, ["int8", "int8", "uint8", "int16", "int32", "bf16", "float32"], 12)

@@ -61,7 +61,12 @@ def first_stage(case):
         inputs = [reference.nearest_bf16(each) for each in inputs]
     weights = real_weights(case) if isinstance(stage.operator, ops.Conv) else None
     samples = zip(*(np.broadcast_to(each, (SAMPLES, *each.shape[1:])) for each in inputs), strict=True)
-    return np.stack([reference.run_stage(stage, operands, case.layer.shape, weights) for operands in samples])
+    return np.stack(
+        [
+            reference.run_stage(stage, operands, case.layer.shape, weights, reference.nearest_bf16)
+            for operands in samples
+        ]
+    )
 
 
 @each_primitive

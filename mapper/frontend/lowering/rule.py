@@ -23,17 +23,24 @@ class Rule:
     becomes: str
     limits: tuple[Limit, ...]
     lower: Lower
-    data_inputs: int | None
-    """How many of the inputs carry data; the rest are arguments, and must be constant. None for all."""
+    data_inputs: tuple[int, ...] | None
+    """The positions of the inputs that carry data; the rest are arguments, and must be constant. None for all."""
     computes: bool
     """False if it only rearranges."""
+
+    def carries_data(self, position: int) -> bool:
+        return self.data_inputs is None or position in self.data_inputs
 
 
 RULES: dict[str, Rule] = {}
 
 
 def rule(
-    *kinds: str, becomes: str, limits: Sequence[Limit] = (), data_inputs: int | None = 1, computes: bool = True
+    *kinds: str,
+    becomes: str,
+    limits: Sequence[Limit] = (),
+    data_inputs: tuple[int, ...] | None = (0,),
+    computes: bool = True,
 ) -> Callable[[Lower], Lower]:
     def register(lower: Lower) -> Lower:
         RULES.update(dict.fromkeys(kinds, Rule(kinds, becomes, tuple(limits), lower, data_inputs, computes)))

@@ -18,6 +18,7 @@ from mapper.ir.names import UniqueNames
 from mapper.ir.network import NpuSubgraph, Port, Value
 from snapshot_format import operators as ops
 from snapshot_format.layout import HostLayout
+from snapshot_format.numbers import NumberType
 
 _CHANNELS_FIRST: Final = frozenset((
     "Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "BatchNormalization",
@@ -60,6 +61,8 @@ def _enter(builder: Builder, operand: Operand, consumers: Mapping[str, list[Node
     layout = with_channels(operand.shape, _channel_axis(operand, consumers))
     name = operand.name
     given_type = code_type(consumers[name][0]) if operand.dtype in CODE_TYPES else None
+    if operand.dtype == "int32":  # The lengths of sequences, which must not be rounded.
+        given_type = NumberType("uint8", 1.0, 0)
     builder.tensors[name] = Tensor(name, layout.tensor_shape, given_type=given_type)
     builder.values[name] = layout.view(name)
     return _port(operand, builder.values[name])

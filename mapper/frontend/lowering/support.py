@@ -10,11 +10,12 @@ from mapper.frontend.model import Node, Operand
 from mapper.frontend.onnx.limits import shape_text
 
 _MAX_RANK: Final = 12
+_READ_INTEGERS: Final = ("DequantizeLinear", "LSTM", "GRU", "RNN")
 TOO_LARGE_TO_FOLD: Final = "it computes constants that are too large to fold while compiling"
 
 
 def _data_inputs(node: Node) -> list[Operand]:
-    return [node.reads[name] for name in node.proto.input[: RULES[node.kind].data_inputs] if name]
+    return [node.reads[name] for at, name in enumerate(node.proto.input) if name and RULES[node.kind].carries_data(at)]
 
 
 @limit("shapes must not depend on the data")
@@ -26,14 +27,14 @@ def _fixed_shapes(node: Node) -> str | None:
 
 @limit("weights and arguments such as axes, sizes and bounds must be constant")
 def _constant_arguments(node: Node) -> str | None:
-    count = RULES[node.kind].data_inputs
-    arguments = [] if count is None else [node.reads[name] for name in node.proto.input[count:] if name]
+    named = (name for at, name in enumerate(node.proto.input) if name and not RULES[node.kind].carries_data(at))
+    arguments = (node.reads[name] for name in named)
     return next((f"{each.name!r} is computed at run time" for each in arguments if not each.is_constant), None)
 
 
 @limit("data must be float16, float32 or float64, or pass through QuantizeLinear and DequantizeLinear")
 def _float_data(node: Node) -> str | None:
-    inputs = [] if node.op_type == "DequantizeLinear" else _data_inputs(node)
+    inputs = [] if node.op_type in _READ_INTEGERS else _data_inputs(node)
     outputs = () if node.op_type == "QuantizeLinear" else node.outputs[:1]
     return next((f"{each.name!r} is {each.dtype}" for each in (*inputs, *outputs) if not each.is_float), None)
 

@@ -70,7 +70,7 @@ def split_large_sums(editor: Editor, layer: Layer) -> None:
             _split_matmul(_Parts(editor, layer), operator)
         case ops.Pool():
             _split_pool(_Parts(editor, layer), operator)
-        case ops.Reduce() | ops.Softmax() | ops.Normalize():
+        case ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Recurrent():
             pass  # Lowering keeps these within the sizes.
         case ops.Elementwise() | ops.Lookup() | ops.Resize() | ops.Move() | ops.Concat():
             pass  # One output reads a few elements.

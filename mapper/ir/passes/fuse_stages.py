@@ -68,7 +68,7 @@ def _may_become_view(editor: Editor, layer: Layer) -> bool:
             return True
         case ops.Conv() | ops.MatMul() | ops.Pool() | ops.Resize() | ops.Elementwise() | ops.Lookup():
             return False
-        case ops.Reduce() | ops.Softmax() | ops.Normalize():
+        case ops.Reduce() | ops.Softmax() | ops.Normalize() | ops.Recurrent():
             return False
         case _:
             assert_never(operator)

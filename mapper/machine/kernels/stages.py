@@ -5,7 +5,7 @@ from typing import assert_never
 
 import numpy as np
 
-from mapper.machine.kernels import conv, matmul, movement, pointwise, pool, reductions
+from mapper.machine.kernels import conv, matmul, movement, pointwise, pool, recurrent, reductions
 from mapper.machine.kernels.call import KernelCall, KernelOperand
 from mapper.target.arithmetic import Array
 from snapshot_format import operators as ops
@@ -55,6 +55,8 @@ def _run_kernel(call: KernelCall) -> Array:
             return reductions.softmax(call, operator)
         case ops.Normalize():
             return reductions.normalize(call, operator)
+        case ops.Recurrent():
+            return recurrent.recurrent(call, operator)
         case ops.Resize():
             return movement.resize(call, operator)
         case ops.Move():

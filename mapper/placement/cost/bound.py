@@ -144,7 +144,7 @@ def _least_reads(layer: LayerSpec, work: Work, pixels: int) -> tuple[int, float]
             return reduced, pixels * channels * work.pixel_bytes
         case ops.Elementwise() | ops.Lookup():
             return work.terms, pixels * channels * work.pixel_bytes
-        case ops.MatMul() | ops.Resize() | ops.Move() | ops.Concat():
+        case ops.MatMul() | ops.Recurrent() | ops.Resize() | ops.Move() | ops.Concat():
             return work.terms, 0
         case _:
             assert_never(layer.operator)

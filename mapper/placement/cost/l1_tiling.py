@@ -49,6 +49,9 @@ def _order(tiling: L1Tiling) -> tuple[int, ...]:
 def _tilings(work: Work, device: Device) -> Iterator[L1Tiling]:
     room_bytes = device.core.l1_bytes - device.core.stack_bytes
     blocks = ceil_div(work.channels, CHANNEL_GROUP)
+    if work.kind == "recurrent":
+        yield from _recurrent_tilings(work, blocks, device.compute_rows, room_bytes)
+        return
     for pixel_cores, channel_cores in _core_grids(work, blocks, device.compute_rows):
         pixels = ceil_div(work.pixels, pixel_cores)
         channels = ceil_div(blocks, channel_cores) * CHANNEL_GROUP
@@ -61,6 +64,15 @@ def _tilings(work: Work, device: Device) -> Iterator[L1Tiling]:
         work, _PIXEL_STEP, _VECTOR_CHANNELS, 8
     ):
         yield L1Tiling(device.compute_rows, 1, 1, CHANNEL_GROUP, 1)
+
+
+def _recurrent_tilings(work: Work, blocks: int, cores: int, room_bytes: int) -> Iterator[L1Tiling]:
+    """Each core keeps its units' weights if they fit, and else streams them at every step."""
+    channels = ceil_div(blocks, cores) * CHANNEL_GROUP
+    for pixels in {min(work.pixels, most) for most in (1, _PIXEL_STEP, _PIXEL_GROUP)}:
+        depths = (ceil_div(work.terms, 1 << halvings) for halvings in range(work.terms.bit_length()))
+        if depth := next((each for each in depths if tile_bytes(work, pixels, channels, each) <= room_bytes), None):
+            yield L1Tiling(1, cores, pixels, channels, depth)
 
 
 def _core_grids(work: Work, blocks: int, cores: int) -> list[tuple[int, int]]:

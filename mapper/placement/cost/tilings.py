@@ -10,7 +10,7 @@ from mapper.placement.cost.chain_cost import InputLoad
 from mapper.placement.cost.layer import call_cycles
 from mapper.placement.cost.rates import Rates
 from mapper.placement.cost.shares import Cell, cell_of
-from mapper.placement.cuts import even_parts, finest_grid, largest_cell
+from mapper.placement.cuts import even_parts, largest_cell, useful_grid
 from mapper.placement.plan import Grid
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS, ceil_div
@@ -47,7 +47,7 @@ class ColumnShare:
     stays: bool
 
     def all_tilings(self) -> Iterator[Tiling]:
-        finest = finest_grid(self.cell.box)
+        finest = useful_grid(self.layer, self.cell.box)
         for blocks in self._blocks(finest):
             for areas in self._areas(finest):
                 yield from self._both_orders(areas, blocks)
@@ -56,7 +56,7 @@ class ColumnShare:
         """Ever finer, until the buffers are small and moving maps and fetching weights are mostly hidden."""
         small_bytes = _SMALL_SHARE * rates.device.l2_column_bytes
         worth_cycles = _WORTH_HIDING_CALLS * call_cycles(rates.device)
-        finest = finest_grid(self.cell.box)
+        finest = useful_grid(self.layer, self.cell.box)
         for blocks in self._blocks(finest):
             for areas in self._areas(finest):
                 tilings = self._both_orders(areas, blocks)

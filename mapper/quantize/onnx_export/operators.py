@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.quantize.onnx_export.moves import TO_CHANNELS_LAST, nchw, write_move
+from mapper.quantize.onnx_export.recurrent import write_recurrent
 from mapper.quantize.onnx_export.writer import OnnxWriter
 from snapshot_format import operators as ops
+from snapshot_format.expression import Step
 from snapshot_format.numbers import CHANNELS, ROWS, WIDTH, Shape
 
 ONNX_AXIS = {ROWS: 2, WIDTH: 3, CHANNELS: 1}
@@ -83,6 +85,8 @@ def _write_operator(writer: OnnxWriter, call: OnnxCall, operands: Sequence[str],
             return _softmax(writer, operator, first)
         case ops.Normalize():
             return _normalize(writer, operator, first)
+        case ops.Recurrent():
+            return write_recurrent(writer, operator, operands, call.shape, _steps)
         case ops.Resize():
             return _resize(writer, call, operator, first)
         case ops.Move():
@@ -194,10 +198,17 @@ def _elementwise(writer: OnnxWriter, call: OnnxCall, elementwise: ops.Elementwis
 
 
 def _lookup(writer: OnnxWriter, call: OnnxCall, lookup: ops.Lookup, value: str) -> str:
-    values, varies = [value], [True]
+    varies = [True]
     for step in lookup.steps:
-        operands = [values[index] for index in step.operands]
         varies.append(any(varies[index] for index in step.operands))
+    value = _steps(writer, lookup.steps, value)
+    return value if varies[-1] else writer.node("Expand", value, writer.integers(nchw(call.shape)))
+
+
+def _steps(writer: OnnxWriter, steps: tuple[Step, ...], value: str) -> str:
+    values = [value]
+    for step in steps:
+        operands = [values[index] for index in step.operands]
         if step.function == "constant":
             with np.errstate(over="ignore"):
                 values.append(writer.constant(step.constant))
@@ -205,7 +216,7 @@ def _lookup(writer: OnnxWriter, call: OnnxCall, lookup: ops.Lookup, value: str) 
             values.append(_if_negative(writer, *operands))
         else:
             values.append(writer.node(step.function.capitalize(), *operands))
-    return values[-1] if varies[-1] else writer.node("Expand", values[-1], writer.integers(nchw(call.shape)))
+    return values[-1]
 
 
 def _reduce(writer: OnnxWriter, function: str, value: str, axes: Sequence[int]) -> str:

@@ -116,6 +116,8 @@ def _parameters(operator: ops.Operator) -> dict[str, str]:
             return {"steps": ", ".join(step.function for step in steps if step.function != "constant")} if steps else {}
         case ops.Reduce() | ops.Softmax() | ops.Normalize():
             return {"axes": ", ".join(_AXIS_NAMES[axis] for axis in operator.axes)}
+        case ops.Recurrent(cell):
+            return {"cell": cell}
         case ops.Resize(rows, width):
             return {"mode": "linear" if any(at % 1 for at in rows + width) else "nearest"}
         case ops.Concat(axis):

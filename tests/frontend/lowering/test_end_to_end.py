@@ -10,6 +10,7 @@ import pytest
 import mapper
 from tests.frontend.lowering.test_quantized import STYLES, quantized_model
 from tests.frontend.lowering.test_random_models import layout_model
+from tests.frontend.lowering.test_recurrent import cell_model
 from tests.frontend.lowering.window_models import FAMILIES, draws
 from tests.frontend.onnx.test_batch import APART, MIXED
 from tests.ir.test_fusion import MASKS, masked_model
@@ -87,3 +88,14 @@ def test_the_node_tests_of_the_npus_operators():
 def test_the_page_of_operators_is_current():
     script = runpy.run_path(str(SCRIPTS / "operator_table.py"))
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/operator_table.py"
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps", "precision"), [("LSTM", 300, "bf16"), ("GRU", 6, "int8"), ("LSTM", 3, "int8")]
+)
+def test_recurrent_cells(tmp_path, kind, steps, precision):
+    given = {"bias": "constant", "hidden": "input", "lengths": "input" if steps < 256 else "constant"}
+    model, feeds = cell_model(kind, steps, 12, 3, given=given, outputs=(True, True), seed=1, direction="bidirectional")
+    calibration = random_inputs(model, executions=32) | {"lengths": np.arange(96, dtype=np.int32) % (steps + 1)}
+    feeds = {value.name: feeds[value.name] for value in model.graph.input}
+    assert worst_sqnr_db(model, tmp_path, feeds, precision, calibration if precision == "int8" else None) > 25

@@ -121,14 +121,6 @@ def test_an_if_is_inlined_where_its_condition_is_known(known):
     assert sides(check(model, on_npu=False)) == ("N" if known else "NCN")
 
 
-def test_an_lstm_runs_on_the_cpu_between_npu_subgraphs():
-    g = GraphBuilder()
-    steps = g.op("Transpose", g.conv(g.input("x", (1, 3, 9)), 6, 3), perm=[2, 0, 1])
-    states = g.op("LSTM", steps, g.weights(1, 16, 6), g.weights(1, 16, 4), hidden_size=4)
-    network = check(g.model(g.dense(states, 5)), on_npu=False)
-    assert sides(network) == "NCN" and network.macs_total - network.macs_npu == 7 * 16 * 10
-
-
 def test_float_arithmetic_on_indices_stays_exact():
     g = GraphBuilder()
     scaled = g.op("Mul", g.op("Cast", g.input("ids", (1, 6), np.int64), to=1), 301.0, name="scaled")

@@ -11,11 +11,12 @@ from mapper.frontend.lowering.rules import (
     normalization,
     pooling,
     quantized,
+    recurrent,
     reduction,
     resize,
 )
 
 __all__ = [
     "activations", "arithmetic", "convolution", "einsum", "joining", "matmul", "movement", "normalization",
-    "pooling", "quantized", "reduction", "resize",
+    "pooling", "quantized", "recurrent", "reduction", "resize",
 ]  # fmt: skip

@@ -44,19 +44,19 @@ def _gelu(x: Formula, approximate: str) -> Formula:
     return 0.5 * x * (1 + apply("erf", x / math.sqrt(2)))
 
 
-def _elu(x: Formula, alpha: float, width: float = 1.0) -> Formula:
+def elu(x: Formula, alpha: float, width: float = 1.0) -> Formula:
     return apply("if_negative", x, alpha * (apply("exp", x / width) - 1), x)
 
 
 def _selu(x: Formula, node: Node) -> Formula:
-    return _elu(x, node.attribute("alpha", 1.6732632423543772)) * float(node.attribute("gamma", 1.0507009873554805))
+    return elu(x, node.attribute("alpha", 1.6732632423543772)) * float(node.attribute("gamma", 1.0507009873554805))
 
 
 _FORMULAS: Final[dict[str, Callable[[Formula, Node], Formula]]] = {
     "Abs": lambda x, _: apply("abs", x),
-    "Celu": lambda x, node: _elu(x, node.attribute("alpha", 1.0), node.attribute("alpha", 1.0)),
+    "Celu": lambda x, node: elu(x, node.attribute("alpha", 1.0), node.attribute("alpha", 1.0)),
     "Cos": lambda x, _: apply("cos", x),
-    "Elu": lambda x, node: _elu(x, node.attribute("alpha", 1.0)),
+    "Elu": lambda x, node: elu(x, node.attribute("alpha", 1.0)),
     "Erf": lambda x, _: apply("erf", x),
     "Exp": lambda x, _: apply("exp", x),
     "Gelu": lambda x, node: _gelu(x, node.attribute("approximate", "none")),
