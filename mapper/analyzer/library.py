@@ -68,7 +68,11 @@ class Library:
         if samples is None:
             return simulated_rates(compile)
         if samples not in files:
-            cure = f"Choose from: {_some(list(files))}." if files else "Save them as NAME.measured.csv in the folder."
+            cure = (
+                f"Choose from: {_some(list(files))}."
+                if files
+                else "Save them beside the snapshots as NAME.measured.csv."
+            )
             raise MapperError(f"there are no samples {samples!r}. {cure}")
         return self._measured(compile, files[samples], files[samples].version())
 

@@ -23,6 +23,7 @@ _SETTINGS: Final[dict[str, Callable[[Compile], object]]] = {
     "precision": lambda each: each.summary.precision,
     "batch": lambda each: each.summary.batch,
     "strategy": lambda each: each.summary.strategy,
+    "exchange": lambda each: each.summary.exchange,
     "profile": lambda each: each.summary.profile,
     "timing model": lambda each: each.summary.timing_model,
     "CPU nodes": lambda each: len(each.summary.cpu_nodes),
@@ -71,6 +72,9 @@ class ComparisonAnswer(Answer, frozen=True, kw_only=True):
     other_us: float
     this_us: float
     change_us: float
+    other_end_to_end_us: float | None
+    this_end_to_end_us: float | None
+    """With the host's work, each under its own exchange. Null in a details.json that is too old to say."""
     layers: Rows[LayerChangeRow]
     causes: tuple[CauseChangeRow, ...]
     settings: tuple[SettingRow, ...]
@@ -111,7 +115,8 @@ class Compare(CompileQuery, frozen=True, kw_only=True):
             sentences(verdict, _settings_text(settings), _causes_text(causes)),
             _layers_text("gained", ranked, rows, -1),
             _layers_text("lost", ranked, rows, 1),
-            sentences(_moved_text(rows), *_cautions(other, this)),
+            _moved_text(rows),
+            sentences(_host_text(before, after), _timing_caution(other, this)),
         )
         return ComparisonAnswer(
             answer=text,
@@ -119,6 +124,8 @@ class Compare(CompileQuery, frozen=True, kw_only=True):
             other_us=other_us,
             this_us=this_us,
             change_us=change_us,
+            other_end_to_end_us=_end_to_end_us(before),
+            this_end_to_end_us=_end_to_end_us(after),
             layers=self.page(rows),
             causes=causes,
             settings=settings,
@@ -211,10 +218,27 @@ def _moved_text(rows: Sequence[LayerChangeRow]) -> Text:
     )
 
 
-def _cautions(other: Compile, this: Compile) -> list[str]:
-    cautions = []
-    if {node.name for node in other.summary.cpu_nodes} != {node.name for node in this.summary.cpu_nodes}:
-        cautions.append("They leave different nodes to the CPU, whose time is in neither figure.")
-    if other.summary.timing_model != this.summary.timing_model:
-        cautions.append("Their timing models differ, which changes times by itself.")
-    return cautions
+def _end_to_end_us(side: Side) -> float | None:
+    time_ms = side.compile.summary.judged_ms
+    return None if time_ms is None else _rounded(1000 * time_ms / side.samples)
+
+
+def _host_text(before: Side, after: Side) -> str:
+    other_us, this_us = _end_to_end_us(before), _end_to_end_us(after)
+    if other_us is None or this_us is None:
+        other_nodes, own_nodes = ({node.name for node in side.compile.summary.cpu_nodes} for side in (before, after))
+        return (
+            "They leave different nodes to the CPU, whose time is in neither figure."
+            if other_nodes != own_nodes
+            else ""
+        )
+    on_npu_us = after.microseconds(after.compile.profile.cycles) - before.microseconds(before.compile.profile.cycles)
+    reverse = ", so the host reverses the order" if on_npu_us * (this_us - other_us) < 0 else ""
+    return (
+        f"With the host's estimated work, this takes {duration(this_us)} and the other {duration(other_us)}{reverse}."
+    )
+
+
+def _timing_caution(other: Compile, this: Compile) -> str:
+    differ = other.summary.timing_model != this.summary.timing_model
+    return "They were timed with different devices or simulators, which changes times by itself." if differ else ""

@@ -13,7 +13,7 @@ from snapshot_format.record import Record
 if TYPE_CHECKING:
     from mapper.analyzer.library import Library
 
-SIMULATED: Final = "Times and rates are simulated: no board ran this."
+SIMULATED: Final = "Times and rates are simulated, and the host's are estimates: no board ran this."
 MOST_ROWS: Final = 50
 
 _Row = TypeVar("_Row")

@@ -21,7 +21,7 @@ _APART_SHARE: Final = 0.1
 _STEADY_PERCENT: Final = 15.0
 _DETERMINISTIC: Final = (
     "The simulator has no noise and no other users of DDR, so every inference repeats these rates exactly. "
-    "Only a board's samples, saved in the folder as NAME.measured.csv, can show whether a board does."
+    "Only a board's samples, saved beside the snapshots as NAME.measured.csv, can show whether a board does."
 )
 
 
