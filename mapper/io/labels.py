@@ -54,9 +54,27 @@ def read_labels(path: Path, classes: int) -> tuple[str, ...]:
 def read_gold(
     path: Path, samples: int, classes: int, labels: Sequence[str], files: Sequence[str], progress: Progress = SILENT
 ) -> list[int]:
-    """Each sample's true class. A line is a class, by number or name, with or without a file's name before it.
+    """Each sample's true class, where none may be missing."""
+    known = read_known_classes(path, samples, classes, labels, files, progress)
+    for sample in range(samples):
+        if sample not in known:
+            raise MapperError(f"{path} gives 0 classes for the image {files[sample]}. Give it exactly one.")
+    return list(known.values())
 
-    `files` names the samples where they are images; lines that name files are then matched by name.
+
+def read_known_classes(
+    path: Path,
+    samples: int,
+    classes: int,
+    labels: Sequence[str],
+    files: Sequence[str],
+    progress: Progress = SILENT,
+    count: int | None = None,
+) -> dict[int, int]:
+    """True classes by sample. A line is a class, by number or name, with or without a file's name before it.
+
+    `files` names the samples where they are images; lines that name files are then matched by name, and an image
+    may have none. Other lines are one for each sample, or for the first `count`.
     """
     names = _ClassNames(labels, classes)
     lines = read_lines(path)
@@ -83,11 +101,11 @@ def read_gold(
             true_class
             for _, true_class in sorted(zip(keys, true_classes, strict=True), key=lambda entry: int(entry[0]))
         ]
-    if len(true_classes) != samples:
+    if len(true_classes) not in (samples, min(samples, count or samples)):
         raise MapperError(
             f"{path} gives {len(true_classes)} classes, for {samples} samples. Give one line for each sample."
         )
-    return true_classes
+    return dict(enumerate(true_classes))
 
 
 def class_count(output: HostValue, samples: int, cure: str) -> int:
@@ -107,6 +125,15 @@ def accuracy(scores: NDArray[Any], true_classes: Sequence[int]) -> tuple[float, 
     """Top-1 and top-5, as shares."""
     hits = top_classes(scores) == np.array(true_classes)[:, None]
     return float(hits[:, 0].mean()), float(hits.any(axis=1).mean())
+
+
+def accuracy_with_ties(scores: NDArray[Any], true_classes: Sequence[int]) -> tuple[float, float, int]:
+    """Top-1 and top-5 as AMD's demo counts them, with a tie for first place as a hit; and how many hits were ties."""
+    reals = scores.astype(np.float64)
+    is_best = reals == reals.max(axis=1, keepdims=True)
+    first = is_best[np.arange(len(reals)), true_classes]
+    in_top = (top_classes(scores) == np.array(true_classes)[:, None]).any(axis=1)
+    return float(first.mean()), float((first | in_top).mean()), int((first & (is_best.sum(axis=1) > 1)).sum())
 
 
 class _ClassNames:
@@ -162,17 +189,25 @@ def _key_and_class(text: str, names: _ClassNames) -> tuple[str, str]:
     return "", text
 
 
-def _by_file(path: Path, keys: Sequence[str], true_classes: Sequence[int], files: Sequence[str]) -> list[int]:
+def _by_file(path: Path, keys: Sequence[str], true_classes: Sequence[int], files: Sequence[str]) -> dict[int, int]:
+    paths = {_spellings(file)[0] for file in files}
     known: defaultdict[str, set[int]] = defaultdict(set)
     for key, true_class in zip(keys, true_classes, strict=True):
-        for spelling in _spellings(key):
+        spellings = _spellings(key)
+        # The line of cat/1.png must not serve dog/1.png, which has none.
+        for spelling in spellings[:1] if spellings[0] in paths else spellings:
             known[spelling].add(true_class)
-    matched = []
-    for file in files:
-        found = next((known[spelling] for spelling in _spellings(file) if spelling in known), set())
-        if len(found) != 1:
+    matched = {}
+    for sample, file in enumerate(files):
+        exact, *loose = _spellings(file)
+        spellings = (exact, *(each for each in loose if each not in paths))
+        found = next((known[spelling] for spelling in spellings if spelling in known), set())
+        if len(found) > 1:
             raise MapperError(f"{path} gives {len(found)} classes for the image {file}. Give it exactly one.")
-        matched.append(min(found))
+        if found:
+            matched[sample] = min(found)
+    if not matched:
+        raise MapperError(f"{path} names none of the images: it begins with {keys[0]}, and they with {files[0]}.")
     return matched
 
 

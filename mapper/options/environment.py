@@ -17,6 +17,7 @@ from mapper.progress import Progress
 INI_FILE: Final = Path("vaisw.ini")
 
 DUMP_SWITCH: Final = "VAISW_DEBUG_DUMPDEVICEGRAPH"
+SNAPSHOT_DIRECTORY: Final = "VAISW_SNAPSHOT_DIRECTORY"
 RUN_SUMMARY: Final = "VAISW_RUNSESSION_SUMMARY"
 
 _PREFIX: Final = "VAISW_"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapper.io.data.executions import Execution
-from mapper.runtime.endpoints import Endpoint
+from mapper.runtime.exchange.endpoints import Endpoint
 from mapper.runtime.session import Session
 from mapper.target.arithmetic import Array
 

@@ -13,8 +13,8 @@ from mapper.machine.emulator import Emulator
 from mapper.runtime import native
 from mapper.runtime.board import Reservation
 from mapper.runtime.cpu import CpuSession
-from mapper.runtime.endpoints import Form, Interface
-from mapper.runtime.feeds import TensorFeed
+from mapper.runtime.exchange.endpoints import Form, Interface
+from mapper.runtime.exchange.feeds import TensorFeed
 from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
 from mapper.target.arithmetic import Array, storage_dtype
@@ -158,6 +158,8 @@ class HostGraph:
         value, wanted = self._values[port.value], request.forms.get(port.value)
         assert value.shape is not None
         is_read = port.value in self._last_consumer
+        if wanted is None and not is_read:
+            return
         for index in range(len(arrays)):
             if not in_place[index]:
                 with watch.on("output copy"):

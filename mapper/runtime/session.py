@@ -16,15 +16,17 @@ import numpy as np
 from mapper.errors import MapperError
 from mapper.progress import Progress
 from mapper.runtime.board import Board, Reservation, Workload
-from mapper.runtime.buffers import DdrBuffers
-from mapper.runtime.endpoints import Endpoint, interface_of
-from mapper.runtime.feeds import FeedReader, TensorFeed
+from mapper.runtime.exchange.amd_codes import refuse_int8_in_bf16
+from mapper.runtime.exchange.buffers import DdrBuffers
+from mapper.runtime.exchange.endpoints import Endpoint, Interface, interface_of
+from mapper.runtime.exchange.feeds import FeedReader, TensorFeed
+from mapper.runtime.exchange.tensor_group import TensorGroup
+from mapper.runtime.exchange.tensors import Tensors
 from mapper.runtime.history import History
 from mapper.runtime.host_graph import HostGraph, InferenceRequest, refuse_overlap
 from mapper.runtime.saturation import SaturationWarning
 from mapper.runtime.stopwatch import Stopwatch
 from mapper.runtime.summary import run_summary
-from mapper.runtime.tensors import Tensors
 from mapper.target.arithmetic import Array
 from snapshot_format.snapshot import Snapshot
 
@@ -48,13 +50,20 @@ class _SessionResources:
 
 
 class Session(Tensors):
-    """Safe across threads: inferences take turns. Without a `board`, it has a device to itself."""
+    """Safe across threads: inferences take turns.
+
+    Without an `interface` it runs the whole model as that is declared. Without a `board`, it has a device to itself.
+    """
 
     def __init__(
-        self, snapshot: Snapshot, npu_only: bool = False, board: Board | None = None, progress: Progress | None = None
+        self,
+        snapshot: Snapshot,
+        interface: Interface | None = None,
+        board: Board | None = None,
+        progress: Progress | None = None,
     ) -> None:
         manifest = snapshot.manifest
-        super().__init__(manifest, interface_of(manifest, npu_only))
+        super().__init__(manifest, interface or interface_of(manifest))
         progress = progress or Progress()
         self.saturation = SaturationWarning(manifest.network, progress)
         self._board = board or Board()
@@ -75,18 +84,20 @@ class Session(Tensors):
         self._jobs: dict[int, Future[list[Any]]] = {}
         self._job_numbers = itertools.count(1)
 
-    def __call__(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> list[Any]:
+    def __call__(self, inputs: object, outputs: object = None) -> list[Any]:
         return self.execute(inputs, outputs)
 
-    def execute(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> list[Any]:
+    run = __call__
+
+    def execute(self, inputs: object, outputs: object = None) -> list[Any]:
         """Runs a batch, or a shorter one, and returns an array for each output.
 
         Each entry of `inputs` and `outputs` is an array, a physical address, or a list of either with
-        one for each execution. An output with no buffer gets a new array.
+        one for each execution. A lone entry needs no list round it. An output with no buffer gets a new array.
         """
         return self._infer(self._request(inputs, outputs))
 
-    def execute_async(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> int:
+    def execute_async(self, inputs: object, outputs: object = None) -> int:
         """Queues a batch and returns its job's number, for `wait`. Inputs outside DDR are copied first."""
         request = self._request(inputs, outputs)
         request = replace(request, inputs={name: self._detached(feed) for name, feed in request.inputs.items()})
@@ -120,6 +131,12 @@ class Session(Tensors):
             raise MapperError(f"{self.ip} has no DDR memory {ddr}. Choose one from 0 to {memories - 1}.")
         self._check_open()
         return self._buffers.allocate(int(ddr), int(size))
+
+    def alloc_ddr_bufs(self) -> list[Array]:
+        """For each input, zeros in DDR with the native shape and type of a batch. Each is freed with its array."""
+        self._check_open()
+        self._note_amd_member()
+        return [self._new_in_ddr(each, self.manifest.executions) for each in self.interface.inputs]
 
     def free_buffer(self, buffer: Array | int) -> None:
         """Takes the array that `malloc_buffer` returned, or its address. Closing frees what is left."""
@@ -175,13 +192,7 @@ class Session(Tensors):
             raise MapperError(f"the inputs hold unequal numbers of executions: {counts}. Give each the same number.")
         executions = max(counts.values(), default=self.manifest.executions)
         forms = {each.value.name: output_group.form(each) for each in output_group.endpoints}
-        reader = FeedReader(output_group, self.manifest.executions, self._buffers)
-        buffers = {} if outputs is None else _by_name(self.output_names, reader.read(outputs))
-        for name, feed in buffers.items():
-            if len(feed.arrays) < executions:
-                raise MapperError(
-                    f"the buffer for output {name!r} is too short. Give room for {executions} executions."
-                )
+        buffers = self._output_buffers(output_group, outputs, executions)
         request = InferenceRequest(
             executions, feeds, forms | {name: feed.form for name, feed in buffers.items()}, buffers
         )
@@ -192,10 +203,32 @@ class Session(Tensors):
         self._refuse_amd_codes(request)
         return request
 
+    def _output_buffers(self, group: TensorGroup, outputs: object, executions: int) -> dict[str, TensorFeed]:
+        reader = FeedReader(group, self.manifest.executions, self._buffers)
+        buffers = {} if outputs is None else _by_name(self.output_names, reader.read(outputs))
+        for name, feed in buffers.items():
+            if len(feed.arrays) < executions:
+                raise MapperError(
+                    f"the buffer for output {name!r} is too short. Give room for {executions} executions."
+                )
+        if group.zero_copy:
+            fresh = [
+                self._new_in_ddr(each, executions) if each.port and each.value.name not in buffers else None
+                for each in group.endpoints
+            ]
+            buffers |= _by_name(self.output_names, reader.read(fresh))
+        return buffers
+
+    def _new_in_ddr(self, endpoint: Endpoint, executions: int) -> Array:
+        dtype = np.dtype(np.uint16) if endpoint.is_bf16("native") else endpoint.dtype("native")
+        return self._buffers.allocate_array(endpoint.batch_shape("native", executions) or (), dtype)
+
     def _refuse_amd_codes(self, request: InferenceRequest) -> None:
         for port in self._inputs.converted_ports():
             feed = request.inputs[port.value]
             if feed.form != "model":
+                if port.type.dtype == "bf16":
+                    refuse_int8_in_bf16(port, feed.arrays)
                 self._inputs.usage.check_input(port, feed.arrays)
             elif self._inputs.quantized is None:
                 self._inputs.usage.check_values(port, feed.arrays)
@@ -225,9 +258,14 @@ class Session(Tensors):
             return buffer.first(request.executions)
         if endpoint.value.shape is None:
             return arrays[0] if self.manifest.executions == 1 else list(arrays)
-        if self.manifest.executions == 1:
-            return np.array(arrays[0])
-        return np.concatenate([np.atleast_1d(array) for array in arrays])
+        form = request.forms[endpoint.value.name]
+        joined = arrays[0] if self.manifest.executions == 1 else np.concatenate(list(map(np.atleast_1d, arrays)))
+        result = np.array(endpoint.from_model_layout(joined, form), order="C")
+        if endpoint.port and endpoint.is_bf16(form):
+            if self._returns_bf16_as_bits:
+                return result.view(np.uint16)
+            self._outputs.usage.gave_bfloat16(endpoint.port)
+        return result
 
 
 def _check_finite(endpoint: Endpoint, feed: TensorFeed) -> None:

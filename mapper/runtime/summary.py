@@ -1,7 +1,7 @@
 """The run summary, as text."""
 
 from mapper.io.data.executions import shape_text
-from mapper.runtime.endpoints import Endpoint, Interface
+from mapper.runtime.exchange.endpoints import Endpoint, Interface
 from mapper.runtime.history import History
 from snapshot_format.manifest import Manifest, NpuStep
 

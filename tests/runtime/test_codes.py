@@ -103,7 +103,7 @@ def test_amds_formula_is_right_where_the_codes_are_amds_and_refused_elsewhere(sn
             buffer = runner.malloc_buffer(0, 4096)
             buffer[: given.nbytes] = given.ravel().view(np.uint8)
             given = runner.get_physical_addr(buffer)
-        if kind == "int8, power of two" and way != "plain":
+        if kind == "int8, power of two":
             assert sqnr_db(reference(conv_model(), {"x": values})[0], runner([given])[0]) > 25
         else:
             with pytest.raises(MapperError):

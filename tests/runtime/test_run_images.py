@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.small_models import conv_model, reference, sqnr_db
+from tests.small_models import conv_model, from_text, reference, sqnr_db
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 10, 3), dtype=np.uint8)
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.25, 0.3)
@@ -74,3 +74,30 @@ def test_the_fit_is_remembered_too(cli):
     cli(*COMPILE, "snap", *FLAGS, "--image-fit", "crop")
     cli("run", "snap", "--inputs", "images", "--outputs", "out.npz")
     assert score_db(prepared(PIXELS[..., ::-1])) > 25
+
+
+def test_gold_skips_images_without_a_line_and_stops_at_the_count(cli):
+    model = from_text(
+        "colour (float[N,3,2,2] x) => (float[N,3] y) { p = GlobalAveragePool(x) y = Flatten(p) }",
+    )
+    Path("model.onnx").write_bytes(model.SerializeToString())
+    red, green, yellow = (255, 0, 0), (0, 255, 0), (255, 255, 0)
+    for name, colour in {"a/1": red, "a/2": yellow, "a/3": green, "b/1": green, "b/4": green}.items():
+        Path("sorted", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (2, 2), colour).save(f"sorted/{name}.png")
+    cli(*COMPILE, "snap", "--batch", "2")
+    run = ("run", "snap", "--inputs", "sorted", "--gold", "gold.txt")
+
+    def scored(*flags):
+        result = cli(*run, "--json", *flags).json["models"][0]
+        return [result[key] for key in ("samples", "top1", "ties", "skipped")]
+
+    Path("gold.txt").write_text("a/1.png 0\na/2.png 1\nb/4.png 2\nc/9.png 0\n")
+    assert scored() == [3, 2 / 3, 1, 2] and scored("--count", "2") == [2, 1, 1, 0]
+    printed = cli(*run)
+    assert "1 hit only tied" in printed.out and "beginning with a/3.png" in printed.err
+    Path("gold.txt").write_text("0\n2\n1\n")
+    assert scored("--count", "3") == [3, 2 / 3, 0, 0]
+    assert "one line for each sample" in cli(*run, status=2).err
+    Path("gold.txt").write_text("other.png 0\n")
+    assert "none of the images" in cli(*run, status=2).err

@@ -119,7 +119,7 @@ def test_short_batches_odd_arrays_and_earlier_results(conv):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        (X, "give a list"),
+        ({"x": X}, "give a list"),
         ([X, X], "one array for each input"),
         ([X.transpose(0, 2, 3, 1)], "has the shape 3x6x10x3. Give 1x3x6x10"),
         ([np.concatenate([X, X])], "6 executions"),

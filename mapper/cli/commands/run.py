@@ -22,6 +22,7 @@ def run(
     outputs: Annotated[str | None, Option(metavar="FILE.npz", help="Save the outputs.")] = None,
     labels: Annotated[str | None, Option(metavar="FILE", help="The classes' names, one a line.")] = None,
     gold: Annotated[str | None, Option(metavar="FILE", help="Each sample's true class, for accuracy.")] = None,
+    most_samples: Annotated[int | None, Option("--count", metavar="N", min=1, help="Stop after N samples.")] = None,
     repeat: Annotated[int, Option(metavar="N", min=1, help="Run the data N times.")] = 1,
     seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the random data.")] = 0,
     npu_only: Annotated[bool, Option("--npu-only", help="Leave out the CPU subgraphs.")] = False,
@@ -50,7 +51,7 @@ def run(
     )
     files = [RunFiles(Path(folder), *paths) for folder, *paths in zip(folders, *columns, strict=True)]
     io_mode = IoMode(in_native, out_native, zero_copy)
-    run_snapshots(files, RunSettings(options, repeat, seed, npu_only, io_mode), as_json)
+    run_snapshots(files, RunSettings(options, most_samples, repeat, seed, npu_only, io_mode), as_json)
 
 
 def _split(text: str) -> list[str]:

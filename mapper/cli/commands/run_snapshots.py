@@ -24,6 +24,7 @@ from mapper.options import Options, environment
 from mapper.progress import Progress
 from mapper.runtime import Board, Session
 from mapper.runtime.batches import IoMode, run_batches
+from mapper.runtime.exchange.endpoints import interface_of
 from mapper.runtime.output_file import joined_outputs, npz_bytes
 from mapper.target.arithmetic import Array
 from snapshot_format.files.reading import load
@@ -44,6 +45,7 @@ class RunFiles:
 class RunSettings:
     options: Options
     """Its image flags."""
+    count: int | None
     repeat: int
     seed: int
     npu_only: bool
@@ -61,6 +63,8 @@ class _RunResult(msgspec.Struct, frozen=True, omit_defaults=True):
     inferences: int
     top1: float | None = None
     top5: float | None = None
+    ties: int | None = None
+    skipped: int | None = None
 
 
 class _SnapshotRun:
@@ -77,20 +81,35 @@ class _SnapshotRun:
         else:
             self._data = open_data(files.inputs, inputs, images=images, progress=progress)
         self.images = images if self._data.names else None
-        self.samples = len(self._data) * manifest.samples_per_execution
-        self.inferences = math.ceil(len(self._data) / manifest.executions) * settings.repeat
+        rows = manifest.samples_per_execution
+        available = len(self._data) * rows
         self.results: list[Execution] = []
-        self._names = self._data.names if len(self._data.names) == self.samples else ()
+        self._names = self._data.names if len(self._data.names) == available else ()
         if files.outputs:
             warn_of_order(self._data.names, "--outputs", progress)
         self._labels = labels.read_labels(files.labels, self._classes()) if files.labels else ()
-        self._true_classes: list[int] = []
+        self._true_classes: dict[int, int] = {}
         if files.gold:
             if files.inputs is None:
                 raise MapperError("--gold needs the samples that it describes. Give them with --inputs.")
-            self._true_classes = labels.read_gold(
-                files.gold, self.samples, self._classes(), self._labels, self._names, progress
+            self._true_classes = labels.read_known_classes(
+                files.gold, available, self._classes(), self._labels, self._names, progress, settings.count
             )
+        self._chosen = list(self._true_classes or range(available))[: settings.count]
+        self.samples = len(self._chosen)
+        reached = self._chosen[-1] + 1 if self.samples == settings.count else available
+        self._skipped = sorted(set(range(reached)) - set(self._chosen))
+        if self._skipped:
+            progress.warn(
+                f"skipped {counted(len(self._skipped), 'image')} with no line in {files.gold}, "
+                f"beginning with {self._names[self._skipped[0]]}."
+            )
+        executions = sorted({sample // rows for sample in self._chosen})
+        self._data = self._data.only(set(executions))
+        self._score_rows = np.searchsorted(executions, np.array(self._chosen) // rows) * rows + np.mod(
+            self._chosen, rows
+        )
+        self.inferences = math.ceil(len(executions) / manifest.executions) * settings.repeat
 
     def batches(self) -> Iterator[bool]:
         """Yields after each batch."""
@@ -103,11 +122,14 @@ class _SnapshotRun:
 
     def outcome(self) -> _RunResult:
         session = self.session
-        top1, top5 = labels.accuracy(self._scores(), self._true_classes) if self._true_classes else (None, None)
-        return _RunResult(
+        result = _RunResult(
             *(session.network, session.ip, session.batch, session.latency_ms, session.alone_latency_ms),
-            *(len(session.manifest.cpu_steps), self.samples, self.inferences, top1, top5),
+            *(len(session.manifest.cpu_steps), self.samples, self.inferences),
         )
+        if not self._true_classes:
+            return result
+        top1, top5, ties = labels.accuracy_with_ties(self._scores(), [self._true_classes[i] for i in self._chosen])
+        return msgspec.structs.replace(result, top1=top1, top5=top5, ties=ties, skipped=len(self._skipped))
 
     def predictions(self) -> Iterator[str]:
         """Shown where there are names and no true classes."""
@@ -124,7 +146,8 @@ class _SnapshotRun:
         return labels.class_count(value, rows, "--labels and --gold do not apply. Save it with --outputs instead.")
 
     def _scores(self) -> Array:
-        return np.concatenate([outputs[0].reshape(-1, self._classes()) for outputs in self.results])
+        scores = np.concatenate([outputs[0].reshape(-1, self._classes()) for outputs in self.results])
+        return np.asarray(scores[self._score_rows])
 
 
 def run_snapshots(all_files: Sequence[RunFiles], settings: RunSettings, as_json: bool) -> None:
@@ -134,7 +157,9 @@ def run_snapshots(all_files: Sequence[RunFiles], settings: RunSettings, as_json:
             board, sessions = Board(), []
             for files in all_files:
                 warns = progress if files.inputs else None  # Random data is bound to saturate.
-                session = stack.enter_context(Session(load(files.snapshot), settings.npu_only, board, warns))
+                snapshot = load(files.snapshot)
+                interface = interface_of(snapshot.manifest, settings.npu_only)
+                session = stack.enter_context(Session(snapshot, interface, board, warns))
                 for notice in session.manifest.notices:
                     progress.warn(f"{session.network}: {notice}")
                 sessions.append(session)
@@ -199,7 +224,8 @@ def _print_outcome(run: _SnapshotRun, outcome: _RunResult, is_alone: bool) -> No
     if run.images:
         fields.insert(1, ("Images", _preparation(run.images)))
     if outcome.top1 is not None:
-        fields.append(("Accuracy", f"top-1 {outcome.top1:.2%}, top-5 {outcome.top5:.2%}"))
+        ties = f"; {counted(outcome.ties, 'hit')} only tied for first place" if outcome.ties else ""
+        fields.append(("Accuracy", f"top-1 {outcome.top1:.2%}, top-5 {outcome.top5:.2%}{ties}"))
     if run.files.outputs:
         fields.append(("Outputs", str(run.files.outputs)))
     print_fields(fields)

@@ -1,6 +1,6 @@
 """A sized stream of the arrays that a model takes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
@@ -43,8 +43,11 @@ class Executions:
         """At most `count` of the executions, evenly spaced: data is often sorted by class."""
         if count >= self.count:
             return self
-        chosen = {index * self.count // count for index in range(count)}
-        return Executions(count, lambda: (each for index, each in enumerate(self) if index in chosen))
+        return self.only({index * self.count // count for index in range(count)})
+
+    def only(self, chosen: Set[int]) -> "Executions":
+        """Those with these indices, in order."""
+        return Executions(len(chosen), lambda: (each for index, each in enumerate(self) if index in chosen))
 
 
 def fixed_shape(spec: InputSpec) -> tuple[int, ...]:

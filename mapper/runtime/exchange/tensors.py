@@ -1,19 +1,25 @@
 """What an application can ask about a snapshot's inputs and outputs."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
 
 import numpy as np
 
-from mapper.runtime.endpoints import Endpoint, Form, Interface
-from mapper.runtime.tensor_group import TensorGroup
+from mapper.runtime.exchange.endpoints import Endpoint, Form, Interface
+from mapper.runtime.exchange.tensor_group import TensorGroup
 from snapshot_format.manifest import Manifest
 
 Shapes = list[tuple[int, ...] | None]
 Types = list[np.dtype[np.generic]]
 
+_ARCHITECTURES: Final = {"vitis-ai": "AIEML_V1C"}
+"""By the profile of the device's software."""
+
 
 class Tensors:
-    """Each property is a list with an entry for each input or output. Shapes are of a whole batch.
+    """Each property is a list with an entry for each input or output. Shapes are of a whole batch, in the model.
 
     A tensor that does not go straight to or from the NPU has no coefficient, zero point or native
     format, and its native shape and type are the model's.
@@ -40,6 +46,22 @@ class Tensors:
     def set_output_native(self, native: bool = True) -> None:
         """From now on, outputs that have a native format are returned in it, as codes."""
         self._outputs.native = self._outputs.checked("native", native)
+
+    def set_input_zero_copy(self, zero_copy: bool = True) -> None:
+        """From now on, inputs that have a native format come in it and lie in DDR, where the NPU reads them."""
+        self._inputs.zero_copy = self._inputs.checked("zero_copy", zero_copy)
+        self._note_amd_member()
+
+    def set_output_zero_copy(self, zero_copy: bool = True) -> None:
+        """From now on, outputs that have a native format are returned as new native arrays that lie in DDR."""
+        self._outputs.zero_copy = self._outputs.checked("zero_copy", zero_copy)
+        self._note_amd_member()
+
+    @property
+    def architecture(self) -> str:
+        """AMD's name for the back end, or the device's name where that is not known."""
+        device = self.manifest.target.device
+        return _ARCHITECTURES.get(device.profile.name, device.name)
 
     @property
     def network(self) -> str:
@@ -79,6 +101,39 @@ class Tensors:
         return self._shapes(self.interface.outputs, "native")
 
     @property
+    def input_shape_formats(self) -> list[str]:
+        """The layouts of `input_shapes`, whatever the application's own."""
+        return [each.layout for each in self.interface.inputs]
+
+    @property
+    def output_shape_formats(self) -> list[str]:
+        return [each.layout for each in self.interface.outputs]
+
+    @property
+    def input_native_shape(self) -> Shapes:
+        self._note_amd_member()
+        return self.input_native_shapes
+
+    @property
+    def input_native_strides(self) -> list[tuple[int, ...]]:
+        """In bytes."""
+        return [
+            tuple(math.prod(shape[axis + 1 :]) * each.dtype("native").itemsize for axis in range(len(shape)))
+            for each, shape in zip(self.interface.inputs, (each or () for each in self.input_native_shape), strict=True)
+        ]
+
+    @property
+    def input_native_shape_formats(self) -> list[str]:
+        """As `input_native_formats`, with the model's layout for a tensor that has none."""
+        self._note_amd_member()
+        return [each.port.format if each.port else each.layout for each in self.interface.inputs]
+
+    @property
+    def output_native_shape_formats(self) -> list[str]:
+        self._note_amd_member()
+        return [each.port.format if each.port else each.layout for each in self.interface.outputs]
+
+    @property
     def input_types(self) -> Types:
         return [each.dtype("model") for each in self.interface.inputs]
 
@@ -94,6 +149,7 @@ class Tensors:
 
     @property
     def output_native_types(self) -> Types:
+        self._outputs.usage.read_types = True
         return [each.dtype("native") for each in self.interface.outputs]
 
     @property
@@ -127,4 +183,11 @@ class Tensors:
         return [each.port.type.zero_point if each.port else None for each in self.interface.outputs]
 
     def _shapes(self, endpoints: Sequence[Endpoint], form: Form) -> Shapes:
-        return [each.batch_shape(form, self.manifest.executions) for each in endpoints]
+        return [replace(each, axes=None).batch_shape(form, self.manifest.executions) for each in endpoints]
+
+    def _note_amd_member(self) -> None:
+        self._inputs.usage.holds_bf16_as_bits = self._outputs.usage.holds_bf16_as_bits = True
+
+    @property
+    def _returns_bf16_as_bits(self) -> bool:
+        return self._inputs.usage.holds_bf16_as_bits or self._outputs.usage.holds_bf16_as_bits

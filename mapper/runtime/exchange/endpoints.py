@@ -1,12 +1,15 @@
 """The tensors that an application gives and gets, and the forms that each may take."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from mapper.errors import MapperError
+from mapper.io.user_files import suggestion
+from mapper.runtime.exchange.layouts import layout_name, transposition
 from mapper.runtime.native import from_native, host_dtype, quantize, to_native, unquantize
 from mapper.target.arithmetic import Array, storage_dtype
 from snapshot_format.manifest import HostValue, Manifest, NpuPort, NpuStep, Step, step_inputs, step_outputs
@@ -20,12 +23,34 @@ class Endpoint:
     value: HostValue
     port: NpuPort | None
     """None unless it goes straight to or from the NPU, in one form. Then it has only the model's."""
+    axes: tuple[int, ...] | None = None
+    """Where the application has another layout than the model: the model's axis for each of its own."""
+
+    @property
+    def layout(self) -> str:
+        """In the model."""
+        return layout_name(self.value, self.port)
+
+    def in_layout(self, wanted: str | None) -> "Endpoint":
+        return replace(self, axes=transposition(self.layout, wanted))
 
     def shape(self, form: Form) -> tuple[int, ...] | None:
-        """For one execution."""
+        """For one execution, as the application has it."""
         if form == "native" and self.port:
             return (1, *self.port.native_shape)
+        if self.axes and self.value.shape:
+            return tuple(self.value.shape[axis] for axis in self.axes)
         return self.value.shape
+
+    def to_model_layout(self, array: Array, form: Form) -> Array:
+        """A view of the application's array."""
+        return array.transpose(np.argsort(self.axes).tolist()) if self.axes and form != "native" else array
+
+    def from_model_layout(self, array: Array, form: Form) -> Array:
+        return array.transpose(self.axes) if self.axes and form != "native" else array
+
+    def is_bf16(self, form: Form) -> bool:
+        return form != "model" and self.port is not None and self.port.type.dtype == "bf16"
 
     def batch_shape(self, form: Form, executions: int) -> tuple[int, ...] | None:
         shape = self.shape(form)
@@ -57,8 +82,25 @@ class Interface:
     inputs: tuple[Endpoint, ...]
     outputs: tuple[Endpoint, ...]
 
+    def with_outputs(self, names: Sequence[str]) -> "Interface":
+        """Only the named outputs, in that order."""
+        known = {each.value.name: each for each in self.outputs}
+        for name in names:
+            if not isinstance(name, str) or name not in known:
+                raise MapperError(
+                    f"there is no output {name!r}.{suggestion(str(name), known)} Choose output_names from {[*known]}."
+                )
+        return replace(self, outputs=tuple(known[name] for name in names))
 
-def interface_of(manifest: Manifest, npu_only: bool) -> Interface:
+    def in_layouts(self, input_layout: str | None, output_layout: str | None) -> "Interface":
+        return replace(
+            self,
+            inputs=tuple(each.in_layout(input_layout) for each in self.inputs),
+            outputs=tuple(each.in_layout(output_layout) for each in self.outputs),
+        )
+
+
+def interface_of(manifest: Manifest, npu_only: bool = False) -> Interface:
     """With `npu_only`, what the NPU subgraphs exchange with the application or with CPU subgraphs."""
     steps: tuple[Step, ...] = manifest.steps
     inputs = [value.name for value in manifest.inputs]

@@ -1,6 +1,7 @@
 """What an application passes for each tensor, checked and cut into executions."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,25 +10,28 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.io.data.executions import shape_text
-from mapper.runtime.buffers import DdrBuffers, is_plain_bytes
-from mapper.runtime.endpoints import Endpoint, Form
-from mapper.runtime.tensor_group import TensorGroup
+from mapper.runtime.exchange.amd_codes import could_be_bf16_bits
+from mapper.runtime.exchange.buffers import DdrBuffers, is_plain_bytes
+from mapper.runtime.exchange.endpoints import Endpoint, Form
+from mapper.runtime.exchange.tensor_group import TensorGroup
 from mapper.target.arithmetic import Array
 
 
 @dataclass(frozen=True)
 class TensorFeed:
-    """A tensor in one form, as an array for each execution."""
+    """A tensor in one form, as an array for each execution. Unless native, those have the model's layout."""
 
     form: Form
     arrays: tuple[Array, ...]
     joined: Array | None = None
     """The one array that they are views of, if there is one."""
+    given: tuple[Array, ...] = ()
+    """The same executions in the application's own layout and type."""
 
     def first(self, executions: int) -> Array | list[Array]:
         """The first executions, joined if they came so."""
         if self.joined is None:
-            return list(self.arrays[:executions])
+            return list(self.given[:executions])
         if executions == len(self.arrays):
             return self.joined
         return self.joined[: len(self.joined) // len(self.arrays) * executions]
@@ -43,7 +47,28 @@ class FeedReader:
     buffers: DdrBuffers
 
     def read(self, given: object) -> list[TensorFeed | None]:
-        """None stands for an output that has no buffer."""
+        """A list with an entry for each tensor, or a lone tensor's entry. None is an output that has no buffer."""
+        if len(self.group.endpoints) != 1 or isinstance(given, Mapping):
+            return self._entries(given)
+        if not isinstance(given, list | tuple):
+            return self._entries([given])
+        try:
+            return self._entries(given)
+        except MapperError:
+            if not self._is_nested_input(given, self.group.endpoints[0]):
+                raise
+        return self._entries([np.asarray(given)])
+
+    def _is_nested_input(self, given: Sequence[object], endpoint: Endpoint) -> bool:
+        """Whether a list is the input itself: its numbers, or its samples."""
+        try:
+            found = np.asarray(given)
+        except (TypeError, ValueError):
+            return False
+        shape = endpoint.shape(self.group.form(endpoint)) or (1,)
+        return self.group.role == "input" and found.ndim == len(shape) and found.shape[1:] == shape[1:]
+
+    def _entries(self, given: object) -> list[TensorFeed | None]:
         role, endpoints = self.group.role, self.group.endpoints
         names = [each.value.name for each in endpoints]
         if not isinstance(given, list | tuple) or len(given) != len(names):
@@ -58,9 +83,7 @@ class FeedReader:
         where = f"{self.group.role} {endpoint.value.name!r}"
         if endpoint.value.shape is None:
             raise MapperError(f"the shape of {where} depends on the data, so it takes no buffer. Give None for it.")
-        one_by_one = isinstance(given, list | tuple) and all(
-            isinstance(each, np.ndarray) or self._is_address(each, endpoint) for each in given
-        )
+        one_by_one = isinstance(given, list | tuple) and all(self._is_execution(each, endpoint, form) for each in given)
         entries, executions = (given, 1) if one_by_one else ([given], self.executions)
         addresses = [int(each) for each in entries if self._is_address(each, endpoint)]
         held = form
@@ -81,7 +104,25 @@ class FeedReader:
             )
         if len({part.form for part in parts}) > 1:
             raise MapperError(f"{where} mixes quantized arrays with others. Give every execution in one type.")
-        return TensorFeed(parts[0].form, arrays, None if one_by_one else parts[0].joined)
+        if self.group.role == "input" and self.group.zero_copy and endpoint.port:
+            self._check_in_ddr(arrays, where)
+        as_given = tuple(array for part in parts for array in part.given)
+        return TensorFeed(parts[0].form, arrays, None if one_by_one else parts[0].joined, as_given)
+
+    def _is_execution(self, given: object, endpoint: Endpoint, form: Form) -> bool:
+        """Whether an item of a list stands by itself, and is not a row of an array that is written as a list."""
+        if not isinstance(given, np.ndarray):
+            return self._is_address(given, endpoint)
+        shape = endpoint.shape(form)
+        is_row = self.group.role == "input" and bool(shape) and given.shape == (shape or ())[1:]
+        return not is_row or self.buffers.ddr.address_of(given) is not None
+
+    def _check_in_ddr(self, arrays: Sequence[Array], where: str) -> None:
+        if any(self.buffers.ddr.address_of(array) is None for array in arrays):
+            raise MapperError(
+                f"{where} is set zero copy, and does not lie in DDR. Write into an array from alloc_ddr_bufs(), "
+                "as in `buffer[...] = codes`, and give that array."
+            )
 
     def _part(self, given: Any, endpoint: Endpoint, form: Form, executions: int, where: str) -> TensorFeed:
         if self._is_address(given, endpoint):
@@ -93,7 +134,9 @@ class FeedReader:
             array = self._array(given, where)
             typed, form = self._typed(array, endpoint, form, executions, where)
             array = self._shaped(typed, endpoint, form) if typed is array and not is_plain_bytes(array) else typed
-        return TensorFeed(form, _split(array, endpoint.shape(form) or (), where, form), array)
+        executions_given = _split(array, endpoint.shape(form) or (), where, _layout_text(endpoint, form))
+        arrays = (each.view(ml_dtypes.bfloat16) if endpoint.is_bf16(form) else each for each in executions_given)
+        return TensorFeed(form, tuple(endpoint.to_model_layout(each, form) for each in arrays), array, executions_given)
 
     def _forms(self, endpoint: Endpoint, form: Form) -> tuple[Form, ...]:
         """The forms that an array may have where the application has set `form`.
@@ -109,12 +152,16 @@ class FeedReader:
         return ("model", "quantized") if is_clear else ("model",)
 
     def _typed(self, array: Array, endpoint: Endpoint, form: Form, executions: int, where: str) -> tuple[Array, Form]:
-        """The array in its form's type."""
+        """The array in its form's type, or as the bits of BF16."""
         if is_plain_bytes(array) and (read := self._from_bytes(array, endpoint, form, executions)):
             return read
         for each in self._forms(endpoint, form):
             if array.dtype == endpoint.dtype(each):
                 return array, each
+        codes: Form = "quantized" if form == "model" else form
+        if self._holds_amd_codes(array, endpoint, form):
+            self.group.usage.holds_bf16_as_bits |= endpoint.is_bf16(codes)
+            return array, codes
         wanted = endpoint.dtype(form)
         if form != "model":
             raise MapperError(f"{where} is set {form}, and has the type {array.dtype}. Give its codes as {wanted}.")
@@ -127,6 +174,16 @@ class FeedReader:
                 "or set_input_quantized(False) for values."
             )
         return array.astype(wanted), form
+
+    def _holds_amd_codes(self, array: Array, endpoint: Endpoint, form: Form) -> bool:
+        """AMD's applications do not announce codes: their type says it. That serves where nothing else fits."""
+        if endpoint.port is None:
+            return False
+        if array.dtype == np.uint16 and endpoint.is_bf16("quantized"):
+            is_unsaid = self.group.quantized is None and (self.group.role == "output" or could_be_bf16_bits(array))
+            return form != "model" or is_unsaid
+        is_symmetric_int8 = array.dtype == np.int8 == endpoint.dtype("quantized") and not endpoint.port.type.zero_point
+        return is_symmetric_int8 and self.group.quantized is None and self.group.usage.read_coeffs
 
     def _may_hold_codes(self, array: Array, endpoint: Endpoint) -> bool:
         """Whether taking an integer input for values would be a guess."""
@@ -181,7 +238,13 @@ def _converts_safely(array: Array, wanted: np.dtype[np.generic]) -> bool:
     return kinds in ("bf", "if", "uf", "ff") or set(kinds) <= set("OU")
 
 
-def _split(array: Array, shape: tuple[int, ...], where: str, form: Form) -> tuple[Array, ...]:
+def _layout_text(endpoint: Endpoint, form: Form) -> str:
+    if form == "native":
+        return "native"
+    return "".join(endpoint.layout[axis] for axis in endpoint.axes) if endpoint.axes else "model"
+
+
+def _split(array: Array, shape: tuple[int, ...], where: str, layout: str) -> tuple[Array, ...]:
     """Views of the array, one for each execution."""
     if array.shape == shape:
         return (array,)
@@ -190,5 +253,5 @@ def _split(array: Array, shape: tuple[int, ...], where: str, form: Form) -> tupl
         return tuple(array[first : first + rows].reshape(shape) for first in range(0, array.shape[0], rows))
     raise MapperError(
         f"{where} has the shape {shape_text(array.shape)}. Give {shape_text(shape)} for one execution, "
-        f"in the {'native' if form == 'native' else 'model'} layout, with more joined on axis 0."
+        f"in the {layout} layout, with more joined on axis 0."
     )

@@ -2,13 +2,14 @@
 
 import math
 import numbers
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
 
 from mapper.errors import MapperError
 from mapper.machine.ddr import Ddr
-from mapper.runtime.endpoints import Endpoint, Form
+from mapper.runtime.exchange.endpoints import Endpoint, Form
 from mapper.runtime.native import is_native_layout
 from mapper.target.arithmetic import Array
 
@@ -26,27 +27,48 @@ class DdrBuffers:
         self._views[address] = {}
         return self.ddr.view(address, size_bytes)
 
+    def allocate_array(self, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
+        """Zeros that are freed with the array and the last view of it."""
+        size_bytes = math.prod(shape) * dtype.itemsize
+        if dtype.hasobject or not size_bytes:
+            return np.zeros(shape, dtype)
+        address = self.ddr.allocate(0, size_bytes)
+        self._views[address] = {}
+        # numpy makes a view's base the last array in the chain of bases. The memoryview ends that chain at `owner`.
+        owner = np.frombuffer(self.ddr.view(address, size_bytes).data, np.uint8)
+        weakref.finalize(owner, self._release, address)
+        return owner.view(dtype).reshape(shape)
+
     def free(self, buffer: Array | int) -> None:
         address = int(buffer) if isinstance(buffer, numbers.Integral) else self.address_of(buffer)
-        if self._views.pop(address, None) is None:
+        if not self._release(address):
             raise MapperError(f"no buffer of this runner starts at {address:#x}. Free each buffer once.")
-        self.ddr.free(address)
 
     def free_all(self) -> None:
-        while self._views:
-            self.ddr.free(self._views.popitem()[0])
+        for address in self._views.copy():
+            self._release(address)
+
+    def _release(self, address: int) -> bool:
+        is_live = self._views.pop(address, None) is not None
+        if is_live:
+            self.ddr.free(address)
+        return is_live
 
     def address_of(self, buffer: object) -> int:
         if not isinstance(buffer, np.ndarray) or (address := self.ddr.address_of(buffer)) is None:
             raise MapperError("this is not a contiguous part of a live DDR buffer. Get one from malloc_buffer.")
         start, _ = self.ddr.allocation_at(address)
-        self._views.get(start, {})[address] = buffer
+        self._views.get(start, {})[address] = self._twin(buffer, address)
         return address
+
+    def _twin(self, buffer: Array, address: int) -> Array:
+        """The same bytes, shape and type, without keeping the application's array alive."""
+        return self.ddr.view(address, buffer.nbytes).view(buffer.dtype).reshape(buffer.shape)
 
     def check_codes(self, addresses: Sequence[int], endpoint: Endpoint, form: Form, where: str) -> None:
         wanted = endpoint.dtype(form)
         for _, array in map(self._array_at, addresses):
-            if array.dtype not in (wanted, np.uint8):
+            if array.dtype not in (wanted, np.uint8, np.uint16 if endpoint.is_bf16(form) else wanted):
                 raise MapperError(f"{where} is set {form}, and its address is of {array.dtype}. Give it as {wanted}.")
 
     def form_at(
@@ -61,7 +83,7 @@ class DdrBuffers:
         values = math.prod(port.shape)
         if typed:
             sides = typed[0].shape[1:]
-            is_native = sides == port.native_shape and sides != (endpoint.value.shape or ())[1:]
+            is_native = sides == port.native_shape and sides != (endpoint.shape("model") or ())[1:]
             fitting = [form for form in forms if all(array.dtype == endpoint.dtype(form) for array in typed)]
             if fitting and (is_native_layout(port) or not is_native):
                 return fitting[0]

@@ -1,0 +1,1 @@
+"""The tensors that an application gives and gets: their forms, layouts and buffers."""
