@@ -7,7 +7,7 @@ import numpy as np
 
 from snapshot_format import operators as ops
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import CHANNELS, WORD_BYTES, round_up
+from snapshot_format.numbers import CHANNELS, WORD_BYTES, ceil_div, round_up
 
 TABLE_FRACTION_BITS: Final = 8
 """A table entry is the result over its scale, without the zero point, with this many more bits."""
@@ -29,8 +29,10 @@ def channel_record(layer: LayerSpec) -> np.dtype[Any]:
 
     In integers the result over its scale is
     (sum((x - x's zero point) * (weight - weight_zero_point)) + bias) * multiplier / 2**shift.
-    Float weights are BF16 bit patterns.
+    Float weights are BF16 bit patterns, and so are the scales of blocks. Their codes are packed lowest bits first.
     """
+    if isinstance(layer.operator, ops.Conv) and layer.operator.blocks:
+        return _block_record(weights_per_channel(layer), layer.operator.blocks)
     return _channel_record(weights_per_channel(layer), layer.stages[0].arithmetic == "integer")
 
 
@@ -40,6 +42,18 @@ def _channel_record(count: int, integer: bool) -> np.dtype[Any]:
         rescale = [("bias", "<i4"), ("multiplier", "<i4"), ("shift", "<i2"), ("weight_zero_point", "<i2")]
         return np.dtype([("weights", "i1", (round_up(count, WORD_BYTES),)), *rescale])
     return np.dtype([("weights", "<u2", (round_up(count, WORD_BYTES // 2),)), ("bias", "<f4")])
+
+
+@functools.cache
+def _block_record(count: int, blocks: ops.WeightBlocks) -> np.dtype[Any]:
+    def field(name: str, kind: str, length: int) -> tuple[str, str, tuple[int]]:
+        return name, kind, (round_up(length, WORD_BYTES // np.dtype(kind).itemsize),)
+
+    number = ceil_div(count, blocks.size)
+    fields = [field("codes", "u1", ceil_div(count * blocks.bits, 8)), field("scales", "<u2", number)]
+    if blocks.zero_points:
+        fields.append(field("zero_points", "u1" if blocks.zero_points == "uint8" else "<u2", number))
+    return np.dtype([*fields, ("bias", "<f4")])
 
 
 def table_entries(layer: LayerSpec, stage_index: int) -> int:

@@ -89,7 +89,9 @@ def _matmul(operator: ops.MatMul, position: int, shape: Shape, result: Shape, wa
         one_head = heads[1] - heads[0] == 1
         columns = (columns[0] - before, columns[1] - before) if one_head else (0, per_head)
     packed = operator.packed[position]
-    inner = shape[CHANNELS] // operator.heads if packed else shape[CHANNELS]
+    inner = shape[CHANNELS] // operator.matrices(position) if packed else shape[CHANNELS]
+    if position == 1:
+        heads = (heads[0] // operator.group, ceil_div(heads[1], operator.group))
     channels = (0, inner)
     if position == 1 and operator.transpose_second:
         rows = columns

@@ -20,15 +20,28 @@ class Primitive(Record, frozen=True, tag_field="kind"):
     """The base of the primitives."""
 
 
+class WeightBlocks(Record, frozen=True):
+    """Weights are stored as unsigned codes of `bits`, and each `size` in a row share a BF16 scale and a zero point.
+
+    The core unpacks each to (code - zero point) * scale, rounded to BF16. With no stored zero points, all are at the
+    middle of the codes' range.
+    """
+
+    bits: Literal[2, 4, 8]
+    size: Positive
+    zero_points: Literal["uint8", "bf16"] | None = None
+
+
 class Conv(Primitive, frozen=True, tag="conv"):
     """Convolution with constant weights and a bias; also dense layers and per-channel scaling.
 
     Weights are (output channels, window rows, window width, input channels of a group).
-    Positions outside the input are real zeros.
+    Positions outside the input are real zeros. With `blocks` it needs float arithmetic.
     """
 
     window: Window = Window()
     groups: Positive = 1
+    blocks: WeightBlocks | None = None
 
 
 class MatMul(Primitive, frozen=True, tag="matmul"):
@@ -37,12 +50,18 @@ class MatMul(Primitive, frozen=True, tag="matmul"):
     The operands are (M, heads, K) and (K, heads, N), or (N, heads, K) with `transpose_second`.
     The result is (M, heads, N). An operand of width 1 serves every head. `packed` marks which of
     the two operands and the result is instead (rows, 1, heads * channels), head after head.
+    The second operand has one matrix for each `group` heads in a row.
     """
 
     heads: Positive = 1
     transpose_second: bool = False
     packed: tuple[bool, bool, bool] = (False, False, False)
     factor: float = 1.0
+    group: Positive = 1
+
+    def matrices(self, position: int) -> int:
+        """Of an operand or, at position 2, of the result."""
+        return self.heads // self.group if position == 1 else self.heads
 
 
 class Pool(Primitive, frozen=True, tag="pool"):

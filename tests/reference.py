@@ -10,7 +10,7 @@ from typing import assert_never
 
 import numpy as np
 
-from mapper.ir.graph import IntegerWeights
+from mapper.ir.graph import BlockWeights, IntegerWeights
 from snapshot_format import operators as ops
 from snapshot_format.layer import PREVIOUS
 from snapshot_format.numbers import INTEGER_RANGES
@@ -138,6 +138,11 @@ def _lookup(steps, x):
 
 
 def _real_weights(weights, input_type):
+    if isinstance(weights, BlockWeights):
+        block = np.arange(weights.values.shape[-1]) // weights.size
+        return (weights.values - weights.zero_points[:, None, None, block]) * weights.scales[
+            :, None, None, block
+        ], weights.bias
     if not isinstance(weights, IntegerWeights):
         return weights.values, weights.bias
     steps = weights.values - weights.zero_points[:, None, None, None]
@@ -180,9 +185,12 @@ def _pool(operator, x, shape):
 
 def _matmul(operator, first, second, shape):
     left, right = (
-        (each.reshape(len(each), operator.heads, -1) if packed else each).swapaxes(0, 1)
-        for each, packed in zip((first, second), operator.packed, strict=False)
+        (each.reshape(len(each), count, -1) if packed else each).swapaxes(0, 1)
+        for each, packed, count in zip(
+            (first, second), operator.packed, (operator.heads, operator.heads // operator.group), strict=False
+        )
     )
+    right = right.repeat(operator.group, axis=0) if len(right) > 1 else right
     product = (left @ (right.swapaxes(1, 2) if operator.transpose_second else right)).swapaxes(0, 1) * operator.factor
     return np.broadcast_to(product, (len(product), operator.heads, product.shape[2])).reshape(shape)
 

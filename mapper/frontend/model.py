@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from mapper.frontend.blocks import BlockCodes
 from mapper.ir.dataflow import Dataflow
 
 Array = NDArray[Any]
@@ -18,6 +19,8 @@ CODE_TYPES: Final = ("int8", "uint8")
 NOT_A_TENSOR: Final = "other"
 SHAPE_ARGUMENT_ELEMENTS: Final = 1024
 """A larger constant is taken to be data, whose values no shape depends on."""
+ONLY_SELECTS: Final = "It multiplies by zeros and ones only to select."
+"""The doc string of a product that a rewrite adds. Its MACs are not the model's."""
 
 
 class OpenShapeError(LookupError):
@@ -59,6 +62,7 @@ class Operand:
     codes: Codes | None = None
     must_be_finite: bool = False
     """A model's input that reaches a mask which has become arithmetic."""
+    blocks: BlockCodes | None = None
 
     @staticmethod
     def of_type(name: str, kind: onnx.TypeProto) -> "Operand":
@@ -81,13 +85,16 @@ class Operand:
 
     def reshaped(self, shape: Sequence[int]) -> "Operand":
         """Of a constant."""
+        if tuple(shape) == self.shape:
+            return self
         codes = self.codes.reshaped(shape) if self.codes else None
         return Operand.constant(self.name, self.values.reshape(shape), codes)
 
     def transposed(self, order: Sequence[int] | None) -> "Operand":
         """Of a constant."""
         codes = self.codes and Codes(*(each.transpose(order) for each in vars(self.codes).values()))
-        return Operand.constant(self.name, self.values.transpose(order), codes)
+        blocks = self.blocks.transposed() if self.blocks and (order is None or order[0]) else self.blocks
+        return replace(Operand.constant(self.name, self.values.transpose(order), codes), blocks=blocks)
 
     @property
     def values(self) -> Array:
@@ -235,6 +242,16 @@ class Node:
 
 def node_dataflow(nodes: Sequence[Node]) -> Dataflow[Node]:
     return Dataflow(nodes, lambda node: node.reads, lambda node: node.proto.output)
+
+
+@dataclass(frozen=True)
+class RowWrite:
+    """A value is the value `target`, with `rows` written along `axis` at `positions`."""
+
+    target: str
+    rows: str
+    axis: int
+    positions: str
 
 
 @dataclass(frozen=True)

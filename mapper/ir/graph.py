@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snapshot_format import layer as spec
-from snapshot_format.numbers import FLOAT32, NumberType, Shape, padded_channels
+from snapshot_format.numbers import FLOAT32, NumberType, Shape, ceil_div, padded_channels
 from snapshot_format.operators import Operator
 
 
@@ -55,6 +55,35 @@ class IntegerWeights:
 
 
 @dataclass(frozen=True, eq=False)
+class BlockWeights:
+    """A dense layer's, as its `Conv.blocks` describes them. Scales and zero points are (output channels, blocks)."""
+
+    values: NDArray[np.uint8]
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.float32]
+    bias: NDArray[np.float32]
+    size: int
+
+    def unpacked(self) -> FloatWeights:
+        inputs = self.values.shape[-1]
+        steps = np.zeros((*self.scales.shape, self.size), np.float32)
+        values = steps.reshape(len(steps), 1, 1, -1)[..., :inputs]
+        values[...] = self.values
+        steps -= self.zero_points[..., None]
+        steps *= self.scales[..., None]
+        return FloatWeights(values, self.bias)
+
+    def of_inputs(self, inputs: range) -> "BlockWeights":
+        """`inputs` start at a block's edge, unless there is only one block."""
+        blocks = slice(inputs.start // self.size, ceil_div(inputs.stop, self.size))
+        values = self.values[..., inputs.start : inputs.stop]
+        return BlockWeights(values, self.scales[:, blocks], self.zero_points[:, blocks], self.bias, self.size)
+
+
+Weights = FloatWeights | IntegerWeights | BlockWeights
+
+
+@dataclass(frozen=True, eq=False)
 class Stage:
     """See `snapshot_format.layer.StageSpec`. `name` names its result, uniquely in the network."""
 
@@ -65,8 +94,8 @@ class Stage:
     arithmetic: spec.Arithmetic = "float"
     minimum: float | None = None
     maximum: float | None = None
-    weights: FloatWeights | IntegerWeights | None = None
-    """A Conv's. An already quantized model has IntegerWeights from the start."""
+    weights: Weights | None = None
+    """A Conv's. An already quantized model has IntegerWeights or BlockWeights from the start."""
     given_type: NumberType | None = None
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Stage, Tensor
+from mapper.ir.graph import BlockWeights, FloatWeights, Graph, IntegerWeights, Layer, Stage, Tensor, Weights
 from mapper.ir.names import UniqueNames
 from mapper.quantize.arithmetic import ArithmeticPlanner, StagePlan
 from mapper.quantize.calibration.statistics import GraphStatistics, patch_grid
@@ -50,6 +50,8 @@ class GraphQuantizer:
 
     def quantize(self, float_layers: Collection[str]) -> Graph:
         graph = self.graph
+        packed = (layer.name for layer in graph.layers if isinstance(layer.stages[0].weights, BlockWeights))
+        float_layers = {*float_layers, *packed}
         storage = self._storage.storage(float_layers)
         tensors = {name: replace(graph.tensors[name], type=number) for name, number in storage.stored.items()}
         draft = _Draft(storage, names_in(graph), tensors)
@@ -122,9 +124,13 @@ class GraphQuantizer:
             return int16_type(float(np.abs(values).max()), self._power_of_two)
         return byte_type(float(values.min()), float(values.max()), self._power_of_two)
 
-    def _weights(self, layer: Layer, operand: Tensor, plan: StagePlan) -> FloatWeights | IntegerWeights:
+    def _weights(self, layer: Layer, operand: Tensor, plan: StagePlan) -> Weights:
         weights = layer.stages[0].weights
         assert weights is not None
+        if isinstance(weights, BlockWeights):
+            return replace(
+                weights, scales=round_to(weights.scales, BF16), zero_points=round_to(weights.zero_points, BF16)
+            )
         given_scale = input_scale(self.graph, layer)
         if not plan.integer:
             return real_weights(weights, given_scale)

@@ -8,7 +8,7 @@ from mapper.target.kernel_work import TABLE_COPIES, Work, kernel_work, window_sp
 from mapper.target.loop_nest import ACCUMULATOR_BYTES, BF16_BYTES, loop_cycles
 from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import CHANNEL_GROUP, ROWS, WIDTH, ceil_div
+from snapshot_format.numbers import BF16, CHANNEL_GROUP, ROWS, WIDTH, ceil_div
 from snapshot_format.operators import Window
 from snapshot_format.program import L1Tiling
 from snapshot_format.target import Device
@@ -51,7 +51,8 @@ def tile_bytes(work: Work, pixels: int, channels: int, depth: int) -> int:
     outputs = pixels * channels
     streamed = inputs + channels * work.weight_bytes * share + outputs * (work.output_bytes + work.side_bytes)
     sums = outputs * ACCUMULATOR_BYTES if share < 1 else 0
-    return math.ceil(_PING_PONG * streamed) + sums + TABLE_COPIES * work.table_bytes
+    unpacked = channels * min(depth, work.terms) * BF16.element_bytes if work.unpack_cycles else 0
+    return math.ceil(_PING_PONG * streamed) + unpacked + sums + TABLE_COPIES * work.table_bytes
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -101,6 +102,7 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     output_tiles = group_turns * pixel_tiles * channel_tiles
     tiles = output_tiles * depth_tiles
     vector = group_turns * loop_cycles(work, pixels, channels, tiling, core) + tiles * core.tile_cycles
+    vector += group_turns * channels * work.terms * weight_passes * work.unpack_cycles
     vector += work.border_bytes / (core.store_bytes * pixel_cores)
     vector *= slowdown(device)
 

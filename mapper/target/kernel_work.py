@@ -72,6 +72,8 @@ class Work(NamedTuple):
     macs: int
     exchanges: int = 0
     """How often, in a step of a recurrent kernel, every core needs what all the others have just made."""
+    unpack_cycles: float = 0.0
+    """Vector cycles that turn one packed weight into BF16, each time that a core loads it."""
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -183,6 +185,7 @@ def _conv_work(work: Work, layer: LayerSpec, conv: ops.Conv, output: Box, core: 
         window=conv.window,
         weight_bytes=block_size_bytes(layer, 1) - work.table_bytes,
         macs=work.pixels * (last_channel - output.c0) * terms,
+        unpack_cycles=_unpack_cycles(conv.blocks, core) if conv.blocks else 0.0,
     )
     if inputs == 1 and conv.groups > 1:
         work = work._replace(pixel_bytes=source.type.element_bytes / per_group)
@@ -207,19 +210,28 @@ def _conv_work(work: Work, layer: LayerSpec, conv: ops.Conv, output: Box, core: 
     )
 
 
+def _unpack_cycles(blocks: ops.WeightBlocks, core: Core) -> float:
+    """Widen the code to a byte, subtract the zero point, convert it, and multiply by the scale."""
+    return ((blocks.bits < 8) + 1) / core.int8_lanes + 2 / core.bf16_lanes
+
+
 def _matmul_work(work: Work, layer: LayerSpec, matmul: ops.MatMul, output: Box, core: Core) -> Work:
     samples, rows, heads, _ = output.extent
+    first_head = output.w0
     channels = min(output.c1, layer.shape[CHANNELS]) - output.c0
     terms = layer_macs(layer) // math.prod(layer.shape)
     macs = work.pixels * channels * terms
     if matmul.packed[2]:
         per_head = layer.shape[CHANNELS] // matmul.heads
-        heads = ceil_div(output.c0 + channels, per_head) - output.c0 // per_head
+        first_head = output.c0 // per_head
+        heads = ceil_div(output.c0 + channels, per_head) - first_head
         channels = min(channels, per_head)
+    # Heads that share their second operand are more rows of one product.
+    stacked = math.gcd(matmul.group, first_head, heads)
     return work._replace(
         kind="matrix",
-        groups=samples * heads,
-        pixels=rows,
+        groups=samples * heads // stacked,
+        pixels=rows * stacked,
         width=1,
         channels=channels,
         terms=terms,

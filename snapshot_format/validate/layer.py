@@ -96,6 +96,8 @@ def _integer_faults(stage: StageSpec, types: list[NumberType]) -> Iterator[str]:
     match stage.operator:
         case ops.Softmax() | ops.Normalize() | ops.Recurrent() | ops.Elementwise("div"):
             yield "needs float arithmetic"
+        case ops.Conv(blocks=ops.WeightBlocks()):
+            yield "needs float arithmetic"
         case ops.Conv() | ops.MatMul() | ops.Resize() | ops.Lookup(steps=[_, *_]) if any(wide):
             yield "takes no int32 operand in integer arithmetic"
         case ops.Elementwise("mul" | "prelu") if all(wide):
@@ -144,13 +146,16 @@ def _shapes_agree(operator: ops.Operator, shapes: list[Shape], result: Shape) ->
 
 
 def _matmul_agrees(operator: ops.MatMul, shapes: tuple[Shape, ...]) -> bool:
+    if operator.heads % operator.group:
+        return False
     matrices = []
     for position, ((rows, width, channels), packed) in enumerate(zip(shapes, operator.packed, strict=True)):
-        if packed and (width != 1 or channels % operator.heads):
+        count = operator.matrices(position)
+        if packed and (width != 1 or channels % count):
             return False
-        if not packed and width != operator.heads and (width != 1 or position == 2):
+        if not packed and width != count and (width != 1 or position == 2):
             return False
-        matrices.append((rows, channels // operator.heads if packed else channels))
+        matrices.append((rows, channels // count if packed else channels))
     (rows, depth), second, result = matrices
     second_depth, columns = second[::-1] if operator.transpose_second else second
     return depth == second_depth and result == (rows, columns)

@@ -60,12 +60,14 @@ def matmul(rng):
     heads, rows, depth, columns = (rng.randint(1, 5) for _ in range(4))
     transpose, packed = rng.random() < 0.5, tuple(rng.random() < 0.5 for _ in range(3))
     matrices = [(rows, depth), (columns, depth) if transpose else (depth, columns), (rows, columns)]
-    widths = [rng.choice([1, heads, heads]), rng.choice([1, heads, heads]), heads]
+    group = rng.choice([1, 1, 2, 3])
+    counts = [heads * group, heads, heads * group]
+    widths = [*(rng.choice([1, count, count]) for count in counts[:2]), counts[2]]
     shapes = [
-        (down, 1, heads * along) if is_packed else (down, width, along)
-        for (down, along), width, is_packed in zip(matrices, widths, packed, strict=True)
+        (down, 1, count * along) if is_packed else (down, width, along)
+        for (down, along), count, width, is_packed in zip(matrices, counts, widths, packed, strict=True)
     ]
-    return ops.MatMul(heads, transpose, packed, rng.choice([1.0, 0.3, -0.7])), shapes[:2], shapes[2]
+    return ops.MatMul(counts[0], transpose, packed, rng.choice([1.0, 0.3, -0.7]), group), shapes[:2], shapes[2]
 
 
 def _broadcast_shape(rng, shape):

@@ -13,7 +13,7 @@ from snapshot_format.boxes import box_at
 from snapshot_format.expression import Step
 from snapshot_format.layer import PREVIOUS, LayerSpec, StageSpec, TensorSpec
 from snapshot_format.numbers import BF16, NumberType
-from snapshot_format.operators import Conv, Elementwise, Lookup, MatMul, Pool, Reduce, Window
+from snapshot_format.operators import Conv, Elementwise, Lookup, MatMul, Pool, Reduce, WeightBlocks, Window
 from snapshot_format.program import L1Tiling
 from snapshot_format.target import Profile
 from tests.target.fixed_device import AIE_ML, changed
@@ -156,3 +156,15 @@ def test_a_product_in_gen_2s_l1_comes_within_three_points_of_the_published_share
     peak_cycles = 32 * 16 * terms / 512
     percent = 100 * peak_cycles / cost(spec, device=device).vector_cycles
     assert percent - published_percent == pytest.approx(miss_points, abs=0.05)
+
+
+def test_unpacking_costs_each_weight_four_vector_passes():
+    device, tiling, box = NO_STALLS, L1Tiling(1, 1, 4, 16, 256), box_at((0, 0, 0, 0), (1, 4, 1, 16))
+    plain, packed = (
+        kernel_cost(
+            kernel_work(layer(Conv(blocks=blocks), [(4, 1, 256)], (4, 1, 16), BF16), box, device.core), tiling, device
+        )
+        for blocks in (None, WeightBlocks(4, 32))
+    )
+    assert packed.vector_cycles - plain.vector_cycles == pytest.approx(16 * 256 * (2 / 32 + 2 / 16))
+    assert (plain.weight_bytes, packed.weight_bytes) == (16 * (512 + 4), 16 * (128 + 16 + 4))

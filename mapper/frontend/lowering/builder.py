@@ -10,7 +10,7 @@ import numpy as np
 from mapper.frontend.lowering.layout import Layout, nearest_layout, whole_axes, with_channels
 from mapper.frontend.lowering.strided import Strided, length
 from mapper.frontend.model import CODE_TYPES, Array, Node, Operand
-from mapper.ir.graph import FloatWeights, IntegerWeights, Layer, Stage, Tensor
+from mapper.ir.graph import Layer, Stage, Tensor, Weights
 from mapper.ir.moves import slice_start
 from mapper.ir.names import UniqueNames
 from mapper.ir.sizes import MAX_FOOTPRINT_ELEMENTS
@@ -80,7 +80,7 @@ class Builder:
         inputs: Sequence[str],
         shape: Shape,
         *,
-        weights: FloatWeights | IntegerWeights | None = None,
+        weights: Weights | None = None,
         minimum: float | None = None,
         maximum: float | None = None,
         given_type: NumberType | None = None,

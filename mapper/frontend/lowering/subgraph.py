@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Final
 
 from mapper.frontend.lowering.builder import Builder
+from mapper.frontend.lowering.caches import cache_layout
 from mapper.frontend.lowering.layout import host_layout, with_channels
 from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.lowering.rules.quantized import code_type
@@ -24,7 +25,9 @@ _CHANNELS_FIRST: Final = frozenset((
     "Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "BatchNormalization",
     "InstanceNormalization", "GroupNormalization", "DepthToSpace", "SpaceToDepth", "LRN",
 ))  # fmt: skip
-_CHANNELS_LAST: Final = frozenset(("MatMul", "Gemm", "LayerNormalization", "RMSNormalization", "Softmax"))
+_CHANNELS_LAST: Final = frozenset(
+    ("MatMul", "Gemm", "LayerNormalization", "RMSNormalization", "Softmax", "com.microsoft.MatMulNBits")
+)
 _LOOKAHEAD_NODES: Final = 32
 _COLOUR_CHANNELS: Final = 4
 
@@ -58,7 +61,7 @@ def _port(operand: Operand, view: Strided) -> Port:
 
 
 def _enter(builder: Builder, operand: Operand, consumers: Mapping[str, list[Node]]) -> Port:
-    layout = with_channels(operand.shape, _channel_axis(operand, consumers))
+    layout = cache_layout(operand, consumers) or with_channels(operand.shape, _channel_axis(operand, consumers))
     name = operand.name
     given_type = code_type(consumers[name][0]) if operand.dtype in CODE_TYPES else None
     if operand.dtype == "int32":  # The lengths of sequences, which must not be rounded.

@@ -226,6 +226,7 @@ _GROUPS: Final[dict[str, Callable[[NodeCut], BatchDim]]] = {
     "Pad": lambda cut: cut.only_first(*(axis for axis, *pads in cut.node.pads() if any(pads))),
     "Gather": _gather,
     "MatMul": _matmul,
+    "MatMulNBits": lambda cut: cut.only_first(cut.node.input(0).rank - 1),
     "Gemm": _gemm,
     "Einsum": _einsum,
     "Split": lambda cut: cut.only_first(cut.node.axis(0)),

@@ -38,6 +38,8 @@ def fold(
     operands = {operand.name: operand for operand in (*inputs, *constants)}
     made = [value for proto in nested_nodes(protos) for value in proto.output]
     scope = Scope(versions, operands, UniqueNames([*operands, *made]))
+    scope.read = {value for proto in protos for value in read_names(proto)}
+    scope.declared_shapes = {each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in outputs}
     folder = _Folder(scope, FoldingBudget(stored_bytes, protos))
     names = [value.name for value in outputs]
     folder.run(_without_unread_outputs(dataflow(in_order(protos)).needed_for(names), names))

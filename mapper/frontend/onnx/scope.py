@@ -1,19 +1,21 @@
 """What is known so far while folding, and the means to write new nodes into it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from mapper.frontend.model import Codes, Node, Operand, Versions
+from mapper.frontend.model import Codes, Node, Operand, RowWrite, Versions
 from mapper.frontend.onnx.rewrites.finiteness import Finiteness
 from mapper.ir.names import UniqueNames
 
 Protos = list[onnx.NodeProto]
+_FIRST_WITH_SLICE_INPUTS: Final = 10
+_FIRST_WITH_AXES_AS_INPUT: Final = 18
 
 
 @dataclass
@@ -22,6 +24,12 @@ class Scope:
     operands: dict[str, Operand]
     names: UniqueNames
     producers: dict[str, Node] = field(default_factory=dict)
+    read: Collection[str] = ()
+    """The values that some node of the model reads."""
+    declared_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Of the model's outputs, with 0 for an open dimension."""
+    row_writes: dict[str, RowWrite] = field(default_factory=dict)
+    shared_values: dict[Hashable, str] = field(default_factory=dict)
 
     @cached_property
     def finiteness(self) -> Finiteness:
@@ -49,8 +57,8 @@ Rewrite = Callable[[Node, Scope], Protos | None]
 class Replacement:
     """The nodes that stand in for one. They are named after it."""
 
-    def __init__(self, node: Node, scope: Scope) -> None:
-        self.protos: Protos = []
+    def __init__(self, node: Node, scope: Scope, protos: Protos | None = None) -> None:
+        self.protos: Protos = [] if protos is None else protos
         self._node = node
         self._scope = scope
 
@@ -71,6 +79,35 @@ class Replacement:
     def reshape(self, name: str, shape: Sequence[int]) -> str:
         return self.add("Reshape", [name, self.constant(shape, np.int64)])
 
+    def integers(self, values: ArrayLike) -> str:
+        return self.constant(values, np.int64)
+
+    def to_int64(self, name: str) -> str:
+        return self.add("Cast", [name], to=onnx.TensorProto.INT64)
+
+    def slice(self, name: str, axis: int, start: int, end: int) -> str:
+        if self._scope.versions.opsets[""] < _FIRST_WITH_SLICE_INPUTS:
+            return self.add("Slice", [name], starts=[start], ends=[end], axes=[axis])
+        return self.add("Slice", [name, *(self.integers([each]) for each in (start, end, axis))])
+
+    def row_maxima(self, name: str) -> str:
+        if self._scope.versions.opsets[""] < _FIRST_WITH_AXES_AS_INPUT:
+            return self.add("ReduceMax", [name], axes=[-1])
+        return self.add("ReduceMax", [name, self.integers([-1])])
+
+    def checked_index(self, name: str, size: int, rule: str) -> str:
+        """The same index, counted from the front. Past `size` the run fails, at a node that is named after `rule`."""
+        count = len(self.protos)
+        result = self.add("Gather", [self.integers(np.arange(size)), name])
+        for added in self.protos[count:]:
+            added.name = f"{self._node.name}/{rule}"
+        return result
+
+    @property
+    def shared(self) -> "Replacement":
+        """Adds to the same nodes, but only what no rewrite has shared yet: every layer of a decoder has one mask."""
+        return _Shared(self._node, self._scope, self.protos)
+
     def finish_reshaped(self, name: str, shape: Sequence[int], *, main: bool = True) -> Protos:
         return self.finish("Reshape", [name, self.constant(shape, np.int64)], main=main)
 
@@ -78,3 +115,24 @@ class Replacement:
         """Adds the node that makes the first output."""
         self.add(op_type, inputs, output=self._node.proto.output[0], main=main, **attributes)
         return self.protos
+
+
+class _Shared(Replacement):
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None, codes: Codes | None = None) -> str:
+        array = np.asarray(values, dtype)
+        key = (array.dtype, array.shape, array.tobytes(), codes)
+        if key not in self._scope.shared_values:
+            self._scope.shared_values[key] = super().constant(array, codes=codes)
+        return self._scope.shared_values[key]
+
+    def add(
+        self, op_type: str, inputs: Sequence[str], *, output: str = "", main: bool = False, **attributes: Any
+    ) -> str:
+        key = (op_type, tuple(inputs), output, repr(attributes))
+        known = self._scope.shared_values.get(key)
+        # A rewrite that gave up has left names that nothing makes.
+        if known is None or not (known in self._scope.operands or any(known in each.output for each in self.protos)):
+            known = self._scope.shared_values[key] = super().add(
+                op_type, inputs, output=output, main=main, **attributes
+            )
+        return known

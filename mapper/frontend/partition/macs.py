@@ -3,7 +3,7 @@
 import math
 from typing import Final
 
-from mapper.frontend.model import Node
+from mapper.frontend.model import ONLY_SELECTS, Node
 
 _WEIGHTS_AT: Final = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "DeformConv": 1, "QLinearConv": 3}
 _MATMULS: Final = frozenset((
@@ -14,6 +14,8 @@ _MATMULS: Final = frozenset((
 def node_macs(node: Node) -> int:
     """Zero where shapes depend on the data, and for what lies inside an If or a Loop."""
     if not node.inputs or any(each.known_shape is None for each in (*node.inputs, node.output)):
+        return 0
+    if node.proto.doc_string == ONLY_SELECTS:
         return 0
     kind, first = node.op_type, node.inputs[0]
     if kind in _WEIGHTS_AT:

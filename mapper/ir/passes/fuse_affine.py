@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapper.ir.formula import as_line
-from mapper.ir.graph import FloatWeights, IntegerWeights, Layer
+from mapper.ir.graph import BlockWeights, FloatWeights, IntegerWeights, Layer
 from mapper.ir.passes.fuse_editor import Editor, is_exact, nodes_of
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS, INTEGER_RANGES
@@ -76,6 +76,11 @@ def fold_into_producer(editor: Editor, layer: Layer) -> None:
             values = values * affine.scale.astype(np.float32)[:, None, None, None]
         stage = replace(
             stage, weights=FloatWeights(values, (stage.weights.bias * affine.scale + affine.shift).astype(np.float32))
+        )
+    elif isinstance(stage.weights, BlockWeights):
+        scales, bias = stage.weights.scales * affine.scale[:, None], stage.weights.bias * affine.scale + affine.shift
+        stage = replace(
+            stage, weights=replace(stage.weights, scales=scales.astype(np.float32), bias=bias.astype(np.float32))
         )
     elif isinstance(stage.weights, IntegerWeights) and (weights := _shifted(editor, producer, stage.weights, affine)):
         stage = replace(stage, weights=weights)

@@ -54,7 +54,7 @@ def _widened(editor: Editor, layer: Layer, operator: ops.Conv | ops.Pool, paddin
     pads[padding.axis] += padding.before
     window = msgspec.structs.replace(operator.window, pad_before=(pads[0], pads[1]))
     if isinstance(operator, ops.Conv):
-        return ops.Conv(window, operator.groups) if padding.value == 0 else None
+        return ops.Conv(window, operator.groups, operator.blocks) if padding.value == 0 else None
     if not _always_reads_input(editor, layer, window, padding):
         return None
     if operator.function == "max":

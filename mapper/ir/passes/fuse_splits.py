@@ -11,7 +11,7 @@ from typing import Any, assert_never
 
 import numpy as np
 
-from mapper.ir.graph import Layer, Stage
+from mapper.ir.graph import BlockWeights, Layer, Stage
 from mapper.ir.moves import natural_steps
 from mapper.ir.passes.fuse_editor import Editor
 from mapper.ir.sizes import MAX_FOOTPRINT_ELEMENTS, MAX_SUM_TERMS
@@ -109,11 +109,10 @@ def _split_conv(parts: _Parts, conv: ops.Conv) -> None:
     for axis in (ROWS, WIDTH):
         while size[axis] > 1 and not fits(size):
             size[axis] -= 1
-    channels = (
-        [whole[CHANNELS]]
-        if conv.groups > 1 or fits(size)
-        else _even_cuts(whole[CHANNELS], MAX_SUM_TERMS, CHANNEL_GROUP)
-    )
+    unit = CHANNEL_GROUP
+    if conv.blocks and conv.blocks.size < size[CHANNELS]:
+        unit = math.lcm(unit, conv.blocks.size)
+    channels = [whole[CHANNELS]] if conv.groups > 1 or fits(size) else _even_cuts(whole[CHANNELS], MAX_SUM_TERMS, unit)
     blocks = itertools.product(_even_cuts(whole[ROWS], size[ROWS]), _even_cuts(whole[WIDTH], size[WIDTH]), channels)
     reading = [
         block
@@ -143,8 +142,10 @@ def _conv_part(parts: _Parts, conv: ops.Conv, block: Block, with_bias: bool) -> 
     top, left = (max(window.pad_before[axis] - block[axis].start * window.dilation[axis], 0) for axis in (ROWS, WIDTH))
     smaller = ops.Window((len(block[ROWS]), len(block[WIDTH])), window.stride, window.dilation, (top, left))
     values = np.ascontiguousarray(weights.values[:, *(slice(indexes.start, indexes.stop) for indexes in block)])
+    if isinstance(weights, BlockWeights):
+        weights = weights.of_inputs(block[CHANNELS])
     changes: dict[str, Any] = {"values": values, "bias": weights.bias if with_bias else np.zeros_like(weights.bias)}
-    stage = Stage("", ops.Conv(smaller, conv.groups), (0,), weights=replace(weights, **changes))
+    stage = Stage("", ops.Conv(smaller, conv.groups, conv.blocks), (0,), weights=replace(weights, **changes))
     return stage, [parts.block(name, [*read, block[CHANNELS] if conv.groups == 1 else range(source[CHANNELS])])]
 
 
@@ -162,7 +163,7 @@ def _split_matmul(parts: _Parts, matmul: ops.MatMul) -> None:
             return parts.block(names[1], [terms, range(width), range(channels)])
         if not matmul.packed[position]:
             return parts.block(names[position], [range(rows), range(width), terms])
-        digits = (((rows, channels),), ((1, channels),), ((matmul.heads, depth), (len(terms), 1)))
+        digits = (((rows, channels),), ((1, channels),), ((matmul.matrices(position), depth), (len(terms), 1)))
         return parts.move(names[position], ops.Move(terms.start, digits))
 
     parts.add_up(

@@ -10,6 +10,7 @@ import numpy as np
 
 from mapper.machine.kernels.call import KernelCall, require_room
 from mapper.machine.kernels.rounding import finish_fixed, finish_real, magnitude
+from mapper.machine.kernels.unpacking import unpacked_weights
 from mapper.machine.kernels.windows import bordered_input, patches
 from mapper.target.arithmetic import Array, decode, encode, saturate
 from snapshot_format.numbers import BF16, CHANNELS, INTEGER_RANGES, NumberType, ceil_div
@@ -32,7 +33,10 @@ def conv(call: KernelCall, operator: Conv) -> Array:
     tensor, records = call.operands[0].tensor, call.constants
     depth = math.prod(operator.window.size) * (tensor.shape[CHANNELS] // operator.groups)
     if not call.integer:
-        weights = decode(records["weights"][:, :depth], BF16, np.float64)
+        if operator.blocks:
+            weights = unpacked_weights(records, operator.blocks, depth)
+        else:
+            weights = decode(records["weights"][:, :depth], BF16, np.float64)
         return finish_real(_sums(call, operator, weights, depth) + (records["bias"] + 0.0), call.stage)
     zero_points = records["weight_zero_point"]
     offset = int(np.abs(zero_points.astype(np.int32)).max()) if zero_points.any() else 0

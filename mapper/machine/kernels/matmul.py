@@ -46,12 +46,16 @@ def _matrices(call: KernelCall, operator: MatMul, position: int, rows: Span, hea
     """An operand as float64 (samples, heads, rows, columns), with one head if that serves them all."""
     operand = call.operands[position]
     tensor = operand.tensor
+    wanted = np.arange(*heads) // (operator.heads // operator.matrices(position))
+    heads = (int(wanted[0]), int(wanted[-1]) + 1)
     if operator.packed[position]:
-        per_head = tensor.shape[CHANNELS] // operator.heads
+        per_head = tensor.shape[CHANNELS] // operator.matrices(position)
         channels = np.arange(*heads)[:, None] * per_head + np.arange(*columns)
         span = (int(channels[0, 0]), int(channels[-1, -1]) + 1)
         codes = operand.read(call.box, rows, (0, 1), span)[:, :, 0].take(channels - span[0], axis=-1)
     else:
         codes = operand.read(call.box, rows, (0, 1) if tensor.shape[WIDTH] == 1 else heads, columns)
     values = centred(codes, tensor.type) if call.integer else bf16_values(codes, tensor.type)
+    if 1 < values.shape[2] < len(wanted):
+        values = values.take(wanted - heads[0], axis=2)
     return np.ascontiguousarray(values.swapaxes(1, 2), np.float64)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from mapper.ir.graph import IntegerWeights
+from mapper.ir.graph import BlockWeights, IntegerWeights
 from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.calibration.holdout import TestData
@@ -45,7 +45,11 @@ class Mixer:
 
     def every_layer(self, start: Trial, bf16: Network, reason: str) -> Trial:
         """`bf16` is the network that needs no calibration, and so has none of the stages that only INT8 needs."""
-        free = (each.name for each in layers_of(bf16) if not isinstance(each.stages[0].weights, IntegerWeights))
+        free = (
+            each.name
+            for each in layers_of(bf16)
+            if not isinstance(each.stages[0].weights, IntegerWeights | BlockWeights)
+        )
         return Trial({**dict.fromkeys(free, reason), **start.reasons}, bf16, self._scorer.sqnr_db(bf16))
 
     def search(

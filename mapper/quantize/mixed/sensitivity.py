@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mapper.io.data import Execution
-from mapper.ir.graph import Graph, IntegerWeights, Layer
+from mapper.ir.graph import BlockWeights, Graph, IntegerWeights, Layer
 from mapper.ir.network import Network
 from mapper.progress import Progress
 from mapper.quantize.budget import SEARCH_MACS, affordable_runs
@@ -65,7 +65,7 @@ def int8_swaps(original: Network, int8: Network, evaluator: Evaluator) -> Swaps:
             twin = quantized.producers[layer.output]
             if layer.output not in outputs:
                 twin = replace(twin, stages=(*twin.stages[:-1], replace(twin.stages[-1], result=FLOAT32)))
-            is_fixed = isinstance(layer.stages[0].weights, IntegerWeights)
+            is_fixed = isinstance(layer.stages[0].weights, IntegerWeights | BlockWeights)
             if not is_fixed and (layer.output in outputs or not only_selects(layer)):
                 swaps[layer.name] = _swap(step, layer, quantized, twin, evaluator)
     return swaps

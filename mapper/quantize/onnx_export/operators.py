@@ -139,13 +139,17 @@ def _matmul(writer: OnnxWriter, call: OnnxCall, matmul: ops.MatMul, operands: Se
     for position, (value, (rows, _, _)) in enumerate(zip(operands, call.operand_shapes, strict=True)):
         if matmul.packed[position]:
             value, (heads_axis, rows_axis, channels_axis) = (
-                writer.reshape(value, [1, matmul.heads, -1, rows]),
+                writer.reshape(value, [1, matmul.matrices(position), -1, rows]),
                 (1, 3, 2),
             )
         else:
             heads_axis, rows_axis, channels_axis = 3, 2, 1
         if position == 1 and matmul.transpose_second:
             rows_axis, channels_axis = channels_axis, rows_axis
+        if position == 1 and matmul.group > 1 and (matmul.packed[1] or call.operand_shapes[1][WIDTH] > 1):
+            value = writer.node(
+                "Gather", value, writer.integers(np.arange(matmul.heads) // matmul.group), axis=heads_axis
+            )
         matrices.append(prepare(writer.transpose(value, (0, heads_axis, rows_axis, channels_axis)), position))
     value = writer.node("MatMul", *matrices)
     if matmul.factor != 1:

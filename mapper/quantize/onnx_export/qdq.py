@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, shape_inference, version_converter
 
 from mapper.errors import MapperError
 from mapper.io.onnx_sessions import session_of_model
-from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Tensor
+from mapper.ir.graph import BlockWeights, FloatWeights, Graph, Layer, Tensor, Weights
 from mapper.ir.network import CpuSubgraph, Network, NpuSubgraph, Port, Value
 from mapper.quantize.evaluation import constant_values, input_scale
 from mapper.quantize.onnx_export.moves import TO_CHANNELS_LAST, nchw
@@ -164,7 +164,9 @@ def _constant(writer: OnnxWriter, tensor: Tensor) -> str:
     return writer.node("DequantizeLinear", codes, *_scale_and_zero_point(writer, tensor.type))
 
 
-def _weights(writer: OnnxWriter, call: OnnxCall, weights: FloatWeights | IntegerWeights, scale: float) -> list[str]:
+def _weights(writer: OnnxWriter, call: OnnxCall, weights: Weights, scale: float) -> list[str]:
+    if isinstance(weights, BlockWeights):
+        weights = weights.unpacked()
     if isinstance(weights, FloatWeights):
         return [writer.constant(call.onnx_weights(round_to(weights.values, BF16))), writer.constant(weights.bias)]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mapper.ir.graph import FloatWeights, Graph, IntegerWeights, Layer, Tensor
+from mapper.ir.graph import BlockWeights, FloatWeights, Graph, Layer, Tensor, Weights
 from mapper.quantize.rounding import Reals
 from mapper.target.arithmetic import encode
 from snapshot_format import constants as block_format
@@ -77,10 +77,14 @@ def _table(steps: tuple[Step, ...], operand: NumberType, result: NumberType) -> 
     return np.rint(entries).astype(block_format.TABLE_ENTRY).tobytes()
 
 
-def _records(spec: LayerSpec, weights: FloatWeights | IntegerWeights) -> NDArray[Any]:
+def _records(spec: LayerSpec, weights: Weights) -> NDArray[Any]:
     records = np.zeros(len(weights.values), block_format.channel_record(spec))
     flat = weights.values.reshape(len(records), -1)
     records["bias"] = weights.bias
+    if isinstance(weights, BlockWeights):
+        assert isinstance(spec.operator, ops.Conv) and spec.operator.blocks
+        _pack_blocks(records, weights, spec.operator.blocks)
+        return records
     if isinstance(weights, FloatWeights):
         records["weights"][:, : flat.shape[1]] = encode(flat, BF16).view(np.uint16)
         return records
@@ -89,3 +93,15 @@ def _records(spec: LayerSpec, weights: FloatWeights | IntegerWeights) -> NDArray
     ratios = weights.scales * (spec.operand_type(0, 0).scale / spec.stages[0].result.scale)
     records["multiplier"], records["shift"] = fixed_point(ratios)
     return records
+
+
+def _pack_blocks(records: NDArray[Any], weights: BlockWeights, blocks: ops.WeightBlocks) -> None:
+    codes, in_byte, count = weights.values.reshape(len(records), -1), 8 // blocks.bits, weights.scales.shape[1]
+    for place in range(in_byte):
+        shifted = codes[:, place::in_byte] << (place * blocks.bits)
+        records["codes"][:, : shifted.shape[1]] |= shifted
+    records["scales"][:, :count] = encode(weights.scales, BF16).view(np.uint16)
+    if blocks.zero_points == "uint8":
+        records["zero_points"][:, :count] = weights.zero_points
+    elif blocks.zero_points == "bf16":
+        records["zero_points"][:, :count] = encode(weights.zero_points, BF16).view(np.uint16)

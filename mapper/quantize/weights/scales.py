@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mapper.ir.graph import FloatWeights, IntegerWeights
+from mapper.ir.graph import BlockWeights, FloatWeights, IntegerWeights, Weights
 from mapper.quantize.rounding import Reals, usable_scales
 
 LARGEST_WEIGHT = 127
@@ -37,9 +37,11 @@ def quantize_weights(weights: FloatWeights, input_scale: float, power_of_two: bo
     return IntegerWeights(codes.reshape(weights.values.shape), scales, np.zeros(len(flat), np.int16), bias)
 
 
-def real_weights(weights: FloatWeights | IntegerWeights, input_scale: float) -> FloatWeights:
+def real_weights(weights: Weights, input_scale: float) -> FloatWeights:
     if isinstance(weights, FloatWeights):
         return weights
+    if isinstance(weights, BlockWeights):
+        return weights.unpacked()
     values = weights.values.astype(np.float32)
     if weights.zero_points.any():
         values -= weights.zero_points[:, None, None, None]

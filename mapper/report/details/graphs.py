@@ -108,8 +108,9 @@ def _stage(layer: LayerSpec, index: int) -> GraphStage:
 
 def _parameters(operator: ops.Operator) -> dict[str, str]:
     match operator:
-        case ops.Conv(window, groups):
-            return _window(window) | {"groups": str(groups)}
+        case ops.Conv(window, groups, blocks):
+            packing = {"weights": f"{blocks.bits} bits, in blocks of {blocks.size}"} if blocks else {}
+            return _window(window) | {"groups": str(groups)} | packing
         case ops.Pool(_, window):
             return _window(window)
         case ops.Lookup(steps):

@@ -72,10 +72,10 @@ def test_dynamically_quantized_products(form):
 
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("size", [-1, 0, 1])
-def test_attention_with_a_window_runs_on_the_cpu(side, size):
+def test_attention_with_a_window(side, size):
     g = GraphBuilder(opset=25)
     sources = [g.input(name, (1, 2, 3, 4)) for name in "qkv"]
-    check(g.model(g.op("Attention", *sources, **{f"{side}_window_size": size})), on_npu=size == -1)
+    check(g.model(g.op("Attention", *sources, **{f"{side}_window_size": size})))
 
 
 def test_fused_operators_whose_parts_the_opset_lacks_stay_whole():

@@ -29,7 +29,8 @@ def lookup(
     if as_line(formula.steps()) == (1, 0) and (minimum, maximum, given_type) == (None, None, None):
         return view
     core = view.without_repeats()
-    if not core.is_whole:
+    distinct = replace(core, axes=tuple(tuple(digit for digit in digits if digit[1]) for digits in core.axes))
+    if not distinct.is_whole:
         core = builder.materialize(core)
     operator = ops.Lookup(formula.steps())
     name = builder.emit(

@@ -6,13 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from mapper.frontend.blocks import BlockCodes, of_packed_bytes
 from mapper.frontend.lowering.builder import Builder, Source, literal
 from mapper.frontend.lowering.filters import Filters
 from mapper.frontend.lowering.layout import AxisPart, Layout, nearest_layout, whole_axes
-from mapper.frontend.lowering.rule import rule
+from mapper.frontend.lowering.rule import limit, one_of, rule
 from mapper.frontend.lowering.rules.arithmetic import elementwise
 from mapper.frontend.lowering.strided import Strided
 from mapper.frontend.model import Array, Node, Operand
+from mapper.ir.graph import BlockWeights
 from snapshot_format import operators as ops
 from snapshot_format.numbers import CHANNELS, ROWS, WIDTH
 
@@ -22,6 +24,10 @@ def dense(builder: Builder, view: Strided, axis: int, filters: Filters, outputs:
 
     Where the axis is a flattened map, the weights are permuted to match it, and the window covers it.
     """
+    codes, is_quantized = filters.constant.blocks, builder.tensors[view.tensor].given_type is not None
+    # With one scale for each channel, a quantized model's own integer kernels need no unpacking.
+    if codes and codes.runs_along(filters.arrange) and not (is_quantized and codes.scales.shape[1] == 1):
+        return block_dense(builder, view, axis, codes, filters.bias, filters.factor)
     layout = nearest_layout(view)
     if any(part.axis != axis for part in layout.groups[CHANNELS]) or layout.npu_axes_of([axis]) is None:
         layout = _on_channels(view, axis)
@@ -39,6 +45,21 @@ def dense(builder: Builder, view: Strided, axis: int, filters: Filters, outputs:
 
     weights = replace(filters, arrange=arrange).weights(builder.tensors[source].given_type)
     return result.view(builder.emit(ops.Conv(ops.Window(window[:2])), [source], result.tensor_shape, weights=weights))
+
+
+def block_dense(
+    builder: Builder, view: Strided, axis: int, codes: BlockCodes, bias: Array | None, factor: float = 1.0
+) -> Strided:
+    """Like `dense`. The blocks keep their order, so the axis must lie along the channels, and alone."""
+    layout, outputs = nearest_layout(view), len(codes.values)
+    if layout.groups[CHANNELS] != (AxisPart(axis, 1, view.shape[axis]),):
+        layout = _on_channels(view, axis)
+    result = layout.without([axis]).with_leading(AxisPart(axis, 1, outputs), CHANNELS)
+    shifts = np.broadcast_to(0 if bias is None else bias, outputs).astype(np.float32)
+    scales = codes.scales * np.float32(factor)
+    weights = BlockWeights(codes.values[:, None, None], scales, codes.zero_points, shifts, codes.size)
+    operator = ops.Conv(blocks=codes.storage())
+    return result.view(builder.emit(operator, [builder.arrange(view, layout)], result.tensor_shape, weights=weights))
 
 
 def _on_channels(view: Strided, axis: int) -> Layout:
@@ -59,12 +80,24 @@ def matmul(builder: Builder, first: Source, second: Source) -> Strided:
     batch = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
     heads, last = math.prod(batch), rank - 1
     left, left_packed, _ = _operand(builder, first, batch, [(last - 1, last)])
-    right, right_packed, transposed = _operand(builder, second, batch, [(last - 1, last), (last, last - 1)])
+    second, group = _without_repeated_heads(second, batch)
+    distinct = (*batch[:-1], *(size // group for size in batch[-1:]))
+    right, right_packed, transposed = _operand(builder, second, distinct, [(last - 1, last), (last, last - 1)])
     # Attention's second product feeds a dense layer, which wants the heads side by side.
-    packed = heads > 1 and right_packed and not transposed
+    packed = heads > 1 and (right_packed or group > 1) and not transposed
     layout = _matrices((*batch, first.shape[-2], second.shape[-1]), last - 1, last, packed)
-    operator = ops.MatMul(heads, transposed, (left_packed, right_packed, packed))
+    operator = ops.MatMul(heads, transposed, (left_packed, right_packed, packed), group=group)
     return layout.view(builder.emit(operator, [left, right], layout.tensor_shape))
+
+
+def _without_repeated_heads(second: Source, batch: Sequence[int]) -> tuple[Source, int]:
+    """Where heads in a row repeat one matrix, as grouped queries do: the distinct matrices, and the heads for each."""
+    if isinstance(second, Operand) or not batch or second.shape[-3:-2] != tuple(batch[-1:]):
+        return second, 1
+    heads = second.axes[-3]
+    if not heads or heads[-1][1]:
+        return second, 1
+    return replace(second, axes=(*second.axes[:-3], heads[:-1], *second.axes[-2:])), heads[-1][0]
 
 
 def _matrices(shape: Sequence[int], rows: int, channels: int, packed: bool) -> Layout:
@@ -126,3 +159,19 @@ def _gemm(builder: Builder, node: Node) -> Strided:
         return elementwise(builder, "add", result, literal(addend.data.astype(np.float64) * beta))
     scaled = builder.view(addend) if beta == 1 else elementwise(builder, "mul", builder.view(addend), literal(beta))
     return elementwise(builder, "add", result, scaled)
+
+
+@limit("it must have no g_idx")
+def _blocks_in_order(node: Node) -> str | None:
+    return None if node.optional(4) is None else "it has"
+
+
+@rule(
+    "com.microsoft.MatMulNBits",
+    becomes="A convolution whose weights stay packed",
+    limits=[one_of("bits", 4, 2, 8), one_of("weight_prepacked", 0), _blocks_in_order],
+)
+def _matmul_n_bits(builder: Builder, node: Node) -> Strided:
+    sizes = node.attribute("N"), node.attribute("K"), node.attribute("block_size"), node.attribute("bits", 4)
+    codes = of_packed_bytes(node.input(1).values, node.input(2).values, node.constant(3), *sizes)
+    return block_dense(builder, builder.view(node.input(0)), node.input(0).rank - 1, codes, node.constant(5))

@@ -6,7 +6,7 @@ from mapper.frontend.model import Node, Operand
 from mapper.frontend.onnx.scope import Scope
 
 _MAX_NODES: Final = 128
-_EXPENSIVE: Final = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Softmax")
+_EXPENSIVE: Final = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Softmax", "com.microsoft.MatMulNBits")
 
 
 def is_cheap(operand: Operand, scope: Scope) -> bool:

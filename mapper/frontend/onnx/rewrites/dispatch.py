@@ -3,7 +3,7 @@
 from typing import Final
 
 from mapper.frontend.model import Node
-from mapper.frontend.onnx.rewrites import conversions, fused_operators, indexing, qlinear, simplifications
+from mapper.frontend.onnx.rewrites import conversions, fused_operators, indexing, qlinear, scatters, simplifications
 from mapper.frontend.onnx.rewrites.masks import where_as_arithmetic
 from mapper.frontend.onnx.rewrites.piecewise import where_as_pieces
 from mapper.frontend.onnx.scope import Protos, Rewrite, Scope
@@ -25,7 +25,9 @@ _REWRITES: Final[dict[str, Rewrite]] = {
     "Pow": simplifications.constant_base,
     "GatherND": indexing.gather_nd,
     "GatherElements": indexing.gather_elements,
-    "ScatterND": indexing.scatter_nd,
+    "ScatterND": lambda node, scope: indexing.scatter_nd(node, scope) or scatters.scatter(node, scope),
+    "ScatterElements": scatters.scatter,
+    "TensorScatter": scatters.scatter,
 }
 
 

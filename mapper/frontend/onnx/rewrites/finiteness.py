@@ -66,6 +66,14 @@ class Finiteness:
     def rely_on(self, *operands: Operand) -> None:
         self.finite_inputs.update(*(self._of(each).features for each in operands))
 
+    def require_finite(self, *operands: Operand) -> bool:
+        """Whether these are finite if the model's inputs are, none of which is then taken for a mask."""
+        bounds = _joined([self._of(each) for each in operands])
+        if bounds.worst > Worst.HUGE or bounds.after_empty_rows:
+            return False
+        self.finite_inputs |= bounds.features | bounds.addends
+        return True
+
     def _of(self, operand: Operand) -> ValueBounds:
         for name, node in islice(self._producers.items(), len(self._contents), None):
             self._contents[name] = self._after(node)

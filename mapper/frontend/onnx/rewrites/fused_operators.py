@@ -3,7 +3,8 @@
 from typing import Final
 
 from mapper.frontend.model import Node
-from mapper.frontend.onnx.rewrites import attention, quantized_weights
+from mapper.frontend.onnx.rewrites import quantized_weights
+from mapper.frontend.onnx.rewrites.attention import grouped, padded, rotary, standard
 from mapper.frontend.onnx.scope import Protos, Replacement, Rewrite, Scope
 
 
@@ -60,11 +61,17 @@ def _fused_gemm(node: Node, scope: Scope) -> Protos | None:
     return new.finish(activation, [new.add("Gemm", node.proto.input, main=True, **own)], main=False, **numbers)
 
 
+_ATTENTIONS: Final[dict[str, Rewrite]] = {
+    "Attention": standard.attention,
+    "com.microsoft.Attention": padded.bert_attention,
+    "com.microsoft.GroupQueryAttention": grouped.group_query_attention,
+    "com.microsoft.MultiHeadAttention": padded.multi_head_attention,
+}
+"""These also return their caches."""
 _EXPANSIONS: Final[dict[str, Rewrite]] = {
-    "Attention": attention.attention,
-    "RotaryEmbedding": attention.rotary_embedding,
-    "com.microsoft.Attention": attention.bert_attention,
-    "com.microsoft.MultiHeadAttention": attention.multi_head_attention,
+    **_ATTENTIONS,
+    "RotaryEmbedding": rotary.rotary_embedding,
+    "com.microsoft.RotaryEmbedding": rotary.runtime_rotary_embedding,
     "com.microsoft.BiasGelu": _biased_gelu,
     "com.microsoft.FastGelu": _biased_gelu,
     "com.microsoft.FusedConv": _fused_conv,
@@ -86,6 +93,6 @@ def rewrite(node: Node, scope: Scope) -> Protos | None:
     if node.kind in _QUANTIZED_WEIGHTS:
         return _QUANTIZED_WEIGHTS[node.kind](node, scope)
     extras = node.proto.output[1:3] if node.op_type.startswith("Skip") else node.proto.output[1:]
-    if node.kind not in _EXPANSIONS or any(extras):
+    if node.kind not in _EXPANSIONS or (any(extras) and node.kind not in _ATTENTIONS):
         return None
     return _EXPANSIONS[node.kind](node, scope) if node.inputs and node.inputs[0].is_float else None

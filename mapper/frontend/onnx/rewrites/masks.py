@@ -81,7 +81,7 @@ def _guarded_softmax(node: Node, scope: Scope) -> Protos | None:
     if (result := _finite_softmax(new, node.input(2), scope)) is None:
         return None
     scope.finiteness.rely_on(terms[0])
-    rows = rows_above(new, terms[1].name, np.array(-np.inf, terms[1].dtype), node.opset)
+    rows = rows_above(new, terms[1].name, np.array(-np.inf, terms[1].dtype))
     return new.finish("Mul", [result, new.add("Cast", [rows], to=zero.type.tensor_type.elem_type)])
 
 
@@ -109,14 +109,10 @@ def _finite_softmax(new: Replacement, output: Operand, scope: Scope) -> str | No
     return result if output.dtype == mask.dtype else new.add("Cast", [result], to=output.type.tensor_type.elem_type)
 
 
-def rows_above(new: Replacement, mask: str, bound: Array, opset: int) -> str:
+def rows_above(new: Replacement, mask: str, bound: Array) -> str:
     """1 for each row of the mask that has an element above `bound`, else 0."""
     above = new.add("Cast", [new.add("Greater", [mask, new.constant(bound)])], to=onnx.TensorProto.INT32)
-    if opset < 18:
-        counts = new.add("ReduceMax", [above], axes=[-1])
-    else:
-        counts = new.add("ReduceMax", [above, new.constant([-1], np.int64)])
-    return new.add("Cast", [counts], to=onnx.helper.np_dtype_to_tensor_dtype(bound.dtype))
+    return new.add("Cast", [new.row_maxima(above)], to=onnx.helper.np_dtype_to_tensor_dtype(bound.dtype))
 
 
 def _unexpanded(condition: Operand, kept: Operand, scope: Scope) -> Operand:

@@ -70,27 +70,12 @@ def dynamic_matmul(node: Node, scope: Scope) -> Protos | None:
 
 
 def matmul_n_bits(node: Node, scope: Scope) -> Protos | None:
-    """Each output's weights lie in blocks with a scale and zero point each, packed with the lowest bits first."""
-    codes, scales, zero_points = (node.constant(position) for position in (1, 2, 3))
-    outputs, bits, names = node.attribute("N"), node.attribute("bits", 4), [*node.proto.input, "", "", ""]
-    if codes is None or scales is None or (zero_points is None and names[3]) or names[4] or bits not in (2, 4, 8):
+    """Its rule takes only a constant bias."""
+    if (bias := node.optional(5)) is None or bias.is_constant:
         return None
-    if node.attribute("weight_prepacked"):
-        return None
-    scales = scales.reshape(outputs, -1, 1)
-
-    def unpacked(packed: Array) -> Array:
-        return (packed.reshape(outputs, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
-
-    if zero_points is None:
-        zero_points = np.full(scales.shape, 2 ** (bits - 1))
-    elif zero_points.dtype == np.uint8:
-        zero_points = unpacked(zero_points).reshape(outputs, -1)[:, : scales.shape[1]]
-    blocks = unpacked(codes).reshape(outputs, -1, node.attribute("block_size"))
-    weights = Codes(blocks, scales, zero_points.reshape(scales.shape)).dequantized().reshape(outputs, -1)
-    return _dense(
-        Replacement(node, scope), names[0], weights[:, : node.attribute("K")].T.astype(scales.dtype), names[5]
-    )
+    new = Replacement(node, scope)
+    product = new.add(node.op_type, node.proto.input[:5], main=True, domain=node.proto.domain, **node.attributes)
+    return new.finish("Add", [product, bias.name], main=False)
 
 
 def _dense(new: Replacement, source: str, weights: Array, bias: str) -> Protos:

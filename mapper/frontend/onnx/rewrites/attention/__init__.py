@@ -1,0 +1,1 @@
+"""Fused attention, its caches and rotary embeddings, taken apart again."""
