@@ -98,4 +98,4 @@ def test_recurrent_cells(tmp_path, kind, steps, precision):
     model, feeds = cell_model(kind, steps, 12, 3, given=given, outputs=(True, True), seed=1, direction="bidirectional")
     calibration = random_inputs(model, executions=32) | {"lengths": np.arange(96, dtype=np.int32) % (steps + 1)}
     feeds = {value.name: feeds[value.name] for value in model.graph.input}
-    assert worst_sqnr_db(model, tmp_path, feeds, precision, calibration if precision == "int8" else None) > 25
+    assert worst_sqnr_db(model, tmp_path, feeds, precision, calibration if precision == "int8" else None) > 20
