@@ -112,16 +112,17 @@ def _tool(name: str) -> _Message:
 
 def _run(library: Library, asked: Asked, function: Function) -> tuple[Step, str]:
     """The step, and what the model is told. It may do better after an error."""
-    given = function.arguments or "{}"
+    given = function.arguments or {}
     arguments = given if isinstance(given, str) else msgspec.json.encode(given).decode()
     try:
-        query = parse_query(function.name, msgspec.json.decode(arguments, type=dict[str, object]))
+        if isinstance(given, str):
+            raise MapperError("the arguments are no JSON object.")
+        query = parse_query(function.name, given)
         if isinstance(query, CompileQuery) and not query.compile:
             query = msgspec.structs.replace(query, compile=asked.compile)
         result = answer_briefly(library, query)
-    except (MapperError, msgspec.DecodeError, RecursionError) as error:
-        fault = str(error) if isinstance(error, MapperError) else f"the arguments are no JSON object: {error}"
-        return Step(function.name, arguments, error=fault), f"Error: {fault}"
+    except MapperError as error:
+        return Step(function.name, arguments, error=str(error)), f"Error: {error}"
     return Step(function.name, arguments, result.answer), result.json
 
 

@@ -28,7 +28,7 @@ _SHORTEST_SECRET: Final = 8
 class Function(msgspec.Struct, frozen=True):
     name: str
     arguments: str | dict[str, Any] | None = None
-    """JSON, which some servers have already decoded."""
+    """Text only if it is no JSON object."""
 
 
 class ToolCall(msgspec.Struct, frozen=True):
@@ -164,6 +164,9 @@ class Endpoint:
 
     def _without_key(self, value: Any) -> Any:
         if isinstance(value, dict):
+            if isinstance(value.get("arguments"), str):  # JSON within JSON, whose escapes could hide the key.
+                with contextlib.suppress(msgspec.DecodeError):
+                    value = value | {"arguments": msgspec.json.decode(value["arguments"], type=dict)}
             return {self._without_key(name): self._without_key(each) for name, each in value.items()}
         if isinstance(value, list):
             return list(map(self._without_key, value))

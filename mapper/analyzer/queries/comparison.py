@@ -24,7 +24,7 @@ _SETTINGS: Final[dict[str, Callable[[Compile], object]]] = {
     "batch": lambda each: each.summary.batch,
     "strategy": lambda each: each.summary.strategy,
     "exchange": lambda each: each.summary.exchange,
-    "profile": lambda each: each.summary.profile,
+    "profile": lambda each: each.summary.profile or "unrecorded",
     "timing model": lambda each: each.summary.timing_model,
     "CPU nodes": lambda each: len(each.summary.cpu_nodes),
 }
