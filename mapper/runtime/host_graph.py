@@ -16,10 +16,11 @@ from mapper.runtime.cpu import CpuSession
 from mapper.runtime.exchange.endpoints import Form, Interface
 from mapper.runtime.exchange.feeds import TensorFeed
 from mapper.runtime.saturation import SaturationWarning
-from mapper.runtime.stopwatch import Stopwatch
+from mapper.runtime.timing.meter import Meter
 from mapper.target.arithmetic import Array, storage_dtype
+from mapper.target.host import snapshot_steps
 from snapshot_format.files.encoding import damaged
-from snapshot_format.manifest import CpuStep, NpuPort, NpuStep, step_inputs
+from snapshot_format.manifest import CpuStep, Exchange, NpuPort, NpuStep, step_inputs
 from snapshot_format.numbers import WORD_BYTES
 from snapshot_format.snapshot import Snapshot
 
@@ -50,6 +51,11 @@ class HostGraph:
         self._values = snapshot.manifest.values()
         self._last_consumer = {name: index for index, step in enumerate(self._steps) for name in step_inputs(step)}
         self._cpu = {step: CpuSession(snapshot, step) for step in self._steps if isinstance(step, CpuStep)}
+        own = zip(snapshot.manifest.steps, snapshot_steps(snapshot), strict=True)
+        self._work = {
+            step: full.work for step, full in own if step in self._cpu and isinstance(full, CpuStep) and full.work
+        }
+        self.unsized_nodes = sum(work.unsized_nodes for work in self._work.values())
         self._npu: dict[NpuStep, Emulator] = {}
         try:
             for step, program in zip(snapshot.manifest.npu_steps, snapshot.programs, strict=True):
@@ -68,22 +74,24 @@ class HostGraph:
             emulator.close()
         self._cpu.clear()
 
-    def run(self, request: InferenceRequest, watch: Stopwatch) -> _Results:
+    def run(self, request: InferenceRequest, meter: Meter) -> _Results:
         """Each output's arrays: the application's buffers where it gave any."""
         held = dict(request.inputs)
         results: _Results = {}
         for index, step in enumerate(self._steps):
+            meter.call()
             if isinstance(step, NpuStep):
-                self._run_npu(step, request, held, results, watch)
+                self._run_npu(step, request, held, results, meter)
             else:
-                with watch.on("CPU subgraphs"):
+                meter.cpu(self._work[step], request.executions)
+                with meter.on("onnxruntime"):
                     self._run_cpu(step, request.executions, held)
             for name in step_inputs(step):
                 if self._last_consumer[name] == index and name not in request.forms:
                     held.pop(name, None)
         for name in request.forms:
             arrays = results[name] if name in results else held[name].arrays
-            results[name] = _fill(request.buffers[name], arrays, watch) if name in request.buffers else arrays
+            results[name] = _fill(request.buffers[name], arrays) if name in request.buffers else arrays
         return results
 
     def _run_cpu(self, step: CpuStep, executions: int, held: _Held) -> None:
@@ -98,13 +106,11 @@ class HostGraph:
                     )
             held[name] = TensorFeed("model", arrays)
 
-    def _run_npu(
-        self, step: NpuStep, request: InferenceRequest, held: _Held, results: _Results, watch: Stopwatch
-    ) -> None:
+    def _run_npu(self, step: NpuStep, request: InferenceRequest, held: _Held, results: _Results, meter: Meter) -> None:
         executions = range(request.executions)
         with contextlib.ExitStack() as staging:
             sources = [
-                [self._stage_input(port, held[port.value], index, staging, watch) for port in step.inputs]
+                [self._stage_input(port, held[port.value], index, staging, meter) for port in step.inputs]
                 for index in executions
             ]
             in_place = [
@@ -118,30 +124,29 @@ class HostGraph:
                 ]
                 for index in executions
             ]
-            with watch.on("emulator"), self._reservation.ip_lock:
+            with meter.on("emulator"), self._reservation.ip_lock:
                 self._npu[step].run(sources, targets)
             for position, port in enumerate(step.outputs):
                 codes = [self._view(port, targets[index][position]) for index in executions]
                 kept = [in_place[index][position] is not None for index in executions]
-                self._collect_output(port, codes, kept, request, held, results, watch)
+                self._collect_output(port, codes, kept, request, held, results, meter)
 
     def _stage_input(
-        self, port: NpuPort, feed: TensorFeed, index: int, staging: contextlib.ExitStack, watch: Stopwatch
+        self, port: NpuPort, feed: TensorFeed, index: int, staging: contextlib.ExitStack, meter: Meter
     ) -> int:
         """The DDR address of one execution's input."""
-        if address := self._in_place(port, feed, index):
+        address = self._in_place(port, feed, index)
+        meter.input(port, _exchange(feed.form, address is not None))
+        if address:
             return address
         array = feed.arrays[index]
         if feed.form == "model" and not port.holds_codes:
-            with watch.on("input quantize"):
-                array = native.quantize(array, port)
+            array = native.quantize(array, port)
             self._saturation.check(feed.arrays[index], port)
         if feed.form != "native" and not native.is_native_layout(port):
-            with watch.on("input reorder"):
-                array = native.to_native(array, port)
+            array = native.to_native(array, port)
         address = self._stage(port, index, staging)
-        with watch.on("input copy"):
-            self._view(port, address).reshape(array.shape)[...] = array
+        self._view(port, address).reshape(array.shape)[...] = array
         return address
 
     def _collect_output(
@@ -152,18 +157,19 @@ class HostGraph:
         request: InferenceRequest,
         held: _Held,
         results: _Results,
-        watch: Stopwatch,
+        meter: Meter,
     ) -> None:
         """Takes an output from DDR as far towards the model's form as anything needs it."""
         value, wanted = self._values[port.value], request.forms.get(port.value)
         assert value.shape is not None
         is_read = port.value in self._last_consumer
+        for is_in_place in in_place:
+            meter.output(port, "float" if is_read else _exchange(wanted or "native", is_in_place or wanted is None))
         if wanted is None and not is_read:
             return
         for index in range(len(arrays)):
             if not in_place[index]:
-                with watch.on("output copy"):
-                    arrays[index] = arrays[index].copy()
+                arrays[index] = arrays[index].copy()
         if wanted == "native":
             results[port.value] = tuple(array[None] for array in arrays)
             if not is_read:
@@ -171,15 +177,13 @@ class HostGraph:
         if native.is_native_layout(port):
             arrays = [array.reshape(value.shape) for array in arrays]
         else:
-            with watch.on("output reorder"):
-                arrays = [native.from_native(array, port, value.shape) for array in arrays]
+            arrays = [native.from_native(array, port, value.shape) for array in arrays]
         if wanted == "quantized":
             results[port.value] = tuple(arrays)
             if not is_read:
                 return
         if not port.holds_codes:
-            with watch.on("output unquantize"):
-                arrays = [native.unquantize(array, port, native.host_dtype(value)) for array in arrays]
+            arrays = [native.unquantize(array, port, native.host_dtype(value)) for array in arrays]
         held[port.value] = TensorFeed("model", tuple(arrays))
 
     def _in_place(self, port: NpuPort, feed: TensorFeed | None, index: int) -> int | None:
@@ -221,9 +225,12 @@ def refuse_overlap(request: InferenceRequest) -> None:
                 raise MapperError(f"the buffers of {name!r} and {other!r} overlap. Give each output its own.")
 
 
-def _fill(buffers: TensorFeed, arrays: tuple[Array, ...], watch: Stopwatch) -> tuple[Array, ...]:
+def _exchange(form: Form, is_in_place: bool) -> Exchange:
+    return "zero-copy" if is_in_place else "float" if form == "model" else form
+
+
+def _fill(buffers: TensorFeed, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
     for buffer, array in zip(buffers.arrays, arrays, strict=False):
         if not np.may_share_memory(buffer, array):
-            with watch.on("output copy"):
-                buffer[...] = array
+            buffer[...] = array
     return buffers.arrays[: len(arrays)]

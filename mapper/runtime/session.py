@@ -22,11 +22,11 @@ from mapper.runtime.exchange.endpoints import Endpoint, Interface, interface_of
 from mapper.runtime.exchange.feeds import FeedReader, TensorFeed
 from mapper.runtime.exchange.tensor_group import TensorGroup
 from mapper.runtime.exchange.tensors import Tensors
-from mapper.runtime.history import History
 from mapper.runtime.host_graph import HostGraph, InferenceRequest, refuse_overlap
 from mapper.runtime.saturation import SaturationWarning
-from mapper.runtime.stopwatch import Stopwatch
-from mapper.runtime.summary import run_summary
+from mapper.runtime.timing.history import History
+from mapper.runtime.timing.meter import Meter
+from mapper.runtime.timing.summary import run_summary
 from mapper.target.arithmetic import Array
 from snapshot_format.snapshot import Snapshot
 
@@ -78,7 +78,7 @@ class Session(Tensors):
         self._release = weakref.finalize(self, self._resources.release)
         self._last_warning = weakref.finalize(self, self._outputs.usage.warn_of_outputs, progress)
         self._history = History(self._reservation.workload)
-        self._summary = functools.partial(run_summary, manifest, self.interface, self._history)
+        self._summary = functools.partial(run_summary, manifest, self.interface, self._history, graph.unsized_nodes)
         self._lock = threading.Lock()
         self._worker = ThreadPoolExecutor(1, "mapper-runner")
         self._jobs: dict[int, Future[list[Any]]] = {}
@@ -155,6 +155,12 @@ class Session(Tensors):
     def alone_latency_ms(self) -> float:
         """The same, with the device to itself."""
         return self._reservation.workload.alone_ms
+
+    @property
+    def whole_graph_ms(self) -> float | None:
+        """A board's estimated time for the slowest inference so far, with its host's work. None before the first."""
+        with self._lock:
+            return next((row.max_ms for row in self._history.rows()), None)
 
     def summary(self) -> str:
         """The run summary so far."""
@@ -244,12 +250,12 @@ class Session(Tensors):
         with self._lock:
             self._check_open()
             self._board.activate(self._reservation)
-            watch = Stopwatch()
-            with watch.on("others"):
-                results = self._resources.graph.run(request, watch)
+            meter = Meter(self.manifest.target.device.host, self.interface.own_ports)
+            with meter.on("Runner"):
+                results = self._resources.graph.run(request, meter)
                 outputs = [self._result(each, results[each.value.name], request) for each in self.interface.outputs]
             samples = request.executions * self.manifest.samples_per_execution
-            self._history.add(samples, self._board.active_workloads(self._reservation), watch.host_ms())
+            self._history.add(samples, self._board.active_workloads(self._reservation), meter)
         return outputs
 
     def _result(self, endpoint: Endpoint, arrays: tuple[Array, ...], request: InferenceRequest) -> Any:

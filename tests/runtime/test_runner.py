@@ -11,6 +11,7 @@ import mapper
 import snapshot_format
 from mapper import MapperError, Runner
 from mapper.machine.emulator import Emulator
+from snapshot_format.manifest import EXCHANGES
 from tests.small_models import (
     A080,
     DIGITS_TEST,
@@ -301,35 +302,62 @@ def test_scalars_and_shapes_that_depend_on_the_data(tmp_path):
             runner.set_input_native()
 
 
-def test_the_summary_shows_simulated_time_and_never_the_emulators(conv, monkeypatch, capsys):
+def test_the_summary_shows_a_boards_time_and_this_machines_apart(conv, monkeypatch, capsys):
     now = [0.0]
     run = Emulator.run
 
     def slow_run(*arguments):
-        now[0] += 1000
+        now[0] += 100 if now[0] == 0 else 0.5
         run(*arguments)
 
-    def tick():
-        # The first inference is a hundred times slower than the rest.
-        now[0] += 0.1 if now[0] < 1000 else 0.001
-        return now[0]
-
     monkeypatch.setattr(Emulator, "run", slow_run)
-    monkeypatch.setattr(time, "perf_counter", tick)
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     monkeypatch.setenv("VAISW_RUNSESSION_SUMMARY", "1")
     with Runner(conv) as runner:
-        for _ in range(3):
+        assert runner.whole_graph_ms is None
+        for _ in range(2):
             runner([X])
     found, latency_ms = rows(runner), snapshot_format.load(conv).details.summary.latency_ms
-    assert runner.summary() in capsys.readouterr().out
+    assert runner.summary() in capsys.readouterr().out and runner.summary().endswith("emulator 500.")
     assert runner.latency_ms == pytest.approx(latency_ms)
     assert found["AI acceleration"][2:] == (round(latency_ms, 3), round(3e3 / latency_ms, 1), "simulated")
-    assert found["Input quantize"] == (3.0, 3.0, 3.0, 1000.0, "measured")
     steps = [name for name in found if name.startswith(("Input", "Output"))]
     assert len(steps) == 6 and "CPU subgraphs" not in found
-    assert found["CPU processing"][2] == pytest.approx(sum(found[name][2] for name in steps))
+    assert found["CPU processing"][2] == pytest.approx(sum(found[name][2] for name in steps), abs=0.003)
     parts = sum(found[name][2] for name in ("AI acceleration", "CPU processing", "Others"))
-    assert found["Whole graph"][2] == pytest.approx(parts, abs=0.002) and parts < 100
+    assert found["Whole graph"][2] == pytest.approx(parts, abs=0.002) and parts < 10
+
+
+@pytest.mark.parametrize("exchange", EXCHANGES)
+@pytest.mark.parametrize("model", ["conv", "split"])
+def test_the_whole_graph_is_the_compiles_end_to_end_time(request, model, exchange):
+    folder = request.getfixturevalue(model)
+    with Runner(folder) as runner:
+        x = np.zeros(runner.input_shapes[0], np.float32)
+        if exchange != "float":
+            for side in ("input", "output"):
+                getattr(runner, f"set_{side}_{exchange.replace('-', '_')}")()
+            x = x.astype(runner.input_native_types[0]) if exchange == "quantized" else runner.alloc_ddr_bufs()[0]
+        runner(x.copy() if exchange == "native" else x)
+        assert runner.whole_graph_ms == pytest.approx(
+            snapshot_format.load(folder).details.summary.end_to_end_ms[exchange]
+        )
+
+
+def test_the_host_is_charged_for_the_applications_own_layout(rgbx):
+    with Runner(rgbx) as runner, Runner(rgbx, input_format="NCHW") as planar:
+        runner(RGBX)
+        planar(RGBX.transpose(0, 3, 1, 2))
+        assert "Input reorder" not in rows(runner) and "Input reorder" in rows(planar)
+
+
+def test_another_models_turn_is_in_no_row(conv, rgbx):
+    with Runner(conv) as first, Runner(rgbx) as second:
+        second(RGBX)
+        first(X)
+        assert rows(first)["AI acceleration"][2] == round(first.alone_latency_ms, 3)
+        wait_ms = float(re.search(r"with rgbx, so a batch may also wait ([\d.]+) ms", first.summary())[1])
+        assert wait_ms == pytest.approx(second.alone_latency_ms, rel=0.1)
 
 
 def test_the_example_application_runs_as_the_docs_give_it(digits_snapshot, monkeypatch, capsys, tmp_path):

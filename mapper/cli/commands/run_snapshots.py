@@ -13,7 +13,6 @@ import msgspec
 import numpy as np
 
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_fields, print_json, print_text
-from mapper.cli.summary import cpu_caveat
 from mapper.errors import MapperError
 from mapper.io import labels
 from mapper.io.data import Execution, ImageSettings, open_data, synthetic_data
@@ -58,6 +57,7 @@ class _RunResult(msgspec.Struct, frozen=True, omit_defaults=True):
     batch: int
     latency_ms: float
     alone_ms: float
+    whole_graph_ms: float | None
     cpu_subgraphs: int
     samples: int
     inferences: int
@@ -124,7 +124,7 @@ class _SnapshotRun:
         session = self.session
         result = _RunResult(
             *(session.network, session.ip, session.batch, session.latency_ms, session.alone_latency_ms),
-            *(len(session.manifest.cpu_steps), self.samples, self.inferences),
+            *(session.whole_graph_ms, len(session.manifest.cpu_steps), self.samples, self.inferences),
         )
         if not self._true_classes:
             return result
@@ -216,10 +216,11 @@ def _preparation(images: ImageSettings) -> str:
 def _print_outcome(run: _SnapshotRun, outcome: _RunResult, is_alone: bool) -> None:
     print_text(f"{outcome.network} on {outcome.ip}, emulated")
     data = f"from {run.files.inputs}" if run.files.inputs else "of random data"
-    latency = f"{outcome.latency_ms:.4g} ms a batch of {outcome.batch}, simulated{cpu_caveat(outcome.cpu_subgraphs)}"
+    latency = f"{outcome.latency_ms:.4g} ms a batch of {outcome.batch}, on the NPU, simulated"
     fields = [
         ("Ran", f"{counted(outcome.samples, 'sample')} {data}, in {counted(outcome.inferences, 'inference')}"),
         ("Latency", latency if is_alone else f"{latency}; {outcome.alone_ms:.4g} ms with the device to itself"),
+        ("End to end", f"{outcome.whole_graph_ms:.4g} ms with the board's host, estimated for the tensors as passed"),
     ]
     if run.images:
         fields.insert(1, ("Images", _preparation(run.images)))

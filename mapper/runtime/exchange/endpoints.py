@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import msgspec
 import numpy as np
 
 from mapper.errors import MapperError
@@ -12,6 +13,7 @@ from mapper.io.user_files import suggestion
 from mapper.runtime.exchange.layouts import layout_name, transposition
 from mapper.runtime.native import from_native, host_dtype, quantize, to_native, unquantize
 from mapper.target.arithmetic import Array, storage_dtype
+from snapshot_format.layout import HostLayout
 from snapshot_format.manifest import HostValue, Manifest, NpuPort, NpuStep, Step, step_inputs, step_outputs
 
 Form = Literal["model", "quantized", "native"]
@@ -49,6 +51,16 @@ class Endpoint:
     def from_model_layout(self, array: Array, form: Form) -> Array:
         return array.transpose(self.axes) if self.axes and form != "native" else array
 
+    @property
+    def own_port(self) -> NpuPort | None:
+        """The port as seen from the application's layout, from which a board's host would reorder in one pass."""
+        shape = self.shape("model")
+        if self.port is None or self.axes is None or shape is None:
+            return self.port
+        order = tuple(self.axes.index(self.layout.index(axis)) for axis in "NHWC")
+        is_plain_image = self.port.shape == tuple(shape[axis] for axis in order[1:])
+        return msgspec.structs.replace(self.port, layout=HostLayout(shape, order)) if is_plain_image else self.port
+
     def is_bf16(self, form: Form) -> bool:
         return form != "model" and self.port is not None and self.port.type.dtype == "bf16"
 
@@ -81,6 +93,10 @@ class Interface:
     steps: tuple[Step, ...]
     inputs: tuple[Endpoint, ...]
     outputs: tuple[Endpoint, ...]
+
+    @property
+    def own_ports(self) -> dict[NpuPort, NpuPort]:
+        return {each.port: own for each in (*self.inputs, *self.outputs) if each.port and (own := each.own_port)}
 
     def with_outputs(self, names: Sequence[str]) -> "Interface":
         """Only the named outputs, in that order."""
