@@ -6,7 +6,7 @@ python scripts/operator_table.py
 from pathlib import Path
 
 from mapper.frontend.lowering.rule import RULES
-from mapper.frontend.lowering.support import COMMON_LIMITS
+from mapper.frontend.lowering.support import COMMON_LIMITS, FIXED_CONDITION, FIXED_TURNS
 from mapper.frontend.onnx.rewrites.fused_operators import FUSED_KINDS
 from mapper.frontend.onnx.rewrites.qlinear import QUANTIZED_KINDS
 from mapper.frontend.onnx.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
@@ -25,6 +25,8 @@ def page() -> str:
     rows = (f"| {', '.join(kinds)} | {text} |" for text, kinds in kinds_by_text.items())
     common = (
         *(limit.requirement for limit in COMMON_LIMITS),
+        FIXED_CONDITION,
+        FIXED_TURNS,
         INTEGER_ARITHMETIC,
         STANDARDISING,
         ANGLES,
@@ -74,6 +76,8 @@ def page() -> str:
         "| ScatterND that assigns to a fixed slice | Gather and Concat |",
         "| ScatterND, ScatterElements and TensorScatter into a cache, at indices from the inputs | Mul and Add |",
         "| If with a condition that folds | The branch that is taken |",
+        "| Loop and Scan with a fixed count | A copy of the body for each turn |",
+        "| ConcatFromSequence of a list that was appended to | Concat |",
         "| SequenceAt of SplitToSequence or SequenceConstruct | Slice, Gather or nothing |",
         "| Concat and Split with empty parts | The same without them |",
         "| Pow of a positive constant base | Mul and Exp |",

@@ -111,6 +111,8 @@ class Coverage(Record, frozen=True, kw_only=True):
     cpu_subgraphs: Count
     cpu_nodes: tuple[CpuNode, ...]
     calibration: Calibration
+    uncounted_nodes: tuple[CpuNode, ...] = ()
+    """Those whose MACs cannot be known, and why. With any, `macs_total` is not all, and gives no share."""
 
 
 class Summary(Coverage, frozen=True, kw_only=True):

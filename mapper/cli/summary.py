@@ -29,6 +29,9 @@ def heading(coverage: Coverage) -> str:
 
 def where_it_runs(coverage: Coverage) -> str:
     text = f"{counted(coverage.npu_subgraphs, 'NPU subgraph')}, {counted(coverage.cpu_subgraphs, 'CPU subgraph')}"
+    if coverage.uncounted_nodes:
+        on_cpu = f"those of {counted(len(coverage.uncounted_nodes), 'node')} on the CPU cannot be counted"
+        return f"{text}; {_scaled(coverage.macs_npu, 1000)}MACs a sample on the NPU, an unknown share: {on_cpu}"
     if not coverage.macs_total:
         return text
     # Rounded down, so that 100% means all.
@@ -37,12 +40,12 @@ def where_it_runs(coverage: Coverage) -> str:
 
 
 def print_cpu_nodes(coverage: Coverage, most: int | None = None) -> None:
-    nodes = coverage.cpu_nodes
-    if nodes:
-        print_text("")
-        print_table(("On the CPU", "Operator", "Reason"), [(n.name, n.op_type, n.reason) for n in nodes[:most]])
-    if most is not None and len(nodes) > most:
-        print_text(f"... and {len(nodes) - most} more, which `mapper check` and --json list.")
+    for title, nodes in (("On the CPU", coverage.cpu_nodes), ("MACs not known", coverage.uncounted_nodes)):
+        if nodes:
+            print_text("")
+            print_table((title, "Operator", "Reason"), [(n.name, n.op_type, n.reason) for n in nodes[:most]])
+        if most is not None and len(nodes) > most:
+            print_text(f"... and {len(nodes) - most} more, which `mapper check` and --json list.")
 
 
 def cpu_caveat(cpu_subgraphs: int) -> str:

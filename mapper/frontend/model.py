@@ -148,6 +148,10 @@ class Node:
     """It computes constants, but is left for run time."""
     exact_reason: str | None = None
     """Why it must run on the CPU just as the model has it."""
+    bodies: "tuple[tuple[Node, ...], ...] | None" = None
+    """The nodes of each branch of an If, or of a turn of a Loop or Scan, if their shapes are the same in all turns."""
+    turns: int | None = None
+    """Of a Loop or Scan, if they do not depend on the data."""
 
     @property
     def op_type(self) -> str:

@@ -76,6 +76,8 @@ class SourceNode:
     macs: int
     step: int | None
     """Indexes `Network.steps`; None if the node folded away."""
+    uncounted_reason: str | None = None
+    """Why `macs` may not be all of its MACs."""
 
 
 @dataclass(frozen=True, eq=False)

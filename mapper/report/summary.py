@@ -48,6 +48,9 @@ def build_coverage(
             CpuNode(node.name, node.op_type, node.reason) for step in network.cpu_subgraphs for node in step.nodes
         ),
         calibration=calibration,
+        uncounted_nodes=tuple(
+            CpuNode(node.name, node.op_type, node.uncounted_reason) for node in network.nodes if node.uncounted_reason
+        ),
     )
 
 

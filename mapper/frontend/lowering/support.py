@@ -7,10 +7,13 @@ import numpy as np
 from mapper.frontend.lowering import rules as _registered  # noqa: F401
 from mapper.frontend.lowering.rule import RULES, Limit, limit
 from mapper.frontend.model import Node, Operand
-from mapper.frontend.onnx.limits import shape_text
+from mapper.frontend.onnx.control_flow import CONTROL_FLOW
+from mapper.frontend.onnx.limits import MAX_UNROLLED_NODES, shape_text
 
 _MAX_RANK: Final = 12
 _READ_INTEGERS: Final = ("DequantizeLinear", "LSTM", "GRU", "RNN")
+FIXED_CONDITION: Final = "an If's condition must be constant, or follow from inputs that --input-value fixes"
+FIXED_TURNS: Final = f"the counts of Loops and Scans must be fixed, and unroll to {MAX_UNROLLED_NODES:,} nodes at most"
 TOO_LARGE_TO_FOLD: Final = "it computes constants that are too large to fold while compiling"
 
 
@@ -62,10 +65,18 @@ COMMON_LIMITS: Final[tuple[Limit, ...]] = (
 )  # fmt: skip
 
 
+def _control_flow_reason(node: Node) -> str:
+    if node.kind == "If":
+        return f"{FIXED_CONDITION}: {node.proto.input[0]!r} is computed at run time"
+    return f"{FIXED_TURNS}: " + ("its count is not" if node.turns is None else f"it takes {node.turns:,} turns")
+
+
 def cpu_reason(node: Node) -> str | None:
     """The rule that the node breaks and the offending value, or None if it lowers."""
     if node.too_large_to_fold:
         return TOO_LARGE_TO_FOLD
+    if node.kind in CONTROL_FLOW:
+        return node.exact_reason or _control_flow_reason(node)
     if node.kind not in RULES:
         return f"the NPU has no rule for {node.kind}"
     for each in (*COMMON_LIMITS, *RULES[node.kind].limits):

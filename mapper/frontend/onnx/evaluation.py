@@ -12,7 +12,7 @@ from mapper.frontend.onnx.protos import subgraphs
 from mapper.frontend.onnx.submodels import OnnxRuntimeError, run_node
 
 RESHAPES: Final = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-_RANDOM: Final = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
+RANDOM: Final = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
 def evaluate(node: Node, versions: Versions) -> tuple[Operand, ...] | None:
@@ -52,7 +52,7 @@ def _with_blocks(node: Node, result: Operand) -> Operand:
 
 def is_foldable(node: Node) -> bool:
     """Nothing bounds the time and memory that a subgraph takes."""
-    return node.op_type not in _RANDOM and not any(subgraphs(node.proto))
+    return node.op_type not in RANDOM and not any(subgraphs(node.proto))
 
 
 def _without_runtime(node: Node) -> Operand | None:

@@ -1,7 +1,9 @@
 """One pass over the nodes that fixes shapes, folds constants and applies the rewrites."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 import numpy as np
@@ -9,10 +11,20 @@ import onnx
 
 from mapper.errors import MapperError
 from mapper.frontend.model import Array, Model, Node, Operand, Versions, node_dataflow
+from mapper.frontend.onnx.control_flow import CONTROL_FLOW, Body, Shapes, looked_into
 from mapper.frontend.onnx.evaluation import evaluate, is_foldable
 from mapper.frontend.onnx.folding_budget import FoldingBudget
 from mapper.frontend.onnx.inference import infer_outputs, onnx_inference
-from mapper.frontend.onnx.protos import attributes_of, copy_of, dataflow, in_order, nested_nodes, read_names
+from mapper.frontend.onnx.limits import MAX_UNROLLED_NODES
+from mapper.frontend.onnx.protos import (
+    attributes_of,
+    copy_of,
+    dataflow,
+    defined_names,
+    in_order,
+    nested_nodes,
+    read_names,
+)
 from mapper.frontend.onnx.reading import sparse_values, tensor_values
 from mapper.frontend.onnx.rewrites.dispatch import rewrite
 from mapper.frontend.onnx.running_sums import exact_values
@@ -36,8 +48,9 @@ def fold(
     stored_bytes: int,
 ) -> Model:
     operands = {operand.name: operand for operand in (*inputs, *constants)}
-    made = [value for proto in nested_nodes(protos) for value in proto.output]
-    scope = Scope(versions, operands, UniqueNames([*operands, *made]))
+    scope = Scope(
+        versions, operands, UniqueNames([*operands, *_made_names(protos)]), unrolled_nodes_left=MAX_UNROLLED_NODES
+    )
     scope.read = {value for proto in protos for value in read_names(proto)}
     scope.declared_shapes = {each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in outputs}
     folder = _Folder(scope, FoldingBudget(stored_bytes, protos))
@@ -90,7 +103,8 @@ class _Folder:
     def _add(self, node: Node) -> None:
         node.proto.name = self._node_names.fresh(node.name)
         node = replace(node, name=node.proto.name)
-        inferred = onnx_inference(node, self.scope.versions)
+        node, shapes = self._looked_into(node) if node.kind in CONTROL_FLOW else (node, [])
+        inferred = onnx_inference(node, self.scope.versions, dict(zip(node.proto.output, shapes, strict=False)))
         if is_foldable(node) and all(each.name in self._unfolded for each in node.variables):
             node = replace(node, too_large_to_fold=not self._budget.allows(node, inferred.outputs))
         node = replace(node, outputs=infer_outputs(node, self.scope.versions, inferred))
@@ -104,10 +118,37 @@ class _Folder:
         else:
             self.folded.append((node.name, node.op_type))
 
+    def _looked_into(self, node: Node) -> tuple[Node, Shapes]:
+        try:
+            return looked_into(node, self.scope.versions, partial(self._folded_body, node))
+        except (MapperError, LookupError, AttributeError, TypeError, ValueError):
+            return (
+                node,
+                [],
+            )  # A branch that is never taken need not fit these shapes. Else onnxruntime says what is wrong.
+
+    def _folded_body(self, node: Node, original: onnx.GraphProto, inputs: Sequence[Operand]) -> Body:
+        """Only to learn its shapes and its work: the node itself keeps the subgraph as it is."""
+        graph = copy.deepcopy(original)
+        own = set(defined_names(graph))
+        operands = {name: each for name, each in node.reads.items() if name not in own}
+        operands |= {each.name: Operand.constant(each.name, tensor_values(each)) for each in graph.initializer}
+        for value, operand in zip(graph.input, inputs, strict=True):
+            operands[value.name] = Operand.of_type(value.name, operand.type)
+        scope = Scope(self.scope.versions, operands, UniqueNames([*operands, *_made_names(graph.node)]))
+        scope.read = {value for proto in graph.node for value in read_names(proto)}
+        folder, names = _Folder(scope, copy.copy(self._budget)), [value.name for value in graph.output]
+        folder.run(_without_unread_outputs(dataflow(in_order(graph.node)).needed_for(names), names))
+        return Body(tuple(node_dataflow(folder.nodes).needed_for(names)), tuple(operands[name] for name in names))
+
     def _define(self, operand: Operand) -> None:
         if operand.name in self.scope.operands:
             raise MapperError(f"the model makes the tensor {operand.name!r} twice. Export it again.")
         self.scope.operands[operand.name] = operand
+
+
+def _made_names(protos: Iterable[onnx.NodeProto]) -> list[str]:
+    return [value for proto in nested_nodes(protos) for value in proto.output]
 
 
 def _constant_value(proto: onnx.NodeProto) -> Array:

@@ -4,8 +4,9 @@ ONNX's inference gives most. onnxruntime is asked where that has no answer, or i
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import onnx
 
 from mapper.errors import MapperError
 from mapper.frontend.model import NOT_A_TENSOR, SHAPE_ARGUMENT_ELEMENTS, Node, Operand, Versions
-from mapper.frontend.onnx.control_flow import fixed_shapes
+from mapper.frontend.onnx.control_flow import CONTROL_FLOW
 from mapper.frontend.onnx.limits import check_tensor_size, shape_text
 from mapper.frontend.onnx.protos import subgraphs
 from mapper.frontend.onnx.submodels import OnnxRuntimeError, node_model, open_session, run_node
@@ -24,12 +25,11 @@ _SHAPED_BY_DATA: Final = frozenset((
     "RemovePadding", "DynamicTimeWarping",
 ))  # fmt: skip
 _SHAPED_BY_FIRST_INPUT: Final = ("Resize", "Upsample")
-_CONTROL_FLOW: Final = ("If", "Loop")
 _MAKE_SCALARS: Final = ("Reduce", "Reshape", "Size", "Sequence")
 _POOLS: Final = ("MaxPool", "AveragePool", "LpPool")
 _INTEGERS_ARE_DATA: Final = frozenset((
-    "Attention", "MultiHeadAttention", "EmbedLayerNormalization", "QAttention", "RotaryEmbedding",
-    "GatherBlockQuantized", "GreaterOrEqual", "LessOrEqual",
+    "Attention", "MultiHeadAttention", "EmbedLayerNormalization", "QEmbedLayerNormalization", "QAttention",
+    "RotaryEmbedding", "GatherBlockQuantized", "GreaterOrEqual", "LessOrEqual",
 ))  # fmt: skip
 _RUNTIME_TYPES: Final = {f"tensor({name.lower()})": number for name, number in onnx.TensorProto.DataType.items()}
 _ONNX_ERRORS: Final = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
@@ -42,7 +42,8 @@ class Inferred(NamedTuple):
     onnx_error: str | None
 
 
-def onnx_inference(node: Node, versions: Versions) -> Inferred:
+def onnx_inference(node: Node, versions: Versions, shapes: Mapping[str, tuple[int, ...] | None]) -> Inferred:
+    """`shapes` are those that the subgraphs of an If, Loop or Scan were found to give its outputs."""
     _check_steps(node)
     onnx_error = None
     try:
@@ -50,8 +51,10 @@ def onnx_inference(node: Node, versions: Versions) -> Inferred:
     except _ONNX_ERRORS as error:
         types, onnx_error = {}, " ".join(str(error).split())
     outputs = tuple(Operand.of_type(name, types.get(name, onnx.TypeProto())) for name in node.proto.output if name)
-    if node.kind in _CONTROL_FLOW:
-        outputs = _with_fixed_shapes(node, versions, outputs)
+    if node.kind in CONTROL_FLOW:
+        outputs = tuple(
+            each if each.dtype == NOT_A_TENSOR else each.with_shape(shapes.get(each.name)) for each in outputs
+        )
     elif not node.has_fixed_inputs and not node.op_type.startswith(_MAKE_SCALARS):
         # ONNX leaves the axes of some results unwritten if it lacks an input's rank, which reads as a scalar.
         ranked = all(each.type.tensor_type.HasField("shape") for each in node.inputs)
@@ -87,27 +90,19 @@ def _with_runtime_types(node: Node, versions: Versions, outputs: tuple[Operand, 
         results = open_session(node_model(replace(node, reads=reads), versions)).get_outputs()
     except OnnxRuntimeError:  # Its CPU subgraph, which knows more of its inputs, decides.
         return outputs
+    # The later outputs of such operators are caches and the like, whose lengths may follow an input's values.
+    trusted = node.has_fixed_inputs and node.op_type not in _SHAPED_BY_DATA and not any(subgraphs(node.proto))
+    first = results[0].shape if trusted and all(isinstance(dim, int) for dim in results[0].shape) else None
     return tuple(
-        Operand.of_type(each.name, onnx.helper.make_tensor_type_proto(_RUNTIME_TYPES[result.type], None))
+        Operand.of_type(each.name, onnx.helper.make_tensor_type_proto(_RUNTIME_TYPES[result.type], shape))
         if result.type in _RUNTIME_TYPES
         else each
-        for each, result in zip(outputs, results, strict=True)
+        for each, result, shape in zip_longest(outputs, results, [first or None])
     )
 
 
 def _is_open(operand: Operand) -> bool:
     return operand.known_shape is None and operand.dtype != NOT_A_TENSOR
-
-
-def _with_fixed_shapes(node: Node, versions: Versions, outputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
-    try:
-        shapes = fixed_shapes(node, versions)
-    except (*_ONNX_ERRORS, LookupError, AttributeError):  # if it is malformed, onnxruntime says how
-        return outputs
-    return tuple(
-        each.with_shape(shapes[each.name]) if each.name in shapes and each.dtype != NOT_A_TENSOR else each
-        for each in outputs
-    )
 
 
 def _check_steps(node: Node) -> None:
@@ -143,7 +138,7 @@ def _without_declared_shapes(node: Node, kind: onnx.TypeProto) -> onnx.TypeProto
     """A subgraph declares the shapes of one run, which others need not keep."""
     copy = onnx.TypeProto()
     copy.CopyFrom(kind)
-    if node.kind in _CONTROL_FLOW and copy.HasField("tensor_type"):
+    if node.kind in CONTROL_FLOW and copy.HasField("tensor_type"):
         copy.tensor_type.ClearField("shape")
     for dim in copy.tensor_type.shape.dim:
         dim.ClearField("dim_param")

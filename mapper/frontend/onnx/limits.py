@@ -9,6 +9,8 @@ MAX_NODES: Final = 200_000
 MAX_MODEL_BATCH: Final = 1024
 """A longer axis 0 is not treated as a batch."""
 MAX_NESTING: Final = 16
+MAX_UNROLLED_NODES: Final = 8192
+"""Of all Loops and Scans together. One that would pass it stays on the CPU."""
 MAX_TENSOR_ELEMENTS: Final = 1 << 31
 MAX_COMPUTED_BYTES: Final = 1 << 33
 """Of the constants that a model computes, beyond the size of what they are computed from."""

@@ -24,6 +24,7 @@ class Scope:
     operands: dict[str, Operand]
     names: UniqueNames
     producers: dict[str, Node] = field(default_factory=dict)
+    unrolled_nodes_left: int = 0
     read: Collection[str] = ()
     """The values that some node of the model reads."""
     declared_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from mapper.frontend.model import Model, Node, Operand
 from mapper.frontend.partition.cpu import cpu_subgraph, host_value
 from mapper.frontend.partition.exactness import inexact_nodes
 from mapper.frontend.partition.grouping import group_nodes
-from mapper.frontend.partition.macs import node_macs
+from mapper.frontend.partition.macs import count_macs, node_macs
 from mapper.ir.names import UniqueNames
 from mapper.ir.network import CpuFallback, CpuSubgraph, Network, NpuSubgraph, SourceNode
 
@@ -78,6 +78,7 @@ def _source_nodes(model: Model, groups: Sequence[Sequence[Node]]) -> tuple[Sourc
             tuple(output.known_shape for output in node.outputs),
             node_macs(node) // model.samples_per_execution,
             step[node.name],
+            count_macs(node).doubt,
         )
         for node in model.nodes
     )

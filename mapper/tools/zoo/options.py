@@ -83,7 +83,13 @@ class Requirements(OptionGroup):
                 yield Miss("max_latency_ms", f"the latency is {found} ms, over its max_latency_ms of {limit}")
         if self.min_sqnr is not None:
             yield from _sqnr_misses(result, self.min_sqnr)
-        yield from _share_misses("min_npu_share", "the NPU's share of the MACs", result.npu_share, self.min_npu_share)
+        if self.min_npu_share and result.uncounted_nodes:
+            name = result.uncounted_nodes[0].name
+            yield Miss("min_npu_share", f"the MACs of {name!r} cannot be counted, so min_npu_share cannot be checked")
+        else:
+            yield from _share_misses(
+                "min_npu_share", "the NPU's share of the MACs", result.npu_share, self.min_npu_share
+            )
         yield from _share_misses("min_top1", "top-1", result.top1, self.min_top1)
 
 

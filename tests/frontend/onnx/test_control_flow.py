@@ -5,6 +5,7 @@ import onnx.parser
 import pytest
 
 import mapper
+from mapper.frontend.onnx import folding
 from tests.frontend.lowering.harness import check, cpu_reasons
 from tests.onnx_builder import random_inputs, run_onnxruntime
 from tests.small_models import A080
@@ -33,11 +34,13 @@ def test_a_functions_attributes_have_their_defaults(call):
     ("turn", "on_cpu"),
     [
         ("again = Identity (go) next = Add (v, x)", {"Loop"}),
-        ("again = Less (i, one) next = Add (v, x)", {"Loop", "each"}),
+        ("again = Less (i, one) next = Add (v, x)", {"Loop"}),
+        ("s = ReduceMax <keepdims = 0> (v) again = Greater (s, s) next = Add (v, x)", {"Loop", "each"}),
         ("again = Identity (go) next = Concat <axis = 0> (v, x)", {"Loop", "last", "each"}),
     ],
 )
-def test_what_follows_a_loop_is_on_the_npu_if_its_shape_cannot_change(turn, on_cpu):
+def test_what_follows_a_loop_is_on_the_npu_if_its_shape_cannot_change(monkeypatch, turn, on_cpu):
+    monkeypatch.setattr(folding, "MAX_UNROLLED_NODES", 0)
     model = parsed(f"""
         g (float[1, 2] x) => (float[?, 2] y, float[?, 1, 2] z) <int64 n = {{3}}, int64 one = {{1}}, bool yes = {{1}},
             {WEIGHTS}> {{
@@ -71,12 +74,12 @@ def test_the_shapes_that_an_ifs_branches_declare_are_not_believed(taken, other, 
 
 OPAQUE = {
     "a sequence that can wait": (
-        "e = SequenceEmpty () s = SequenceInsert (e, x) f = Floor (x) m = MatMul (f, w) t = SequenceInsert (s, m) "
+        "e = SequenceEmpty () s = SequenceInsert (e, x) f = Floor (x) m = MatMul (f, w) t = SequenceInsert (s, m, at) "
         "y = ConcatFromSequence <axis = 0> (t)",
         1,
     ),
     "a sequence that is read on both sides": (
-        "e = SequenceEmpty () s = SequenceInsert (e, x) f = ConcatFromSequence <axis = 0> (s) m = MatMul (f, w) "
+        "e = SequenceEmpty () s = SequenceInsert (e, x, at) f = ConcatFromSequence <axis = 0> (s) m = MatMul (f, w) "
         "t = SequenceInsert (s, m) y = ConcatFromSequence <axis = 0> (t)",
         0,
     ),
@@ -91,7 +94,7 @@ OPAQUE = {
 @pytest.mark.parametrize("name", OPAQUE)
 def test_what_numpy_cannot_hold_stays_within_one_cpu_subgraph(tmp_path, name):
     nodes, npu_subgraphs = OPAQUE[name]
-    model = parsed(f"g (float[1, 2] x) => (float[2, 2] y) <{WEIGHTS}> {{ {nodes} }}")
+    model = parsed(f"g (float[1, 2] x) => (float[2, 2] y) <{WEIGHTS}, int64 at = {{0}}> {{ {nodes} }}")
     summary = mapper.compile(model, ip=A080, output=tmp_path / "s", precision="bf16", strategy="data_parallel")
     assert summary["npu_subgraphs"] == npu_subgraphs
     feeds = random_inputs(model)

@@ -3,7 +3,15 @@
 from typing import Final
 
 from mapper.frontend.model import Node
-from mapper.frontend.onnx.rewrites import conversions, fused_operators, indexing, qlinear, scatters, simplifications
+from mapper.frontend.onnx.rewrites import (
+    conversions,
+    fused_operators,
+    indexing,
+    loops,
+    qlinear,
+    scatters,
+    simplifications,
+)
 from mapper.frontend.onnx.rewrites.masks import where_as_arithmetic
 from mapper.frontend.onnx.rewrites.piecewise import where_as_pieces
 from mapper.frontend.onnx.scope import Protos, Rewrite, Scope
@@ -11,6 +19,9 @@ from mapper.frontend.onnx.scope import Protos, Rewrite, Scope
 _KEEP_EXACT_VALUES: Final = ("If", "Range", "STFT", "CastLike", "SequenceAt", "Concat", "Split")
 _REWRITES: Final[dict[str, Rewrite]] = {
     "If": simplifications.take_branch,
+    "Loop": loops.unroll,
+    "Scan": loops.unroll,
+    "ConcatFromSequence": loops.joined_sequence,
     "Where": lambda node, scope: where_as_arithmetic(node, scope) or where_as_pieces(node, scope),
     "Trilu": simplifications.triangle,
     "Cast": conversions.cast,

@@ -132,7 +132,7 @@ def _row(result: Result, reasons: list[FailureReason]) -> tuple[str, ...]:
         number(result.samples_per_s),
         figures.ratio(result.bound_ratio),
         # Rounded down, so that 100% means all.
-        f"{math.floor(1000 * result.npu_share) / 10:g}%",
+        "unknown" if result.uncounted_nodes else f"{math.floor(1000 * result.npu_share) / 10:g}%",
         "" if result.sqnr_db is None else f"{result.sqnr_db:.1f}",
         "" if result.top1 is None else f"{result.top1:.2%}",
     )
