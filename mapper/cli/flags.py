@@ -58,7 +58,9 @@ def takes_flags(
     return decorate
 
 
-def resolve_options(flags: Mapping[str, object], progress: Progress | None = None) -> Options:
+def resolve_options(
+    flags: Mapping[str, object], progress: Progress | None = None, defaults: Options | None = None
+) -> Options:
     """Options from flags by name. A flag beats its variable, and a variable beats vaisw.ini.
 
     A command passes `progress` once, so that each warning about vaisw.ini is given once.
@@ -71,7 +73,7 @@ def resolve_options(flags: Mapping[str, object], progress: Progress | None = Non
             values[name], origins[name] = value, flag_of(name)
         elif setting := _setting(OPTIONS[name], settings):
             values[name], origins[name] = setting.text, setting.origin
-    options = Options().with_values(values, origins)
+    options = (defaults or Options()).with_values(values, origins)
     is_amds_mixed = options.precision == "mixed" and flags.get("precision") is None
     if is_amds_mixed and values.keys().isdisjoint(("mixed_selection", "mixed_ratio", "min_sqnr")):
         return replace(options, mixed_selection="before_last_conv")  # What the variable alone means to AMD.

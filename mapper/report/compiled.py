@@ -54,19 +54,7 @@ class Compiled:
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
-        """As the manifest holds them, but for a CPU step's side file."""
-        steps: list[Step] = []
-        mapped = iter(self.mapped)
-        for index, step in enumerate(self.quantized.network.steps):
-            if isinstance(step, CpuSubgraph):
-                reads, makes = (tuple(value.name for value in values) for values in (step.inputs, step.outputs))
-                steps.append(CpuStep(f"cpu_{index}.onnx", reads, makes, work=step.work))
-                continue
-            formats = [native_format(step.graph.tensors[port.tensor].shape) for port in step.inputs]
-            inputs = _ports(step.graph, step.inputs, formats)
-            outputs = _ports(step.graph, step.outputs, next(mapped).output_formats)
-            steps.append(NpuStep(f"npu_{index}.msgpack", f"npu_{index}.weights", inputs, outputs))
-        return tuple(steps)
+        return stored_steps(self.quantized.network, [each.output_formats for each in self.mapped])
 
     @cached_property
     def runs(self) -> tuple[ProgramRuns, ...]:
@@ -76,6 +64,22 @@ class Compiled:
     def leanings(self) -> Leanings:
         """Kept, since finding them takes two more simulations. It needs an NPU subgraph."""
         return leanings_of([(each.program, each.timeline) for each in self.mapped], self.target)
+
+
+def stored_steps(network: Network, output_formats: Sequence[Sequence[NativeFormat]]) -> tuple[Step, ...]:
+    """As the manifest holds them, but for a CPU step's side file."""
+    steps: list[Step] = []
+    formats_by_subgraph = iter(output_formats)
+    for index, step in enumerate(network.steps):
+        if isinstance(step, CpuSubgraph):
+            reads, makes = (tuple(value.name for value in values) for values in (step.inputs, step.outputs))
+            steps.append(CpuStep(f"cpu_{index}.onnx", reads, makes, work=step.work))
+            continue
+        formats = [native_format(step.graph.tensors[port.tensor].shape) for port in step.inputs]
+        inputs = _ports(step.graph, step.inputs, formats)
+        outputs = _ports(step.graph, step.outputs, next(formats_by_subgraph))
+        steps.append(NpuStep(f"npu_{index}.msgpack", f"npu_{index}.weights", inputs, outputs))
+    return tuple(steps)
 
 
 def _ports(graph: Graph, ports: Sequence[Port], formats: Sequence[NativeFormat]) -> tuple[NpuPort, ...]:

@@ -6,16 +6,12 @@ from snapshot_format.manifest import EXCHANGES, Exchange
 from snapshot_format.summary import HostSummary, HostTime
 
 
-def host_step_times(compiled: Compiled, exchange: Exchange, batch: int | None = None) -> tuple[HostTime, ...]:
-    """One for each subgraph, NPU or CPU, in order. The batch is the compile's unless given."""
+def host_step_times(compiled: Compiled, exchange: Exchange) -> tuple[HostTime, ...]:
+    """One for each subgraph, NPU or CPU, in order."""
     network = compiled.quantized.network
-    executions = (batch or compiled.batch) // network.samples_per_execution
+    executions = compiled.batch // network.samples_per_execution
     outputs = {value.name for value in network.outputs}
     return step_times(compiled.target.device.host, compiled.steps, outputs, exchange, executions)
-
-
-def host_time(compiled: Compiled, exchange: Exchange, batch: int | None = None) -> HostTime:
-    return sum(host_step_times(compiled, exchange, batch), HostTime())
 
 
 def host_summary(compiled: Compiled) -> HostSummary:
@@ -25,5 +21,5 @@ def host_summary(compiled: Compiled) -> HostSummary:
         cores=host.cores,
         extrapolated=host.is_extrapolated,
         unsized_nodes=sum(step.work.unsized_nodes for step in compiled.quantized.network.cpu_subgraphs),
-        times={exchange: host_time(compiled, exchange) for exchange in EXCHANGES},
+        times={exchange: sum(host_step_times(compiled, exchange), HostTime()) for exchange in EXCHANGES},
     )

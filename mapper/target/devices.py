@@ -17,7 +17,8 @@ from snapshot_format.target import ControlCosts, Device, Host
 from snapshot_format.validate.target import device_fault
 
 DATA_DIRECTORY: Final = Path(__file__).parent / "data"
-DEVICE_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858", "PHOENIX", "STRIX")
+VERSAL_NAMES: Final = ("VE2802", "VE2602", "VE2302", "VE2202", "XC2VE3858")
+DEVICE_NAMES: Final = (*VERSAL_NAMES, "PHOENIX", "STRIX")
 
 _CONTROLLER_LAYOUTS: Final = get_args(ControlCosts.__annotations__["controllers"])
 _OTHER_ARCHITECTURE: Final = re.compile(r"(XC)?(VC\d|VR\d|ZU\d|ZU_|ZU$|ZCU\d|VCK\d)", re.IGNORECASE)

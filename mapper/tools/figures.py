@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Final
 
-from snapshot_format.summary import Summary
+from snapshot_format.summary import HostTime, Summary
 
 MB: Final = 1 << 20
 CSV_FIELDS: Final = (
@@ -16,6 +16,7 @@ RANGE_CSV_FIELDS: Final = ("latency_low_ms", "latency_high_ms", "latency_range_r
 """They end a row, since users' programs count on the places of the other columns."""
 
 _CPU_MARK: Final = " +CPU"
+_UNSIZED_MARK: Final = "+"
 
 
 def csv_values(summary: Summary) -> dict[str, object]:
@@ -47,6 +48,25 @@ def apart(first: float, second: float, digits: int) -> tuple[str, str]:
 
 def latency(latency_ms: float, cpu_subgraphs: int) -> str:
     return number(latency_ms, 4) + (_CPU_MARK if cpu_subgraphs else "")
+
+
+def end_to_end(end_to_end_ms: float | None, unsized_nodes: int) -> str:
+    return number(end_to_end_ms, 4) + (_UNSIZED_MARK if unsized_nodes else "")
+
+
+def unsized_notes(unsized_nodes: Iterable[int]) -> tuple[str, ...]:
+    note = f"{_UNSIZED_MARK}: the model has CPU nodes whose work depends on the data, and is counted only in part."
+    return (note,) if any(unsized_nodes) else ()
+
+
+def host_text(name: str, cores: int, is_extrapolated: bool) -> str:
+    return f"{cores} {name} core{'s' * (cores > 1)}{', extrapolated' * is_extrapolated}"
+
+
+def host_parts(time: HostTime) -> str:
+    """Where the host's time goes, in ms."""
+    parts = {"inputs": time.input_ms, "outputs": time.output_ms, "CPU subgraphs": time.cpu_subgraphs_ms}
+    return ", ".join(f"{what} {number(ms)}" for what, ms in (parts | {"calls": time.calls_ms}).items() if ms)
 
 
 def latency_range(range_ms: tuple[float, float] | None) -> str:

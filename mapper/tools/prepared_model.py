@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from mapper.compiler import pipeline
+from mapper.compiler import pipeline, stage_settings
 from mapper.frontend.onnx.reading import open_model
+from mapper.ir.network import Network
 from mapper.options import Options
 from mapper.progress import Progress
 from mapper.report import Compiled
-from snapshot_format.target import Device, Target
+from mapper.report.compiled import stored_steps
+from mapper.target.host import step_times
+from snapshot_format.manifest import Exchange
+from snapshot_format.summary import HostTime
+from snapshot_format.target import Device, Host, Target
 
 
 class PreparedModel:
@@ -32,6 +37,13 @@ class PreparedModel:
         """What `mapper compile` would make. Only its warnings are passed on."""
         options = replace(self.options, batch=batch, strategy=strategy)
         return pipeline.place(self.for_target(target), options, target, _WarningsOnly(self._progress))
+
+
+def unplaced_host_time(network: Network, options: Options, host: Host, batch: int, exchange: Exchange) -> HostTime:
+    """What a compile's summary would give for a quantized network. No placement changes it."""
+    steps = stored_steps(network, [stage_settings.output_formats(each, options) for each in network.npu_subgraphs])
+    outputs = {value.name for value in network.outputs}
+    return sum(step_times(host, steps, outputs, exchange, batch // network.samples_per_execution), HostTime())
 
 
 def was_interrupted(compiled: Compiled) -> bool:

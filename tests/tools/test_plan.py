@@ -15,7 +15,7 @@ from mapper.placement.search import solver
 from mapper.runtime.board import Workload, conflict_between, shared_latencies_ms
 from mapper.target import listed_targets, resolve_target
 from mapper.tools.plan.candidates import IpAndBatch
-from mapper.tools.plan.choose import choose
+from mapper.tools.plan.choose import BatchTime, choose
 from mapper.tools.plan.demands import Goal, ModelDemand
 from tests.small_models import A080, A128, conv_model, dense_model, from_text, split_model
 from tests.tools.helpers import saved
@@ -23,7 +23,7 @@ from tests.tools.helpers import saved
 IPS = ("VE2802_NPU_IP_O00_A304_M3", A128, A080, "VE2802_NPU_IP_O24_A112_M3")
 BATCHES = (1, 8, 19)
 AMD = ("--strategy", "data_parallel")
-SMALL = ("--ip", ",".join(IPS), "--batch", ",".join(map(str, BATCHES)), *AMD)
+SMALL = ("--ip", ",".join(IPS), "--batch", ",".join(map(str, BATCHES)), *AMD, "--exchange", "zero-copy")
 
 
 @pytest.fixture(scope="module")
@@ -38,21 +38,24 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def brute_force(models, tmp_path_factory):
-    """Each model's best rate alone, and for every legal pair of snapshots each model's (rate, latency)."""
+    """Each model's best rate alone, and for every legal pair of snapshots each model's (rate, ms), end to end."""
     folder, choices = tmp_path_factory.mktemp("brute") / "snapshot", [[], []]
     for (index, model), ip, batch in itertools.product(enumerate(models), IPS, BATCHES):
         summary = mapper.compile(model, ip=ip, batch=batch, strategy="data_parallel", output=folder)
         choices[index].append(
             (summary, Workload(model.stem, resolve_target(ip), snapshot_format.load(folder).programs))
         )
-    alone = [max(summary["samples_per_s"] for summary, _ in each) for each in choices]
+    alone = [max(1e3 * it["batch"] / it["end_to_end_ms"]["zero-copy"] for it, _ in each) for each in choices]
     outcomes = []
     for pair in itertools.product(*choices):
         summaries, workloads = zip(*pair, strict=True)
         if not conflict_between(*workloads):
             worst_ms = map(max, shared_latencies_ms(workloads), (each["latency_ms"] for each in summaries))
-            times = zip(summaries, worst_ms, strict=True)
-            outcomes.append([(1e3 * summary["batch"] / ms, ms) for summary, ms in times])
+            times = [
+                (it["batch"], ms + it["end_to_end_ms"]["zero-copy"] - it["latency_ms"])
+                for it, ms in zip(summaries, worst_ms, strict=True)
+            ]
+            outcomes.append([(1e3 * batch / ms, ms) for batch, ms in times])
     return alone, outcomes
 
 
@@ -80,7 +83,7 @@ def test_with_demands_for_all_it_has_the_widest_margin(cli, models, brute_force)
     demands = ("--latency", f"{models[0]}={latency}", "--rate", f"busy={rate}")
     dense, busy = cli("plan", *models, *SMALL, *demands, "--json").json["assignments"]
     best = max(min(latency / one[1], two[0] / rate) for one, two in outcomes)
-    assert min(latency / dense["latency_ms"], busy["samples_per_s"] / rate) == pytest.approx(best, rel=1e-4)
+    assert min(latency / dense["total_ms"], busy["samples_per_s"] / rate) == pytest.approx(best, rel=1e-4)
 
 
 def test_it_says_which_demand_cannot_be_met_and_writes_nothing(cli, models, brute_force):
@@ -88,7 +91,7 @@ def test_it_says_which_demand_cannot_be_met_and_writes_nothing(cli, models, brut
     done = cli("plan", *models, *SMALL, "--rate", f"dense=10,busy={1.1 * alone[1]}", "--json", status=1)
     assert [each["network"] for each in done.json["unmet"]] == ["busy"]
     assert "even with the device to itself" in done.err and done.json["assignments"] == []
-    done = cli("plan", *models, *SMALL, "--rate", f"dense={0.9 * alone[0]},busy={0.9 * alone[1]}", status=1)
+    done = cli("plan", *models, *SMALL, "--rate", f"dense={0.99 * alone[0]},busy={0.99 * alone[1]}", status=1)
     assert "beside" in done.err and "The closest" in done.out
     assert not list(Path().glob("snapshot.*"))
 
@@ -126,10 +129,10 @@ def test_flags_reach_the_model_that_they_name(cli, tmp_path):
     paths = saved(open_size, tmp_path / "open.onnx"), saved(split_model(), tmp_path / "split.onnx")
     flags = ("--input-shape", "image=1x3x8x8", "--precision", "split=bf16", "--batch", "2", "--batch", "open=3")
     out = cli("plan", *paths, "--ip", A080, *flags, "--effort", "fast").out
-    assert "+CPU" in out and "take turns" in out
+    assert "With local_search" in out and "take turns" in out
     first, second = (cli("inspect", f"snapshot.{A080}.{name}", "--json").json for name in ("open", "split"))
     assert (first["batch"], first["precision"], second["batch"], second["precision"]) == (3, "auto", 2, "bf16")
-    assert first["strategy"] == "local_search"
+    assert first["strategy"] == "data_parallel"
 
 
 def test_too_few_tries_still_give_a_division_but_no_proof(cli, models):
@@ -144,6 +147,10 @@ def test_too_few_tries_still_give_a_division_but_no_proof(cli, models):
         (["--rate", "1", "--rate", "2"], "given twice"),
         (["--latency", "0"], "above 0"),
         (["--rate", "nan"], "above 0"),
+        (["--streams", "1.5"], "whole number"),
+        (["--device", "any"], "demand nothing"),
+        (["--device", "VE2302,VE2032"], "Did you mean"),
+        (["--device", ","], "is empty"),
         (["--device", "VE2302", "--ip", A080], "not on the device"),
         (["--input-shape", "z=1x2"], "no model has an input 'z'"),
     ],
@@ -157,10 +164,13 @@ def test_the_solver_equals_enumeration(seed):
     generator = random.Random(seed)
     targets, max_ips = generator.sample(listed_targets("VE2802"), 5), generator.randint(1, 3)
     candidates = [IpAndBatch(target, batch) for target in targets for batch in (1, 4)]
-    times = [{each: generator.uniform(0.5, 4) for each in candidates} for _ in range(3)]
+    times = [
+        {each: BatchTime(generator.uniform(0.5, 4), generator.uniform(0, 1)) for each in candidates} for _ in range(3)
+    ]
     demands = [
         ModelDemand(10 ** generator.uniform(2.5, 3.5)),
         ModelDemand(None, generator.uniform(1, 6)),
+        ModelDemand(10 ** generator.uniform(2.5, 3.5), generator.uniform(4, 16), generator.randint(1, 4)),
         ModelDemand(),
     ]
     goals = [Goal(ModelDemand(10 ** generator.uniform(-3, 9)))]
@@ -170,11 +180,12 @@ def test_the_solver_equals_enumeration(seed):
         used = {each.target for each in division}
         columns = [column for ip in used for column in range(ip.first_column, ip.first_column + ip.columns)]
         periods = {
-            ip: sum(ms[each] for ms, each in zip(times, division, strict=True) if each.target == ip) for ip in used
+            ip: sum(ms[each].npu_ms for ms, each in zip(times, division, strict=True) if each.target == ip)
+            for ip in used
         }
         scores = [
-            (goal, goal.demand.allowed_ms(it.batch) / periods[it.target])
-            for goal, it in zip(goals, division, strict=True)
+            (goal, goal.demand.score(it.batch, periods[it.target] + ms[it].host_ms))
+            for goal, it, ms in zip(goals, division, times, strict=True)
         ]
         if (
             len(used) > max_ips

@@ -117,12 +117,13 @@ def test_plan_scales_each_range_to_the_shared_latency(cli, model):
 def test_plan_says_when_only_the_high_end_misses_a_demand(cli, model, flag):
     command = ("plan", model, "--ip", A080, "--batch", 1, *AMD)
     [free] = cli(*command, "--json").json["assignments"]
-    latency_ms, high_ms = free["latency_ms"], free["latency_range_ms"][1]
-    cases = [(1.01 * high_ms, 0, False), ((latency_ms + high_ms) / 2, 0, True), (0.99 * latency_ms, 1, False)]
-    for allowed_ms, status, is_at_risk in cases:
+    total_ms, (low_ms, high_ms) = free["total_ms"], free["total_range_ms"]
+    for allowed_ms in (1.01 * high_ms, (total_ms + high_ms) / 2, 0.99 * total_ms, 0.99 * low_ms):
+        status, is_at_risk = int(allowed_ms < total_ms), total_ms < allowed_ms < high_ms
         text = cli(*command, flag, allowed_ms if flag == "--latency" else 1e3 / allowed_ms, status=status).out
         assert ("conv meets its demand by the simulated time, but not at the high end" in text) == is_at_risk
-        assert span(free) in text and free["latency_range_reason"] in text
+        assert ("only at the hopeful end" in text) == (low_ms < allowed_ms < total_ms)
+        assert span({"latency_range_ms": (low_ms, high_ms)}) in text and free["latency_range_reason"] in text
 
 
 def test_a_zoos_old_results_are_shown_without_ranges():

@@ -1,6 +1,5 @@
 """`mapper ips`."""
 
-import math
 from typing import Annotated
 
 import msgspec
@@ -9,6 +8,7 @@ from typer import Option
 from mapper.cli.console import ConsoleProgress, print_json, print_table
 from mapper.cli.flags import JsonFlag
 from mapper.target import listed_targets
+from mapper.target.kernel_cycles import peak_tops
 from snapshot_format.target import Target
 
 
@@ -59,7 +59,7 @@ def _describe(target: Target) -> _Ip:
         columns=target.columns,
         tiles=tiles,
         native_batch=target.native_batch,
-        int8_tops=2 * math.prod(device.core.int8_matrix) * tiles * device.clock_mhz / 1e6,
+        int8_tops=peak_tops(target),
         l2_bytes=target.columns * device.l2_column_bytes,
         ddr_memories=target.ddr_memories,
         ddr_channels=len(target.ddr_channels),

@@ -50,15 +50,21 @@ class ModelNames:
         return {name: values[0] if values else None for name, values in lists.items()}
 
     def numbers(self, flag: str, texts: Texts) -> dict[str, float | None]:
+        texts_by_name = self._one_number_each(flag, texts)
+        return {name: None if text is None else _positive(flag, text) for name, text in texts_by_name.items()}
+
+    def counts(self, flag: str, texts: Texts) -> dict[str, int | None]:
+        texts_by_name = self._one_number_each(flag, texts)
+        return {name: None if text is None else _count(flag, text) for name, text in texts_by_name.items()}
+
+    def _one_number_each(self, flag: str, texts: Texts) -> dict[str, str | None]:
         """`a=1,b=2` may stand for two flags."""
         parts = [
             part
             for text in texts or ()
             for part in (text.split(",") if _NUMBERS_OF_SEVERAL.fullmatch(text) else [text])
         ]
-        return {
-            name: None if text is None else _positive(flag, text) for name, text in self.one_each(flag, parts).items()
-        }
+        return self.one_each(flag, parts)
 
     def shapes(self, texts: Texts) -> dict[str, dict[str, tuple[int, ...]]]:
         """A shape without MODEL: is for every model that has such an input."""
@@ -85,6 +91,12 @@ class ModelNames:
             else:
                 given[self._by_spelling[spelling]].append(text.removeprefix(spelling + separator))
         return given
+
+
+def _count(flag: str, text: str) -> int:
+    if not (1 <= (value := float_or_nan(text)) <= _MOST and value.is_integer()):
+        raise MapperError(f"{flag}: {text!r} cannot be used. Give a whole number from 1.")
+    return int(value)
 
 
 def _positive(flag: str, text: str) -> float:

@@ -1,4 +1,4 @@
-"""The best division for given times, by CP-SAT. It knows that models on one IP take turns, but not of shared DDR."""
+"""The best division for given times, by CP-SAT. It knows of turns on one IP, but not of shared DDR or cores."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -11,8 +11,14 @@ from mapper.tools.plan.candidates import Division, IpAndBatch
 from mapper.tools.plan.demands import Goal
 from snapshot_format.target import Target
 
-Times = Sequence[Mapping[IpAndBatch, float]]
-"""For each model, the candidates that it may take, with their times in ms."""
+
+class BatchTime(NamedTuple):
+    npu_ms: float
+    host_ms: float
+
+
+Times = Sequence[Mapping[IpAndBatch, BatchTime]]
+"""For each model, the candidates that it may take, with their times."""
 
 _STEPS: Final = 1_000_000
 """A ratio of 1, as an integer."""
@@ -51,13 +57,15 @@ def choose(
     turns: dict[Target, list[tuple[int, float, cp_model.IntVar]]] = {}
     for index, each in enumerate(takes):
         for candidate, taken in each.items():
-            turns.setdefault(candidate.target, []).append((index, times[index][candidate], taken))
+            turns.setdefault(candidate.target, []).append((index, times[index][candidate].npu_ms, taken))
     for index, goal in enumerate(goals):
-        for candidate, taken in takes[index].items() if goal.demand.is_given else ():
-            unit_ms = goal.demand.allowed_ms(candidate.batch) * (1 if goal.is_hard else least_stretch)
-            waits = sum(_steps(ms / unit_ms) * other for owner, ms, other in turns[candidate.target] if owner != index)
-            period = _steps(times[index][candidate] / unit_ms) + waits
-            model.add(period <= (_STEPS if goal.is_hard else stretch)).only_enforce_if(taken)
+        for candidate, taken in takes[index].items():
+            others = [(ms, other) for owner, ms, other in turns[candidate.target] if owner != index]
+            for limit in goal.demand.limits(candidate.batch):
+                unit_ms = limit.allowed_ms * (1 if goal.is_hard else least_stretch)
+                own = _steps((limit.wait_ms + sum(times[index][candidate])) / unit_ms)
+                total = own + sum(_steps(ms / unit_ms) * other for ms, other in others)
+                model.add(total <= (_STEPS if goal.is_hard else stretch)).only_enforce_if(taken)
 
     ties = [_tie_costs(each) for each in times]
     tie_cost = sum(
@@ -88,16 +96,16 @@ def _add_geometry(model: cp_model.CpModel, takes: Sequence[Mapping[IpAndBatch, c
         model.add_at_most_one(used[each] for each in targets if 0 <= column - each.first_column < each.columns)
 
 
-def _stretches(times: Mapping[IpAndBatch, float], goal: Goal) -> dict[IpAndBatch, float]:
-    return {candidate: ms / goal.demand.allowed_ms(candidate.batch) for candidate, ms in times.items()}
+def _stretches(times: Mapping[IpAndBatch, BatchTime], goal: Goal) -> dict[IpAndBatch, float]:
+    return {candidate: 1 / goal.demand.score(candidate.batch, sum(time)) for candidate, time in times.items()}
 
 
-def _tie_costs(times: Mapping[IpAndBatch, float]) -> dict[IpAndBatch, int]:
+def _tie_costs(times: Mapping[IpAndBatch, BatchTime]) -> dict[IpAndBatch, int]:
     """The rate that a candidate gives up against the model's best, and a step for each doubling of its batch."""
-    best_rate = max(candidate.batch / ms for candidate, ms in times.items())
+    best_rate = max(candidate.batch / sum(time) for candidate, time in times.items())
     return {
-        candidate: round(_TIE_STEPS * (1 - candidate.batch / ms / best_rate)) + candidate.batch.bit_length()
-        for candidate, ms in times.items()
+        candidate: round(_TIE_STEPS * (1 - candidate.batch / sum(time) / best_rate)) + candidate.batch.bit_length()
+        for candidate, time in times.items()
     }
 
 

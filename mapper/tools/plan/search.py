@@ -1,23 +1,20 @@
 """Finds the best division while placing and simulating as little as it can.
 
-CP-SAT chooses on optimistic times: bounds for what is not placed yet, and no sharing of DDR. What it chooses is placed,
-or simulated jointly if it has been. Once no optimistic score beats the best simulated one, that division is the best.
-Choosing on estimated times first finds a good division early, and the bounds then rule out more.
+CP-SAT chooses on optimistic times: bounds for what is not placed yet, and no sharing of DDR or cores. What it chooses
+is placed, or simulated jointly if it has been. Once no optimistic score beats the best simulated one, that division is
+the best. Choosing on estimated times first finds a good division early, and the bounds then rule out more.
 """
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from mapper.progress import Progress
-from mapper.runtime.board import shared_latencies_ms
 from mapper.tools.plan.candidates import Division, IpAndBatch
-from mapper.tools.plan.choose import SolverResult, choose
+from mapper.tools.plan.choose import BatchTime, SolverResult, choose
 from mapper.tools.plan.demands import Goal
+from mapper.tools.plan.division import TimedDivision, bound_division, simulate_division
 from mapper.tools.plan.timings import ModelTimings
-from snapshot_format.target import Target
 
 TOLERANCE: Final = 1e-4
 """A division must beat another's score by this share to count as better."""
@@ -31,21 +28,10 @@ class Budget(NamedTuple):
     """For each choice, in CP-SAT's deterministic seconds."""
 
 
-@dataclass(frozen=True)
-class SimulatedDivision:
-    division: Division
-    latencies_ms: tuple[float, ...]
-    """From batch to batch: the worse of a joint simulation that keeps every IP busy, and the other IPs idle."""
-
-    def scores(self, goals: Sequence[Goal]) -> list[float]:
-        parts = zip(goals, self.division, self.latencies_ms, strict=True)
-        return [goal.demand.allowed_ms(candidate.batch) / latency_ms for goal, candidate, latency_ms in parts]
-
-
 class DivisionSearch:
     def __init__(self, models: Sequence[ModelTimings], max_ips: int, progress: Progress) -> None:
         self._models, self._max_ips, self._progress = models, max_ips, progress
-        self._simulated: dict[Division, SimulatedDivision] = {}
+        self._simulated: dict[Division, TimedDivision] = {}
         self.is_proven = True
         """No budget has cut a run short."""
 
@@ -53,7 +39,7 @@ class DivisionSearch:
     def simulations(self) -> int:
         return len(self._simulated)
 
-    def run(self, goals: Sequence[Goal], budget: Budget) -> SimulatedDivision | None:
+    def run(self, goals: Sequence[Goal], budget: Budget) -> TimedDivision | None:
         """The best division, or None if none was found that meets the hard goals."""
         tries, last_simulation = budget.tries, self.simulations + budget.simulations
         while True:
@@ -82,7 +68,32 @@ class DivisionSearch:
                 # The next choice would be as hard.
                 return self.best(goals)[0]
 
-    def best(self, goals: Sequence[Goal]) -> tuple[SimulatedDivision | None, float]:
+    def settle(self, goals: Sequence[Goal], budget: Budget) -> TimedDivision | None:
+        """The first division that meets the goals, or else the best tried. It stops when estimates give no hope."""
+        for _ in range(budget.tries):
+            best, score = self.best(goals)
+            if score >= 1:
+                break
+            time_ms, above = (ModelTimings.hopeful_ms, 1 - TOLERANCE) if best else (ModelTimings.estimated_ms, 0)
+            if (division := self._choose(goals, above, budget.solver_work, time_ms).division) is None:
+                break
+            self._simulate(division)
+        return self.best(goals)[0]
+
+    def ruled_out(self, goals: Sequence[Goal], budget: Budget) -> TimedDivision | None:
+        """If no division can meet the goals, the one that is best by what is known: simulated, or at its bounds."""
+        best, score = self.best(goals)
+        if score >= 1:
+            return None
+        choice = self._choose(goals, score, budget.solver_work, ModelTimings.optimistic_ms)
+        if not choice.is_proven:
+            return None
+        if choice.division is None:
+            return best
+        bound = bound_division(self._models, choice.division)
+        return bound if min(bound.scores(goals)) < 1 else None
+
+    def best(self, goals: Sequence[Goal]) -> tuple[TimedDivision | None, float]:
         """The best so far, and its score."""
         best, best_score = None, 0.0
         for simulated in self._simulated.values():
@@ -101,7 +112,10 @@ class DivisionSearch:
         only_placed: bool = False,
     ) -> SolverResult:
         times = [
-            {each: time_ms(model, each) for each in (model.placed if only_placed else model.candidates)}
+            {
+                each: BatchTime(time_ms(model, each), model.host_ms(each))
+                for each in (model.placed if only_placed else model.candidates)
+            }
             for model in self._models
         ]
         return choose(times, goals, self._max_ips, above=score * (1 + TOLERANCE), excluded=self._simulated, work=work)
@@ -110,15 +124,4 @@ class DivisionSearch:
         return all(candidate in model.placed for model, candidate in zip(self._models, division, strict=True))
 
     def _simulate(self, division: Division) -> None:
-        parts = list(zip(self._models, division, strict=True))
-        turns_ms: dict[Target, float] = defaultdict(float)
-        for model, candidate in parts:
-            turns_ms[candidate.target] += model.optimistic_ms(candidate)
-        latencies_ms = tuple(turns_ms[candidate.target] for candidate in division)
-        if len(parts) > 1:
-            self._progress.step("Simulating the models together")
-            busy_ms = shared_latencies_ms([model.workload(candidate) for model, candidate in parts])
-            # A neighbour's traffic can happen to put a model's transfers in a better order. That gain goes when the
-            # neighbour is idle, so it is not counted on.
-            latencies_ms = tuple(map(max, latencies_ms, busy_ms))
-        self._simulated[division] = SimulatedDivision(division, latencies_ms)
+        self._simulated[division] = simulate_division(self._models, division, self._progress)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from mapper.errors import MapperError
+from mapper.ir.network import Network
 from mapper.ir.passes.views import resolve_views
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.problem import Problem
@@ -12,65 +13,100 @@ from mapper.progress import Progress
 from mapper.report import Compiled
 from mapper.runtime.board import Workload
 from mapper.tools.plan.candidates import IpAndBatch
-from mapper.tools.prepared_model import PreparedModel, was_interrupted
+from mapper.tools.plan.demands import ModelDemand
+from mapper.tools.prepared_model import PreparedModel, unplaced_host_time, was_interrupted
+from snapshot_format.manifest import Exchange
+from snapshot_format.summary import HostTime
 
 _LONG_RUN: Final = 1024
 """Executions enough for the bound to show their work rather than their start."""
+_HOPEFUL_SHARE: Final = 0.8
+"""Of an estimate, which may be that far too long."""
 
 
 class ModelTimings:
     """Times are for a batch, with the device to itself. Each candidate has a bound, and is placed on demand."""
 
-    def __init__(self, prepared: PreparedModel, candidates: Sequence[IpAndBatch], progress: Progress) -> None:
-        self.prepared, self.candidates, self._progress = prepared, tuple(candidates), progress
-        self.name = prepared.model.name
+    def __init__(
+        self,
+        prepared: PreparedModel,
+        demand: ModelDemand,
+        candidates: Sequence[IpAndBatch],
+        strategy: str,
+        progress: Progress,
+    ) -> None:
+        self.prepared, self.demand, self.candidates, self.strategy = prepared, demand, tuple(candidates), strategy
+        self.name, self._progress = prepared.model.name, progress
         self.placed: dict[IpAndBatch, Compiled] = {}
-        # A first placement shows which layers stay on the NPU. The bounds must count no others.
-        network = prepared.place(*candidates[0], "data_parallel").quantized.network
-        if not network.npu_subgraphs:
-            raise MapperError(
-                f"no part of {self.name} runs on the NPU, so it needs no IP. Leave it out; `mapper check` says why."
-            )
-        self._graphs = [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
-        self._bounds_ms = {each: self._bound_ms(each) for each in candidates}
-        long_run = _LONG_RUN * network.samples_per_execution
-        targets = {each.target for each in candidates}
-        sample_ms = {target: self._bound_ms(IpAndBatch(target, long_run)) / long_run for target in targets}
-        # A bound lets the layers' starts hide their work, or the reverse. In practice the two add up.
-        self._rough_ms = {each: self._bounds_ms[each] + each.batch * sample_ms[each.target] for each in candidates}
+        self._learn(prepared.for_target(candidates[0].target).quantized.network)
 
     def place(self, candidate: IpAndBatch) -> None:
-        if candidate not in self.placed:
-            self._progress.step(f"Placing {self.name} on {candidate.target.ip} at batch {candidate.batch}")
-            self.placed[candidate] = self.prepared.place(*candidate, self.prepared.options.strategy)
-            if was_interrupted(self.placed[candidate]):
-                raise KeyboardInterrupt
+        if candidate in self.placed:
+            return
+        self._progress.step(
+            f"Placing {self.name} on {candidate.target.ip} at batch {candidate.batch} with {self.strategy}"
+        )
+        compiled = self.placed[candidate] = self.prepared.place(*candidate, self.strategy)
+        if was_interrupted(compiled):
+            raise KeyboardInterrupt
+        network = compiled.quantized.network
+        if network is not self._network:
+            # Layers that could not be placed have gone to the CPU, and the bounds must not count them.
+            self._learn(network)
+
+    def host_time(self, candidate: IpAndBatch, exchange: Exchange | None = None) -> HostTime:
+        """With a core to itself. The exchange is the options' unless given."""
+        network = self.placed[candidate].quantized.network if candidate in self.placed else self._network
+        options, host = self.prepared.options, candidate.target.device.host
+        return unplaced_host_time(network, options, host, candidate.batch, exchange or options.exchange)
+
+    def host_ms(self, candidate: IpAndBatch) -> float:
+        return self.host_time(candidate).total_ms if candidate in self.placed else self._host_ms[candidate]
 
     def optimistic_ms(self, candidate: IpAndBatch) -> float:
-        """The simulated time if it has been placed, else a time that no placement can beat."""
+        """The NPU's simulated time if it has been placed, else a time that no placement can beat."""
         if candidate not in self.placed:
             return self._bounds_ms[candidate]
         return candidate.target.milliseconds(sum(each.timeline.cycles for each in self.placed[candidate].mapped))
 
-    def estimated_ms(self, candidate: IpAndBatch) -> float:
-        """The simulated time if it has been placed, else a guess from the most similar one that has."""
+    def estimated_ms(self, candidate: IpAndBatch, share: float = 1.0) -> float:
+        """The NPU's simulated time if it has been placed, else a guess from the most similar one that has."""
         if candidate in self.placed:
             return self.optimistic_ms(candidate)
         similar = min(self.placed, key=lambda each: _difference(each, candidate), default=None)
         scale = 1.0 if similar is None else self.optimistic_ms(similar) / self._rough_ms[similar]
-        return max(self._bounds_ms[candidate], scale * self._rough_ms[candidate])
+        return max(self._bounds_ms[candidate], share * scale * self._rough_ms[candidate])
+
+    def hopeful_ms(self, candidate: IpAndBatch) -> float:
+        return self.estimated_ms(candidate, _HOPEFUL_SHARE)
 
     def best_alone(self) -> float:
-        """In samples a second, over the candidates placed so far."""
-        return max(1e3 * each.batch / self.optimistic_ms(each) for each in self.placed)
+        """In samples a second, end to end, over the candidates placed so far."""
+        return max(1e3 * each.batch / (self.optimistic_ms(each) + self.host_ms(each)) for each in self.placed)
 
     def workload(self, candidate: IpAndBatch) -> Workload:
         return Workload(self.name, candidate.target, tuple(each.program for each in self.placed[candidate].mapped))
 
-    def _bound_ms(self, candidate: IpAndBatch) -> float:
-        executions = candidate.batch // self.prepared.model.samples_per_execution
-        problems = (Problem(graph, candidate.target, executions) for graph in self._graphs)
-        return candidate.target.milliseconds(sum(map(lower_bound_cycles, problems)))
+    def _learn(self, network: Network) -> None:
+        if not network.npu_subgraphs:
+            raise MapperError(
+                f"no part of {self.name} runs on the NPU, so it needs no IP. Leave it out; `mapper check` says why."
+            )
+        self._network = network
+        graphs = [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
+
+        def bound_ms(candidate: IpAndBatch) -> float:
+            executions = candidate.batch // network.samples_per_execution
+            problems = (Problem(graph, candidate.target, executions) for graph in graphs)
+            return candidate.target.milliseconds(sum(map(lower_bound_cycles, problems)))
+
+        self._host_ms = {each: self.host_time(each).total_ms for each in self.candidates}
+        self._bounds_ms = {each: bound_ms(each) for each in self.candidates}
+        long_run = _LONG_RUN * network.samples_per_execution
+        targets = {each.target for each in self.candidates}
+        sample_ms = {target: bound_ms(IpAndBatch(target, long_run)) / long_run for target in targets}
+        # A bound lets the layers' starts hide their work, or the reverse. In practice the two add up.
+        self._rough_ms = {each: self._bounds_ms[each] + each.batch * sample_ms[each.target] for each in self.candidates}
 
 
 def _difference(first: IpAndBatch, second: IpAndBatch) -> float:
