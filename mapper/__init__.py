@@ -7,12 +7,12 @@ from mapper.errors import MapperError
 
 if TYPE_CHECKING:
     from mapper.compiler.api import compile
-    from mapper.runtime import Runner
+    from mapper.runtime import Generator, Runner
 
-__all__ = ["MapperError", "Runner", "__version__", "compile"]
+__all__ = ["Generator", "MapperError", "Runner", "__version__", "compile"]
 __version__ = "0.1.0"
 
-_HOMES = {"compile": "mapper.compiler.api", "Runner": "mapper.runtime"}
+_HOMES = {"compile": "mapper.compiler.api", "Runner": "mapper.runtime", "Generator": "mapper.runtime"}
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ import msgspec
 from snapshot_format.layout import HostLayout, NativeFormat
 from snapshot_format.numbers import CHANNEL_GROUP, NumberType, Shape, padded_channels
 from snapshot_format.record import Natural, Positive, Record
+from snapshot_format.state import Decoder, State
 from snapshot_format.table import Count
 from snapshot_format.target import Target
 
@@ -70,7 +71,8 @@ class NpuPort(Record, frozen=True):
 
     `layout` turns the value into `shape` (rows, width, channels), which lies in DDR as `format`,
     with zero bytes in the padding channels. The host converts between the value's numbers and
-    `type`, unless the value already `holds_codes` of that type.
+    `type`, unless the value already `holds_codes` of that type. A `resident` port lies in a state's buffer, which
+    the host only gives the address of.
     """
 
     value: str
@@ -79,6 +81,7 @@ class NpuPort(Record, frozen=True):
     layout: HostLayout
     format: NativeFormat
     holds_codes: bool = False
+    resident: bool = False
 
     @property
     def native_shape(self) -> tuple[int, ...]:
@@ -132,13 +135,23 @@ class CpuStep(Record, frozen=True, tag="cpu", tag_field="kind"):
 Step = NpuStep | CpuStep
 
 
+class Prefill(Record, frozen=True, kw_only=True):
+    """A decoder's call for many tokens. It stands in for these fields of the manifest, and shares its large files."""
+
+    inputs: tuple[HostValue, ...]
+    outputs: tuple[HostValue, ...]
+    intermediates: tuple[HostValue, ...]
+    steps: tuple[Step, ...]
+    states: tuple[State, ...]
+
+
 class Manifest(Record, frozen=True, kw_only=True):
     """`sha256` is that of this file's own bytes, with 64 zeros in its place.
 
     A batch is `batch` samples, in executions of `samples_per_execution`. `steps` run in order, and
     each value is made once: it is an input, or a step's output. `intermediates` lists the values
     that are neither inputs nor outputs of the model. `images` is null where the compile was given
-    neither images nor an image flag.
+    neither images nor an image flag. `inputs` include the `states`, and `outputs` lack their next values.
     """
 
     format: Literal["mapper-snapshot"]
@@ -159,6 +172,16 @@ class Manifest(Record, frozen=True, kw_only=True):
     steps: tuple[Step, ...]
     files: tuple[StoredFile, ...]
     images: ImagePreparation | None = None
+    states: tuple[State, ...] = ()
+    decoder: Decoder | None = None
+    prefill: Prefill | None = None
+
+    def of_prefill(self) -> "Manifest | None":
+        if self.prefill is None:
+            return None
+        used = {DETAILS_FILE, *(name for step in self.prefill.steps for name in step_files(step))}
+        files = tuple(file for file in self.files if file.name in used)
+        return msgspec.structs.replace(self, **msgspec.structs.asdict(self.prefill), files=files, prefill=None)
 
     @property
     def has_control(self) -> bool:

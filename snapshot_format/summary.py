@@ -96,6 +96,23 @@ class HostSummary(Record, frozen=True, kw_only=True):
     times: dict[Exchange, HostTime]
 
 
+class Decoding(Record, frozen=True, kw_only=True):
+    """A decoder's figures, end to end. A step reads the whole cache, so they hold for any length up to `context`."""
+
+    context: Count
+    token_ms: float
+    weight_bytes: Count
+    cache_bytes: Count
+    ddr_limit_ms: float
+    """The time that DDR needs to give those bytes once."""
+    prefill_tokens: Count
+    prefill_ms: float
+    """Of a call that takes `prefill_tokens` of a prompt."""
+    prompt_tokens: Count
+    first_token_ms: float
+    """After a prompt of `prompt_tokens`."""
+
+
 class Coverage(Record, frozen=True, kw_only=True):
     """The part of the summary that needs no placement. MACs are for one sample, before any padding."""
 
@@ -163,6 +180,8 @@ class Summary(Coverage, frozen=True, kw_only=True):
     """The latency and the host's time, CPU subgraphs included. This and the next two are null in older files."""
     end_to_end_range_ms: dict[Exchange, tuple[float, float]] | None = None
     host: HostSummary | None = None
+    decoding: Decoding | None = None
+    """Null unless it is compiled with a context."""
 
     def __post_init__(self) -> None:
         tables = (self.end_to_end_ms, self.end_to_end_range_ms, self.host.times if self.host else None)

@@ -6,7 +6,7 @@ from typing import Final
 
 from mapper.cli.console import counted, print_fields, print_table, print_text
 from mapper.tools.figures import range_fields
-from snapshot_format.summary import ControlWork, Coverage, Summary
+from snapshot_format.summary import ControlWork, Coverage, Decoding, Summary
 
 _CPU_NODES_SHOWN: Final = 8
 _LAYERS_SHOWN: Final = 3
@@ -17,6 +17,8 @@ def print_summary(summary: Summary) -> None:
     fields = [("Runs on", where_it_runs(summary))]
     if summary.npu_subgraphs:
         fields += _placement_fields(summary)
+    if summary.decoding:
+        fields += _decoding_fields(summary.decoding, summary)
     print_fields([*fields, ("Calibration", summary.calibration), *_accuracy_fields(summary)])
     print_cpu_nodes(summary, _CPU_NODES_SHOWN)
     for notice in summary.notices:
@@ -70,6 +72,21 @@ def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
             f"weights {_size(l3.weights)}, inputs {_size(l3.ifm)}, outputs {_size(l3.ofm)}, spills {_size(l3.spill)}",
         ),
         *([("Control", _control_text(summary.control))] if summary.control else []),
+    ]
+
+
+def _decoding_fields(figures: Decoding, summary: Summary) -> list[tuple[str, str]]:
+    each = " for each sample" if summary.batch > 1 else ""
+    read = f"{_size(figures.weight_bytes)} of weights and {_size(figures.cache_bytes)} of cache"
+    ratio = summary.latency_ms / figures.ddr_limit_ms
+    prompt = f"a prompt of {figures.prompt_tokens}, taken {figures.prefill_tokens} at a time"
+    return [
+        ("Decoding", f"{1e3 / figures.token_ms:,.0f} tokens/s{each} at a context of {figures.context}, end to end"),
+        (
+            "DDR's limit",
+            f"{1e3 / figures.ddr_limit_ms:,.0f} tokens/s, to read {read}; the latency is {ratio:.2f}x that time",
+        ),
+        ("First token", f"{figures.first_token_ms:.4g} ms after {prompt}, end to end"),
     ]
 
 

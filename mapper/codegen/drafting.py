@@ -46,7 +46,7 @@ class _Drafter:
     def __init__(self, problem: Problem, plan: Plan, formats: Sequence[NativeFormat]) -> None:
         self._problem, self._draft = problem, Draft()
         self._wiring = wiring_of(problem.target)
-        self._weights = WeightsBuilder(self._draft, problem.target.ddr_memories)
+        self._weights = WeightsBuilder(self._draft, problem.target.ddr_memories, problem.graph.stored_weights)
         self._stores = Stores(problem, plan.units, formats, self._draft, self._weights)
         self._loader = OperandLoader(problem, plan.units.count, self._draft, self._stores, self._weights)
         self._ddr_channels = ceil_div(len(problem.target.ddr_channels), plan.units.count)

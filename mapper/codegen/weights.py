@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mapper.codegen.draft import ALIGNMENT_BYTES, Array, Draft, RegionKey
-from mapper.ir.graph import Graph, Tensor
+from mapper.ir.graph import DdrStripe, Graph, StoredWeights, Tensor
 from mapper.placement.cuts import cut_span, whole_box
 from mapper.quantize.weights.constants import layer_constants, tensor_bytes
 from snapshot_format.boxes import Box
@@ -16,15 +16,6 @@ from snapshot_format.program import Access
 _MIN_STRIPE_BYTES = 4 << 10
 _MAX_STRIPE_BYTES = 32 << 10
 """A transfer keeps its channel to the end, so long ones would hold up urgent ones."""
-
-
-class DdrStripe(NamedTuple):
-    """Bytes `start` to `end` of a block lie at `offset_bytes` of a memory's weights."""
-
-    start: int
-    end: int
-    memory: int
-    offset_bytes: int
 
 
 class BlockKey(NamedTuple):
@@ -46,9 +37,9 @@ class WeightsLayout:
     blocks: tuple[tuple[BlockKey, tuple[DdrStripe, ...]], ...]
     tensors: tuple[tuple[str, DdrStripe], ...]
 
-    def pack(self, graph: Graph) -> bytes:
+    def pack(self, graph: Graph, shared: bytes | None = None) -> bytes:
         bases = [sum(self.sizes_bytes[:memory]) for memory in range(len(self.sizes_bytes))]
-        file = bytearray(sum(self.sizes_bytes))
+        file = bytearray(shared or sum(self.sizes_bytes))
 
         def write(data: bytes, stripes: tuple[DdrStripe, ...]) -> None:
             assert len(data) == stripes[-1].end
@@ -69,9 +60,12 @@ class WeightsLayout:
 
 
 class WeightsBuilder:
-    def __init__(self, draft: Draft, memories: int) -> None:
+    def __init__(self, draft: Draft, memories: int, stored: StoredWeights | None = None) -> None:
         self._draft = draft
-        self._sizes_bytes = [0] * memories
+        self._stored = stored.records if stored else {}
+        self._sizes_bytes = list(stored.sizes_bytes) if stored else [0] * memories
+        # The other program has a region only where it has weights.
+        self._memories = [memory for memory, size in enumerate(self._sizes_bytes) if size] or list(range(memories))
         self._blocks: dict[BlockKey, tuple[DdrStripe, ...]] = {}
         self._sources: dict[BlockKey, list[Access]] = {}
         self._tensors: list[tuple[str, DdrStripe]] = []
@@ -79,9 +73,7 @@ class WeightsBuilder:
     def stripes(self, key: BlockKey, size_bytes: int, streams: int) -> list[tuple[DdrStripe, Access]]:
         """Where a block lies; it is stored once, however often it is fetched."""
         if key not in self._blocks:
-            turns = ceil_div(size_bytes, streams * _MAX_STRIPE_BYTES)
-            count = max(min(size_bytes // _MIN_STRIPE_BYTES, streams * turns), 1)
-            self._blocks[key] = tuple(self._place(*span) for span in cut_span(0, size_bytes, count, ALIGNMENT_BYTES))
+            self._blocks[key] = self._found(key, size_bytes) or self._added(size_bytes, streams)
             arrays = (
                 self._array(Box(0, 1, 0, 1, 0, 1, stripe.start, stripe.end), 1, key.layer, stripe)
                 for stripe in self._blocks[key]
@@ -97,9 +89,21 @@ class WeightsBuilder:
     def layout(self) -> WeightsLayout:
         return WeightsLayout(tuple(self._sizes_bytes), tuple(self._blocks.items()), tuple(self._tensors))
 
+    def _found(self, key: BlockKey, size_bytes: int) -> tuple[DdrStripe, ...]:
+        if key.layer not in self._stored:
+            return ()
+        start = size_bytes // (key.last_channel - key.first_channel) * key.first_channel
+        parts = (stripe.within(start, start + size_bytes) for stripe in self._stored[key.layer])
+        return tuple(part._replace(start=part.start - start, end=part.end - start) for part in parts if part)
+
+    def _added(self, size_bytes: int, streams: int) -> tuple[DdrStripe, ...]:
+        turns = ceil_div(size_bytes, streams * _MAX_STRIPE_BYTES)
+        count = max(min(size_bytes // _MIN_STRIPE_BYTES, streams * turns), 1)
+        return tuple(self._place(*span) for span in cut_span(0, size_bytes, count, ALIGNMENT_BYTES))
+
     def _place(self, start: int, end: int) -> DdrStripe:
-        offset = min(self._sizes_bytes)
-        memory = self._sizes_bytes.index(offset)
+        memory = min(self._memories, key=self._sizes_bytes.__getitem__)
+        offset = self._sizes_bytes[memory]
         self._sizes_bytes[memory] += round_up(end - start, ALIGNMENT_BYTES)
         return DdrStripe(start, end, memory, offset)
 

@@ -9,17 +9,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import onnx
-
 from mapper.compiler import destinations, stage_settings
 from mapper.compiler.assemble import assemble
 from mapper.compiler.backend import map_subgraph
 from mapper.compiler.collector import without_cycle_collection
+from mapper.compiler.loading import Source, load
+from mapper.compiler.prefill import prefill_options, reading_weights_of, with_prefill
 from mapper.compiler.prepare import Prepared, calibration_data, prepare
 from mapper.errors import IllegalProgramError, MapperError, PlacementError
-from mapper.frontend import Model, load_model
+from mapper.frontend import Model
 from mapper.frontend.partition import build_network
-from mapper.io.data import data_shapes
 from mapper.io.output_guard import write_output
 from mapper.io.output_kinds import PLAN
 from mapper.ir.network import Network, NpuSubgraph
@@ -36,12 +35,11 @@ from mapper.report import Compiled, build_coverage, build_details, write_dump
 from mapper.report.compiled import MappedSubgraph
 from mapper.target import resolve_target
 from snapshot_format.files import writing
+from snapshot_format.manifest import NpuStep
 from snapshot_format.summary import Coverage, Summary
 from snapshot_format.target import Target
 
 __all__ = ["Prepared", "check_model", "compile_model", "load", "place", "prepare", "write"]
-
-Source = Path | onnx.ModelProto
 
 
 def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
@@ -71,21 +69,26 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
     return coverage, network
 
 
-def load(source: Source, options: Options, progress: Progress) -> Model:
-    progress.step("Reading the model")
-    shapes = data_shapes(options.calibration, options.images())
-    model = load_model(source, input_shapes=options.input_shape, data_shapes=shapes)
-    # A file's name need not be valid Unicode, and JSON must be.
-    return replace(model, name=model.name.encode(errors="replace").decode())
-
-
 @without_cycle_collection()
 def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
-    """Maps and checks every NPU subgraph. A layer that cannot be placed goes to the CPU, and lowering starts again."""
+    """Maps and checks every NPU subgraph, and then those of a decoder's prefill."""
+    compiled = _place(prepared, options, target, progress)
+    _warn_of_states_on_the_host(compiled, progress)
+    if prepared.model.prefill is None:
+        return compiled
+    prefill = prepare(prepared.model.prefill, prefill_options(prepared.options), target, progress)
+    return with_prefill(compiled, _place(prefill, prefill_options(options), target, progress, compiled))
+
+
+def _place(
+    prepared: Prepared, options: Options, target: Target, progress: Progress, decode: Compiled | None = None
+) -> Compiled:
+    """A layer that cannot be placed goes to the CPU, and lowering starts again."""
     batch = stage_settings.batch_size(prepared.model, options, target)
     started = time.monotonic()
     while True:
         network = prepared.quantized.network
+        network = network if decode is None else reading_weights_of(decode, network)
         try:
             mapped = tuple(_map_subgraphs(network, batch, options, target, started, progress))
             break
@@ -118,6 +121,16 @@ def write(compiled: Compiled, folder: Path, options: Options, progress: Progress
     if options.dump:
         write_dump(details, options.dump)
     return details.summary
+
+
+def _warn_of_states_on_the_host(compiled: Compiled, progress: Progress) -> None:
+    ports = (port for step in compiled.steps if isinstance(step, NpuStep) for port in step.inputs)
+    resident = {port.value for port in ports if port.resident}
+    if names := [state.input for state in compiled.quantized.network.states if state.input not in resident]:
+        progress.warn(
+            f"the host keeps {len(names)} of the states, such as {names[0]!r}. "
+            "A state stays in DDR only if the NPU alone reads and writes it, in one form."
+        )
 
 
 def _check_early(model: Model, options: Options, target: Target, progress: Progress) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from mapper.frontend.blocks import BlockCodes
 from mapper.ir.dataflow import Dataflow
+from snapshot_format.state import Decoder, State
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -279,3 +280,9 @@ class Model:
     """The name and operator of each node that folded away."""
     model_batch: int = 1
     samples_per_execution: int = 1
+    states: tuple[State, ...] = ()
+    state_outputs: int = 0
+    """How many of the outputs, at their end, serve only to update the states."""
+    decoder: Decoder | None = None
+    prefill: "Model | None" = None
+    """A decoder's same graph, for many tokens a call."""

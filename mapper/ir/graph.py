@@ -7,7 +7,7 @@ result its type, and the view pass turns the layers that addressing can do into 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,6 +136,27 @@ class View:
     nodes: tuple[str, ...]
 
 
+class DdrStripe(NamedTuple):
+    """Bytes `start` to `end` of some constants lie at `offset_bytes` of a memory's weights."""
+
+    start: int
+    end: int
+    memory: int
+    offset_bytes: int
+
+    def within(self, start: int, end: int) -> "DdrStripe | None":
+        start, end = max(start, self.start), min(end, self.end)
+        return DdrStripe(start, end, self.memory, self.offset_bytes + start - self.start) if start < end else None
+
+
+@dataclass(frozen=True, eq=False)
+class StoredWeights:
+    """What another program has put in each DDR memory, and where in that lie the records of some layers."""
+
+    sizes_bytes: tuple[int, ...]
+    records: Mapping[str, tuple[DdrStripe, ...]]
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Layers are in a valid order, and none is dead. Outputs are distinct, each made by a layer."""
@@ -145,6 +166,7 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     views: Mapping[str, View] = field(default_factory=dict)
+    stored_weights: StoredWeights | None = None
 
     def pieces(self, tensor: str) -> tuple[Piece, ...]:
         if tensor in self.views:

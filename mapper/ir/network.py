@@ -7,6 +7,7 @@ import onnx
 from mapper.ir.graph import Graph
 from snapshot_format.layout import HostLayout
 from snapshot_format.manifest import OperatorWork
+from snapshot_format.state import Decoder, State
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,15 @@ class Network:
     """The batch that the model is fixed at, which is the default."""
     samples_per_execution: int = 1
     """`model_batch` where an operator mixes the samples, so that they could not be cut apart."""
+    states: tuple[State, ...] = ()
+    state_outputs: int = 0
+    """How many of the outputs, at their end, serve only to update the states."""
+    decoder: Decoder | None = None
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        """The outputs that the application gets."""
+        return self.outputs[: len(self.outputs) - self.state_outputs]
 
     @property
     def npu_subgraphs(self) -> tuple[NpuSubgraph, ...]:

@@ -42,6 +42,15 @@ class ModelOptions(OptionGroup):
         {}, parsers.input_shapes, "NAME=1x3x224x224", "Fix an input's open dimensions, other than the batch.",
         default_text="what the calibration data shows", repeatable=True,
     )
+    states: tuple[str, ...] = option(
+        (), parsers.texts, "INPUT=OUTPUT", "Keep an output on the device as the next call's input; `*` is a wildcard.",
+        name="state", repeatable=True, details="See [state](runner.md#state).",
+    )
+    context: int | None = option(
+        None, partial(parsers.whole_number, least=2, most=1 << 20), "N", "Compile a decoder with a cache for N tokens.",
+        default_text="not a decoder", details="See [language models](../guides/language.md).",
+    )
+    prefill: int = option(1, parsers.whole_number, "N", "With `--context`, take a prompt N tokens at a time.")
     exchange: Exchange = choice(
         "float", Exchange, "exchange", "The tensors that the application gives and gets, for the end-to-end time.",
         details="See [the host](host.md).",
@@ -57,6 +66,9 @@ class QuantizeSettings(OptionGroup):
         variable="VAISW_FE_PRECISION",
     )
     power_of_two_scales: bool = option(False, parsers.switch, "", "Keep scales to powers of two, as AMD's are.")
+    unpack_weights: bool = option(
+        False, parsers.switch, "", "Drop the scales of 4-bit and block weights, so that their layers can run in INT8.",
+    )
     bf16_layers: tuple[str, ...] = option(
         (), parsers.texts, "NAME", "Run a layer or an ONNX node in BF16; `*` and `?` are wildcards.",
         name="bf16_layer", repeatable=True,

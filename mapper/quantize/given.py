@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from mapper.ir.graph import Graph, IntegerWeights
+from mapper.ir.graph import BlockWeights, Graph, IntegerWeights, Stage
 from mapper.ir.network import Network
 from mapper.quantize.structure import graphs_of, multiplies, only_selects, stage_inputs
 from snapshot_format.numbers import NumberType
+from snapshot_format.operators import Conv
 
 _PLAIN_BYTES = frozenset((NumberType("uint8", 1.0, 0), NumberType("int8", 1.0, 0)))
 
@@ -29,6 +30,19 @@ def with_implied_types(graph: Graph) -> Graph:
                 given.setdefault(name, given[layer.output])
     tensors = {name: replace(tensor, given_type=given.get(name)) for name, tensor in graph.tensors.items()}
     return replace(graph, tensors=tensors)
+
+
+def with_unpacked_weights(graph: Graph) -> Graph:
+    """Weights in blocks become float ones, which may then be quantized anew."""
+
+    def unpacked(stage: Stage) -> Stage:
+        if not isinstance(stage.weights, BlockWeights) or not isinstance(stage.operator, Conv):
+            return stage
+        return replace(stage, operator=Conv(stage.operator.window), weights=stage.weights.unpacked())
+
+    return replace(
+        graph, layers=tuple(replace(each, stages=tuple(map(unpacked, each.stages))) for each in graph.layers)
+    )
 
 
 def given_types(graph: Graph) -> Mapping[str, NumberType]:

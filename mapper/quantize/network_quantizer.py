@@ -5,7 +5,7 @@ from collections.abc import Collection
 from threadpoolctl import threadpool_limits
 
 from mapper.io.data import Executions
-from mapper.ir.network import Network
+from mapper.ir.network import Network, NpuSubgraph
 from mapper.progress import Progress
 from mapper.quantize.calibration.observe import calibrate, calibrate_synthetic
 from mapper.quantize.calibration.statistics import GraphStatistics
@@ -44,7 +44,9 @@ class NetworkQuantizer:
             if statistics is not None and (calibration == "data" or joins_unlike_parts(graph, statistics)):
                 graph, statistics = equalize(graph, statistics)
                 self.statistics[step] = statistics
-            self._quantizers[step] = GraphQuantizer(graph, statistics, power_of_two, unlike)
+            self._quantizers[step] = GraphQuantizer(
+                graph, statistics, power_of_two, unlike | _state_tensors(network, step)
+            )
         self.network = map_graphs(network, lambda step, _: self._quantizers[step].graph)
         """Still in float32, and with the model's own outputs."""
 
@@ -52,6 +54,13 @@ class NetworkQuantizer:
         # BLAS may sum in another order on more threads, and one last bit can change many rounded weights.
         with threadpool_limits(1):
             return map_graphs(self.network, lambda step, _: self._quantizers[step].quantize(float_layers))
+
+
+def _state_tensors(network: Network, step: int) -> set[str]:
+    """They are kept in BF16: one call's calibration does not show the range that a state grows to."""
+    subgraph, values = network.steps[step], {name for each in network.states for name in (each.input, each.update)}
+    assert isinstance(subgraph, NpuSubgraph)
+    return {port.tensor for port in (*subgraph.inputs, *subgraph.outputs) if port.value.name in values}
 
 
 def in_bf16(network: Network) -> Network:

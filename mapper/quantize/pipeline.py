@@ -10,7 +10,7 @@ from mapper.progress import Progress
 from mapper.quantize.calibration.holdout import TestData, divide, is_too_little
 from mapper.quantize.calibration.observe import synthetic_for, unbounded_layer
 from mapper.quantize.evaluation import Evaluator
-from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types
+from mapper.quantize.given import is_prequantized, lacks_types, with_implied_types, with_unpacked_weights
 from mapper.quantize.losses import warn_if_coarse_on_noise, warn_of_flipped_decisions, warn_of_rounded_parts
 from mapper.quantize.mixed.cpu_fallback import needs_cpu
 from mapper.quantize.mixed.promotion import Mixer
@@ -45,6 +45,8 @@ def quantize(
     """Gives every result of a fused float network its type. Only a search for BF16 layers asks `layer_cycles`."""
     calibration = calibration_kind(network, settings, data is not None)
     network = map_graphs(network, lambda _, graph: with_implied_types(graph))
+    if settings.unpack_weights:
+        network = map_graphs(network, lambda _, graph: with_unpacked_weights(graph))
     requested = _requested_layers(network, settings)
     if calibration in ("data", "synthetic"):
         return _calibrated(network, settings, data, requested, layer_cycles, progress)

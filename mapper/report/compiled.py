@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from mapper.codegen.weights import WeightsLayout
 from mapper.io.data import ImageSettings
 from mapper.ir.graph import Graph
@@ -17,6 +19,7 @@ from mapper.report.timeline_runs import program_runs
 from snapshot_format.layout import NativeFormat, native_format
 from snapshot_format.manifest import CpuStep, Exchange, NpuPort, NpuStep, Precision, Step
 from snapshot_format.program import Program
+from snapshot_format.residence import resident_values
 from snapshot_format.target import Leanings, Target
 
 
@@ -34,8 +37,9 @@ class MappedSubgraph:
     interrupted: bool
     """Ctrl-C stopped the search."""
 
-    def weights(self) -> bytes:
-        return self.weights_layout.pack(self.graph)
+    def weights(self, shared: bytes | None = None) -> bytes:
+        """`shared` is a file of the same sizes, which holds another program's weights too."""
+        return self.weights_layout.pack(self.graph, shared)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,7 @@ class Compiled:
     batch: int
     images: ImageSettings
     exchange: Exchange
+    prefill: "Compiled | None" = None
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -79,7 +84,21 @@ def stored_steps(network: Network, output_formats: Sequence[Sequence[NativeForma
         inputs = _ports(step.graph, step.inputs, formats)
         outputs = _ports(step.graph, step.outputs, next(formats_by_subgraph))
         steps.append(NpuStep(f"npu_{index}.msgpack", f"npu_{index}.weights", inputs, outputs))
-    return tuple(steps)
+    return _with_resident_ports(steps, network)
+
+
+def _with_resident_ports(steps: Sequence[Step], network: Network) -> tuple[Step, ...]:
+    ports = (port for step in network.npu_subgraphs for port in (*step.inputs, *step.outputs))
+    shapes = {port.value.name: port.value.shape for port in ports}
+    resident = resident_values(network.states, steps, shapes, {value.name for value in network.results})
+
+    def marked(ports: Sequence[NpuPort]) -> tuple[NpuPort, ...]:
+        return tuple(replace(port, resident=port.value in resident) for port in ports)
+
+    return tuple(
+        replace(step, inputs=marked(step.inputs), outputs=marked(step.outputs)) if isinstance(step, NpuStep) else step
+        for step in steps
+    )
 
 
 def _ports(graph: Graph, ports: Sequence[Port], formats: Sequence[NativeFormat]) -> tuple[NpuPort, ...]:

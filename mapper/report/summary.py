@@ -13,6 +13,7 @@ from mapper.quantize.settings import Quantized
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
 from mapper.report.control_work import control_work
+from mapper.report.decoding import decoding
 from mapper.report.details.lifetimes import l2_peak_bytes
 from mapper.report.host_summary import host_summary
 from mapper.report.latency_range import end_to_end_range, latency_range
@@ -105,6 +106,7 @@ def build_summary(compiled: Compiled) -> Summary:
             exchange: end_to_end_range(npu_range_ms, ms, target.device.host) for exchange, ms in host_ms.items()
         },
         host=host,
+        decoding=decoding(compiled),
     )
 
 

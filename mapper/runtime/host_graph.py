@@ -16,6 +16,7 @@ from mapper.runtime.cpu import CpuSession
 from mapper.runtime.exchange.endpoints import Form, Interface
 from mapper.runtime.exchange.feeds import TensorFeed
 from mapper.runtime.saturation import SaturationWarning
+from mapper.runtime.state import StateStore
 from mapper.runtime.timing.meter import Meter
 from mapper.target.arithmetic import Array, storage_dtype
 from mapper.target.host import snapshot_steps
@@ -43,8 +44,14 @@ class InferenceRequest:
 
 class HostGraph:
     def __init__(
-        self, snapshot: Snapshot, interface: Interface, reservation: Reservation, saturation: SaturationWarning
+        self,
+        snapshot: Snapshot,
+        interface: Interface,
+        reservation: Reservation,
+        saturation: SaturationWarning,
+        sibling: "HostGraph | None" = None,
     ) -> None:
+        """With a `sibling`, which must stay open, it uses that one's weights and states."""
         self._reservation = reservation
         self._saturation = saturation
         self._steps = interface.steps
@@ -57,13 +64,26 @@ class HostGraph:
         }
         self.unsized_nodes = sum(work.unsized_nodes for work in self._work.values())
         self._npu: dict[NpuStep, Emulator] = {}
+        self._own_states = interface.states
+        self._updated_in_place = {state.update: state for state in interface.states}
+        self.states: StateStore = (
+            sibling.states if sibling else StateStore(snapshot.manifest, interface.states, reservation.ddr)
+        )
+        self._for_states = set(self.states.wanted(interface.states))
+        self._owns_states = sibling is None
+        lenders = {step.weights: emulator for step, emulator in sibling._npu.items()} if sibling else {}
         try:
             for step, program in zip(snapshot.manifest.npu_steps, snapshot.programs, strict=True):
                 verdict = judge(program, reservation.workload.target)
                 for fault in verdict.faults[:1]:
                     raise damaged(step.program, f"it is not legal on its IP: {fault}")
                 self._npu[step] = Emulator(
-                    program, snapshot.weights(step), reservation.workload.target, reservation.ddr, verdict=verdict
+                    program,
+                    snapshot.weights(step),
+                    reservation.workload.target,
+                    reservation.ddr,
+                    verdict=verdict,
+                    lender=lenders.get(step.weights),
                 )
         except MapperError:
             self.close()
@@ -73,10 +93,12 @@ class HostGraph:
         for emulator in self._npu.values():
             emulator.close()
         self._cpu.clear()
+        if self._owns_states:
+            self.states.close()
 
     def run(self, request: InferenceRequest, meter: Meter) -> _Results:
         """Each output's arrays: the application's buffers where it gave any."""
-        held = dict(request.inputs)
+        held = {**request.inputs, **self.states.feeds(request.executions)}
         results: _Results = {}
         for index, step in enumerate(self._steps):
             meter.call()
@@ -87,8 +109,9 @@ class HostGraph:
                 with meter.on("onnxruntime"):
                     self._run_cpu(step, request.executions, held)
             for name in step_inputs(step):
-                if self._last_consumer[name] == index and name not in request.forms:
+                if self._last_consumer[name] == index and name not in request.forms and name not in self._for_states:
                     held.pop(name, None)
+        self.states.advance(self._own_states, self._values, held, request.executions)
         for name in request.forms:
             arrays = results[name] if name in results else held[name].arrays
             results[name] = _fill(request.buffers[name], arrays) if name in request.buffers else arrays
@@ -113,8 +136,9 @@ class HostGraph:
                 [self._stage_input(port, held[port.value], index, staging, meter) for port in step.inputs]
                 for index in executions
             ]
+            buffers = [self._buffer(port, request, held) for port in step.outputs]
             in_place = [
-                [self._in_place(port, request.buffers.get(port.value), index) for port in step.outputs]
+                [self._in_place(port, buffer, index) for port, buffer in zip(step.outputs, buffers, strict=True)]
                 for index in executions
             ]
             targets = [
@@ -130,6 +154,11 @@ class HostGraph:
                 codes = [self._view(port, targets[index][position]) for index in executions]
                 kept = [in_place[index][position] is not None for index in executions]
                 self._collect_output(port, codes, kept, request, held, results, meter)
+
+    def _buffer(self, port: NpuPort, request: InferenceRequest, held: _Held) -> TensorFeed | None:
+        if port.resident and port.value in self._updated_in_place:
+            return self.states.target(self._updated_in_place[port.value], port, held, request.executions)
+        return request.buffers.get(port.value)
 
     def _stage_input(
         self, port: NpuPort, feed: TensorFeed, index: int, staging: contextlib.ExitStack, meter: Meter
@@ -162,7 +191,7 @@ class HostGraph:
         """Takes an output from DDR as far towards the model's form as anything needs it."""
         value, wanted = self._values[port.value], request.forms.get(port.value)
         assert value.shape is not None
-        is_read = port.value in self._last_consumer
+        is_read = port.value in self._last_consumer or port.value in self._for_states
         for is_in_place in in_place:
             meter.output(port, "float" if is_read else _exchange(wanted or "native", is_in_place or wanted is None))
         if wanted is None and not is_read:

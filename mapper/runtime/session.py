@@ -1,13 +1,15 @@
 """A snapshot loaded on an emulated device."""
 
+import contextlib
 import functools
 import itertools
 import math
 import numbers
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import wait as wait_for
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -24,6 +26,7 @@ from mapper.runtime.exchange.tensor_group import TensorGroup
 from mapper.runtime.exchange.tensors import Tensors
 from mapper.runtime.host_graph import HostGraph, InferenceRequest, refuse_overlap
 from mapper.runtime.saturation import SaturationWarning
+from mapper.runtime.state import StateStore
 from mapper.runtime.timing.history import History
 from mapper.runtime.timing.meter import Meter
 from mapper.runtime.timing.summary import run_summary
@@ -53,6 +56,7 @@ class Session(Tensors):
     """Safe across threads: inferences take turns.
 
     Without an `interface` it runs the whole model as that is declared. Without a `board`, it has a device to itself.
+    A decoder's prefill uses the weights and states of its `sibling`, on the same board.
     """
 
     def __init__(
@@ -61,6 +65,7 @@ class Session(Tensors):
         interface: Interface | None = None,
         board: Board | None = None,
         progress: Progress | None = None,
+        sibling: "Session | None" = None,
     ) -> None:
         manifest = snapshot.manifest
         super().__init__(manifest, interface or interface_of(manifest))
@@ -69,12 +74,13 @@ class Session(Tensors):
         self._board = board or Board()
         self._reservation = self._board.join(Workload.of(snapshot))
         try:
-            graph = HostGraph(snapshot, self.interface, self._reservation, self.saturation)
+            shared = sibling._resources.graph if sibling else None
+            graph = HostGraph(snapshot, self.interface, self._reservation, self.saturation, shared)
         except BaseException:
             self._board.leave(self._reservation)
             raise
         self._buffers = DdrBuffers(self._reservation.ddr)
-        self._resources = _SessionResources(self._board, self._reservation, graph, self._buffers)
+        self._resources: _SessionResources = _SessionResources(self._board, self._reservation, graph, self._buffers)
         self._release = weakref.finalize(self, self._resources.release)
         self._last_warning = weakref.finalize(self, self._outputs.usage.warn_of_outputs, progress)
         self._history = History(self._reservation.workload)
@@ -121,6 +127,33 @@ class Session(Tensors):
         future.exception(float(timeout) if timeout is not None and 0 <= timeout < threading.TIMEOUT_MAX else None)
         self._jobs.pop(job, None)
         return future.result()
+
+    @property
+    def state_names(self) -> list[str]:
+        """The inputs that are kept between calls, and so are not among `input_names`."""
+        return [state.input for state in self.interface.states]
+
+    def reset_state(self) -> None:
+        """Puts zeros in every state that an output updates."""
+        with self._states() as states:
+            states.reset()
+
+    def get_state(self, name: str) -> Array:
+        """A copy of what the next call will get, in the model's form."""
+        with self._states() as states:
+            return states.get(name)
+
+    def set_state(self, name: str, values: Any) -> None:
+        with self._states() as states:
+            states.set(name, values)
+
+    @contextlib.contextmanager
+    def _states(self) -> Iterator[StateStore]:
+        """Once the queued jobs are done, which would else see the change in their midst."""
+        wait_for(list(self._jobs.values()))
+        with self._lock:
+            self._check_open()
+            yield self._resources.graph.states
 
     def malloc_buffer(self, ddr: int, size: int) -> Array:
         """`size` zero bytes in one of the IP's DDR memories, as an array of uint8."""

@@ -12,20 +12,22 @@ INLINE_BYTES: Final = 1 << 30
 """A model whose initializers exceed this keeps the large ones in the side file."""
 
 _LARGE_TENSOR_BYTES: Final = 1024
+_SHARED_TENSOR_BYTES: Final = 1 << 20
 _ALIGNMENT_BYTES: Final = 64
 
 
-def encode_cpu_model(model: onnx.ModelProto, data_name: str) -> tuple[bytes, bytes | None]:
-    """The model's file, and the content of `data_name` if it needs one."""
+def encode_cpu_model(model: onnx.ModelProto, data_name: str, shares: bool = False) -> tuple[bytes, bytes | None]:
+    """The model's file, and the content of `data_name` if it needs one, or has tables that it `shares` with another."""
     sizes = [len(tensor.raw_data) for tensor in model.graph.initializer]
-    if sum(sizes) <= INLINE_BYTES:
+    least_bytes = _SHARED_TENSOR_BYTES if sum(sizes) <= INLINE_BYTES else _LARGE_TENSOR_BYTES
+    if sum(sizes) <= INLINE_BYTES and not (shares and max(sizes, default=0) >= least_bytes):
         return model.SerializeToString(deterministic=True), None
     light = onnx.ModelProto()
     light.CopyFrom(model)
     pieces: list[bytes] = []
     offset = 0
     for tensor, size in zip(light.graph.initializer, sizes, strict=True):
-        if size >= _LARGE_TENSOR_BYTES:
+        if size >= least_bytes:
             pieces += [tensor.raw_data, bytes(-size % _ALIGNMENT_BYTES)]
             onnx.external_data_helper.set_external_data(tensor, data_name, offset, size)
             tensor.ClearField("raw_data")

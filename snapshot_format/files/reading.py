@@ -53,12 +53,17 @@ def _load(folder: Path) -> Snapshot:
     text = _read(folder, MANIFEST_FILE, limits.MAX_MANIFEST_BYTES)
     manifest = decode_manifest(text)
     files = {MANIFEST_FILE: text} | {file.name: _read_checked(folder, file) for file in manifest.files}
+    prefill = manifest.of_prefill()
+    return Snapshot(manifest, _programs(manifest, files), files, _programs(prefill, files) if prefill else ())
+
+
+def _programs(manifest: Manifest, files: dict[str, bytes]) -> tuple[Program, ...]:
     for step in manifest.cpu_steps:
         from snapshot_format.files.cpu_model import cpu_model_fault
 
         if fault := cpu_model_fault(step, files[step.model]):
             raise damaged(step.model, fault)
-    return Snapshot(manifest, tuple(_program(manifest, step, files) for step in manifest.npu_steps), files)
+    return tuple(_program(manifest, step, files) for step in manifest.npu_steps)
 
 
 def _program(manifest: Manifest, step: NpuStep, files: dict[str, bytes]) -> Program:

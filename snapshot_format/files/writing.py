@@ -12,7 +12,9 @@ from snapshot_format.files.atomic import cure_for, replace_folder, writers_lock
 from snapshot_format.manifest import FORMAT_NAME, MANIFEST_FILE
 from snapshot_format.snapshot import Snapshot
 
-_OWN_NAME: Final = re.compile(r"manifest\.json|details\.json|npu_\d+\.(msgpack|weights)|cpu_\d+\.(onnx|data)")
+_OWN_NAME: Final = re.compile(
+    r"manifest\.json|details\.json|(prefill_)?(npu_\d+\.(msgpack|weights)|cpu_\d+\.(onnx|data))"
+)
 _FILE_BROWSER_LITTER: Final = (".DS_Store", "Thumbs.db")
 
 

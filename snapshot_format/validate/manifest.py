@@ -17,6 +17,7 @@ from snapshot_format.manifest import (
 )
 from snapshot_format.numbers import CHANNELS, INTEGER_RANGES, WORD_BYTES
 from snapshot_format.program import Program
+from snapshot_format.validate.state import prefill_fault, state_faults
 from snapshot_format.validate.target import target_fault
 
 
@@ -65,6 +66,13 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         for port in (*step.inputs, *step.outputs):
             if fault := _port_fault(port, values[port.value]):
                 yield f"the port of {port.value!r} {fault}"
+    yield from state_faults(manifest)
+    if prefill := manifest.of_prefill():
+        yield from _faults(prefill)
+        if fault := prefill_fault((manifest.states, manifest.steps), (prefill.states, prefill.steps)):
+            yield fault
+        if any(prefill.values()[state.input].shape != values[state.input].shape for state in manifest.states):
+            yield "its prefill's states have other shapes"
 
 
 def _too_large(shape: tuple[int, ...]) -> bool:
@@ -73,6 +81,8 @@ def _too_large(shape: tuple[int, ...]) -> bool:
 
 def _file_faults(manifest: Manifest) -> Iterator[str]:
     used = [DETAILS_FILE, *(name for step in manifest.steps for name in step_files(step))]
+    if manifest.prefill:
+        used += {name for step in manifest.prefill.steps for name in step_files(step)}.difference(used)
     sizes = {file.name: file.size_bytes for file in manifest.files}
     if sorted(used) != sorted(sizes) or len(sizes) != len(manifest.files) or MANIFEST_FILE in sizes:
         yield "its list of files is not that of its steps"

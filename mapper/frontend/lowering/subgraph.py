@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
 from mapper.frontend.lowering.builder import Builder
-from mapper.frontend.lowering.caches import cache_layout
-from mapper.frontend.lowering.layout import host_layout, with_channels
+from mapper.frontend.lowering.caches import by_rows, cache_layout
+from mapper.frontend.lowering.layout import Layout, host_layout, with_channels
 from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.lowering.rules.quantized import code_type
 from mapper.frontend.lowering.strided import Strided, cut, simplified
@@ -20,6 +20,7 @@ from mapper.ir.network import NpuSubgraph, Port, Value
 from snapshot_format import operators as ops
 from snapshot_format.layout import HostLayout
 from snapshot_format.numbers import NumberType
+from snapshot_format.state import State
 
 _CHANNELS_FIRST: Final = frozenset((
     "Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "BatchNormalization",
@@ -33,7 +34,11 @@ _COLOUR_CHANNELS: Final = 4
 
 
 def lower_subgraph(
-    nodes: Sequence[Node], outputs: Sequence[Operand], tensor_names: UniqueNames, layer_names: UniqueNames
+    nodes: Sequence[Node],
+    outputs: Sequence[Operand],
+    tensor_names: UniqueNames,
+    layer_names: UniqueNames,
+    states: Sequence[State] = (),
 ) -> NpuSubgraph:
     builder = Builder(tensor_names, layer_names)
     consumers: dict[str, list[Node]] = defaultdict(list)
@@ -42,16 +47,27 @@ def lower_subgraph(
             consumers[operand.name].append(node)
     producers = {output.name: node for node in nodes for output in node.outputs}
     entering = {each.name: each for node in nodes for each in node.variables if each.name not in producers}
-    inputs = [_enter(builder, operand, consumers) for operand in entering.values()]
+    # A state's update leaves in the layout in which the state enters, so that it can stay in DDR.
+    axes = {name: state.axis for state in states if state.takes_rows for name in (state.input, state.update)}
+    fixed = {
+        each.name: by_rows(each.shape, axes[each.name]) for each in (*entering.values(), *outputs) if each.name in axes
+    }
+    for state in states:
+        if state.kind == "replaced" and state.update and state.input in entering:
+            fixed[state.input] = fixed[state.update] = _entering_layout(entering[state.input], consumers)
+    inputs = [
+        _enter(builder, each, fixed.get(each.name) or _entering_layout(each, consumers), consumers)
+        for each in entering.values()
+    ]
     for node in nodes:
         builder.start(node.name, node.output.name, list(node.reads))
         results = RULES[node.kind].lower(builder, node)
         builder.finish(node, [results] if isinstance(results, Strided) else results)
     leaving: dict[str, Port] = {}
     for operand in outputs:
-        port = _leave(builder, operand, producers[operand.name], leaving)
+        port = _leave(builder, operand, producers[operand.name], leaving, fixed.get(operand.name))
         leaving[port.tensor] = port
-    return _assemble(builder, inputs, list(leaving.values()))
+    return _assemble(builder, inputs, list(leaving.values()), fixed.keys())
 
 
 def _port(operand: Operand, view: Strided) -> Port:
@@ -60,8 +76,11 @@ def _port(operand: Operand, view: Strided) -> Port:
     )
 
 
-def _enter(builder: Builder, operand: Operand, consumers: Mapping[str, list[Node]]) -> Port:
-    layout = cache_layout(operand, consumers) or with_channels(operand.shape, _channel_axis(operand, consumers))
+def _entering_layout(operand: Operand, consumers: Mapping[str, list[Node]]) -> Layout:
+    return cache_layout(operand, consumers) or with_channels(operand.shape, _channel_axis(operand, consumers))
+
+
+def _enter(builder: Builder, operand: Operand, layout: Layout, consumers: Mapping[str, list[Node]]) -> Port:
     name = operand.name
     given_type = code_type(consumers[name][0]) if operand.dtype in CODE_TYPES else None
     if operand.dtype == "int32":  # The lengths of sequences, which must not be rounded.
@@ -89,11 +108,13 @@ def _channel_axis(operand: Operand, consumers: Mapping[str, list[Node]]) -> int:
     return operand.rank - 1 if channels_last else 1
 
 
-def _leave(builder: Builder, operand: Operand, producer: Node, taken: Mapping[str, Port]) -> Port:
+def _leave(
+    builder: Builder, operand: Operand, producer: Node, taken: Mapping[str, Port], layout: Layout | None
+) -> Port:
     builder.start(producer.name, operand.name, [operand.name])
     view = builder.values[operand.name]
-    if not view.is_whole:
-        view = builder.materialize(view)
+    if layout or not view.is_whole:
+        view = builder.materialize(view, layout)
     if view.tensor not in builder.layers or view.tensor in taken:
         given_type = builder.tensors[view.tensor].given_type
         view = replace(view, tensor=builder.emit(ops.Lookup(), [view.tensor], view.tensor_shape, given_type=given_type))
@@ -101,7 +122,7 @@ def _leave(builder: Builder, operand: Operand, producer: Node, taken: Mapping[st
     return _port(operand, view)
 
 
-def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port]) -> NpuSubgraph:
+def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port], fixed: Collection[str]) -> NpuSubgraph:
     leaving = {port.tensor for port in outputs}
     dataflow = Dataflow(list(builder.layers.values()), lambda layer: layer.inputs, lambda layer: [layer.output])
     layers = dataflow.needed_for(leaving)
@@ -111,7 +132,7 @@ def _assemble(builder: Builder, inputs: Sequence[Port], outputs: Sequence[Port])
     names = {tensor: value for value, tensor in builder.result_tensors.items()}
     tensors, entering = builder.tensors, []
     for port in (port for port in inputs if counts[port.tensor]):
-        consumer = only_consumer.get(port.tensor)
+        consumer = None if port.value.name in fixed else only_consumer.get(port.tensor)
         layout = (
             None if consumer is None or consumer.output in leaving else _host_layout_with_move(port, consumer, tensors)
         )

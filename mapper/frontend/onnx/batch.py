@@ -19,6 +19,8 @@ def cut_batch(model: Model) -> Model:
     batch = _batch_of(model)
     if batch == 1:
         return model
+    if model.states:  # One execution holds a state for all the samples.
+        return replace(model, model_batch=batch, samples_per_execution=batch)
     try:
         return replace(_one_sample(model, batch), folded=model.folded, model_batch=batch)
     except (MixesSamplesError, MapperError):

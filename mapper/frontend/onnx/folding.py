@@ -29,6 +29,7 @@ from mapper.frontend.onnx.reading import sparse_values, tensor_values
 from mapper.frontend.onnx.rewrites.dispatch import rewrite
 from mapper.frontend.onnx.running_sums import exact_values
 from mapper.frontend.onnx.scope import Scope
+from mapper.frontend.onnx.states import Pairs, states_of
 from mapper.ir.names import UniqueNames
 
 _WITH_OPTIONAL_OUTPUTS: Final = frozenset((
@@ -46,6 +47,7 @@ def fold(
     protos: Sequence[onnx.NodeProto],
     outputs: Sequence[onnx.ValueInfoProto],
     stored_bytes: int,
+    state_pairs: Pairs | None = None,
 ) -> Model:
     operands = {operand.name: operand for operand in (*inputs, *constants)}
     scope = Scope(
@@ -57,12 +59,19 @@ def fold(
     names = [value.name for value in outputs]
     folder.run(_without_unread_outputs(dataflow(in_order(protos)).needed_for(names), names))
     results = tuple(_result(scope, value) for value in outputs)
+    states = states_of(state_pairs or {}, scope)
+    results = tuple(each for each in results if each.name not in {state.output for state in states})
+    shown = [each.name for each in results]
+    hidden = list(dict.fromkeys(value for state in states for value in state.needs if value not in shown))
+    results, names = (*results, *(scope.operands[value] for value in hidden)), shown + hidden
     live = node_dataflow(folder.nodes).needed_for(names)
     kept = {node.name for node in live}
     folded = folder.folded + [(node.name, node.op_type) for node in folder.nodes if node.name not in kept]
     finite = scope.finiteness.finite_inputs
     inputs = [replace(each, must_be_finite=True) if each.name in finite else each for each in inputs]
-    return Model(name, versions, tuple(inputs), results, tuple(live), tuple(folded))
+    return Model(
+        name, versions, tuple(inputs), results, tuple(live), tuple(folded), states=states, state_outputs=len(hidden)
+    )
 
 
 class _Folder:

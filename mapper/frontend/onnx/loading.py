@@ -1,6 +1,7 @@
 """The frontend's steps, in order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -9,12 +10,14 @@ import onnx
 from mapper.errors import MapperError
 from mapper.frontend.model import Model, Operand, Versions
 from mapper.frontend.onnx.batch import cut_batch
+from mapper.frontend.onnx.decoders import DecoderStep, decoder_inputs
 from mapper.frontend.onnx.folding import fold
 from mapper.frontend.onnx.functions import inlined
 from mapper.frontend.onnx.input_shapes import Shapes, fixed_inputs
 from mapper.frontend.onnx.limits import MAX_NESTING, MAX_NODES
 from mapper.frontend.onnx.protos import check_names, nested_nodes, stored_tensors, subgraphs
 from mapper.frontend.onnx.reading import embed, open_model, sparse_values, tensor_values
+from mapper.frontend.onnx.states import Pairs, matched_pairs
 from mapper.frontend.onnx.submodels import newest_opset
 
 OLDEST_OPSET = 7
@@ -25,15 +28,25 @@ _FunctionKey = tuple[str, str, str]
 
 
 def load_model(
-    source: Path | onnx.ModelProto, *, input_shapes: Shapes = _NO_SHAPES, data_shapes: Shapes = _NO_SHAPES
+    source: Path | onnx.ModelProto,
+    *,
+    input_shapes: Shapes = _NO_SHAPES,
+    data_shapes: Shapes = _NO_SHAPES,
+    states: Pairs | None = None,
+    step: DecoderStep | None = None,
 ) -> Model:
     """`data_shapes` are those of the calibration arrays; the key "" stands for a model's only input."""
     name, skeleton, constants, stored_bytes = _split_off_constants(source)
     versions = _versions(skeleton)
     variables = [value for value in skeleton.graph.input if value.name not in constants]
+    graph, decoder = skeleton.graph, None
+    pairs = matched_pairs(states or {}, [value.name for value in variables], [value.name for value in graph.output])
+    if step is not None:
+        decoder, shapes, caches = decoder_inputs(graph, constants, step, input_shapes)
+        input_shapes, pairs = {**shapes, **input_shapes}, caches | pairs
     inputs = fixed_inputs(variables, input_shapes, data_shapes)
-    graph = skeleton.graph
-    return cut_batch(fold(name, versions, inputs, constants.values(), graph.node, graph.output, stored_bytes))
+    model = fold(name, versions, inputs, constants.values(), graph.node, graph.output, stored_bytes, pairs)
+    return replace(cut_batch(model), decoder=decoder)
 
 
 def _split_off_constants(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand], int]:

@@ -42,7 +42,7 @@ def build_network(
             ]
             steps.append(cpu_subgraph(model, group, results, fallbacks))
         else:
-            steps.append(lower_subgraph(group, results, tensor_names, layer_names))
+            steps.append(lower_subgraph(group, results, tensor_names, layer_names, model.states))
     nodes = _source_nodes(model, groups)
     return Network(
         model.name,
@@ -54,6 +54,9 @@ def build_network(
         macs_npu=sum(node.macs for node in nodes if node.name not in reasons),
         model_batch=model.model_batch,
         samples_per_execution=model.samples_per_execution,
+        states=model.states,
+        state_outputs=model.state_outputs,
+        decoder=model.decoder,
     )
 
 

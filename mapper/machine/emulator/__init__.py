@@ -30,7 +30,7 @@ class Emulator:
     """A program loaded on a device. Calls to `run` take turns.
 
     Loading plays the control through once, and refuses one that could race or deadlock. A caller that has just had the
-    checker do that passes its `verdict`.
+    checker do that passes its `verdict`. A `lender` has loaded the same weights, and must stay open meanwhile.
     """
 
     def __init__(
@@ -41,6 +41,7 @@ class Emulator:
         ddr: Ddr,
         on_kernel: KernelObserver | None = None,
         verdict: Verdict | None = None,
+        lender: "Emulator | None" = None,
     ) -> None:
         verdict = verdict or rehearse(program, target)
         if verdict.faults:
@@ -53,9 +54,10 @@ class Emulator:
         self._lock = threading.Lock()
         self._l2 = MemoryTiles(target)
         self._addresses: list[int] = []
+        self._weights: list[Bytes] = []
         self._loaded: list[dict[int, Bytes]] = []
         try:
-            self._load(np.frombuffer(weights, np.uint8))
+            self._load(np.frombuffer(weights, np.uint8), lender)
         except MapperError:
             self.close()
             raise
@@ -89,18 +91,23 @@ class Emulator:
             while self._addresses:
                 self._ddr.free(self._addresses.pop())
             self._loaded.clear()
+            self._weights = []
             self._l2.clear()
 
-    def _load(self, weights: Bytes) -> None:
+    def _load(self, weights: Bytes, lender: "Emulator | None") -> None:
         program = self._program
         expected_bytes = sum(region.size_bytes for region in program.regions if region.kind == "weights")
         if weights.size != expected_bytes:
             raise SnapshotError(f"the program needs {expected_bytes} bytes of weights but has {weights.size}")
-        shared = {}
-        for index, region in enumerate(program.regions):
-            if region.kind == "weights":
-                shared[index] = self._allocate(region, 0)
-                shared[index][:], weights = weights[: region.size_bytes], weights[region.size_bytes :]
+        regions = {index: region for index, region in enumerate(program.regions) if region.kind == "weights"}
+        if lender is not None and [len(part) for part in lender._weights] == [
+            each.size_bytes for each in regions.values()
+        ]:
+            self._weights = lender._weights
+        for region in () if self._weights else regions.values():
+            self._weights.append(self._allocate(region, 0))
+            self._weights[-1][:], weights = weights[: region.size_bytes], weights[region.size_bytes :]
+        shared = dict(zip(regions, self._weights, strict=True))
         for unit in range(program.units):
             scratch = {
                 index: self._allocate(region, unit * program.unit_samples)

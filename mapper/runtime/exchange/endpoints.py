@@ -15,6 +15,7 @@ from mapper.runtime.native import from_native, host_dtype, quantize, to_native, 
 from mapper.target.arithmetic import Array, storage_dtype
 from snapshot_format.layout import HostLayout
 from snapshot_format.manifest import HostValue, Manifest, NpuPort, NpuStep, Step, step_inputs, step_outputs
+from snapshot_format.state import State
 
 Form = Literal["model", "quantized", "native"]
 """The model's numbers and layout; the NPU's numbers in the model's layout; the NPU's numbers and layout."""
@@ -93,6 +94,7 @@ class Interface:
     steps: tuple[Step, ...]
     inputs: tuple[Endpoint, ...]
     outputs: tuple[Endpoint, ...]
+    states: tuple[State, ...] = ()
 
     @property
     def own_ports(self) -> dict[NpuPort, NpuPort]:
@@ -116,10 +118,14 @@ class Interface:
         )
 
 
-def interface_of(manifest: Manifest, npu_only: bool = False) -> Interface:
-    """With `npu_only`, what the NPU subgraphs exchange with the application or with CPU subgraphs."""
+def interface_of(manifest: Manifest, npu_only: bool = False, *, keeps_states: bool = True) -> Interface:
+    """With `npu_only`, what the NPU subgraphs exchange with the application or with CPU subgraphs.
+
+    Then no state is kept, and each is an input like any other.
+    """
+    states = manifest.states if keeps_states and not npu_only else ()
     steps: tuple[Step, ...] = manifest.steps
-    inputs = [value.name for value in manifest.inputs]
+    inputs = [value.name for value in manifest.inputs if all(value.name != state.input for state in states)]
     outputs = [value.name for value in manifest.outputs]
     if npu_only:
         steps = manifest.npu_steps
@@ -127,6 +133,7 @@ def interface_of(manifest: Manifest, npu_only: bool = False) -> Interface:
             raise MapperError(f"{manifest.network} has no NPU subgraph, so there is nothing to run. Drop npu_only.")
         made = dict.fromkeys(name for step in steps for name in step_outputs(step))
         read = dict.fromkeys(name for step in steps for name in step_inputs(step))
+        outputs += [name for state in manifest.states for name in state.needs]
         outputs += [name for step in manifest.cpu_steps for name in step.inputs]
         inputs = [name for name in dict.fromkeys((*inputs, *read)) if name in read and name not in made]
         outputs = [name for name in dict.fromkeys(outputs) if name in made]
@@ -143,4 +150,5 @@ def interface_of(manifest: Manifest, npu_only: bool = False) -> Interface:
         steps,
         tuple(Endpoint(values[name], consumers[name].pop() if len(consumers[name]) == 1 else None) for name in inputs),
         tuple(Endpoint(values[name], producers.get(name)) for name in outputs),
+        states,
     )

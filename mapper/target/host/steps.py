@@ -78,10 +78,10 @@ def step_times(
             assert step.work is not None
             yield cpu_time(host, step.work, executions)
             return
-        for port in step.inputs:
+        for port in (each for each in step.inputs if not each.resident):
             is_direct = port.value not in made and port.value not in outputs and len(readers[port.value]) == 1
             yield input_time(host, port, exchange if is_direct else "float", executions)
-        for port in step.outputs:
+        for port in (each for each in step.outputs if not each.resident):
             yield output_time(host, port, "float" if port.value in readers else exchange, executions)
 
     return tuple(sum(parts(step), call_time(host)) for step in steps)

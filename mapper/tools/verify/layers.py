@@ -34,7 +34,10 @@ def lower_again(snapshot: Snapshot, model: Path, executions_per_run: int) -> Net
     }
     failsafe = {node.name: node.cpu_reason or "failsafe" for node in snapshot.details.nodes if node.failsafe}
     imprecise = {each.name: each.reason for each in snapshot.details.summary.promoted if each.to == "cpu"}
-    network = fuse(build_network(load_model(model, input_shapes=shapes), failsafe=failsafe, imprecise=imprecise))
+    states = {state.input: state.output or "" for state in manifest.states}
+    network = fuse(
+        build_network(load_model(model, input_shapes=shapes, states=states), failsafe=failsafe, imprecise=imprecise)
+    )
     ours = [[port.value.name for port in each.inputs] for each in network.npu_subgraphs]
     return network if ours == [list(step_inputs(step)) for step in manifest.npu_steps] else None
 

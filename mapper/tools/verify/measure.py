@@ -12,6 +12,7 @@ from mapper.progress import Progress
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.runtime import Session
 from mapper.runtime.batches import run_all
+from mapper.runtime.exchange.endpoints import interface_of
 from mapper.tools.verify.layers import layer_losses, lower_again
 from mapper.tools.verify.metrics import OutputMeter, channel_axis
 from mapper.tools.verify.reference import Reference
@@ -35,7 +36,10 @@ def measure_accuracy(
     manifest = snapshot.manifest
     reference = Reference(model, manifest)
     executions = data or _synthetic_in_range(manifest)
-    with Session(snapshot, progress=progress if data else Progress()) as session:  # Random data may saturate.
+    interface = interface_of(manifest, keeps_states=False)
+    with Session(
+        snapshot, interface, progress=progress if data else Progress()
+    ) as session:  # Random data may saturate.
         outputs = _compare_outputs(session, reference, executions, min_sqnr_db, progress)
     layers = _worst_layers(snapshot, model, reference.executions_per_run, executions, progress)
     passed = {each.passed for each in outputs} - {None} == {True}

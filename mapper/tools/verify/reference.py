@@ -23,7 +23,10 @@ class Reference:
         except Exception as error:  # onnxruntime's errors have no base of their own.
             raise MapperError(f"onnxruntime cannot load {model}: {error}. Give a model that it runs.") from error
         self._check_names("inputs", self._session.get_inputs(), manifest.inputs)
-        self._check_names("outputs", self._session.get_outputs(), manifest.outputs)
+        fed_back = {state.output for state in manifest.states}
+        self._check_names(
+            "outputs", (each for each in self._session.get_outputs() if each.name not in fed_back), manifest.outputs
+        )
         self.executions_per_run = self._executions_per_run()
         """Above 1 for a model fixed at a batch that the compiler cut into samples."""
 

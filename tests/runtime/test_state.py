@@ -1,0 +1,104 @@
+"""A runner that keeps a state gives what onnxruntime does when each output is fed back."""
+
+import msgspec
+import numpy as np
+import pytest
+
+import mapper
+from mapper.errors import MapperError
+from snapshot_format.files.reading import load
+from snapshot_format.validate.manifest import manifest_fault
+from tests.onnx_builder import GraphBuilder, run_onnxruntime
+
+SHAPE = (1, 5, 8)
+
+
+def streaming(kind, on_cpu=False):
+    g = GraphBuilder(opset=24)
+    x, past = g.input("x", (1, 2, 8)), g.input("past", SHAPE)
+    rows = g.dense(x, 8)
+    if kind == "replaced":
+        g.op("Tanh", g.op("Add", g.dense(past, 8), g.op("ReduceMean", rows, [1])), outputs=["next"])
+    elif kind == "appended":
+        g.op("Slice", g.op("Concat", past, rows, axis=1), [-5], [99], [1], outputs=["next"])
+    else:
+        g.op("TensorScatter", past, rows, g.input("at", (1,), np.int64), mode="circular", outputs=["next"])
+    y = g.op("Add", g.dense("next", 8), g.input("offset", SHAPE))
+    return g.model(y, "next", *([g.op("Hardmax", past)] if on_cpu else []))
+
+
+def compiled(model, folder, **options):
+    options = {"state": ["pa*=next", "offset"], "strategy": "data_parallel", "precision": "bf16"} | options
+    mapper.compile(model, output=folder / "snapshot", **options)
+    return folder / "snapshot"
+
+
+@pytest.mark.filterwarnings("ignore:the host keeps")
+@pytest.mark.parametrize("on_cpu", [False, True])
+@pytest.mark.parametrize("kind", ["replaced", "appended", "scattered"])
+def test_calls_follow_one_another(kind, on_cpu, tmp_path):
+    model, random = streaming(kind, on_cpu), np.random.default_rng(0)
+    folder = compiled(model, tmp_path, batch=2)
+    manifest = load(folder).manifest
+    assert manifest.states[0].kind == kind
+    assert sum(port.resident for port in manifest.npu_steps[0].outputs) == (not on_cpu)
+    offset, past = np.float32(random.normal(size=(2, 2, *SHAPE[1:])))
+    with mapper.Runner(folder) as runner:
+        assert runner.state_names == ["past", "offset"] and "past" not in runner.input_names
+        runner.set_state("offset", offset)
+        runner.set_state("past", past)
+        for call in range(8):
+            if call == 6:
+                runner.reset_state()
+                past[:] = 0
+            feeds = {"x": np.float32(random.normal(size=(2, 2, 8))), "at": random.integers(0, 4, 2)}
+            got = runner([feeds[name] for name in runner.input_names])[0]
+            feeds |= {"past": past, "offset": offset}
+            for sample in range(2):
+                own = {each.name: feeds[each.name][sample : sample + 1] for each in model.graph.input}
+                wanted, past[sample : sample + 1] = run_onnxruntime(model, own)[:2]
+                np.testing.assert_allclose(got[sample : sample + 1], wanted, atol=0.06)
+            np.testing.assert_allclose(runner.get_state("past"), past, atol=0.03)
+
+
+@pytest.fixture(scope="module")
+def scattered(tmp_path_factory):
+    with pytest.warns(UserWarning, match="synthetic"):
+        return compiled(streaming("scattered"), tmp_path_factory.mktemp("state"), precision="int8")
+
+
+@pytest.mark.filterwarnings("ignore:.*synthetic")
+def test_misuse_gets_a_message_and_changes_nothing(scattered):
+    x = np.ones((1, 2, 8), np.float32)
+    with mapper.Runner(scattered) as runner:
+        with pytest.raises(MapperError, match="'offset' has no value yet"):
+            runner([x, np.array([0])])
+        runner.set_state("offset", np.zeros(SHAPE))
+        with pytest.raises(MapperError, match=r"cannot take rows at \[4, 0\]"):
+            runner([x, np.array([4])])
+        for name, values, message in (
+            ("pst", x, "Did you mean past"),
+            ("past", x, "of shape"),
+            ("past", np.full(SHAPE, np.nan), "NaN"),
+        ):
+            with pytest.raises(MapperError, match=message):
+                runner.set_state(name, values)
+        assert not runner.get_state("past").any()
+
+
+@pytest.mark.parametrize(
+    "change", [{"axis": 2}, {"axis": 7}, {"input": "y"}, {"positions": None}, {"update": "x"}, {"kind": "replaced"}]
+)
+def test_a_damaged_state_is_refused(scattered, change):
+    manifest = load(scattered).manifest
+    states = (msgspec.structs.replace(manifest.states[0], **change), *manifest.states[1:])
+    assert manifest_fault(msgspec.structs.replace(manifest, states=states))
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [("pst=next", "Did you mean past"), ("past=nxt", "Did you mean next"), ("x=next", "cannot be the next value")],
+)
+def test_a_wrong_declaration_is_refused(state, message, tmp_path):
+    with pytest.raises(MapperError, match=message):
+        compiled(streaming("replaced"), tmp_path, state=state)
