@@ -32,6 +32,7 @@ Exchange = Literal["float", "quantized", "native", "zero-copy"]
 """What the application gives and gets. Each spares the host one more step: converting, reordering, copying."""
 EXCHANGES: Final[tuple[Exchange, ...]] = get_args(Exchange)
 ChannelOrder = Literal["rgb", "bgr"]
+PixelFormat = Literal["rgb", "bgr", "rgbx", "bgrx", "gray"]
 ImageFit = Literal["stretch", "crop", "letterbox"]
 
 
@@ -57,13 +58,15 @@ class HostValue(Record, frozen=True):
 class ImagePreparation(Record, frozen=True):
     """How an image becomes the model's input. A float input gets (pixel / white - mean) / std.
 
-    `mean` and `std` hold one number, or one for each channel in the model's order.
+    `mean` and `std` hold one number, or one for each channel in the model's order. With `pixels`, the NPU
+    does that itself: an image input is uint8 NHWC, with the bytes of a pixel in that order.
     """
 
     mean: Annotated[tuple[Annotated[float, msgspec.Meta(ge=-1, le=1)], ...], msgspec.Meta(min_length=1)]
     std: Annotated[tuple[Annotated[float, msgspec.Meta(gt=0)], ...], msgspec.Meta(min_length=1)]
     channel_order: ChannelOrder
     fit: ImageFit
+    pixels: PixelFormat | None = None
 
 
 class NpuPort(Record, frozen=True):

@@ -47,6 +47,7 @@ class NumberType(Record, frozen=True):
 
 FLOAT32: Final = NumberType("float32")
 BF16: Final = NumberType("bf16")
+PIXELS: Final = NumberType("uint8")
 
 
 def ceil_div(value: int, divisor: int) -> int:

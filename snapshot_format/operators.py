@@ -36,12 +36,14 @@ class Conv(Primitive, frozen=True, tag="conv"):
     """Convolution with constant weights and a bias; also dense layers and per-channel scaling.
 
     Weights are (output channels, window rows, window width, input channels of a group).
-    Positions outside the input are real zeros. With `blocks` it needs float arithmetic.
+    Positions outside the input are real zeros. An input of plain uint8 pixels may have a `border` instead:
+    the pixel that lies there, a byte for each channel. With `blocks` it needs float arithmetic.
     """
 
     window: Window = Window()
     groups: Positive = 1
     blocks: WeightBlocks | None = None
+    border: tuple[Natural, ...] = ()
 
 
 class MatMul(Primitive, frozen=True, tag="matmul"):

@@ -162,9 +162,10 @@ def _taps(window, x, shape, fill):
 
 
 def _conv(operator, x, weights, bias, shape):
-    groups = operator.groups
+    groups, border = operator.groups, np.array(operator.border or 0, x.dtype)
     total = np.zeros((groups, shape[0] * shape[1], shape[2] // groups))
-    for row, column, seen in _taps(operator.window, x, shape, 0.0):
+    for row, column, seen in _taps(operator.window, x - border, shape, 0.0):
+        seen = seen + border
         matrices = weights[:, row, column].reshape(groups, shape[2] // groups, -1).swapaxes(1, 2)
         total += seen.reshape(shape[0] * shape[1], groups, -1).swapaxes(0, 1) @ matrices.astype(np.float64)
     return total.swapaxes(0, 1).reshape(shape) + bias

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 from mapper.errors import MapperError
-from mapper.frontend import DecoderStep, Model, load_model
+from mapper.frontend import DecoderStep, Model, load_model, with_pixel_inputs
 from mapper.io.data import data_shapes
 from mapper.options import Options
 from mapper.progress import Progress
@@ -31,6 +31,8 @@ def _load(source: Source, options: Options, tokens: int) -> Model:
         states={name.strip(): output.strip() for name, _, output in (each.partition("=") for each in options.states)},
         step=None if options.context is None else DecoderStep(options.context, tokens),
     )
+    if coding := options.images().coding:
+        model = with_pixel_inputs(model, coding)
     # A file's name need not be valid Unicode, and JSON must be.
     return replace(model, name=model.name.encode(errors="replace").decode())
 

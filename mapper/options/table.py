@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, Literal
 
+from mapper.errors import MapperError
 from mapper.options import parsers
 from mapper.options.declaration import OptionGroup, choice, option
 from mapper.options.strategies import BUILT_IN_STRATEGIES
 from mapper.target import DEFAULT_IP
-from snapshot_format.manifest import ChannelOrder, Exchange, ImageFit, Manifest, Precision
+from snapshot_format.manifest import ChannelOrder, Exchange, ImageFit, Manifest, PixelFormat, Precision
 
 if TYPE_CHECKING:
     from mapper.io.data import ImageSettings
@@ -41,6 +42,10 @@ class ModelOptions(OptionGroup):
     input_shape: Mapping[str, tuple[int, ...]] = option(
         {}, parsers.input_shapes, "NAME=1x3x224x224", "Fix an input's open dimensions, other than the batch.",
         default_text="what the calibration data shows", repeatable=True,
+    )
+    pixel_input: PixelFormat | None = choice(
+        None, PixelFormat, "pixel format", "Take images as uint8 NHWC pixels, with their bytes in this order.",
+        default_text="the model's floats", details="The first layer applies the image mean, std and channel order.",
     )
     states: tuple[str, ...] = option(
         (), parsers.texts, "INPUT=OUTPUT", "Keep an output on the device as the next call's input; `*` is a wildcard.",
@@ -203,10 +208,13 @@ class Options(
         from mapper.io.data import ImageSettings
 
         if manifest and (stored := manifest.images):
-            settings = ImageSettings(self.image_size, stored.mean, stored.std, stored.channel_order, stored.fit)
+            settings = replace(ImageSettings.recorded(stored), size=self.image_size)
         else:
             calibrates_on_images = isinstance(self.calibration, Path) and os.path.isdir(self.calibration)  # noqa: PTH112
-            settings = ImageSettings(self.image_size, origin="compile" if calibrates_on_images else "assumed")
+            is_stated = calibrates_on_images or self.pixel_input
+            settings = ImageSettings(
+                self.image_size, origin="compile" if is_stated else "assumed", pixels=self.pixel_input
+            )
         flags: dict[str, Any] = {
             "mean": self.image_mean,
             "std": self.image_std,
@@ -214,7 +222,13 @@ class Options(
             "fit": self.image_fit,
         }
         given = {name: value for name, value in flags.items() if value is not None}
-        return replace(settings, **given, origin="flags") if given else settings
+        chosen = replace(settings, **given, origin="flags") if given else settings
+        if manifest and chosen.coding != settings.coding:
+            raise MapperError(
+                "this snapshot takes pixels, and its first layer holds the image mean, std and channel order. "
+                "Leave those flags out, or compile it again with them."
+            )
+        return chosen
 
 
 OPTIONS: Final = Options.table()

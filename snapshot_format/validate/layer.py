@@ -9,7 +9,17 @@ from snapshot_format.constants import weights_per_channel
 from snapshot_format.expression import FUNCTIONS, Step
 from snapshot_format.layer import PREVIOUS, LayerSpec, StageSpec
 from snapshot_format.limits import MAX_VALUE_ELEMENTS
-from snapshot_format.numbers import CHANNELS, INTEGER_RANGES, ROWS, WIDTH, NumberType, Shape
+from snapshot_format.numbers import (
+    CHANNELS,
+    FLOAT32,
+    INTEGER_RANGES,
+    PIXELS,
+    ROWS,
+    WIDTH,
+    WORD_BYTES,
+    NumberType,
+    Shape,
+)
 
 MAX_STAGES: Final = 1024
 MAX_STEPS: Final = 1024
@@ -66,6 +76,11 @@ def _stage_faults(layer: LayerSpec, index: int, max_window: float) -> Iterator[s
     shapes = [layer.shape if operand == PREVIOUS else layer.inputs[operand].shape for operand in stage.operands]
     if not _shapes_agree(operator, shapes, layer.shape):
         yield f"cannot make {layer.shape} from {', '.join(map(str, shapes))}"
+    if isinstance(operator, ops.Conv) and operator.border:
+        is_pixel = len(operator.border) == shapes[0][CHANNELS] <= WORD_BYTES and operator.groups == 1
+        reads_pixels = layer.operand_type(index, 0) in (PIXELS, FLOAT32)  # The latter before quantization.
+        if not (is_pixel and reads_pixels) or max(operator.border) > INTEGER_RANGES["uint8"][1]:
+            yield "has a border that is not a pixel of its input"
     match operator:
         case ops.Conv(window) | ops.Pool(_, window):
             sides = (*window.size, *window.stride, *window.dilation, *window.pad_before)

@@ -210,6 +210,8 @@ def _save(runs: Sequence[_SnapshotRun], kind: FileKind, progress: Progress) -> N
 def _preparation(images: ImageSettings) -> str:
     mean, std = (",".join(f"{each:g}" for each in numbers) for numbers in (images.mean, images.std))
     caveat = "; the defaults, since the snapshot records none" if images.origin == "assumed" else ""
+    if images.pixels:
+        return f"{images.fit}, as {images.pixels} pixels; on the NPU {images.channel_order}, mean {mean}, std {std}"
     return f"{images.fit}, {images.channel_order}, mean {mean}, std {std}{caveat}"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from mapper.errors import MapperError
 from mapper.io.data.executions import Execution, Executions, InputSpec, fixed_shape, shape_text
 from mapper.io.data.folders import folder_files, is_hidden
+from mapper.io.data.pixels import PixelCoding
 from mapper.progress import Progress
-from snapshot_format.manifest import ChannelOrder, ImageFit, ImagePreparation
+from snapshot_format.manifest import ChannelOrder, ImageFit, ImagePreparation, PixelFormat
 
 CHANNEL_COUNTS = (1, 3, 4)
 ANY_CHANNELS = -1
@@ -36,6 +37,8 @@ class ImageSettings:
     fit: ImageFit = "stretch"
     origin: Literal["flags", "compile", "assumed"] = "compile"
     """This command's flags; the compile, which a snapshot records; or nothing, so that the defaults stand in."""
+    pixels: PixelFormat | None = None
+    """The NPU applies the mean, the std and the order, to pixels that come in this format."""
 
     def __post_init__(self) -> None:
         if not self.mean or not all(abs(each) <= 1 for each in self.mean):
@@ -50,7 +53,15 @@ class ImageSettings:
         """What a snapshot keeps. The size is that of its input."""
         if self.origin == "assumed":
             return None
-        return ImagePreparation(self.mean, self.std, self.channel_order, self.fit)
+        return ImagePreparation(self.mean, self.std, self.channel_order, self.fit, self.pixels)
+
+    @classmethod
+    def recorded(cls, stored: ImagePreparation) -> Self:
+        return cls(None, stored.mean, stored.std, stored.channel_order, stored.fit, pixels=stored.pixels)
+
+    @property
+    def coding(self) -> PixelCoding | None:
+        return PixelCoding(self.pixels, self.mean, self.std, self.channel_order) if self.pixels else None
 
 
 @dataclass(frozen=True)
@@ -84,7 +95,13 @@ def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettin
             f"a folder of images feeds one input, but the model has {len(inputs)}. Give an .npz keyed by input name."
         )
     spec = inputs[0]
-    layout = _layout_of(spec)
+    if (coding := settings.coding) and coding.is_taken_by(spec):
+        order: ChannelOrder = "bgr" if coding.format.startswith("bgr") else "rgb"
+        settings = ImageSettings(settings.size, channel_order=order, fit=settings.fit)
+        count, height, width, channels = fixed_shape(spec)
+        layout = _ImageLayout(count, height, width, channels, channels_first=False)
+    else:
+        layout = _layout_of(spec)
     _check_settings(spec, layout, settings)
     paths = list(_find_images(folder, progress))
     count, left_over = divmod(len(paths), layout.count)

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from mapper.errors import MapperError
 from mapper.io.data.arrays import StoredArray, in_memory, open_arrays
 from mapper.io.data.executions import Execution, Executions, InputSpec, fixed_shape, shape_text
 from mapper.io.data.images import ANY_CHANNELS, ImageSettings, folder_shape, open_folder
+from mapper.io.data.pixels import PixelCoding
 from mapper.progress import Progress
 
 DataSource = str | os.PathLike[str] | Mapping[str, ArrayLike]
@@ -35,9 +36,12 @@ def open_data(
     if folder := _folder_of(source):
         return _limited(open_folder(folder, inputs, images, progress), limit)
     label, arrays = _arrays_of(source)
-    if images.origin == "flags":
+    if images.origin == "flags" and not images.pixels:
         progress.warn(f"{label} holds arrays, which are taken as they are. The image flags are for folders of images.")
-    executions = _limited(_join(label, _match_names(label, arrays, inputs, progress), inputs), limit)
+    matched = _match_names(label, arrays, inputs, progress)
+    if coding := images.coding:
+        matched = [_as_pixels(label, array, spec, coding) for array, spec in zip(matched, inputs, strict=True)]
+    executions = _limited(_join(label, matched, inputs), limit)
     _refuse_nan(label, executions, inputs)
     return executions
 
@@ -49,7 +53,13 @@ def data_shapes(source: DataSource | None, images: ImageSettings = PLAIN_IMAGES)
     if folder := _folder_of(source):
         shape = folder_shape(folder, images)
         return {"": shape} if shape else {}
-    return {name: array.shape for name, array in _arrays_of(source)[1].items()}
+    coding = images.coding
+    return {
+        name: (array.shape[0], ANY_CHANNELS, *array.shape[1:3])
+        if coding and coding.are_pixels(array.dtype.name, array.shape)
+        else array.shape
+        for name, array in _arrays_of(source)[1].items()
+    }
 
 
 def join_listed(executions: Sequence[Any]) -> Mapping[str, ArrayLike]:
@@ -105,6 +115,17 @@ def _match_names(
     if unused := [name for name in arrays if name not in names]:
         progress.warn(f"{label} has arrays that are not inputs of the model, and are ignored: {unused}")
     return [arrays[name] for name in names]
+
+
+def _as_pixels(label: str, array: StoredArray, spec: InputSpec, coding: PixelCoding) -> StoredArray:
+    """Data that was prepared for the float model serves a pixel input too."""
+    if not coding.is_taken_by(spec) or array.dtype.kind != "f" or coding.channel_axis(array.shape) is None:
+        return array
+
+    def pieces(count: int) -> Iterator[NDArray[Any]]:
+        return (coding.from_floats(each.reshape(-1, *array.shape[1:]), label) for each in array.pieces(count))
+
+    return StoredArray(coding.pixel_shape(array.shape), np.dtype(np.uint8), pieces)
 
 
 def _join(label: str, arrays: Sequence[StoredArray], inputs: Sequence[InputSpec]) -> Executions:

@@ -13,6 +13,7 @@ from mapper.ir.passes.fuse_editor import Editor
 from mapper.ir.passes.fuse_lookups import compose_lookups
 from mapper.ir.passes.fuse_normalize import recognise_normalization
 from mapper.ir.passes.fuse_padding import absorb_padding
+from mapper.ir.passes.fuse_pixels import fold_pixel_preparation
 from mapper.ir.passes.fuse_splits import split_large_sums
 from mapper.ir.passes.fuse_stages import attach_to_producer, quantize_input
 
@@ -24,6 +25,7 @@ _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
     absorb_padding,
     fold_into_consumer,
     split_large_sums,
+    fold_pixel_preparation,
     quantize_input,
     attach_to_producer,
 )

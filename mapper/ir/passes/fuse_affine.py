@@ -118,7 +118,7 @@ def _without_affine(editor: Editor, layer: Layer, position: int) -> Layer | None
     if isinstance(operator, ops.MatMul) and (factor := _uniform_scale(affine)):
         stage = replace(stage, operator=msgspec.structs.replace(operator, factor=operator.factor * factor))
     elif isinstance(operator, ops.Conv) and isinstance(weights, FloatWeights):
-        if affine.shift.any() and _reads_padding(editor, layer, operator.window):
+        if affine.shift.any() and reads_padding(editor, layer, operator.window):
             return None
         stage = replace(stage, weights=_before(affine, weights, operator.groups))
     else:
@@ -127,7 +127,7 @@ def _without_affine(editor: Editor, layer: Layer, position: int) -> Layer | None
     return Layer(layer.name, inputs, (stage,), nodes_of(producer, layer))
 
 
-def _reads_padding(editor: Editor, layer: Layer, window: ops.Window) -> bool:
+def reads_padding(editor: Editor, layer: Layer, window: ops.Window) -> bool:
     source, result = editor.tensors[layer.inputs[0]].shape, editor.tensors[layer.output].shape
     last = ((result[i] - 1) * window.stride[i] + (window.size[i] - 1) * window.dilation[i] - source[i] for i in (0, 1))
     return any(window.pad_before) or max(last) >= 0

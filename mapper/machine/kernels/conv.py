@@ -69,7 +69,7 @@ def _sums(call: KernelCall, operator: Conv, weights: Array, run: int) -> Array:
         return values
 
     values = bordered_input(
-        call, operator.window, (first * inputs, last * inputs), to_values, np.zeros((), weights.dtype)
+        call, operator.window, (first * inputs, last * inputs), to_values, np.array(operator.border or 0, weights.dtype)
     )
     _, rows, width, channels = box.extent
     if inputs == 1 and last - first > 1:

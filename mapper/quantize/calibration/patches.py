@@ -15,6 +15,7 @@ class PatchGrid:
     window: ops.Window
     rows: int
     width: int
+    border: tuple[int, ...]
 
     def sample(self, values: Floats, spread: Reals) -> Floats:
         """(patches, taps, channels) of a (1, channels, rows, width) tensor, at these fractions of the grid."""
@@ -31,5 +32,5 @@ class PatchGrid:
         inside = ((rows >= 0) & (rows < source_rows) & (columns >= 0) & (columns < source_width)).reshape(-1)
         flat = np.where(inside, (rows * source_width + columns).reshape(-1), 0)
         picked = values.reshape(channels, -1).take(flat, axis=1).T.copy()
-        picked[~inside] = 0
+        picked[~inside] = self.border or 0
         return picked.reshape(len(places), window.size[0] * window.size[1], channels)

@@ -113,7 +113,7 @@ def patch_grid(graph: Graph, layer: Layer) -> PatchGrid | None:
     """For a layer that begins with a Conv whose weights are still to be rounded."""
     stage = layer.stages[0]
     if isinstance(stage.operator, ops.Conv) and isinstance(stage.weights, FloatWeights):
-        return PatchGrid(stage.operator.window, *graph.tensors[layer.output].shape[:CHANNELS])
+        return PatchGrid(stage.operator.window, *graph.tensors[layer.output].shape[:CHANNELS], stage.operator.border)
     return None
 
 

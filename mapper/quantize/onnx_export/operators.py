@@ -126,6 +126,12 @@ def _slide(
 
 def _conv(writer: OnnxWriter, call: OnnxCall, conv: ops.Conv, operands: Sequence[str], prepare: Prepare) -> str:
     value, *constants = operands
+    if conv.border:
+        top, left, bottom, right = (max(pad, 0) for pad in _pads(call, conv.window))
+        border = writer.constant(np.reshape(conv.border, (-1, 1, 1)))
+        pads = writer.integers([0, 0, top, left, 0, 0, bottom, right])
+        value = writer.node("Add", writer.node("Pad", writer.node("Sub", value, border), pads), border)
+        return _slide(writer, "Conv", call, conv.window, [prepare(value, 0), *constants], pads=[0] * 4)
     if not call.is_dense:
         return _slide(writer, "Conv", call, conv.window, [prepare(value, 0), *constants], group=conv.groups)
     if conv.window.size != (1, 1):

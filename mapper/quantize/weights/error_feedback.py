@@ -28,6 +28,8 @@ def fit_weights(real: FloatWeights, nearest: IntegerWeights, patches: Floats, op
     groups = channels // inputs
     by_group = patches.reshape(samples, taps, groups, inputs).transpose(2, 0, 1, 3).reshape(groups, samples, -1)
     by_group = by_group / np.float32(operand.scale)
+    if groups == 1:  # A channel that no weight reads, such as a pixel's spare byte, must not be given any.
+        by_group *= np.tile(real.values.any(axis=(0, 1, 2)), taps)
     fitted = nearest
     if taps * inputs > 1 and real.values.size <= LARGEST_FIT and samples > 1:
         exact = real.values / nearest.scales.astype(np.float32)[:, None, None, None]

@@ -110,7 +110,8 @@ def _parameters(operator: ops.Operator) -> dict[str, str]:
     match operator:
         case ops.Conv(window, groups, blocks):
             packing = {"weights": f"{blocks.bits} bits, in blocks of {blocks.size}"} if blocks else {}
-            return _window(window) | {"groups": str(groups)} | packing
+            border = {"border": ", ".join(map(str, operator.border))} if operator.border else {}
+            return _window(window) | {"groups": str(groups)} | packing | border
         case ops.Pool(_, window):
             return _window(window)
         case ops.Lookup(steps):

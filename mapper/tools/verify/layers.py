@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mapper.frontend import load_model
+from mapper.frontend import load_model, with_pixel_inputs
 from mapper.frontend.partition import build_network
 from mapper.io.data import Execution
 from mapper.ir.network import Network
@@ -19,25 +19,23 @@ from mapper.quantize.sqnr import LIMIT_DB, limited_sqnr_db, signal_and_noise
 from mapper.quantize.structure import graphs_of
 from mapper.runtime import native
 from mapper.target.arithmetic import Array, decode, storage_dtype
+from mapper.tools.verify.reference import Reference
 from mapper.tools.verify.report import LayerLoss
 from snapshot_format.boxes import Box
 from snapshot_format.manifest import NpuStep, step_inputs
 from snapshot_format.snapshot import Snapshot
 
 
-def lower_again(snapshot: Snapshot, model: Path, executions_per_run: int) -> Network | None:
+def lower_again(snapshot: Snapshot, model: Path, reference: Reference) -> Network | None:
     """The float network behind the snapshot. None if this model, or this version, divides it otherwise."""
     manifest = snapshot.manifest
-    shapes = {
-        each.name: (each.shape[0] * executions_per_run, *each.shape[1:]) if each.shape else ()
-        for each in manifest.inputs
-    }
+    states = {state.input: state.output or "" for state in manifest.states}
+    loaded = load_model(model, input_shapes=reference.input_shapes, states=states)
+    if reference.coding:
+        loaded = with_pixel_inputs(loaded, reference.coding)
     failsafe = {node.name: node.cpu_reason or "failsafe" for node in snapshot.details.nodes if node.failsafe}
     imprecise = {each.name: each.reason for each in snapshot.details.summary.promoted if each.to == "cpu"}
-    states = {state.input: state.output or "" for state in manifest.states}
-    network = fuse(
-        build_network(load_model(model, input_shapes=shapes, states=states), failsafe=failsafe, imprecise=imprecise)
-    )
+    network = fuse(build_network(loaded, failsafe=failsafe, imprecise=imprecise))
     ours = [[port.value.name for port in each.inputs] for each in network.npu_subgraphs]
     return network if ours == [list(step_inputs(step)) for step in manifest.npu_steps] else None
 

@@ -41,7 +41,7 @@ def measure_accuracy(
         snapshot, interface, progress=progress if data else Progress()
     ) as session:  # Random data may saturate.
         outputs = _compare_outputs(session, reference, executions, min_sqnr_db, progress)
-    layers = _worst_layers(snapshot, model, reference.executions_per_run, executions, progress)
+    layers = _worst_layers(snapshot, model, reference, executions, progress)
     passed = {each.passed for each in outputs} - {None} == {True}
     floor_db = FLOOR_DB if min_sqnr_db is None else min_sqnr_db
     return AccuracyReport(passed, floor_db, "given" if data else "synthetic", len(executions), outputs, layers)
@@ -66,10 +66,10 @@ def _compare_outputs(
 
 
 def _worst_layers(
-    snapshot: Snapshot, model: Path, executions_per_run: int, data: Executions, progress: Progress
+    snapshot: Snapshot, model: Path, reference: Reference, data: Executions, progress: Progress
 ) -> tuple[LayerLoss, ...]:
     progress.step("Comparing layers")
-    network = lower_again(snapshot, model, executions_per_run)
+    network = lower_again(snapshot, model, reference)
     if network is None:
         progress.warn(f"{model} does not divide into the snapshot's subgraphs, so its layers are not compared")
         return ()

@@ -3,15 +3,17 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
 from mapper.errors import MapperError
 from mapper.frontend import read_model
-from mapper.io.data import Execution
+from mapper.io.data import Execution, ImageSettings
 from mapper.io.onnx_sessions import session_of_model
 from snapshot_format.manifest import Manifest
+
+_FLOATS: Final = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 
 
 class Reference:
@@ -27,8 +29,32 @@ class Reference:
         self._check_names(
             "outputs", (each for each in self._session.get_outputs() if each.name not in fed_back), manifest.outputs
         )
+        self.coding = ImageSettings.recorded(manifest.images).coding if manifest.images else None
+        self._images = {each.name: each for each in self._session.get_inputs() if self._takes_pixels(each)}
         self.executions_per_run = self._executions_per_run()
         """Above 1 for a model fixed at a batch that the compiler cut into samples."""
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """As the model itself has them."""
+        shapes = {}
+        for each in self._manifest.inputs:
+            shape = (each.shape[0] * self.executions_per_run, *each.shape[1:]) if each.shape else ()
+            if self.coding and each.name in self._images:
+                sides = [*shape[:3]]
+                sides.insert(1 if self._has_channels_first(self._images[each.name]) else 3, self.coding.colours)
+                shape = tuple(sides)
+            shapes[each.name] = shape
+        return shapes
+
+    def _takes_pixels(self, declared: Any) -> bool:
+        value = self._manifest.values()[declared.name]
+        return self.coding is not None and self.coding.is_taken_by(value) and declared.type in _FLOATS
+
+    def _has_channels_first(self, declared: Any) -> bool:
+        """Its sides may be open."""
+        assert self.coding
+        return bool(self.coding.channel_axis(declared.shape) != 3)
 
     def run_all(self, executions: Iterable[Execution]) -> Iterator[Execution]:
         stream, size = iter(executions), self.executions_per_run
@@ -43,6 +69,10 @@ class Reference:
 
     def _run(self, inputs: Execution) -> Execution:
         feeds = {value.name: array for value, array in zip(self._manifest.inputs, inputs, strict=True)}
+        for name, declared in self._images.items():
+            assert self.coding
+            floats = self.coding.to_floats(feeds[name], self._has_channels_first(declared))
+            feeds[name] = floats.astype(_FLOATS[declared.type])
         try:
             outputs = self._session.run([each.name for each in self._manifest.outputs], feeds)
         except Exception as error:
