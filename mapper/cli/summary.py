@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from mapper.cli.console import counted, print_fields, print_table, print_text
-from mapper.tools.figures import range_fields
+from mapper.tools.figures import host_advice, host_fields, range_fields
 from snapshot_format.summary import ControlWork, Coverage, Decoding, Summary
 
 _CPU_NODES_SHOWN: Final = 8
@@ -17,11 +17,13 @@ def print_summary(summary: Summary) -> None:
     fields = [("Runs on", where_it_runs(summary))]
     if summary.npu_subgraphs:
         fields += _placement_fields(summary)
+    else:
+        fields += host_fields(summary)
     if summary.decoding:
         fields += _decoding_fields(summary.decoding, summary)
     print_fields([*fields, ("Calibration", summary.calibration), *_accuracy_fields(summary)])
     print_cpu_nodes(summary, _CPU_NODES_SHOWN)
-    for notice in summary.notices:
+    for notice in filter(None, (host_advice(summary), *summary.notices)):
         print_text(f"Note: {notice}")
 
 
@@ -61,8 +63,9 @@ def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
     amd_ms = summary.data_parallel_ms
     return [
         ("Columns", _ranges(summary.columns)),
-        ("Latency", f"{latency}; {summary.samples_per_s or 0:,.0f} samples/s"),
+        ("Latency", f"{latency}; {summary.samples_per_s or 0:,.0f} samples/s on the NPU"),
         *range_fields(summary),
+        *host_fields(summary),
         ("Lower bound", f"{summary.lower_bound_ms:.4g} ms; the latency is {summary.bound_ratio or 0:.2f}x that"),
         ("AMD's rule", f"{amd_ms:.4g} ms with data_parallel, simulated" if amd_ms else "cannot place this model"),
         ("Share of peak", f"{100 * (summary.peak_share or 0):.3g}% of the IP's MAC rate"),

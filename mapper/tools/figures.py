@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Final
 
+from mapper.target.host.savings import exchange_savings
 from snapshot_format.summary import HostTime, Summary
 
 MB: Final = 1 << 20
@@ -13,7 +14,8 @@ CSV_FIELDS: Final = (
     *("macs_total", "macs_npu", "cpu_subgraphs", "calibration", "timing_model"),
 )
 RANGE_CSV_FIELDS: Final = ("latency_low_ms", "latency_high_ms", "latency_range_reason", "profile", "extrapolated")
-"""They end a row, since users' programs count on the places of the other columns."""
+HOST_CSV_FIELDS: Final = ("exchange", "end_to_end_ms", "end_to_end_samples_per_s", "host_ms")
+"""These two end a row, in this order, since users' programs count on the places of the other columns."""
 
 _CPU_MARK: Final = " +CPU"
 _UNSIZED_MARK: Final = "+"
@@ -27,8 +29,11 @@ def csv_values(summary: Summary) -> dict[str, object]:
         "spill_traffic_bytes": traffic.spill,
         "latency_low_ms": low_ms,
         "latency_high_ms": high_ms,
+        "end_to_end_ms": summary.judged_ms,
+        "end_to_end_samples_per_s": summary.judged_samples_per_s,
+        "host_ms": summary.host and summary.host.times[summary.exchange].total_ms,
     }
-    names = (*CSV_FIELDS, *RANGE_CSV_FIELDS)
+    names = (*CSV_FIELDS, *RANGE_CSV_FIELDS, *HOST_CSV_FIELDS)
     return {name: derived[name] if name in derived else getattr(summary, name) for name in names}
 
 
@@ -60,7 +65,7 @@ def unsized_notes(unsized_nodes: Iterable[int]) -> tuple[str, ...]:
 
 
 def host_text(name: str, cores: int, is_extrapolated: bool) -> str:
-    return f"{cores} {name} core{'s' * (cores > 1)}{', extrapolated' * is_extrapolated}"
+    return f"the {cores}-core {name}{', extrapolated' * is_extrapolated}"
 
 
 def host_parts(time: HostTime) -> str:
@@ -83,6 +88,69 @@ def range_fields(summary: Summary) -> list[tuple[str, str]]:
         ("Range", f"{span} ms, estimated, with the profile {summary.profile}{device}"),
         ("Why that wide", summary.latency_range_reason or ""),
     ]
+
+
+def host_fields(summary: Summary) -> list[tuple[str, str]]:
+    """The labelled lines that give a single model's end-to-end time."""
+    host, own = summary.host, summary.exchange
+    if not (host and summary.end_to_end_ms and summary.end_to_end_range_ms):
+        return [("End to end", "not recorded by the release that compiled this. Compile it again")]
+    least = "at least " * bool(host.unsized_nodes)
+    others = ", ".join(f"{name} {number(ms, 4)} ms" for name, ms in summary.end_to_end_ms.items() if name != own)
+    return [
+        (
+            "End to end",
+            f"{least}{number(summary.judged_ms, 4)} ms a batch with {own} tensors, estimated "
+            f"({latency_range(summary.end_to_end_range_ms[own])}); {number(summary.judged_samples_per_s)} samples/s",
+        ),
+        ("By --exchange", others),
+        (
+            "Host",
+            f"{least}{number(host.times[own].total_ms)} ms ({host_parts(host.times[own])}), "
+            f"on a core of {host_text(host.name, host.cores, host.extrapolated)}",
+        ),
+    ]
+
+
+def host_advice(summary: Summary) -> str | None:
+    """If the host takes longer than the NPU: how much, and what would help."""
+    if not (summary.host and summary.end_to_end_ms and summary.judged_ms and summary.npu_subgraphs):
+        return None
+    time = summary.host.times[summary.exchange]
+    if time.total_ms <= summary.latency_ms:
+        return None
+    if savings := exchange_savings(summary.end_to_end_ms, summary.exchange):
+        cure = f"{savings}."
+    elif time.calls_ms > time.total_ms / 2:
+        cure = "Most of it is calls, which a larger --batch spreads."
+    else:
+        cure = "No --exchange helps: it goes to CPU subgraphs and their tensors."
+    return f"The host takes {time.total_ms / summary.judged_ms:.0%} of the end-to-end time. {cure}"
+
+
+def host_notes(labelled: Iterable[tuple[str, Summary]]) -> tuple[str, ...]:
+    """What stands under a table of end-to-end times, from the rows' labels and summaries."""
+    rows = list(labelled)
+    hosts = dict.fromkeys(
+        f"--exchange {each.exchange} on {host_text(each.host.name, each.host.cores, each.host.extrapolated)}"
+        for _, each in rows
+        if each.host
+    )
+    notes = [f"End-to-end times and samples/s add the host's estimate: {'; '.join(hosts)}."] if hosts else []
+    if any(each.host is None for _, each in rows):
+        notes.append("A row with no end-to-end time is from an older release, and its samples/s leave out the host.")
+    notes += unsized_notes(each.host.unsized_nodes for _, each in rows if each.host)
+    if bound := [(label, each) for label, each in rows if host_advice(each)]:
+        label, worst = min(bound, key=lambda row: row[1].latency_ms / (row[1].judged_ms or 1))
+        where = f"in {len(bound)} rows, most in {label}" if len(bound) > 1 else f"in {label}"
+        notes.append(f"The host dominates {where}. {host_advice(worst)}")
+    return tuple(notes)
+
+
+def end_to_end_cells(summary: Summary) -> tuple[str, str]:
+    """A row's end-to-end time and samples a second."""
+    unsized_nodes = summary.host.unsized_nodes if summary.host else 0
+    return end_to_end(summary.judged_ms, unsized_nodes), number(summary.judged_samples_per_s or summary.samples_per_s)
 
 
 def reason_notes(reasons: Iterable[tuple[str, str | None]]) -> tuple[str, ...]:
@@ -110,7 +178,7 @@ def time_notes(cpu_subgraphs: Iterable[int]) -> tuple[str, ...]:
     """What stands under a table of latencies."""
     simulated = "NPU times are simulated, for one batch."
     if any(cpu_subgraphs):
-        return simulated, f"{_CPU_MARK.strip()}: the model has CPU subgraphs, which its latency and rate do not count."
+        return simulated, f"{_CPU_MARK.strip()}: the model has CPU subgraphs, which its latency does not count."
     return (simulated,)
 
 

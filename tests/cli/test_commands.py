@@ -311,3 +311,14 @@ def test_ips_lists_names_that_compile_takes(cli):
     assert {A080, A304, "ve2-xc2ve3858"} < {ip["name"] for ip in listed}
     assert listed[0]["int8_tops"] == pytest.approx(194.56)
     assert A080 in cli("ips").out and A080 not in cli("ips", "--device", "ve2302").out
+
+
+def test_compile_says_when_the_host_dominates_and_what_helps(cli):
+    onnx.save(from_text("g (float[N,3,96,96] x) => (float[N,8,96,96] y) { y = Conv(x, w) }", w=(8, 3, 1, 1)), "m.onnx")
+    out = cli("compile", "m.onnx", "-o", "snap", *QUICK).out
+    summary = cli("inspect", "snap", "--json").json
+    times_ms = summary["end_to_end_ms"]
+    assert list(times_ms) == ["float", "quantized", "native", "zero-copy"]
+    assert [*times_ms.values(), summary["latency_ms"]] == sorted({*times_ms.values(), summary["latency_ms"]})[::-1]
+    assert "The host takes" in out and f"native gives {times_ms['native']:.2f} ms" in out
+    assert "with zero-copy tensors" in cli("compile", "m.onnx", "-o", "snap", "--exchange", "Zero_Copy", *QUICK).out

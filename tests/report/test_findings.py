@@ -149,9 +149,11 @@ def test_a_free_channel_with_a_waiting_transfer_is_the_arrays_fault():
 
 
 def test_the_host_has_findings_of_its_own():
-    findings = {each.kind: each for each in build_details(place(split_model(), batch=2)).profile.findings}
+    details = build_details(place(split_model(), batch=2))
+    findings, time = {each.kind: each for each in details.profile.findings}, details.summary.host.times["float"]
     assert "1 CumSum" in findings["cpu_subgraphs"].message
-    assert f"{2 * 3 * 280:,} input and output values" in findings["host_conversion"].message
+    stakes_ms = [findings[kind].stake_ms for kind in ("cpu_subgraphs", "host_conversion")]
+    assert min(stakes_ms) > 0 and sum(stakes_ms) == pytest.approx(time.total_ms - time.calls_ms)
     assert {findings[kind].limit for kind in ("cpu_subgraphs", "host_conversion")} == {"host"}
 
 

@@ -58,7 +58,9 @@ def test_a_folder_from_first_run_to_regression(cli):
     assert {each.get("classname"): len(each.findall("failure")) for each in cases} == {ODD_NAME: 0, "conv": 0, "cut": 1}
     index, summary = Path("out/index.html").read_text(), Path("out/summary.md").read_text()
     assert all("=&lt;b&gt;" in text and "+CPU" in text and "simulated" in text for text in (index, summary))
-    assert list(rows[0])[-6:] == ["missed_limits", *figures.RANGE_CSV_FIELDS]
+    assert list(rows[0])[-10:] == ["missed_limits", *figures.RANGE_CSV_FIELDS, *figures.HOST_CSV_FIELDS]
+    assert float(rows[1]["end_to_end_ms"]) == good["end_to_end_ms"]["float"]
+    assert figures.number(good["end_to_end_ms"]["float"], 4) in summary
     assert [float(rows[1][f"latency_{end}_ms"]) for end in ("low", "high")] == good["latency_range_ms"]
     assert rows[2]["latency_high_ms"] == ""
     shown = (figures.latency_range(good["latency_range_ms"]), good["latency_range_reason"], good["profile"])
@@ -85,12 +87,12 @@ def test_a_folder_from_first_run_to_regression(cli):
     shutil.copy("out/results.json", "baseline.json")
     guard = ("zoo", "zoo", "-o", "out", *QUICK, "--baseline", "baseline.json", "--prune-cache")
     assert "none worse" in cli(*guard).out
-    saved(dense_model(1024), odd)
+    saved(dense_model(2304), odd)
     worse = cli(*guard, status=1)
     assert states(worse) == ["cached", "compiled"] and len(list(Path("out/cache").iterdir())) == 2
     assert re.search(r"Regressions:\n.*the latency rose .* Layers: \S+ \(", worse.out)
     assert ElementTree.parse("out/junit.xml").find(".//failure").get("type") == "regression"
-    cli(*guard, "--latency-tolerance", "1000")
+    cli(*guard, "--latency-tolerance", "10000")
 
     Path("baseline.json").write_text(
         Path("baseline.json").read_text().replace('"network": "', '"network": "x').replace(A080, "other")

@@ -9,7 +9,8 @@ from mapper import MapperError
 from mapper.tools.zoo.baseline import Tolerances, find_changes
 from mapper.tools.zoo.options import Requirements
 from mapper.tools.zoo.results import read_results
-from snapshot_format.summary import CpuNode
+from snapshot_format.manifest import EXCHANGES
+from snapshot_format.summary import CpuNode, HostSummary, HostTime
 
 FORMAT_1 = Path(__file__).parents[1] / "released" / "results.format1.json"
 """Written by the first release. Every later one must read it."""
@@ -108,3 +109,33 @@ def test_the_format_is_versioned_and_open_to_new_keys(tmp_path):
         path.write_text(json.dumps(document | change))
         with pytest.raises(MapperError, match=cause):
             read_results(path)
+
+
+def with_host(result, float_ms, **differences):
+    times = {each: HostTime(input_copy_ms=float_ms * (each == "float"), calls_ms=0.2) for each in EXCHANGES}
+    result = replace(result, **differences)
+    end_to_end_ms = {each: result.latency_ms + time.total_ms for each, time in times.items()}
+    return replace(
+        result,
+        host=HostSummary(name="A72", cores=2, extrapolated=False, unsized_nodes=0, times=times),
+        end_to_end_ms=end_to_end_ms,
+        end_to_end_range_ms={each: (ms, ms) for each, ms in end_to_end_ms.items()},
+    )
+
+
+def test_the_host_is_gated_under_the_exchange_and_hides_no_slower_npu(old):
+    def kinds(before, now):
+        return [(each.kind, each.regression) for each in find_changes([before], [now], Tolerances())]
+
+    before = with_host(old, 10)
+    assert kinds(before, with_host(old, 11)) == [("end_to_end", True)]
+    assert kinds(before, with_host(old, 11, exchange="native")) == kinds(old, before) == []
+    assert kinds(before, with_host(old, 10, **slower(old, 1.1))) == [("latency", True)]
+    assert kinds(before, with_host(old, 5, **slower(old, 1.1))) == [("end_to_end", False), ("latency", False)]
+
+
+def test_a_latency_limit_is_end_to_end(old):
+    limit = Requirements(max_latency_ms=old.latency_ms + 1)
+    [miss] = limit.misses(with_host(old, 10))
+    assert "end to end with float" in miss.message and "--exchange quantized gives" in miss.message
+    assert not list(limit.misses(with_host(old, 10, exchange="zero-copy")))

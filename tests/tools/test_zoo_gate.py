@@ -71,7 +71,7 @@ def test_each_change_fails_with_its_cause_until_it_is_accepted(zoo):
 
 def test_limits_hold_without_a_baseline_from_the_cache_and_through_a_merge(zoo, cli):
     [result] = zoo(DEFAULTS + EVALUATED, "--json").json["results"]
-    latency_ms, top1 = result["latency_ms"], result["top1"]
+    latency_ms, top1 = result["end_to_end_ms"]["float"], result["top1"]
     ran = cli("run", f"out/jobs/{result['job']}/snapshot", "--inputs", "e.npz", "--gold", "e.txt", "--json")
     assert top1 == ran.json["models"][0]["top1"] > 0.7
     zoo(

@@ -12,7 +12,7 @@ from mapper.report.profile.measured_records import MeasuredProfile
 from mapper.report.profile.metrics import metric_rows
 from mapper.report.profile.views import Row
 from mapper.report.profile.wording import channel_text, share_text, size_text, time_text
-from mapper.tools.figures import range_fields
+from mapper.tools.figures import host_fields, range_fields
 from snapshot_format.details import Details
 from snapshot_format.details.profile import ChannelProfile, ChannelStatistics, Finding, LayerProfile, Lowest, Profile
 
@@ -45,6 +45,8 @@ def print_simulated_title(details: Details) -> None:
 
 
 def print_simulated(details: Details) -> None:
+    for label, text in host_fields(details.summary):
+        print_text(f"{label}: {text}")
     profile = details.profile
     causes: Counter[str] = Counter()
     for layer in profile.layers:

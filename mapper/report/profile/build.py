@@ -39,7 +39,7 @@ def build_profile(compiled: Compiled) -> Profile:
     layers = tuple(layer_profiles(list(zip(partitions, programs, strict=True)), target, charged, throughput.lowest))
     columns = column_profiles(programs, target)
     evidence = Evidence(target, compiled.strategy, cycles, layers, channels, columns)
-    findings = [*npu_findings(evidence, charged), *host_findings(network, compiled.batch, target.milliseconds(cycles))]
+    findings = [*npu_findings(evidence, charged), *host_findings(compiled, target.milliseconds(cycles))]
     return Profile(
         cycles=cycles,
         channel_peak_mb_s=channel_peak_mb_s(target),

@@ -1,59 +1,56 @@
-"""Findings on the host's work, which the simulator does not time and the latency leaves out."""
+"""Findings on the host's work, which is estimated, and comes on top of the latency."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Final
+from collections.abc import Iterator
 
-from mapper.ir.network import Network, Port
+from mapper.ir.network import Network
+from mapper.report.compiled import Compiled
+from mapper.report.host_summary import host_summary
 from mapper.report.profile.wording import share_text, time_text
+from mapper.target.host.savings import exchange_savings
 from snapshot_format.details.profile import Finding
-
-_CONVERSION_MS_PER_VALUE: Final = 17 / (19 * 3 * 224 * 224)
-"""AMD's Vitis AI tutorials: a VEK280 takes about 17 ms to convert and copy 19 float images for ResNet-50."""
+from snapshot_format.summary import HostTime
 
 
-def host_findings(network: Network, batch: int, latency_ms: float) -> Iterator[Finding]:
-    executions = batch // network.samples_per_execution
-    outer = {value.name for value in (*network.inputs, *network.outputs)}
-    ports = [port for step in network.npu_subgraphs for port in (*step.inputs, *step.outputs)]
-    if values := executions * _converted_values(port for port in ports if port.value.name in outer):
-        stake_ms = values * _CONVERSION_MS_PER_VALUE
+def host_findings(compiled: Compiled, latency_ms: float) -> Iterator[Finding]:
+    network, times = compiled.quantized.network, host_summary(compiled).times
+    # What is left with zero copy crosses between subgraphs, and no exchange spares it.
+    own, inner = times[compiled.exchange], times["zero-copy"]
+    input_ms, output_ms = own.input_ms - inner.input_ms, own.output_ms - inner.output_ms
+    if stake_ms := input_ms + output_ms:
+        savings = exchange_savings({name: latency_ms + it.total_ms for name, it in times.items()}, compiled.exchange)
+        advice = "Try native tensors in DDR buffers (`mapper run --zero-copy`), which the host leaves alone."
         yield _finding(
             "host_conversion",
             None,
             stake_ms,
-            f"The host converts {values:,} input and output values a batch. At the rate that AMD reports for a "
-            f"VEK280 that is about {time_text(stake_ms)}, on top of the NPU's simulated {time_text(latency_ms)}.",
-            "Try native tensors in DDR buffers (`mapper run --zero-copy`), which the host neither converts nor copies.",
+            f"With {compiled.exchange} tensors the host spends about {time_text(input_ms)} a batch on the inputs and "
+            f"{time_text(output_ms)} on the outputs, on top of the NPU's simulated {time_text(latency_ms)}.",
+            f"{advice} End to end, {savings}." if savings else advice,
         )
     if network.cpu_subgraphs:
-        crossing = executions * _converted_values(port for port in ports if port.value.name not in outer)
-        yield _cpu_finding(network, crossing * _CONVERSION_MS_PER_VALUE, latency_ms)
+        yield _cpu_finding(network, inner)
 
 
-def _converted_values(ports: Iterable[Port]) -> int:
-    return sum(math.prod(port.layout.dims) for port in ports if port.layout.reorders or not port.holds_codes)
-
-
-def _cpu_finding(network: Network, crossing_ms: float, latency_ms: float) -> Finding:
+def _cpu_finding(network: Network, time: HostTime) -> Finding:
     nodes = [node for step in network.cpu_subgraphs for node in step.nodes]
     macs = {node.name: node.macs for node in network.nodes}
     worst = max(nodes, key=lambda node: macs.get(node.name, 0), default=None)
     kinds = Counter(node.op_type for node in nodes).most_common(4)
-    cpu_macs = network.macs_total - network.macs_npu
-    # A host is no faster at MACs than the NPU.
-    stake_ms = crossing_ms + (latency_ms * cpu_macs / network.macs_npu if network.macs_npu else 0.0)
+    crossing_ms = time.input_ms + time.output_ms
+    is_open = any(step.work.unsized_nodes for step in network.cpu_subgraphs)
     message = (
-        f"The CPU runs {len(nodes)} of the model's nodes ({', '.join(f'{count} {kind}' for kind, count in kinds)})"
+        f"The CPU runs {len(nodes)} of the model's nodes ({', '.join(f'{count} {kind}' for kind, count in kinds)}), "
+        f"with {share_text(network.macs_total - network.macs_npu, network.macs_total)} of the MACs. They take "
+        f"{'at least' if is_open else 'about'} {time_text(time.cpu_subgraphs_ms)}"
     )
-    message += f", with {share_text(cpu_macs, network.macs_total)} of the MACs. Its time is not simulated"
-    message += f": expect about {time_text(stake_ms)} or more on top of the NPU's." if stake_ms else "."
+    message += f", and their tensors {time_text(crossing_ms)} to leave and enter the NPU." if crossing_ms else "."
     if worst:
         message += f" For {worst.name} the reason is: {worst.reason.rstrip('.')}."
     advice = (
         "Try `mapper check`, which gives each node's reason, and replace those nodes or move them to the model's ends."
     )
+    stake_ms = time.cpu_subgraphs_ms + crossing_ms
     return _finding("cpu_subgraphs", worst.name if worst else None, stake_ms or None, message, advice)
 
 

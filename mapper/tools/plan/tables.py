@@ -65,7 +65,7 @@ def _row(each: Assignment) -> tuple[str, ...]:
 
 def _notes(result: DivisionResult, shown: Sequence[Assignment]) -> Iterator[str]:
     host = figures.host_text(result.host, result.host_cores, result.host_extrapolated)
-    yield f"NPU times are simulated, for one batch. Host times are estimated: --exchange {result.exchange}, {host}."
+    yield f"NPU times are simulated, for one batch. Host times are estimated: --exchange {result.exchange} on {host}."
     yield from figures.unsized_notes(each.unsized_cpu_nodes for each in shown)
     yield from figures.profile_notes([(result.shown_device, result.profile, result.extrapolated)])
     yield from figures.reason_notes((each.network, each.latency_range_reason) for each in shown)

@@ -1,6 +1,7 @@
 """What changed since an earlier run's results."""
 
 import itertools
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -91,9 +92,11 @@ def _latency(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Chang
         models = f"the timing model changed from {old.timing_model} to {new.timing_model}"
         yield Change(new.job, "timing_model", True, f"{models}, so the latencies ({times}) cannot be compared")
         return
+    share = tolerances.latency_percent / 100 + 1e-9
+    yield from _end_to_end(old, new, share)
     growth_ms = new.latency_ms - old.latency_ms
     # A model that had no NPU subgraph had no latency to worsen.
-    if not old.latency_ms or abs(growth_ms) <= old.latency_ms * (tolerances.latency_percent / 100 + 1e-9):
+    if not old.latency_ms or abs(growth_ms) <= old.latency_ms * share:
         return
     deltas = {name: new.layer_ms.get(name, 0) - old.layer_ms.get(name, 0) for name in old.layer_ms | new.layer_ms}
     changed = [name for name, delta in deltas.items() if abs(delta) >= abs(growth_ms) * _LEAST_LAYER_SHARE]
@@ -106,7 +109,28 @@ def _latency(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Chang
     percent = number(100 * abs(growth_ms) / old.latency_ms, 2)
     message = f"the latency {'rose' if growth_ms > 0 else 'fell'} {percent}%, {times}"
     message += _listed("Layers", list(map(describe, changed)))
-    yield Change(new.job, "latency", growth_ms > 0, message, tuple(changed))
+    # The NPU's time is gated too, since the host's would hide its growth. But it may take work off the host.
+    is_repaid = old.host and new.host and _host_ms(old, new) - _host_ms(new, new) >= growth_ms > 0
+    message += ". The host saves as much" if is_repaid else ""
+    yield Change(new.job, "latency", growth_ms > 0 and not is_repaid, message, tuple(changed))
+
+
+def _end_to_end(old: Passed, new: Passed, allowed_share: float) -> Iterator[Change]:
+    """Where the host's time has changed. A change in the NPU's alone is the latency's."""
+    before_ms, now_ms = _host_ms(old, new), _host_ms(new, new)
+    if not (old.host and new.host) or math.isclose(before_ms, now_ms):
+        return
+    old_ms, new_ms = old.latency_ms + before_ms, new.latency_ms + now_ms
+    if abs(new_ms - old_ms) > old_ms * allowed_share:
+        times, hosts = ("from {} to {} ms".format(*apart(*each, 4)) for each in ((old_ms, new_ms), (before_ms, now_ms)))
+        verb = "rose" if new_ms > old_ms else "fell"
+        message = f"the end-to-end time with {new.exchange} tensors {verb} {times}, and the host's part went {hosts}"
+        yield Change(new.job, "end_to_end", new_ms > old_ms, message)
+
+
+def _host_ms(result: Passed, judge: Passed) -> float:
+    """Under the exchange of `judge`. Results hold every exchange's."""
+    return result.host.times[judge.exchange].total_ms if result.host else 0.0
 
 
 def _accuracy(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Change]:

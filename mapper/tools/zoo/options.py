@@ -13,7 +13,7 @@ from typing import Final
 from mapper.errors import MapperError
 from mapper.options.declaration import OptionGroup, option
 from mapper.options.parsers import float_or_nan, path
-from mapper.tools.figures import apart
+from mapper.tools.figures import apart, host_advice
 from mapper.tools.zoo.results import Miss, Passed
 
 _MEMORY: Final = re.compile(r"(\d{1,12}(?:\.\d+)?) *(?:([MGT])i?B?)?", re.IGNORECASE | re.ASCII)
@@ -68,7 +68,9 @@ class Limits(OptionGroup):
 class Requirements(OptionGroup):
     """What a job's result must meet, with or without a baseline."""
 
-    max_latency_ms: float | None = option(None, partial(_positive, unit="ms"), "MS", "Fail a job that is slower.")
+    max_latency_ms: float | None = option(
+        None, partial(_positive, unit="ms"), "MS", "Fail a job that is slower, end to end."
+    )
     min_sqnr: float | None = option(None, _decibels, "DB", "Fail a job with a lower SQNR; auto and mixed aim at it.")
     min_npu_share: float | None = option(None, _share, "SHARE", "Fail a job with fewer MACs on the NPU: 0 to 1.")
     min_top1: float | None = option(None, _share, "SHARE", "Fail a job with a lower top-1: 0 to 1.")
@@ -76,11 +78,7 @@ class Requirements(OptionGroup):
     def misses(self, result: Passed) -> Iterator[Miss]:
         """A limit on a figure that was not measured is missed too."""
         if self.max_latency_ms is not None:
-            if not result.npu_subgraphs:
-                yield Miss("max_latency_ms", "nothing runs on the NPU, so there is no latency for max_latency_ms")
-            elif result.latency_ms > self.max_latency_ms:
-                found, limit = apart(result.latency_ms, self.max_latency_ms, 4)
-                yield Miss("max_latency_ms", f"the latency is {found} ms, over its max_latency_ms of {limit}")
+            yield from _latency_misses(result, self.max_latency_ms)
         if self.min_sqnr is not None:
             yield from _sqnr_misses(result, self.min_sqnr)
         if self.min_npu_share and result.uncounted_nodes:
@@ -91,6 +89,18 @@ class Requirements(OptionGroup):
                 "min_npu_share", "the NPU's share of the MACs", result.npu_share, self.min_npu_share
             )
         yield from _share_misses("min_top1", "top-1", result.top1, self.min_top1)
+
+
+def _latency_misses(result: Passed, most_ms: float) -> Iterator[Miss]:
+    if not result.npu_subgraphs:
+        yield Miss("max_latency_ms", "nothing runs on the NPU, so there is no latency for max_latency_ms")
+    elif (found_ms := result.judged_ms or result.latency_ms) > most_ms:
+        found, limit = apart(found_ms, most_ms, 4)
+        message = (
+            f"the latency is {found} ms end to end with {result.exchange} tensors, over its max_latency_ms of {limit}"
+        )
+        advice = host_advice(result)
+        yield Miss("max_latency_ms", f"{message}. {advice.rstrip('.')}" if advice else message)
 
 
 def _sqnr_misses(result: Passed, least_db: float) -> Iterator[Miss]:

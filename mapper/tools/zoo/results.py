@@ -17,7 +17,7 @@ RESULTS_VERSION: Final = 1
 
 JobName = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", max_length=255)]
 ChangeKind = Literal[
-    "latency", "accuracy", "top1", "npu_share", "timing_model", "calibration",
+    "latency", "end_to_end", "accuracy", "top1", "npu_share", "timing_model", "calibration",
     "ip", "batch", "precision", "strategy", "new", "missing",
 ]  # fmt: skip
 

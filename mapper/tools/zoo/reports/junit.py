@@ -25,7 +25,10 @@ def results_junit(results: Results, durations_s: Mapping[str, float]) -> str:
             element(case, "failure", text, message=own[0].message, type=own[0].kind)
         if isinstance(result, Passed):
             caveat = ", not counting CPU subgraphs" if result.cpu_subgraphs else ""
-            lines = [f"{number(result.latency_ms, 4)} ms a batch, simulated{caveat}", *result.warnings]
+            lines = [f"{number(result.latency_ms, 4)} ms a batch, simulated{caveat}"]
+            if result.judged_ms:
+                lines.append(f"{number(result.judged_ms, 4)} ms end to end with {result.exchange} tensors, estimated")
+            lines += result.warnings
             element(case, "system-out", "\n".join(lines))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

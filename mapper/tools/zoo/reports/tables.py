@@ -5,7 +5,6 @@ from typing import Final, Literal, NamedTuple
 
 from mapper.io.csv_text import csv_text
 from mapper.tools import figures
-from mapper.tools.figures import number
 from mapper.tools.markup import Heading, TextTable, markdown_table, markdown_text
 from mapper.tools.zoo.results import Failed, Passed, Result, Results
 
@@ -14,12 +13,13 @@ _HEADINGS: Final = (
     Heading("Status"),
     *(
         Heading(text, True)
-        for text in ("Latency ms", "Range ms", "Samples/s", "To bound", "On NPU", "SQNR dB", "Top-1")
+        for text in ("Latency ms", "Range ms", "End to end ms", "Samples/s", "To bound", "On NPU", "SQNR dB", "Top-1")
     ),
 )
 _CSV_FIELDS: Final = (
     *("job", "status", *figures.CSV_FIELDS, "sqnr_db", "error", "regressions", "top1", "missed_limits"),
     *figures.RANGE_CSV_FIELDS,
+    *figures.HOST_CSV_FIELDS,
 )
 
 HOW_TO_ACCEPT: Final = "If these changes are meant, accept them: copy a whole run's results.json over the baseline."
@@ -71,6 +71,7 @@ def results_table(results: Results, *, is_brief: bool = False) -> TextTable:
     reasons = reasons_by_job(results)
     passed = [each for each in results.results if isinstance(each, Passed)]
     notes = list(figures.time_notes(each.cpu_subgraphs for each in passed))
+    notes += figures.host_notes((each.job, each) for each in passed)
     if synthetic := dict.fromkeys(each.network for each in passed if each.calibration == "synthetic"):
         notes.append(
             f"Calibrated on synthetic data, so the timings hold but the accuracy does not: {', '.join(synthetic)}."
@@ -124,12 +125,12 @@ def _range_ratio(result: Passed) -> float:
 def _row(result: Result, reasons: list[FailureReason]) -> tuple[str, ...]:
     case = (result.network, result.ip, str(result.batch or ""), result.precision, result.strategy)
     if isinstance(result, Failed):
-        return (*case, "FAILED", "", "", "", "", "", "", "")
+        return (*case, "FAILED", *[""] * (len(_HEADINGS) - len(case) - 1))
     return (
         *(*case, "ok" if not reasons else "MISSED" if reasons[0].kind == "limit" else "WORSE"),
         figures.latency(result.latency_ms, result.cpu_subgraphs),
         figures.latency_range(result.latency_range_ms),
-        number(result.samples_per_s),
+        *figures.end_to_end_cells(result),
         figures.ratio(result.bound_ratio),
         # Rounded down, so that 100% means all.
         "unknown" if result.uncounted_nodes else f"{math.floor(1000 * result.npu_share) / 10:g}%",
