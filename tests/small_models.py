@@ -51,10 +51,9 @@ def split_model():
     """NPU, CPU, NPU. The first NPU result is an output too."""
     return from_text(
         """split (float[1,8,5,7] x) => (float[1,8,5,7] y, float[1,8,5,7] early) {
-            early = Conv<pads=[1,1,1,1]>(x, w) s = CumSum(early, axis) y = Conv<pads=[1,1,1,1]>(s, v) }""",
+            early = Conv<pads=[1,1,1,1]>(x, w) s = Asinh(early) y = Conv<pads=[1,1,1,1]>(s, v) }""",
         w=(8, 8, 3, 3),
         v=(8, 8, 3, 3),
-        axis=np.array(3),
     )
 
 

@@ -1,4 +1,3 @@
-import numpy as np
 
 from tests.small_models import from_text
 
@@ -16,12 +15,11 @@ def awkward_model():
     model = from_text(
         """awkward (float[1,8,12,12] x) => (float[1,8,12,12] y) {
             a = Conv<pads=[1,1,1,1]>(x, w) b = Conv<pads=[1,1,1,1]>(a, v) c = Concat<axis=1>(a, b)
-            d = Conv(c, u) s = CumSum(d, axis) y = Conv<pads=[1,1,1,1]>(s, t) }""",
+            d = Conv(c, u) s = Asinh(d) y = Conv<pads=[1,1,1,1]>(s, t) }""",
         w=(8, 8, 3, 3),
         v=(8, 8, 3, 3),
         u=(8, 16, 1, 1),
         t=(8, 8, 3, 3),
-        axis=np.array(3),
     )
     model.graph.name = "<u>net</u>"
     for node, name in zip((node for node in model.graph.node if node.op_type != "Concat"), AWKWARD_NAMES, strict=True):
@@ -30,7 +28,7 @@ def awkward_model():
 
 
 def cpu_model():
-    return from_text("cpu (float[1,4] x) => (float[1,4] y) { y = CumSum(x, axis) }", axis=np.array(1))
+    return from_text("cpu (float[1,4] x) => (float[1,4] y) { y = Asinh(x) }")
 
 
 def spilling_model():

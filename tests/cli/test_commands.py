@@ -137,7 +137,7 @@ def test_subgraphs_share_the_time_limit_and_an_interruption(cli, monkeypatch):
 
 def test_a_cpu_subgraph_is_named_beside_every_latency(cli):
     onnx.save(split_model(), "split.onnx")
-    assert "CumSum" in cli("check", "split.onnx").out
+    assert "Asinh" in cli("check", "split.onnx").out
     for printed in (cli("compile", "split.onnx", "-o", "snap", *QUICK), cli("inspect", "snap"), cli("run", "snap")):
         assert "simulated, not counting 1 CPU subgraph" in printed.out
 

@@ -49,7 +49,7 @@ def test_plain_convolutions_give_the_emulators_very_codes(tmp_path):
 
 def test_cpu_subgraphs_of_an_old_opset_are_joined_in(tmp_path):
     g = GraphBuilder(opset=11)
-    between = g.op("CumSum", g.conv(g.input("x", (1, 3, 5, 6)), 8), np.int64(2))
+    between = g.op("Asinh", g.conv(g.input("x", (1, 3, 5, 6)), 8))
     last = g.conv(between, 4)
     model = g.model(last, g.op("ArgMax", g.op("Squeeze", last, axes=[0])))
     exported, found, _ = exported_and_emulated(model, tmp_path, precision="int8")
@@ -120,14 +120,14 @@ def test_signed_codes_round_a_cpu_node(opset, tmp_path):
         codes = g.random.integers(100, 128, (8, 8, 1, 1)).astype(np.int8)
         return rounded(g.op("Conv", value, g.op("DequantizeLinear", codes, 0.001, np.int8(0))), 0.04)
 
-    between = g.op("CumSum", conv(rounded(g.input("x", (1, 8, 3, 3)), 0.01)), np.int64(2))
+    between = g.op("Asinh", conv(rounded(g.input("x", (1, 8, 3, 3)), 0.01)))
     model = g.model(conv(rounded(between, 0.03)))
     data = {"x": g.random.uniform(0.8, 1.2, (1, 8, 3, 3)).astype(np.float32)}
     assert sqnr(session_of_export(model, tmp_path).run(None, data), run_onnxruntime(model, data)) > 35
 
 
 CPU_NODES = {
-    "unchanged": lambda g, x: g.op("CumSum", x, np.int64(2)),
+    "unchanged": lambda g, x: g.op("Asinh", x),
     "changed": lambda g, x: g.op("Cast", g.op("Cast", g.op("Mul", x, 300.0), to=onnx.TensorProto.INT32), to=1),
     "new": lambda g, x: g.op("Mod", g.op("Abs", x), 50.0, fmod=0),
 }

@@ -151,7 +151,7 @@ def test_a_free_channel_with_a_waiting_transfer_is_the_arrays_fault():
 def test_the_host_has_findings_of_its_own():
     details = build_details(place(split_model(), batch=2))
     findings, time = {each.kind: each for each in details.profile.findings}, details.summary.host.times["float"]
-    assert "1 CumSum" in findings["cpu_subgraphs"].message
+    assert "1 Asinh" in findings["cpu_subgraphs"].message
     stakes_ms = [findings[kind].stake_ms for kind in ("cpu_subgraphs", "host_conversion")]
     assert min(stakes_ms) > 0 and sum(stakes_ms) == pytest.approx(time.total_ms - time.calls_ms)
     assert {findings[kind].limit for kind in ("cpu_subgraphs", "host_conversion")} == {"host"}
@@ -159,6 +159,6 @@ def test_the_host_has_findings_of_its_own():
 
 def test_a_model_with_nothing_on_the_npu_has_a_profile():
     g = GraphBuilder()
-    details = build_details(place(g.model(g.op("CumSum", g.input("x", (1, 8)), 1))))
+    details = build_details(place(g.model(g.op("Asinh", g.input("x", (1, 8))))))
     assert (details.summary.latency_ms, details.summary.samples_per_s, details.profile.layers) == (0, None, ())
     assert [finding.kind for finding in details.profile.findings] == ["cpu_subgraphs"]

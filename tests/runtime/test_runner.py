@@ -286,7 +286,7 @@ def test_cpu_subgraphs_run_between_npu_subgraphs_or_are_left_out(split):
         np.testing.assert_array_equal(unquantized(runner, native_y.transpose(0, 3, 1, 2)), y)
     with Runner(split, npu_only=True) as runner:
         assert (runner.input_names, runner.output_names) == (["x", "s"], ["y", "early"])
-        np.testing.assert_array_equal(runner([inputs["x"], np.cumsum(early, axis=3)]), [y, early])
+        np.testing.assert_array_equal(runner([inputs["x"], np.arcsinh(early)]), [y, early])
         assert "CPU subgraphs" not in rows(runner)
 
 

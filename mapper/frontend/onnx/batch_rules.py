@@ -195,6 +195,19 @@ def _einsum(cut: NodeCut) -> BatchDim:
     return BatchDim(result.index(letter), inner)
 
 
+def _grid_sample(cut: NodeCut) -> BatchDim:
+    dim = cut.shared((0, 1))
+    _require(dim.axis == 0)
+    return dim
+
+
+def _affine_grid(cut: NodeCut) -> BatchDim:
+    dim = cut.only_first(1, 2)
+    size = cut.node.input(1).values
+    cut.new_constants[1] = np.array([size[0] // cut.batch, *size[1:]])
+    return dim
+
+
 def _recurrent(cut: NodeCut) -> BatchDim:
     """Only the sequence of outputs, as (time, direction, batch, features)."""
     node, dim = cut.node, cut.only_first(0, 2)
@@ -210,15 +223,18 @@ _GROUPS: Final[dict[str, Callable[[NodeCut], BatchDim]]] = {
     "QuickGelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Swish Tan Tanh "
     "ThresholdedRelu Where Xor Dropout": _pointwise,
     "Conv ConvTranspose MaxPool AveragePool LpPool GlobalAveragePool GlobalMaxPool BatchNormalization "
+    "GlobalLpPool Col2Im "
     "InstanceNormalization GroupNormalization LRN DepthToSpace SpaceToDepth": _by_image,
     "ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp "
-    "ArgMax ArgMin": _reduce,
+    "ReduceLogSum ArgMax ArgMin": _reduce,
     "QuantizeLinear DequantizeLinear": _quantizer,
     "Reshape Flatten Squeeze Unsqueeze": _reshape,
     "Softmax LogSoftmax": lambda cut: cut.only_first(*cut.node.softmax_axes()),
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization": _layer_norm,
     "Resize Upsample": _resize,
     "LSTM GRU RNN": _recurrent,
+    "GridSample": _grid_sample,
+    "AffineGrid": _affine_grid,
     "Transpose": _transpose,
     "Expand": _expand,
     "Concat": _concat,

@@ -99,7 +99,7 @@ def _coordinates(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     found, sampler_of, read_on_npu = {}, dict[str, str](), set[str]()
     for node in reversed(model.nodes):
         sampler = node.output_entry(sampler_of)
-        if node.op_type in _SAMPLERS:
+        if node.op_type in _SAMPLERS and node.name in reasons:
             sampler_of[node.proto.input[1]] = node.name
         elif sampler and _is_arithmetic(node) and read_on_npu.isdisjoint(each.name for each in node.outputs):
             found[node.name] = f"{COORDINATES}: {sampler!r} does"

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mapper
+from tests.frontend.lowering import sampling_models
 from tests.frontend.lowering.test_quantized import STYLES, quantized_model
 from tests.frontend.lowering.test_random_models import layout_model
 from tests.frontend.lowering.test_recurrent import cell_model
@@ -99,3 +100,8 @@ def test_recurrent_cells(tmp_path, kind, steps, precision):
     calibration = random_inputs(model, executions=32) | {"lengths": np.arange(96, dtype=np.int32) % (steps + 1)}
     feeds = {value.name: feeds[value.name] for value in model.graph.input}
     assert worst_sqnr_db(model, tmp_path, feeds, precision, calibration if precision == "int8" else None) > 20
+
+
+@pytest.mark.parametrize("family", sampling_models.FAMILIES, ids=lambda family: family.__name__)
+def test_operators_that_are_lowered_through_others(tmp_path, family):
+    assert worst_sqnr_db(sampling_models.draw(family, 2), tmp_path) > 30

@@ -21,7 +21,7 @@ def image(g):
 
 
 def on_cpu(g, x):
-    return g.op("CumSum", x, 3)
+    return g.op("Asinh", x)
 
 
 def test_npu_to_cpu_to_npu_beside_a_direct_edge():
@@ -29,7 +29,7 @@ def test_npu_to_cpu_to_npu_beside_a_direct_edge():
     y = g.conv(image(g), 4)
     network = check(g.model(g.conv(g.op("Add", y, on_cpu(g, y)), 4)), on_npu=False)
     assert sides(network) == "NCN"
-    assert list(cpu_reasons(network).values()) == ["the NPU has no rule for CumSum"]
+    assert list(cpu_reasons(network).values()) == ["the NPU has no rule for Asinh"]
     assert network.macs_npu == network.macs_total == 2 * 4 * 4 * 5 * 7
 
 
@@ -53,8 +53,8 @@ def test_an_island_must_repay_its_transfers(length, expected):
 
 def test_a_reason_gives_the_rule_and_the_offending_value():
     g = GraphBuilder()
-    model = g.model(g.op("Resize", image(g), "", [1.0, 1.0, 2.0, 2.0], mode="cubic", name="up"))
-    assert cpu_reasons(check(model, on_npu=False)) == {"up": "mode must be nearest or linear: it is cubic"}
+    model = g.model(g.op("Pow", image(g), [2.0] * 7, name="up"))
+    assert cpu_reasons(check(model, on_npu=False)) == {"up": "the exponent must be one number: it has 7"}
 
 
 def test_the_failsafe_takes_its_node_alone():
@@ -147,7 +147,7 @@ def test_the_grid_of_a_warp_is_summed_on_the_cpu():
     x = image(g)
     flow = g.op("Div", g.op("Transpose", g.conv(x, 2, name="flow"), perm=[0, 2, 3, 1]), 7.0)
     grid = g.op("Add", flow, g.weights(5, 7, 2, scale=0.5), name="grid")
-    network = check(g.model(g.conv(g.op("GridSample", g.conv(x, 4), grid), 4)), on_npu=False)
+    network = check(g.model(g.conv(g.op("GridSample", g.conv(x, 4), grid, padding_mode="reflection"), 4)), on_npu=False)
     assert sides(network) == "NCN" and "coordinates" in cpu_reasons(network)["grid"]
     assert network.macs_npu == network.macs_total
 

@@ -4,7 +4,9 @@ from mapper.frontend.lowering.rules import (
     activations,
     arithmetic,
     convolution,
+    cumulative,
     einsum,
+    grid_sample,
     joining,
     matmul,
     movement,
@@ -14,9 +16,10 @@ from mapper.frontend.lowering.rules import (
     recurrent,
     reduction,
     resize,
+    spreading,
 )
 
 __all__ = [
-    "activations", "arithmetic", "convolution", "einsum", "joining", "matmul", "movement", "normalization",
-    "pooling", "quantized", "recurrent", "reduction", "resize",
+    "activations", "arithmetic", "convolution", "cumulative", "einsum", "grid_sample", "joining", "matmul", "movement",
+    "normalization", "pooling", "quantized", "recurrent", "reduction", "resize", "spreading",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ import numpy as np
 from mapper.frontend.lowering.builder import Builder, Source, literal
 from mapper.frontend.lowering.layout import AxisPart, Layout, nearest_layout
 from mapper.frontend.lowering.rule import limit, one_of, rule
-from mapper.frontend.lowering.rules.resize import resample
+from mapper.frontend.lowering.rules.sampling import resample
 from mapper.frontend.lowering.strided import Strided, digits_through, simplified
 from mapper.frontend.model import Node, Operand
 from mapper.ir.moves import MAX_CONCAT_OPERANDS

@@ -107,11 +107,24 @@ def _local_response(builder: Builder, node: Node) -> Strided:
     return elementwise(builder, "mul", view, lookup(builder, sums, apply("pow", base, -node.attribute("beta", 0.75))))
 
 
-@rule("LpNormalization", becomes="A normalisation in BF16", limits=[one_of("p", 2)])
+@rule(
+    "LpNormalization",
+    becomes="A normalisation in BF16; for p = 1, a reduction and a division",
+    limits=[one_of("p", 2, 1)],
+)
 def _unit_length(builder: Builder, node: Node) -> Strided:
     view, axis = builder.view(node.input(0)), node.axis(-1)
+    if node.attribute("p") == 1:
+        length = reduce(builder, lookup(builder, view, apply("abs", VARIABLE)), "sum", [axis])
+        return elementwise(builder, "div", view, lookup(builder, length, minimum=NO_EPSILON))
     normal = normalize(builder, view, [axis], NO_EPSILON, subtract_mean=False)
     return lookup(builder, normal, VARIABLE * view.shape[axis] ** -0.5)
+
+
+@rule("MeanVarianceNormalization", becomes="A normalisation in BF16")
+def _standardise(builder: Builder, node: Node) -> Strided:
+    axes = sorted({axis % node.output.rank for axis in node.attribute("axes", (0, 2, 3))})
+    return normalize(builder, separated(builder, node.input(0), axes), axes, NO_EPSILON)
 
 
 def _by_channel(values: Array, rank: int) -> Operand:

@@ -1,15 +1,19 @@
-"""MaxPool and AveragePool."""
+"""MaxPool, AveragePool and LpPool."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from mapper.frontend.lowering.builder import Builder
+from mapper.frontend.lowering.builder import Builder, literal
+from mapper.frontend.lowering.filters import Filters
 from mapper.frontend.lowering.rule import limit, rule, single_output
-from mapper.frontend.lowering.rules.reduction import reduce
+from mapper.frontend.lowering.rules.activations import lookup
+from mapper.frontend.lowering.rules.reduction import positive_power, power_and_root, reduce
+from mapper.frontend.lowering.rules.sliding import convolve
 from mapper.frontend.lowering.rules.windows import (
     Geometry,
+    along_each_axis,
     geometries_of,
     nonnegative_pads,
     pair,
@@ -29,9 +33,7 @@ def _geometries(node: Node) -> list[Geometry]:
 
 def _along_each_axis(node: Node) -> Iterator[tuple[int, int, Geometry]]:
     """Each spatial axis, its length, and a geometry that has it as its rows."""
-    geometries = _geometries(node)
-    turned = [*geometries, geometries[-1].swapped()]
-    return zip(itertools.count(2), node.input(0).shape[2:], turned)
+    return zip(itertools.count(2), node.input(0).shape[2:], along_each_axis(_geometries(node)))
 
 
 @limit("the window must fit the padded input, and always touch the input")
@@ -81,6 +83,21 @@ def _pool(builder: Builder, node: Node) -> Strided:
         lines = builder.reshape(view, (samples, channels, depth, pixels))
         view = _pool_images(builder, node, lines, deep.rows_only(pixels))
     return builder.reshape(view, node.output.shape)
+
+
+@rule(
+    "LpPool",
+    becomes="A lookup, a depthwise convolution of ones and a lookup",
+    limits=[up_to_three_dimensions, nonnegative_pads, positive_power, _windows_read_input, _plain_same_padding],
+)
+def _lp_pool(builder: Builder, node: Node) -> Strided:
+    view, (power, root) = builder.view(node.input(0)), power_and_root(node)
+    channels = view.shape[1]
+    ones = literal(np.ones((channels, *(*node.attribute("kernel_shape"), 1)[: max(view.rank - 2, 2)], 1)))
+    sums = convolve(
+        builder, lookup(builder, view, power), _geometries(node), Filters(ones, np.asarray), channels, channels
+    )
+    return lookup(builder, sums, root)
 
 
 def _pool_images(builder: Builder, node: Node, view: Strided, geometry: Geometry) -> Strided:

@@ -6,7 +6,7 @@ from typing import Final, Literal
 
 from mapper.frontend.lowering.builder import Builder, literal
 from mapper.frontend.lowering.layout import NPU_AXES, AxisPart, layout_separating, nearest_layout
-from mapper.frontend.lowering.rule import rule
+from mapper.frontend.lowering.rule import limit, rule
 from mapper.frontend.lowering.rules.activations import lookup
 from mapper.frontend.lowering.rules.arithmetic import elementwise
 from mapper.frontend.lowering.strided import Strided
@@ -108,6 +108,7 @@ _REDUCTIONS: Final[dict[str, tuple[Formula | None, Function, Formula | None]]] =
     "ReduceL1": (apply("abs", VARIABLE), "sum", None),
     "ReduceL2": (_SQUARE, "sum", apply("sqrt", VARIABLE)),
     "ReduceSumSquare": (_SQUARE, "sum", None),
+    "ReduceLogSum": (None, "sum", apply("log", VARIABLE)),
 }
 """What is applied before the reduction, the reduction, and what is applied after."""
 
@@ -121,8 +122,58 @@ def reduced_axes(node: Node) -> list[int]:
 
 @rule(*_REDUCTIONS, becomes="A reduction; two for a very large map")
 def _reduce(builder: Builder, node: Node) -> Strided:
-    before, function, after = _REDUCTIONS[node.kind]
+    return _between_lookups(builder, node, *_REDUCTIONS[node.kind])
+
+
+def _between_lookups(
+    builder: Builder, node: Node, before: Formula | None, function: Function, after: Formula | None
+) -> Strided:
     axes = reduced_axes(node)
     view = separated(builder, node.input(0), axes)
     view = reduce(builder, view if before is None else lookup(builder, view, before), function, axes)
     return builder.reshape(view if after is None else lookup(builder, view, after), node.output.shape)
+
+
+@limit("p must be positive")
+def positive_power(node: Node) -> str | None:
+    return None if node.attribute("p", 2) > 0 else f"it is {node.attribute('p')}"
+
+
+def power_and_root(node: Node) -> tuple[Formula, Formula]:
+    """What comes before and after the sum of a p-norm."""
+    power, magnitude = node.attribute("p", 2), apply("abs", VARIABLE)
+    if power == 1:
+        return magnitude, VARIABLE
+    # Rounding may leave a sum of zeros just below zero.
+    return apply("pow", magnitude, power), apply("pow", apply("max", VARIABLE, 0), 1 / power)
+
+
+@rule("GlobalLpPool", becomes="A reduction between two lookups", limits=[positive_power])
+def _global_norm(builder: Builder, node: Node) -> Strided:
+    power, root = power_and_root(node)
+    return _between_lookups(builder, node, power, "sum", root)
+
+
+@rule("ReduceLogSumExp", becomes="Two reductions and elementwise layers")
+def _log_sum_exp(builder: Builder, node: Node) -> Strided:
+    axes = reduced_axes(node)
+    view = separated(builder, node.input(0), axes)
+    peak = reduce(builder, view, "max", axes)
+    powers = lookup(builder, elementwise(builder, "sub", view, peak), apply("exp", VARIABLE))
+    rest = lookup(builder, reduce(builder, powers, "sum", axes), apply("log", VARIABLE))
+    return builder.reshape(elementwise(builder, "add", rest, peak), node.output.shape)
+
+
+@rule("ReduceProd", becomes="Elementwise layers, each of which halves an axis")
+def _product(builder: Builder, node: Node) -> Strided:
+    view = builder.view(node.input(0))
+    for axis in reduced_axes(node):
+        odd_ones = []
+        while (size := view.shape[axis]) > 1:
+            half = size // 2
+            odd_ones += [builder.slice(view, axis, range(size - 1, size))] if size % 2 else []
+            first, second = (builder.slice(view, axis, range(start, start + half)) for start in (0, half))
+            view = elementwise(builder, "mul", first, second)
+        for each in odd_ones:
+            view = elementwise(builder, "mul", view, each)
+    return builder.reshape(view, node.output.shape)

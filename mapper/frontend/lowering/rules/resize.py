@@ -1,63 +1,17 @@
-"""Reading a tensor at fixed positions: Resize, Upsample and Gather."""
+"""Resize, Upsample and Gather."""
 
-from collections.abc import Mapping
+import math
 from typing import Final
 
 import numpy as np
 
 from mapper.frontend.lowering.builder import Builder
-from mapper.frontend.lowering.layout import AxisPart, Layout, nearest_layout, whole_axes
 from mapper.frontend.lowering.rule import limit, one_of, rule
+from mapper.frontend.lowering.rules.sampling import Taps, cubic_kernel, resample, weighted_sum
 from mapper.frontend.lowering.strided import Strided
 from mapper.frontend.model import Array, Node
-from snapshot_format import operators as ops
-from snapshot_format.numbers import ROWS, WIDTH
 
 _TIE: Final = 1e-6
-
-
-def resample(builder: Builder, view: Strided, positions: Mapping[int, Array]) -> Strided:
-    """The view at these positions along some axes, interpolated linearly."""
-    left = {}
-    for axis, places in positions.items():
-        indexes = _as_range(places)
-        if indexes is not None:
-            view = builder.slice(view, axis, indexes)
-        elif view.shape[axis] == 1:
-            view = view.broadcast((*view.shape[:axis], len(places), *view.shape[axis + 1 :]))
-        else:
-            left[axis] = places
-    axes = list(left)
-    for index in range(0, len(axes), 2):
-        view = _resize_layer(builder, view, {axis: left[axis] for axis in axes[index : index + 2]})
-    return view
-
-
-def _as_range(places: Array) -> range | None:
-    first = int(places[0])
-    step = int(places[1] - places[0]) if len(places) > 1 else 1
-    indexes = range(first, first + step * len(places), step or 1)
-    return indexes if np.array_equal(places, indexes) else None
-
-
-def _resize_layer(builder: Builder, view: Strided, positions: Mapping[int, Array]) -> Strided:
-    layout = nearest_layout(view)
-    if any((AxisPart(axis, 1, view.shape[axis]),) not in layout.groups[: WIDTH + 1] for axis in positions):
-        rows, width, channels = ([axis for axis in group if axis not in positions] for group in whole_axes(view))
-        first, *second = positions
-        others = rows + width
-        layout = Layout.of_axes(view.shape, [first], second or others, (others if second else []) + channels)
-    source = builder.arrange(view, layout)
-    groups = list(layout.groups)
-    along = [np.arange(size, dtype=np.float64) for size in layout.tensor_shape[: WIDTH + 1]]
-    for axis, places in positions.items():
-        npu_axis = layout.npu_axis_of(AxisPart(axis, 1, view.shape[axis]))
-        groups[npu_axis], along[npu_axis] = (AxisPart(axis, 1, len(places)),), places.astype(np.float64)
-    result = Layout.of(view.rank, groups)
-    selects = all(np.array_equal(places, np.floor(places)) for places in along)
-    operator = ops.Resize(tuple(along[ROWS].tolist()), tuple(along[WIDTH].tolist()))
-    given_type = builder.tensors[source].given_type if selects else None
-    return result.view(builder.emit(operator, [source], result.tensor_shape, given_type=given_type))
 
 
 def _is_old(node: Node) -> bool:
@@ -115,10 +69,19 @@ def _nearest(node: Node, places: Array, scale: float) -> Array:
     return rounded
 
 
-@limit("antialias must be off where an axis shrinks")
-def _no_antialias(node: Node) -> str | None:
-    shrinks = node.attribute("antialias") and _scales(node).min() < 1
-    return f"it is on, with scale {_scales(node).min():g}" if shrinks else None
+def _filter(node: Node, places: Array, scale: float, size: int) -> Taps:
+    """The taps of a cubic resize, or of an antialiased one, whose filter widens as much as the axis shrinks."""
+    stretch = max(1 / scale, 1.0) if node.attribute("antialias") else 1.0
+    is_cubic = node.attribute("mode") == "cubic"
+    reach = math.ceil((2 if is_cubic else 1) * stretch)
+    indexes = np.floor(places).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
+    distances = (indexes - places[:, None]) / stretch
+    slope = node.attribute("cubic_coeff_a", -0.75)
+    weights = cubic_kernel(distances, slope) if is_cubic else np.maximum(1 - np.abs(distances), 0)
+    if node.attribute("exclude_outside"):
+        weights = np.where((indexes >= 0) & (indexes < size), weights, 0)
+    totals = weights.sum(axis=1, keepdims=True)
+    return Taps(np.clip(indexes, 0, size - 1), weights / np.where(totals == 0, 1, totals))
 
 
 _COORDINATE_MODES: Final = (
@@ -129,24 +92,24 @@ _COORDINATE_MODES: Final = (
 @rule(
     "Resize",
     "Upsample",
-    becomes="A resize",
+    becomes="A resize. If cubic or antialiased, a convolution for each axis, or a resize for each tap",
     limits=[
-        one_of("mode", "nearest", "linear"),
+        one_of("mode", "nearest", "linear", "cubic"),
         one_of("coordinate_transformation_mode", *_COORDINATE_MODES),
         one_of("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
-        _no_antialias,
     ],
 )
 def _resize(builder: Builder, node: Node) -> Strided:
     view = builder.view(node.input(0))
     if view.shape == node.output.shape:
         return view
-    positions = {}
-    for axis, scale in enumerate(_scales(node)):
-        if scale != 1:
-            places = _coordinates(node, axis, scale)
-            if node.attribute("mode", "nearest") == "nearest":
-                places = _nearest(node, places, float(scale))
+    positions, mode = {}, node.attribute("mode", "nearest")
+    for axis, scale in ((axis, scale) for axis, scale in enumerate(_scales(node)) if scale != 1):
+        places = _coordinates(node, axis, scale)
+        if mode == "cubic" or (mode == "linear" and node.attribute("antialias") and scale < 1):
+            view = weighted_sum(builder, view, axis, _filter(node, places, float(scale), view.shape[axis]))
+        else:
+            places = _nearest(node, places, float(scale)) if mode == "nearest" else places
             positions[axis] = np.clip(places, 0, view.shape[axis] - 1)
     return resample(builder, view, positions)
 

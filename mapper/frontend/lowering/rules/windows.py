@@ -65,6 +65,11 @@ def geometries_of(node: Node, kernel: Sequence[int]) -> list[Geometry]:
     return [_geometry(node, kernel, start) for start in range(max(len(kernel) - 1, 1))]
 
 
+def along_each_axis(geometries: Sequence[Geometry]) -> list[Geometry]:
+    """For each spatial axis, a geometry that has it as its rows."""
+    return [*geometries, geometries[-1].swapped()]
+
+
 def _geometry(node: Node, kernel: Sequence[int], start: int) -> Geometry:
     size, stride, dilation = (pair(each, 1, start) for each in (kernel, *map(node.attribute, ("strides", "dilations"))))
     image, output = pair(node.input(0).shape[2:], 1, start), pair(node.output.shape[2:], 1, start)
