@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 import onnx
-from timed_networks_parts.classifiers import mobilenet_v2, resnet
+from timed_networks_parts.classifiers import mobilenet_v2, resnet, tensorflow_resnet50
 from timed_networks_parts.detectors import yolov8, yolox
 from timed_networks_parts.graph import Graph, Shape, Tensor
 
@@ -35,6 +35,7 @@ _resnet50: Final = partial(resnet, stage_blocks=(3, 4, 6, 3), bottleneck_channel
 NETWORKS: Final = {
     "resnet18_224": Network(_image(224), partial(resnet, stage_blocks=(2, 2, 2, 2))),
     **{f"resnet50_{side}": Network(_image(side), _resnet50) for side in (128, 192, 224, 256, 384)},
+    "resnet50_nhwc_224": Network((1, 224, 224, 3), tensorflow_resnet50),
     "wide_resnet50_224": Network(_image(224), partial(_resnet50, bottleneck_channels=128)),
     "mobilenet_v2_224": Network(_image(224), mobilenet_v2),
     "yolov8n_640": Network(_image(640), partial(yolov8, channels=(16, 32, 64, 128, 256), depth=1)),

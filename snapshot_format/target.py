@@ -170,27 +170,31 @@ class Host(Record, frozen=True, kw_only=True):
 
     name: str = "assumed Cortex-A72"
     cores: Positive = 2
-    call_us: _Amount = 170.0
+    call_us: _Amount = 197.0
     """For each subgraph and batch, on the NPU or the CPU."""
-    buffer_us: _Amount = 9.0
+    buffer_us: _Amount = 8.49
     """For each tensor of each execution that enters or leaves the NPU."""
-    quantize_value_ns: _Amount = 1.6
-    dequantize_value_ns: _Amount = 1.7
-    reorder_value_ns: _Amount = 3.9
-    cache_miss_ns: _Amount = 12.5
+    quantize_value_ns: _Amount = 1.58
+    dequantize_value_ns: _Amount = 1.69
+    reorder_value_ns: _Amount = 3.92
+    cache_miss_ns: _Amount = 12.2
     """For each value of a transposition that starts a new cache line."""
-    copy_in_byte_ns: _Amount = 0.28
+    copy_in_byte_ns: _Amount = 0.277
     copy_out_byte_ns: _Amount = 1.45
     """To and from the NPU's buffers in DDR."""
     node_us: _Amount = 2.0
-    operator_byte_ns: _Amount = 0.29
-    function_value_ns: _Amount = 10.0
+    operator_byte_ns: _Amount = 0.282
+    function_value_ns: _Amount = 9.95
     mac_ns: _Amount = 0.25
     """The prices of the counts in a CPU subgraph's `OperatorWork`."""
     timings: Natural = 0
     """How many timings of this host the costs are fitted to."""
     error_factor: _Factor = 2.0
     """How far, either way, its times may be off."""
+
+    @classmethod
+    def cost_names(cls) -> tuple[str, ...]:
+        return tuple(name for name in cls.__struct_fields__ if name.endswith(("_us", "_ns")))
 
     @property
     def is_extrapolated(self) -> bool:

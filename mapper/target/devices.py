@@ -114,8 +114,7 @@ def _device_entry(written: dict[str, Any], path: Path, progress: Progress) -> De
 
 def _lost_evidence(own: object, base: dict[str, Any]) -> dict[str, Any]:
     """The base's timings say nothing of a host with other costs."""
-    costs = [key for key in base if key.endswith(("_us", "_ns"))]
-    if isinstance(own, dict) and any(own.get(key, base[key]) != base[key] for key in costs):
+    if isinstance(own, dict) and any(own.get(key, base[key]) != base[key] for key in Host.cost_names()):
         return {"name": "custom host", "timings": 0, "error_factor": max(base["error_factor"], Host().error_factor)}
     return {}
 

@@ -17,7 +17,9 @@ _MOBILENET_STAGES: Final = (
 """Expansion, channels, blocks and the first block's stride."""
 
 
-def resnet(image: Tensor, stage_blocks: tuple[int, ...], bottleneck_channels: int | None = None) -> list[Tensor]:
+def resnet(
+    image: Tensor, stage_blocks: tuple[int, ...], bottleneck_channels: int | None = None, classes: int = _CLASSES
+) -> list[Tensor]:
     """He et al., 2015. `bottleneck_channels` are the first stage's; without them, a block is two 3x3 convolutions."""
     x = image.conv(64, 7, "relu", stride=2).max_pool(3, stride=2)
     for stage, blocks in enumerate(stage_blocks):
@@ -31,7 +33,14 @@ def resnet(image: Tensor, stage_blocks: tuple[int, ...], bottleneck_channels: in
                 branch = x.conv(inner, 1, "relu").conv(inner, 3, "relu", stride).conv(256 << stage, 1, None)
             shortcut = x if x.shape == branch.shape else x.conv(branch.channels, 1, None, stride)
             x = (branch + shortcut).activate("relu")
-    return [_classify(x)]
+    return [_classify(x, classes)]
+
+
+def tensorflow_resnet50(pixels: Tensor) -> list[Tensor]:
+    """As TensorFlow exports it: NHWC in, and the probabilities of 1,001 classes out."""
+    _, rows, width, channels = pixels.shape
+    image = pixels.apply("Transpose", shape=(1, channels, rows, width), perm=(0, 3, 1, 2))
+    return [scores.apply("Softmax") for scores in resnet(image, (3, 4, 6, 3), 64, _CLASSES + 1)]
 
 
 def mobilenet_v2(image: Tensor) -> list[Tensor]:
@@ -45,6 +54,6 @@ def mobilenet_v2(image: Tensor) -> list[Tensor]:
     return [_classify(x.conv(1280, 1, "relu6"))]
 
 
-def _classify(x: Tensor) -> Tensor:
+def _classify(x: Tensor, classes: int = _CLASSES) -> Tensor:
     means = x.apply("GlobalAveragePool", shape=(*x.shape[:2], 1, 1))
-    return means.apply("Flatten", shape=x.shape[:2]).product(_CLASSES, bias=True)
+    return means.apply("Flatten", shape=x.shape[:2]).product(classes, bias=True)

@@ -131,7 +131,7 @@ def test_the_host_is_gated_under_the_exchange_and_hides_no_slower_npu(old):
     assert kinds(before, with_host(old, 11)) == [("end_to_end", True)]
     assert kinds(before, with_host(old, 11, exchange="native")) == kinds(old, before) == []
     assert kinds(before, with_host(old, 10, **slower(old, 1.1))) == [("latency", True)]
-    assert kinds(before, with_host(old, 5, **slower(old, 1.1))) == [("end_to_end", False), ("latency", False)]
+    assert kinds(before, with_host(old, 5, **slower(old, 1.1))) == [("latency", False), ("end_to_end", False)]
 
 
 def test_a_latency_limit_is_end_to_end(old):

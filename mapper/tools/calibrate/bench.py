@@ -1,17 +1,15 @@
 """Simulates the rows of a table of timings under any constants."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from mapper.compiler import pipeline, stage_settings
+from mapper.compiler import stage_settings
 from mapper.compiler.backend import PlanEvaluator
 from mapper.compiler.collector import without_cycle_collection
 from mapper.errors import MapperError
-from mapper.frontend.onnx.reading import open_model
 from mapper.ir.network import Network
 from mapper.ir.passes.views import resolve_views
 from mapper.machine.simulator import simulate
@@ -25,6 +23,7 @@ from mapper.progress import Progress
 from mapper.report.leanings import leanings_of
 from mapper.tools.calibrate.constants import CONSTANTS, with_costs
 from mapper.tools.calibrate.least_squares import Floats, cost_scales
+from mapper.tools.calibrate.networks import TimedNetworks
 from mapper.tools.calibrate.timings import BoardTiming
 from snapshot_format.program import Program
 from snapshot_format.target import Device, Leanings, Target
@@ -66,26 +65,17 @@ def costs_of(device: Device) -> Floats:
     return np.array([constant.cost(device) for constant in CONSTANTS], float)
 
 
-def model_path(folder: Path, row: BoardTiming) -> Path:
-    return folder / row.file_name
-
-
 class Bench:
-    def __init__(
-        self, rows: Sequence[BoardTiming], folder: Path, shapes: Mapping[str, tuple[int, ...]], progress: Progress
-    ) -> None:
-        if missing := next((path for row in rows if not (path := model_path(folder, row)).is_file()), None):
-            raise MapperError(f"there is no model {missing}. Correct its row, or give its folder with --models.")
-        self._networks: dict[tuple[str, str], Network] = {}
+    def __init__(self, rows: Sequence[BoardTiming], networks: TimedNetworks, progress: Progress) -> None:
+        self._networks = networks
         for row in rows:
-            if (row.model, row.precision) not in self._networks:
-                self._networks[row.model, row.precision] = _network(model_path(folder, row), row, shapes, progress)
-            if row.batch % (samples := self._networks[row.model, row.precision].samples_per_execution):
-                raise MapperError(f"{row.model} takes {samples} samples at a time. Give its rows a multiple as batch.")
+            networks.of(row)
+        for row in {(row.model, row.precision): row for row in rows}.values():
+            _check_coverage(row, networks.of(row), progress)
 
     @without_cycle_collection()
     def predict(self, row: BoardTiming, device: Device) -> Prediction:
-        network, target = self._networks[row.model, row.precision], replace(row.target, device=device)
+        network, target = self._networks.of(row), replace(row.target, device=device)
         timed = []
         for subgraph in network.npu_subgraphs:
             problem = Problem(resolve_views(subgraph.graph), target, row.batch // network.samples_per_execution)
@@ -100,20 +90,7 @@ class Bench:
         return Prediction(target, tuple(timed))
 
 
-def _network(path: Path, row: BoardTiming, shapes: Mapping[str, tuple[int, ...]], progress: Progress) -> Network:
-    # Models often share their inputs' names, and only one with an open shape needs it given.
-    open_names = {
-        value.name
-        for value in (open_model(path)[0].graph.input if shapes else ())
-        if any(dimension.dim_value < 1 for dimension in value.type.tensor_type.shape.dim[1:])
-    }
-    own_shapes = {name: shape for name, shape in shapes.items() if name in open_names}
-    options = Options(precision="int8" if row.precision == "int8" else "bf16", input_shape=own_shapes)
-    try:
-        model = pipeline.load(path, options, Progress())
-        network = pipeline.prepare(model, options, row.target, Progress()).quantized.network
-    except MapperError as error:
-        raise MapperError(f"{row.model}: {error}") from None
+def _check_coverage(row: BoardTiming, network: Network, progress: Progress) -> None:
     if not network.npu_subgraphs:
         raise MapperError(f"no part of {row.model} runs on the NPU, so its time can fix nothing. Remove its rows.")
     if network.macs_npu < network.macs_total:
@@ -121,4 +98,3 @@ def _network(path: Path, row: BoardTiming, shapes: Mapping[str, tuple[int, ...]]
             f"{row.model} leaves {1 - network.macs_npu / network.macs_total:.1%} of its MACs on the CPU, which no "
             "simulated time includes. Its rows are right only if the board's compiler did the same."
         )
-    return network

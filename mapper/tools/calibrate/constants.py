@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from snapshot_format.target import Device
+from snapshot_format.target import Device, Host
 
 _DIGITS: Final = 3
 
@@ -44,6 +44,9 @@ CONSTANTS: Final = (
     Constant("profile", "spill_transfers_per_mb", 50, 500, 1e6),
     Constant("ddr", "efficiency", 1, 0.5, 1000, is_efficiency=True),
 )
+
+
+HOST_COSTS: Final = Host.cost_names()
 
 
 def with_costs(device: Device, costs: Sequence[float]) -> Device:

@@ -23,5 +23,6 @@ def device_toml(device: Device, targets: Iterable[Target], base: Device) -> byte
             "profile": whole["profile"],
             "evidence": whole["evidence"],
         }
+        fitted |= {"host": whole["host"]} if device.host != base.host else {}
         return CALIBRATED_DEVICE_MARK + msgspec.toml.encode({"base": base.name} | table | fitted)
     return CALIBRATED_DEVICE_MARK + msgspec.toml.encode(table | whole)

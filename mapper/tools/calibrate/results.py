@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable
 from typing import Literal
 
+from snapshot_format.manifest import Exchange
 from snapshot_format.record import Record
 
 
@@ -47,15 +48,39 @@ class Errors(Record, frozen=True):
         return cls(statistics.median(sizes), max(sizes))
 
 
+class HostRowResult(Record, frozen=True, kw_only=True):
+    """Its figures are for the longest of the row's times, which is `host_ms` if it has that."""
+
+    model: str
+    batch: int
+    exchange: Exchange
+    family: str
+    fitted: bool
+    measured_ms: float
+    after_ms: float
+    error_before: float
+    error_after: float
+    error_left_out: float
+
+
+class HostCalibration(Record, frozen=True):
+    constants: tuple[ConstantResult, ...]
+    rows: tuple[HostRowResult, ...]
+    error_factor: float
+
+
 class Calibration(Record, frozen=True):
+    """Without rows of the NPU, the fields between `base` and `host` are empty or null."""
+
     device: str
     base: str
-    constants: tuple[ConstantResult, ...]
-    rows: tuple[RowResult, ...]
-    before: Errors
-    after: Errors
-    left_out: Errors
-    left_out_in_range: float
+    constants: tuple[ConstantResult, ...] = ()
+    rows: tuple[RowResult, ...] = ()
+    before: Errors | None = None
+    after: Errors | None = None
+    left_out: Errors | None = None
+    left_out_in_range: float | None = None
     """The share of all rows whose measured time lies in their `left_out_range_ms`."""
-    median_range_ratio: float
+    median_range_ratio: float | None = None
     """High over low."""
+    host: HostCalibration | None = None

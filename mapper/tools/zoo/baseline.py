@@ -87,16 +87,20 @@ def _settings(old: Passed, new: Passed, _: Tolerances) -> Iterator[Change]:
 def _latency(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Change]:
     if any(each.regression and each.kind in _AXES for each in _settings(old, new, tolerances)):
         return
-    times = "from {} to {} ms".format(*apart(old.latency_ms, new.latency_ms, 4))
     if old.timing_model != new.timing_model:
         models = f"the timing model changed from {old.timing_model} to {new.timing_model}"
+        times = _from_to(old.latency_ms, new.latency_ms)
         yield Change(new.job, "timing_model", True, f"{models}, so the latencies ({times}) cannot be compared")
         return
     share = tolerances.latency_percent / 100 + 1e-9
+    yield from _npu_time(old, new, share)
     yield from _end_to_end(old, new, share)
+
+
+def _npu_time(old: Passed, new: Passed, allowed_share: float) -> Iterator[Change]:
     growth_ms = new.latency_ms - old.latency_ms
     # A model that had no NPU subgraph had no latency to worsen.
-    if not old.latency_ms or abs(growth_ms) <= old.latency_ms * share:
+    if not old.latency_ms or abs(growth_ms) <= old.latency_ms * allowed_share:
         return
     deltas = {name: new.layer_ms.get(name, 0) - old.layer_ms.get(name, 0) for name in old.layer_ms | new.layer_ms}
     changed = [name for name, delta in deltas.items() if abs(delta) >= abs(growth_ms) * _LEAST_LAYER_SHARE]
@@ -107,7 +111,9 @@ def _latency(old: Passed, new: Passed, tolerances: Tolerances) -> Iterator[Chang
         return f"{name} ({state}{'+' if deltas[name] > 0 else ''}{number(deltas[name], 2)} ms)"
 
     percent = number(100 * abs(growth_ms) / old.latency_ms, 2)
-    message = f"the latency {'rose' if growth_ms > 0 else 'fell'} {percent}%, {times}"
+    message = (
+        f"the latency {'rose' if growth_ms > 0 else 'fell'} {percent}%, {_from_to(old.latency_ms, new.latency_ms)}"
+    )
     message += _listed("Layers", list(map(describe, changed)))
     # The NPU's time is gated too, since the host's would hide its growth. But it may take work off the host.
     is_repaid = old.host and new.host and _host_ms(old, new) - _host_ms(new, new) >= growth_ms > 0
@@ -122,10 +128,14 @@ def _end_to_end(old: Passed, new: Passed, allowed_share: float) -> Iterator[Chan
         return
     old_ms, new_ms = old.latency_ms + before_ms, new.latency_ms + now_ms
     if abs(new_ms - old_ms) > old_ms * allowed_share:
-        times, hosts = ("from {} to {} ms".format(*apart(*each, 4)) for each in ((old_ms, new_ms), (before_ms, now_ms)))
+        times, hosts = _from_to(old_ms, new_ms), _from_to(before_ms, now_ms)
         verb = "rose" if new_ms > old_ms else "fell"
         message = f"the end-to-end time with {new.exchange} tensors {verb} {times}, and the host's part went {hosts}"
         yield Change(new.job, "end_to_end", new_ms > old_ms, message)
+
+
+def _from_to(before_ms: float, now_ms: float) -> str:
+    return "from {} to {} ms".format(*apart(before_ms, now_ms, 4))
 
 
 def _host_ms(result: Passed, judge: Passed) -> float:
