@@ -58,10 +58,10 @@ def find_dumps(place: Path) -> list[Dump]:
         Path(folder, name)
         for folder, _, names in os.walk(root, followlinks=False)
         for name in names
-        if f".{name}".endswith((".details.json", ".measured.csv"))
+        if f".{name}".endswith(".details.json") or f".{name.lower()}".endswith(".measured.csv")
     )
     names = {path: _text(path.relative_to(root)) for path in paths}
-    samples = [FoundFile(path, names[path], root) for path in paths if path.name.endswith(".csv")]
+    samples = [FoundFile(path, names[path], root) for path in paths if not path.name.endswith(".json")]
     return [
         Dump(path, names[path], root, tuple(each for each in samples if path.is_relative_to(each.path.parent)))
         for path in paths

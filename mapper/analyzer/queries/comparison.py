@@ -145,7 +145,7 @@ def _layer_row(change: Change, before: Side, after: Side) -> LayerChangeRow:
     return LayerChangeRow(
         layer=next(layer.link for layer in (new, old) if layer),
         net_us=net_us,
-        cause=max(CAUSES, key=lambda cause: change.causes_us[cause] * net_us) if net_us else None,
+        cause=change.cause if net_us else None,
         what_changed="; ".join(_differences(change)),
         other_us=_rounded(before.microseconds(old.profile.latency_cycles)) if old else None,
         this_us=_rounded(after.microseconds(new.profile.latency_cycles)) if new else None,
@@ -202,7 +202,7 @@ def _why(change: Change, row: LayerChangeRow) -> str:
     if change.before is None or change.after is None or row.cause is None:
         return f", {row.what_changed}"
     what = f", mostly {'less' if row.net_us < 0 else 'more'} {SPENT_ON[row.cause]}"
-    if 2 * abs(change.own_us) < abs(change.net_us) and row.cause != "control":
+    if not change.is_own and row.cause != "control":
         return f"{what}, as {'more' if row.net_us < 0 else 'less'} of it overlaps other work"
     return f"{what}: {'; '.join(differences[:2])}" if differences else what
 

@@ -30,8 +30,8 @@ class Change:
     before: Layer | None
     after: Layer | None
     causes_us: dict[Cause, float]
-    own_us: float
-    """The part that comes from its own kernels and transfers taking more or less time."""
+    own_us: dict[Cause, float]
+    """The part of each that comes from its own kernels and transfers taking more or less time."""
     moved_us: float
     """The part that only came from neighbours, or went to them."""
 
@@ -44,6 +44,17 @@ class Change:
         """Over all layers it adds up to the difference of the latencies."""
         return self.total_us - self.moved_us
 
+    @property
+    def is_own(self) -> bool:
+        """Whether its own work explains most of `net_us`. Otherwise more or less of that work overlaps others'."""
+        return 2 * abs(_explained(self.causes_us, self.own_us)) >= abs(self.net_us)
+
+    @property
+    def cause(self) -> Cause:
+        """What most of `net_us` is in."""
+        parts = self.own_us if self.is_own else self.causes_us
+        return max(CAUSES, key=lambda cause: parts[cause] * self.net_us)
+
 
 _Pair = tuple[Layer | None, Layer | None]
 
@@ -53,8 +64,8 @@ def changes(before: Side, after: Side) -> list[Change]:
     old, new = _by_name(before.compile), _by_name(after.compile)
     pairs: list[_Pair] = [(old.get(name), new.get(name)) for name in new | old]
     causes = [_cause_changes(pair, before, after) for pair in pairs]
-    own = [_own_change(pair, each, before, after) for pair, each in zip(pairs, causes, strict=True)]
-    unexplained = [sum(each.values()) - explained for each, explained in zip(causes, own, strict=True)]
+    own = [_own_changes(pair, each, before, after) for pair, each in zip(pairs, causes, strict=True)]
+    unexplained = [sum(each.values()) - _explained(each, parts) for each, parts in zip(causes, own, strict=True)]
     places = {layer: place for place, pair in enumerate(pairs) for layer in pair}
     neighbours = {
         (min(ends), max(ends))
@@ -82,17 +93,19 @@ def _cause_changes(pair: _Pair, before: Side, after: Side) -> dict[Cause, float]
     return {cause: time_us(pair[1], after, cause) - time_us(pair[0], before, cause) for cause in CAUSES}
 
 
-def _own_change(pair: _Pair, causes_us: dict[Cause, float], before: Side, after: Side) -> float:
+def _own_changes(pair: _Pair, causes_us: dict[Cause, float], before: Side, after: Side) -> dict[Cause, float]:
     old, new = pair
     if old is None or new is None:
-        return sum(causes_us.values())
-    explained = (
-        _within(
-            change, after.microseconds(new.own_cycles.get(cause, 0)) - before.microseconds(old.own_cycles.get(cause, 0))
-        )
-        for cause, change in causes_us.items()
-    )
-    return _within(sum(explained), sum(causes_us.values()))
+        return causes_us
+    work_us = {
+        cause: after.microseconds(new.own_cycles.get(cause, 0)) - before.microseconds(old.own_cycles.get(cause, 0))
+        for cause in CAUSES
+    }
+    return {cause: _within(work_us[cause], causes_us[cause]) for cause in CAUSES}
+
+
+def _explained(causes_us: dict[Cause, float], own_us: dict[Cause, float]) -> float:
+    return _within(sum(own_us.values()), sum(causes_us.values()))
 
 
 def _within(value: float, bound: float) -> float:
