@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import secrets
+import select
 import socket
 import socketserver
 from http import HTTPStatus
@@ -107,13 +108,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_reply(self, endpoint: Endpoint, body: bytes) -> None:
         try:
-            reply = converse(endpoint, self.server.resources.library, msgspec.json.decode(body, type=Asked))
+            asked = msgspec.json.decode(body, type=Asked)
+            reply = converse(endpoint, self.server.resources.library, asked, self._has_left)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             self._refuse(HTTPStatus.BAD_REQUEST, f"The question cannot be read: {error}.")
         except MapperError as error:
             self._refuse(HTTPStatus.CONFLICT, str(error))
         else:
             self._send(HTTPStatus.OK, page_json(reply), "application/json")
+
+    def _has_left(self) -> bool:
+        """Whether the page has closed the connection, as its Stop button does."""
+        readable, _, _ = select.select([self.connection], [], [], 0)
+        return bool(readable) and not self.connection.recv(1, socket.MSG_PEEK)
 
     def _send_resource(self, name: str) -> None:
         try:

@@ -29,10 +29,10 @@ def mock(chatting):
         yield running
 
 
-def post(server, token=None, **changes):
+def post(server, token=None, connection=None, **changes):
     digest = server.resources.library.compile("digits").digest
     asked = {"compile": "digits/details.json", "digest": digest, "question": "Why?"} | changes
-    connection = http.client.HTTPConnection(*server.server_address, timeout=30)
+    connection = connection or http.client.HTTPConnection(*server.server_address, timeout=30)
     connection.request("POST", f"/chat.json?token={token or server.token}", json.dumps(asked))
     response = connection.getresponse()
     body = response.read().decode()
@@ -144,6 +144,16 @@ def test_a_model_that_never_answers_is_stopped(chatting, mock):
     for steps in (MOST_REQUESTS, 0):
         reply = post(chatting)
         assert (len(reply["steps"]), "kept calling queries" in reply["error"]) == (steps, True)
+
+
+def test_nothing_more_is_sent_once_the_page_has_left(chatting, mock):
+    def leave_and_call(handler):
+        connection.sock.shutdown(socket.SHUT_WR)
+        handler.reply(*calls(("overview", "{}")))
+
+    mock.script = [leave_and_call, says("Nobody reads this.")]
+    connection = http.client.HTTPConnection(*chatting.server_address, timeout=30)
+    assert (post(chatting, connection=connection)["error"], len(mock.requests)) == ("Stopped.", 1)
 
 
 def test_a_key_that_the_endpoint_repeats_does_not_reach_the_page(chatting, mock):

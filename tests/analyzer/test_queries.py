@@ -82,6 +82,14 @@ def test_a_fused_node_finds_its_layer_and_did_not_fall_to_the_cpu(library):
     assert ask(library, "cpu_fallbacks", compile="digits", node=node)["answer"].endswith(f"NPU, in {layer.link.name}.")
 
 
+def test_macs_that_cannot_be_known_are_given_as_no_share(folder, tmp_path):
+    details = json.loads((folder / "awkward/details.json").read_text())
+    details["summary"]["uncounted_nodes"] = details["summary"]["cpu_nodes"]
+    (tmp_path / "details.json").write_text(json.dumps(details))
+    answer = ask(library_of(tmp_path), "cpu_fallbacks")
+    assert ("an unknown share of the MACs" in answer["answer"], answer["nodes"]["rows"][0]["macs"]) == (True, None)
+
+
 def test_the_ddr_verdict_follows_the_critical_path(library):
     verdicts = set()
     for name in readable(library):

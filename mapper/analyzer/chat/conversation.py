@@ -1,6 +1,6 @@
 """One question in free text: the model calls queries until it can answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Final
 
 import msgspec
@@ -66,13 +66,16 @@ class Reply(Record, frozen=True):
     error: str | None = None
 
 
-def converse(endpoint: Endpoint, library: Library, asked: Asked) -> Reply:
+def converse(endpoint: Endpoint, library: Library, asked: Asked, is_stopped: Callable[[], bool]) -> Reply:
+    """Sends no further request once `is_stopped`."""
     if library.compile(asked.compile).digest != asked.digest:
         raise MapperError(f"{asked.compile} has changed since the page was opened. Reload the page.")
     messages, tools = _opening(asked), list(map(_tool, QUERIES))
     steps: list[Step] = []
     results: list[str] = []
     for _ in range(MOST_REQUESTS):
+        if is_stopped():
+            return Reply(tuple(steps), error="Stopped.")
         try:
             choice = endpoint.complete(messages, tools)
         except MapperError as error:

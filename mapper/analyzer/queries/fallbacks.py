@@ -21,7 +21,8 @@ class NodeRow(Record, frozen=True):
     op_type: str
     runs_on: Literal["cpu", "npu", "folded"]
     reason: str | None
-    macs: int
+    macs: int | None
+    """Null if they cannot be known."""
     failsafe: bool
     """The NPU has its operator, but it could not be placed."""
 
@@ -45,7 +46,7 @@ class CpuFallbacks(CompileQuery, frozen=True, kw_only=True):
         on_cpu = [row for row in rows if row.runs_on == "cpu"]
         if self.node:
             rows = [rows[index] for index in matches(self.node, [(row.node.name, row.op_type) for row in rows], "node")]
-        rows = sorted(rows if self.node else on_cpu, key=lambda row: (row.runs_on != "cpu", -row.macs))
+        rows = sorted(rows if self.node else on_cpu, key=lambda row: (row.runs_on != "cpu", -(row.macs or 0)))
         return FallbacksAnswer(
             answer=_named_text(compile, rows) if self.node else _overall_text(compile, rows),
             cpu_nodes=len(on_cpu),
@@ -59,7 +60,8 @@ def _row(compile: Compile, index: int) -> NodeRow:
     place: Literal["cpu", "npu", "folded"] = (
         "folded" if node.partition is None else "npu" if node.cpu_reason is None else "cpu"
     )
-    return NodeRow(compile.node_link(index), node.op_type, place, node.cpu_reason, node.macs, node.failsafe)
+    macs = None if any(each.name == node.name for each in compile.summary.uncounted_nodes) else node.macs
+    return NodeRow(compile.node_link(index), node.op_type, place, node.cpu_reason, macs, node.failsafe)
 
 
 def _overall_text(compile: Compile, rows: Sequence[NodeRow]) -> Text:
@@ -67,6 +69,8 @@ def _overall_text(compile: Compile, rows: Sequence[NodeRow]) -> Text:
     if not rows:
         return Text("No node fell to the CPU.")
     share = share_text(summary.macs_total - summary.macs_npu, summary.macs_total)
+    if summary.uncounted_nodes:
+        share = "an unknown share"
     subgraphs = counted(summary.cpu_subgraphs, "subgraph")
     return lines(f"The CPU runs {counted(len(rows), 'node')} in {subgraphs}, with {share} of the MACs.", _reasons(rows))
 

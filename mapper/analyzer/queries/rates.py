@@ -52,7 +52,8 @@ class Rates:
 
     def find_channels(self, wanted: str | None) -> list[Channel]:
         """`read 22:0`, or any part of that: `read`, `22`, `22:0`, `write 22`. None is every channel."""
-        parts = re.fullmatch(r"\s*(read|write)?s?\s*(?:(\d{1,6})(?:\s*:\s*(\d{1,6}))?)?\s*", (wanted or "").lower())
+        typed = "".join((wanted or "").lower().split())
+        parts = re.fullmatch(r"(?:(read|write)s?)?(?:(\d{1,6})(?::(\d{1,6}))?)?", typed)
         found = [
             each
             for each in self.channels

@@ -48,6 +48,19 @@ export async function loadAnswer(model, query, file) {
 export const loadComparison = (model, other) =>
   /** @type {Promise<Comparison>} */ (loadAnswer(model, "compare", other.digest));
 
+/** @type {WeakMap<Model, Answer>} */
+const bounds = new WeakMap();
+
+/**
+ * What to try for the layer of that key.
+ * @type {(model: Model, key: string) => Promise<string>}
+ */
+export async function loadAdvice(model, key) {
+  const answer = bounds.get(model) ?? (await loadAnswer(model, "bounds"));
+  bounds.set(model, answer);
+  return answer.layers.rows.find((/** @type {{ layer: Link }} */ row) => row.layer.key === key).advice;
+}
+
 /**
  * @param {object} asked
  * @param {AbortSignal} signal

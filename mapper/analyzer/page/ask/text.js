@@ -35,5 +35,5 @@ export function link({ entry, entries }, { name, key, digest }) {
   /** @param {KeyboardEvent} event */
   const keydown = (event) => event.key === "Enter" && event.stopPropagation();
   const title = dump === entry ? null : `In ${dump.name}`;
-  return html("a", { class: "link", href: `#${target}`, title, click, keydown }, html("bdi", {}, name));
+  return html("a", { class: "mention", href: `#${target}`, title, click, keydown }, html("bdi", {}, name));
 }
