@@ -14,6 +14,7 @@ from mapper.io.user_files import choose
 from mapper.options import Options, environment
 from mapper.options.declaration import Option, flag_of
 from mapper.options.environment import Setting
+from mapper.options.strategy_call import require_bare_name
 from mapper.options.table import OPTIONS, ImageOptions
 from mapper.progress import Progress
 
@@ -73,6 +74,8 @@ def resolve_options(
             values[name], origins[name] = value, flag_of(name)
         elif setting := _setting(OPTIONS[name], settings):
             values[name], origins[name] = setting.text, setting.origin
+            if name == "strategy":
+                require_bare_name(setting.text, setting.origin)
     options = (defaults or Options()).with_values(values, origins)
     is_amds_mixed = options.precision == "mixed" and flags.get("precision") is None
     if is_amds_mixed and values.keys().isdisjoint(("mixed_selection", "mixed_ratio", "min_sqnr")):

@@ -8,6 +8,7 @@ from typer import Option
 from mapper.cli.console import print_aligned, print_text, printable
 from mapper.errors import MapperError
 from mapper.options.declaration import flag_of
+from mapper.options.strategy_call import split_strategies
 from mapper.options.table import OPTIONS
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ BatchesFlag = Annotated[Texts, Option("--batch", "--batches", metavar="N|native,
 def values_of(option: str, texts: Iterable[str] | None) -> tuple[Any, ...]:
     """The distinct values of a flag that is repeated or has commas, each parsed as compile parses it."""
     flag = flag_of(option)
-    words = [word.strip() for text in texts or () for word in text.split(",") if word.strip()]
+    lists = (split_strategies(text) if option == "strategy" else text.split(",") for text in texts or ())
+    words = [word.strip() for each in lists for word in each if word.strip()]
     if texts and not words:
         raise MapperError(f"{flag} is empty. Give values with commas between them, or leave it out.")
     return tuple(dict.fromkeys(OPTIONS[option].value_of(word, flag) for word in words))

@@ -14,6 +14,7 @@ from mapper.io import output_kinds
 from mapper.io.output_guard import Guard, remove_output, write_output
 from mapper.options import Options
 from mapper.options.parsers import device_file
+from mapper.options.strategy_call import StrategyCall
 from mapper.report.details.dump import check_dump
 from snapshot_format.files.cpu_model import encode_cpu_model
 from snapshot_format.manifest import MANIFEST_FILE
@@ -46,7 +47,7 @@ def check(folder: Path, source: object, options: Options, network: str) -> None:
 
 def files_read(source: object, options: Options) -> Iterator[Path | None]:
     """Lazily, since finding the model's side files means reading it."""
-    yield from (options.plan, device_file(options.ip))
+    yield from (options.plan, device_file(options.ip), StrategyCall.read(options.strategy).file)
     if isinstance(options.calibration, Path):
         yield options.calibration
     if isinstance(source, Path):

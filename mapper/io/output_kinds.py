@@ -13,7 +13,11 @@ RUN_OUTPUTS_MARK: Final = b"mapper run --outputs"
 
 CALIBRATED_DEVICE_MARK: Final = b"# Written by mapper calibrate. Remove this line to keep it from being overwritten.\n"
 
+CHART_MARK: Final = "mapper compare --chart"
+"""What a PDF or a PNG gives as the program that made it."""
+
 _HEAD_BYTES: Final = 4096
+_MOST_PDF_BYTES: Final = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,27 @@ QDQ_MODEL: Final = _starting("--export-qdq", rb"\x08.\x12\x06mapper")
 TRACE: Final = _starting("--trace", rb'\{"traceEvents":\[\{"ph":"M","name":"process_name",[^}]*\(simulated\)')
 PAGE: Final = _starting("analyzer", rb"<!doctype html>\n<!-- The mapper analyzer\.")
 PAGE_LIBRARY: Final = _starting("zoo", rb"// Shared by the mapper analyzer's pages\.")
-CHART: Final = _starting(
+_DRAWN_CHART: Final = _starting(
     "--chart",
     b"(?:" + _PAGE_HEAD + rb'.*<body>)?<svg xmlns="[^"]*" role="img" width="\d+" height="\d+" viewBox="[^"]*">'
     rb'<title>[^<]*</title><rect width="100%" height="100%" fill="white"',
+    rb"\x89PNG.{,64}tEXtSoftware\x00" + CHART_MARK.encode(),
 )
+
+
+def _is_chart(path: Path) -> bool:
+    """A PDF's metadata comes after its pages."""
+    with path.open("rb") as file:
+        is_pdf = file.read(5) == b"%PDF-" and path.stat().st_size <= _MOST_PDF_BYTES
+        return (is_pdf and f"/Creator ({CHART_MARK})".encode() in file.read()) or _DRAWN_CHART.is_own(path)
+
+
+CHART: Final = FileKind("--chart", _is_chart)
+MEANS_TABLE: Final = _starting("--means-csv", rb"strategy,reference,ip,batch,cases,latency_ms,")
 COMPARISON_MARKDOWN: Final = _starting(
-    "--markdown", rb"## [^\n]*\n\n\| IP \| Batch \| Strategy \| Latency ms \| Samples/s \| To bound \|"
+    "--markdown",
+    rb"## [^\n]*\n\n\| IP \| Batch \| Strategy \|(?: Seed \|)? Latency ms \|"
+    rb"(?: End to end ms \|)? Samples/s \| To bound \|",
 )
 TABLE: Final = _starting(
     "--csv or --dump",

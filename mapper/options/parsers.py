@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -11,6 +12,7 @@ from typing import Any, Final, Literal
 from mapper.errors import MapperError
 from mapper.io.user_files import choose
 from mapper.options.strategies import strategy_names
+from mapper.options.strategy_call import FILE_FORM, StrategyCall
 from snapshot_format.limits import MAX_BATCH
 
 Batch = int | Literal["native"]
@@ -123,7 +125,17 @@ def image_size(value: object) -> tuple[int, int]:
 
 
 def strategy(value: object) -> str:
-    return choose(str(value), strategy_names(), "strategy")
+    if callable(value):
+        raise MapperError(f"a function cannot be given itself. Save it in a file, and write {FILE_FORM}.")
+    call = StrategyCall.read(str(value))
+    if call.file is None:
+        try:
+            return str(replace(call, name=choose(call.name, strategy_names(), "strategy")))
+        except MapperError as error:
+            raise MapperError(f"{error} For your own, write FILE.py:FUNCTION.") from None
+    if not os.path.isfile(call.file):  # noqa: PTH113 (it takes any name)
+        raise MapperError(f"there is no file {call.file}. Check the path.")
+    return str(call)
 
 
 def numbers(value: object) -> tuple[float, ...]:

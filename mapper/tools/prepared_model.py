@@ -8,6 +8,7 @@ from mapper.compiler import pipeline, stage_settings
 from mapper.frontend.onnx.reading import open_model
 from mapper.ir.network import Network
 from mapper.options import Options
+from mapper.placement.registry import check_strategy
 from mapper.progress import Progress
 from mapper.report import Compiled
 from mapper.report.compiled import stored_steps
@@ -19,6 +20,7 @@ from snapshot_format.target import Device, Host, Target
 
 class PreparedModel:
     def __init__(self, path: Path, options: Options, progress: Progress, name: str | None = None) -> None:
+        check_strategy(options.strategy)
         model = pipeline.load(path, options, progress)
         self.model = replace(model, name=name or model.name)
         self.options, self._progress = options, progress
@@ -33,9 +35,11 @@ class PreparedModel:
             )
         return self._by_device[target.device]
 
-    def place(self, target: Target, batch: int, strategy: str) -> Compiled:
+    def place(self, target: Target, batch: int, strategy: str, seed: int | None = None) -> Compiled:
         """What `mapper compile` would make. Only its warnings are passed on."""
-        options = replace(self.options, batch=batch, strategy=strategy)
+        options = replace(
+            self.options, batch=batch, strategy=strategy, seed=self.options.seed if seed is None else seed
+        )
         return pipeline.place(self.for_target(target), options, target, _WarningsOnly(self._progress))
 
 

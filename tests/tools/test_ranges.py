@@ -88,7 +88,7 @@ def test_compare_gives_each_row_its_range_in_every_format(cli, model, timed_devi
     printed = cli(*command, *files).out
     page = MarkdownIt().enable("table").render(Path("m.md").read_text())
     rows = list(csv.DictReader(io.StringIO(Path("c.csv").read_text())))
-    assert list(rows[0])[-7:-4] == ["timing_model", "search_s", "latency_low_ms"]
+    assert list(rows[0])[17:20] == ["timing_model", "search_s", "latency_low_ms"]
     for result, row in zip(results, rows, strict=True):
         assert [float(row["latency_low_ms"]), float(row["latency_high_ms"])] == result["latency_range_ms"]
         assert row["latency_range_reason"] == result["latency_range_reason"]

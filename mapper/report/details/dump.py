@@ -7,6 +7,7 @@ from typing import Final
 
 from mapper.io import output_kinds
 from mapper.io.csv_text import csv_text
+from mapper.io.file_names import plain_file_name
 from mapper.io.output_guard import Guard, write_output
 from snapshot_format.details import Details, encode_details
 from snapshot_format.details.partition import NpuPartition
@@ -32,7 +33,7 @@ def write_dump(details: Details, directory: Path) -> tuple[Path, Path]:
 
 def _paths(directory: Path, network: str, strategy: str) -> tuple[Path, Path]:
     stem = _UNSAFE_IN_FILE_NAME.sub("_", network).encode(errors="replace")
-    strategy = _UNSAFE_IN_FILE_NAME.sub("_", strategy)
+    strategy = plain_file_name(strategy)
     name = f"{stem[: _MOST_NAME_BYTES - len(strategy)].decode(errors='ignore')}_{strategy}"
     return directory / f"{name}.details.json", directory / f"{name}_analysis_dump.csv"
 

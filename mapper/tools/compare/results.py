@@ -1,18 +1,10 @@
-"""What a comparison finds, and its tables."""
+"""What a comparison finds. These records are its JSON."""
 
-from typing import Final
+from typing import NamedTuple
 
-from mapper.io.csv_text import csv_text
-from mapper.tools import figures
-from mapper.tools.figures import MB, number
-from mapper.tools.markup import Heading, TextTable, markdown_table, markdown_text
+from mapper.options.parsers import Batch
 from snapshot_format.record import Record
 from snapshot_format.summary import Summary
-
-_FIGURES: Final = ("Latency ms", "Samples/s", "To bound", "DDR MB", "Spills MB", "Peak L2 KB", "Search s")
-_HEADINGS: Final = (Heading("Strategy"), *(Heading(text, True) for text in (*_FIGURES, "Latency range ms")))
-"""The range comes last, since the first headings are how mapper knows its own Markdown."""
-_CSV_FIELDS: Final = (*figures.CSV_FIELDS, "search_s", *figures.RANGE_CSV_FIELDS)
 
 
 class SearchStep(Record, frozen=True):
@@ -23,74 +15,91 @@ class SearchStep(Record, frozen=True):
     move: str
 
 
+class Case(NamedTuple):
+    """What the strategies compete on."""
+
+    network: str
+    ip: str
+    batch: int
+
+
 class CaseResult(Summary, frozen=True, kw_only=True):
+    """One strategy with one seed, on one case."""
+
     search_s: float
     """On this machine's clock: placing, generating the program and checking it."""
     search: tuple[SearchStep, ...]
+    seed: int
+
+    @property
+    def case(self) -> Case:
+        return Case(self.network, self.ip, self.batch)
 
 
 class Refusal(Record, frozen=True):
     ip: str
-    batch: int
+    batch: Batch | None
+    """As asked for, if the model could not be prepared."""
     strategy: str
     error: str
+    network: str
+    seed: int
 
 
-class Comparison(Record, frozen=True):
+class StrategyMeans(Record, frozen=True, kw_only=True):
+    """Geometric means over the seeds, and then over the cases."""
+
+    strategy: str
+    latency_ms: float
+    end_to_end_ms: float
+    bound_ratio: float
+    speedup: float
+    """The first strategy's latency over this one's."""
+    speedup_range: tuple[float, float]
+    """In its worst case and in its best."""
+    end_to_end_speedup: float
+    end_to_end_speedup_range: tuple[float, float]
+    seed_spread: float | None
+    """The worst seed's latency over the best's, in the case where that is largest. Null with one seed."""
+    wins: int
+    """The cases in which no strategy is faster, end to end."""
+
+
+class Means(Record, frozen=True, kw_only=True):
+    ip: str | None
+    batch: int | None
+    """Both are null for the means of all cases."""
+    cases: int
+    """Those that count: each has work for the NPU, and a result for each of these strategies with every seed."""
+    strategies: tuple[StrategyMeans, ...]
+
+
+class Comparison(Record, frozen=True, kw_only=True):
     results: tuple[CaseResult, ...]
     refused: tuple[Refusal, ...]
+    means: tuple[Means, ...]
+    compiler_version: str
+    seeds: tuple[int, ...]
+    effort: str
+    search_options: dict[str, str | float]
+    """The search's other options by name, where they are not at their defaults."""
 
     @property
-    def settings(self) -> dict[tuple[str, int], list[CaseResult]]:
-        """The results by IP and batch."""
-        grouped: dict[tuple[str, int], list[CaseResult]] = {}
-        for result in self.results:
-            grouped.setdefault((result.ip, result.batch), []).append(result)
-        return grouped
+    def networks(self) -> tuple[str, ...]:
+        """Those with a result."""
+        return tuple(dict.fromkeys(result.network for result in self.results))
 
     @property
-    def title(self) -> str:
-        return f"{self.results[0].network}, {self.results[0].precision}"
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return (
-            *figures.time_notes(result.cpu_subgraphs for result in self.results),
-            *figures.profile_notes((result.ip, result.profile, result.extrapolated) for result in self.results),
-            *dict.fromkeys(notice for result in self.results for notice in result.notices),
-            *(f"No result for {it.strategy} on {it.ip} at batch {it.batch}: {it.error}" for it in self.refused),
-        )
+    def strategies(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(result.strategy for result in self.results))
 
 
-def strategy_table(results: list[CaseResult]) -> TextTable:
-    reasons = ((each.strategy, each.latency_range_reason) for each in results)
-    return TextTable(_HEADINGS, tuple(map(_row, results)), figures.reason_notes(reasons))
+ByStrategy = dict[str, list[CaseResult]]
+"""One case's results. A list has one for each seed."""
 
 
-def comparison_markdown(comparison: Comparison) -> str:
-    rows = tuple((result.ip, str(result.batch), *_row(result)) for result in comparison.results)
-    reasons = figures.reason_notes(
-        (f"{each.strategy} on {each.ip} at batch {each.batch}", each.latency_range_reason)
-        for each in comparison.results
-    )
-    table = TextTable((Heading("IP"), Heading("Batch", True), *_HEADINGS), rows, (*comparison.notes, *reasons))
-    return f"## {markdown_text(comparison.title)}\n\n{markdown_table(table)}"
-
-
-def comparison_csv(comparison: Comparison) -> str:
-    rows = (figures.csv_values(result) | {"search_s": result.search_s} for result in comparison.results)
-    return csv_text(_CSV_FIELDS, ([row[name] for name in _CSV_FIELDS] for row in rows))
-
-
-def _row(result: CaseResult) -> tuple[str, ...]:
-    return (
-        result.strategy,
-        figures.latency(result.latency_ms, result.cpu_subgraphs),
-        number(result.samples_per_s),
-        figures.ratio(result.bound_ratio),
-        number(result.l3_traffic_bytes.total / MB),
-        number(result.l3_traffic_bytes.spill / MB),
-        number(result.l2_peak_bytes / 1024),
-        f"{result.search_s:.2f}",
-        figures.latency_range(result.latency_range_ms),
-    )
+def by_case(results: tuple[CaseResult, ...]) -> dict[Case, ByStrategy]:
+    grouped: dict[Case, ByStrategy] = {}
+    for result in results:
+        grouped.setdefault(result.case, {}).setdefault(result.strategy, []).append(result)
+    return grouped

@@ -8,11 +8,14 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Final
 
 from mapper.errors import MapperError
+from mapper.io.file_names import plain_file_name
 from mapper.io.user_files import suggestion
 from mapper.options import Options
+from mapper.options.strategy_call import StrategyCall
 from mapper.progress import Progress
 from mapper.target import resolve_target
 from mapper.tools.zoo.entries import AXES, ZooEntry
@@ -21,7 +24,6 @@ from snapshot_format.target import Target
 
 MAX_JOBS: Final = 100_000
 
-_LONGEST_PART: Final = 64
 _SHARD: Final = re.compile(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", re.ASCII)
 
 
@@ -32,6 +34,11 @@ class ZooJob:
     entry: ZooEntry
     options: Options
     target: Target
+
+    @property
+    def strategy(self) -> str:
+        """As results name it: without a folder, so that they are the same wherever the zoo lies."""
+        return _without_folder(self.options.strategy)
 
 
 def selected(entries: Sequence[ZooEntry], patterns: Sequence[str]) -> list[ZooEntry]:
@@ -60,8 +67,10 @@ def jobs_of(entries: Sequence[ZooEntry], progress: Progress | None = None) -> li
     for job in (job for entry in entries for job in _crossed(entry, resolve)):
         # Some file systems ignore letter case.
         other = jobs.setdefault(job.name.lower(), job)
-        if other.entry is not job.entry or other.target != job.target:
-            raise MapperError(f"two jobs would both be called {job.name}. Rename one of their models or devices.")
+        if other.entry is not job.entry or (other.target, other.options.strategy) != (job.target, job.options.strategy):
+            raise MapperError(
+                f"two jobs would both be called {job.name}. Rename one of their models, devices or strategies' files."
+            )
     return list(jobs.values())
 
 
@@ -84,10 +93,9 @@ def _crossed(entry: ZooEntry, resolve: Callable[[str], Target]) -> Iterator[ZooJ
         except MapperError as error:
             raise MapperError(f"{entry.name}: {error}") from None
         batch = [] if options.batch is None else [options.batch if options.batch == "native" else f"b{options.batch}"]
-        parts = (entry.name, target.ip, *batch, options.precision, options.strategy)
-        yield ZooJob(".".join(map(_file_name, parts)), entry, options, target)
+        parts = (entry.name, target.ip, *batch, options.precision, _without_folder(options.strategy))
+        yield ZooJob(".".join(map(plain_file_name, parts)), entry, options, target)
 
 
-def _file_name(text: str) -> str:
-    plain = re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", text)[:_LONGEST_PART]
-    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+def _without_folder(strategy: str) -> str:
+    return str(StrategyCall.read(strategy).in_folder(Path()))

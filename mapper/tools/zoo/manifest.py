@@ -10,6 +10,7 @@ from typing import Any, Final
 from mapper.errors import MapperError
 from mapper.io.user_files import plain_spelling, read_toml, suggestion
 from mapper.options.parsers import device_file
+from mapper.options.strategy_call import StrategyCall
 from mapper.tools.zoo.entries import ZOO_OPTIONS, EntrySettings, HubSource, LocalSource, ZooEntry
 from mapper.tools.zoo.jobs import check_job_count
 from mapper.tools.zoo.options import Evaluation
@@ -92,7 +93,18 @@ def _settings(below: EntrySettings, values: Mapping[str, Any], folder: Path, whe
     if "ip" in values:
         names = values["ip"] if isinstance(values["ip"], list) else [values["ip"]]
         located["ip"] = [_located(name, folder, f"{where} ip") if device_file(str(name)) else name for name in names]
+    if "strategy" in values:
+        names = values["strategy"] if isinstance(values["strategy"], list) else [values["strategy"]]
+        located["strategy"] = [_located_strategy(name, folder, f"{where} strategy") for name in names]
     return below.with_values(located, {key: f"{where} {key}" for key in values})
+
+
+def _located_strategy(value: object, folder: Path, origin: str) -> str:
+    try:
+        call = StrategyCall.read(str(value))
+    except MapperError as error:
+        raise MapperError(f"{origin}: {error}") from None
+    return str(replace(call, file=call.file and _located(str(call.file), folder, origin)))
 
 
 def _source(values: Mapping[str, Any], folder: Path, where: str) -> LocalSource | HubSource:

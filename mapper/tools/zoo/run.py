@@ -97,6 +97,6 @@ def no_result(job: ZooJob, error: str) -> Failed:
         ip=job.target.ip,
         batch=options.batch,
         precision=options.precision,
-        strategy=options.strategy,
+        strategy=job.strategy,
         error=error.encode(errors="replace").decode(),
     )

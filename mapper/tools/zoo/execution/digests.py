@@ -11,6 +11,7 @@ import mapper
 import snapshot_format
 from mapper.errors import MapperError
 from mapper.options.strategies import ENTRY_POINT_GROUP
+from mapper.options.strategy_call import StrategyCall
 
 _LIBRARIES: Final = ("numpy", "onnx", "onnxruntime", "ortools", "Pillow")
 """Those whose version can change a result."""
@@ -32,8 +33,9 @@ def compiler_version(strategy: str) -> str:
     """It covers the source as well as the version number, which stays the same while a checkout changes."""
     sources = [Path(package.__path__[0]) for package in (mapper, snapshot_format)]
     versions = [f"{name} {importlib.metadata.version(name)}" for name in _LIBRARIES]
-    for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=strategy):
-        versions.append(f"{strategy} {entry.dist.version if entry.dist else ''}")
+    call = StrategyCall.read(strategy)
+    for entry in () if call.file else importlib.metadata.entry_points(group=ENTRY_POINT_GROUP, name=call.name):
+        versions.append(f"{call.name} {entry.dist.version if entry.dist else ''}")
         if spec := importlib.util.find_spec(entry.module.partition(".")[0]):
             sources += map(Path, spec.submodule_search_locations or filter(None, [spec.origin]))
     digest = hashlib.sha256()

@@ -15,10 +15,12 @@ from mapper.errors import MapperError
 from mapper.frontend import model_files
 from mapper.io.data import folder_files
 from mapper.options import Options
+from mapper.options.strategy_call import StrategyCall
 from mapper.tools.prepared_model import shapes_for
 from mapper.tools.zoo import hub
 from mapper.tools.zoo.entries import HubSource, LocalSource, ZooEntry
 from mapper.tools.zoo.execution.digests import compiler_version, file_sha256
+from mapper.tools.zoo.execution.local_imports import with_local_imports
 from mapper.tools.zoo.jobs import ZooJob
 from mapper.tools.zoo.options import Limits
 from snapshot_format.target import Target
@@ -26,7 +28,7 @@ from snapshot_format.target import Target
 
 @dataclass(frozen=True)
 class FileSet:
-    """A model with its side files, a data file, or a folder of images."""
+    """A model with its side files, a data file, a folder of images, or a strategy with what it imports."""
 
     folder: Path
     main: str
@@ -83,9 +85,14 @@ def local_files(entry: ZooEntry) -> Iterator[Path]:
 
 
 def spec_for(job: ZooJob, inputs: JobInputs, with_page: bool) -> JobSpec:
-    options = replace(job.options, ip=job.target.ip, calibration=None, input_shape=inputs.input_shape)
+    options = replace(
+        job.options, ip=job.target.ip, calibration=None, input_shape=inputs.input_shape, strategy=job.strategy
+    )
+    file_sets = dict(inputs.file_sets)
+    if file := StrategyCall.read(job.options.strategy).file:
+        file_sets["strategy"] = _strategy(file)
     compiler, limits = compiler_version(options.strategy), job.entry.settings.limits
-    return JobSpec(job.name, job.entry.name, inputs.file_sets, options, job.target, with_page, compiler, limits)
+    return JobSpec(job.name, job.entry.name, file_sets, options, job.target, with_page, compiler, limits)
 
 
 def check_unchanged(file_set: FileSet) -> None:
@@ -126,6 +133,11 @@ def _data(path: Path) -> FileSet:
     if os.path.isdir(path):  # noqa: PTH112 (it takes any name)
         return FileSet(path, ".", _checksums(path, (each.relative_to(path).as_posix() for each in folder_files(path))))
     return FileSet(path.parent, path.name, _checksums(path.parent, [path.name]))
+
+
+def _strategy(file: Path) -> FileSet:
+    names = (each.relative_to(file.parent).as_posix() for each in with_local_imports(file))
+    return FileSet(file.parent, file.name, _checksums(file.parent, names))
 
 
 def _checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:

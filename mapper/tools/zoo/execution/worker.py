@@ -16,6 +16,8 @@ from mapper.compiler import pipeline
 from mapper.compiler.assemble import assemble
 from mapper.errors import MapperError
 from mapper.io.data import open_data
+from mapper.options.strategy_call import StrategyCall
+from mapper.placement.registry import check_strategy
 from mapper.progress import Progress
 from mapper.report import build_details
 from mapper.tools.prepared_model import was_interrupted
@@ -44,10 +46,16 @@ def build(spec: JobSpec, scratch: Path) -> Bundle:
     started_s = time.monotonic()
     progress, paths = _Warnings(), {role: file_set.path for role, file_set in spec.file_sets.items()}
     options, target = replace(spec.options, calibration=paths.get("calibration")), spec.target
+    if "strategy" in paths:
+        options = replace(
+            options, strategy=str(StrategyCall.read(options.strategy).in_folder(paths["strategy"].parent))
+        )
+    check_strategy(options.strategy)
     model = replace(pipeline.load(paths["model"], options, progress), name=spec.network)
     compiled = pipeline.place(pipeline.prepare(model, options, target, progress), options, target, progress)
     if was_interrupted(compiled):
         raise MapperError("the job's search was interrupted. Run the zoo again.")
+    compiled = replace(compiled, strategy=spec.options.strategy)
     details = build_details(compiled)
     snapshot = assemble(compiled, details)
     del model, compiled
