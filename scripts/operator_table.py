@@ -64,7 +64,11 @@ def page() -> str:
         f"| {', '.join(QUANTIZED_KINDS)} | The float operator between DequantizeLinear and QuantizeLinear |",
         "| MatMulInteger and ConvInteger behind DynamicQuantizeLinear | MatMul and Conv, which are quantized anew |",
         "| com.microsoft.DynamicQuantizeMatMul and MatMulIntegerToFloat | MatMul, likewise |",
-        "| QuantizeLinear to 16 bits and back | Clip to that range |",
+        "| QuantizeLinear to 16-bit integers or 8-bit floats, and back | Clip to that range |",
+        "| com.microsoft.DynamicQuantizeLSTM | LSTM, which is quantized anew |",
+        "| com.microsoft.nchwc operators, NhwcMaxPool and `channels_last` | The NCHW operators, without padding |",
+        "| Quark's ExtendedQuantizeLinear, ExtendedDequantizeLinear and ExtendedInstanceNormalization, also under "
+        "their older Vitis names | Casts, or ONNX's own operators |",
         "| Cast to bfloat16 and back | Nothing |",
         "| Cast of an int8 or uint8 input to float | DequantizeLinear with a scale of 1 |",
         f"| {', '.join(FUSED_KINDS)} | Their parts, if they return no scores or statistics |",

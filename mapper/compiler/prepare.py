@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mapper.frontend import Model
-from mapper.frontend.partition import build_network
+from mapper.frontend.partition import build_network, dropped_scales_warning
 from mapper.io.data import Executions, open_data
 from mapper.ir.network import Network
 from mapper.ir.passes.fuse import fuse
@@ -48,6 +48,7 @@ def prepare(
 
     progress.step("Lowering")
     lowered = lower({})
+    warn_of_reading(model, lowered, progress)
     data = calibration_data(lowered, options, progress)
     quantized = fuse_and_quantize(lowered)
     if (
@@ -67,6 +68,12 @@ def prepare(
     if warning := shortfall(quantized, settings):
         progress.warn(warning)
     return Prepared(model, options, failsafe, lowered, quantized)
+
+
+def warn_of_reading(model: Model, lowered: Network, progress: Progress) -> None:
+    """Of what was assumed of the model, or dropped from it."""
+    for warning in filter(None, (*model.warnings, dropped_scales_warning(model, lowered))):
+        progress.warn(warning)
 
 
 def _valid(network: Network) -> Network:

@@ -278,6 +278,10 @@ class Model:
     nodes: tuple[Node, ...]
     folded: tuple[tuple[str, str], ...] = ()
     """The name and operator of each node that folded away."""
+    dropped_scales: tuple[tuple[str, str], ...] = ()
+    """The name of each node whose scales a rewrite dropped, and what they were the scales of."""
+    warnings: tuple[str, ...] = ()
+    """Of what had to be assumed to read the model."""
     model_batch: int = 1
     samples_per_execution: int = 1
     states: tuple[State, ...] = ()

@@ -1,4 +1,3 @@
-
 from tests.small_models import from_text
 
 AWKWARD_NAMES = (

@@ -22,7 +22,9 @@ def cut_batch(model: Model) -> Model:
     if model.states:  # One execution holds a state for all the samples.
         return replace(model, model_batch=batch, samples_per_execution=batch)
     try:
-        return replace(_one_sample(model, batch), folded=model.folded, model_batch=batch)
+        return replace(
+            _one_sample(model, batch), folded=model.folded, dropped_scales=model.dropped_scales, model_batch=batch
+        )
     except (MixesSamplesError, MapperError):
         return replace(model, model_batch=batch, samples_per_execution=batch)
 

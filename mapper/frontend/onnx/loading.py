@@ -11,6 +11,8 @@ from mapper.errors import MapperError
 from mapper.frontend.model import Model, Operand, Versions
 from mapper.frontend.onnx.batch import cut_batch
 from mapper.frontend.onnx.decoders import DecoderStep, decoder_inputs
+from mapper.frontend.onnx.dialects.blocked_layout import plain_layout
+from mapper.frontend.onnx.dialects.quark import uses_quark, without_quark
 from mapper.frontend.onnx.folding import fold
 from mapper.frontend.onnx.functions import inlined
 from mapper.frontend.onnx.input_shapes import Shapes, fixed_inputs
@@ -45,8 +47,9 @@ def load_model(
         decoder, shapes, caches = decoder_inputs(graph, constants, step, input_shapes)
         input_shapes, pairs = {**shapes, **input_shapes}, caches | pairs
     inputs = fixed_inputs(variables, input_shapes, data_shapes)
-    model = fold(name, versions, inputs, constants.values(), graph.node, graph.output, stored_bytes, pairs)
-    return replace(cut_batch(model), decoder=decoder)
+    protos, assumed = plain_layout(graph.node, constants, versions.opsets[""])
+    model = fold(name, versions, inputs, constants.values(), protos, graph.output, stored_bytes, pairs)
+    return replace(cut_batch(model), decoder=decoder, warnings=tuple(filter(None, [assumed])))
 
 
 def _split_off_constants(source: Path | onnx.ModelProto) -> tuple[str, onnx.ModelProto, dict[str, Operand], int]:
@@ -69,6 +72,8 @@ def _split_off_constants(source: Path | onnx.ModelProto) -> tuple[str, onnx.Mode
     arrays |= {tensor.values.name: sparse_values(tensor, path) for tensor in model.graph.sparse_initializer}
     if skeleton.functions:
         skeleton = inlined(skeleton, arrays)
+    if uses_quark(skeleton.graph.node):
+        without_quark(skeleton, arrays.get)
     for node in nested_nodes(skeleton.graph.node):
         if node.domain == "ai.onnx":
             node.domain = ""

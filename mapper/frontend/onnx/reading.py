@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from mapper.errors import MapperError
 from mapper.frontend.model import Array
+from mapper.frontend.onnx.dialects.quark import uses_quark, without_quark
 from mapper.frontend.onnx.limits import check_tensor_size
 from mapper.frontend.onnx.protos import stored_tensors
 
@@ -30,10 +31,13 @@ _OTHER_FORMATS = (
 
 
 def read_model(source: Path | onnx.ModelProto) -> onnx.ModelProto:
-    """The user's model as it is, with the weights of any side files inside it."""
+    """The user's model, with the weights of any side files inside it, and in operators that onnxruntime has."""
     model, path = open_model(source)
     for tensor in stored_tensors(model):
         embed(tensor, path)
+    if uses_quark(model.graph.node):
+        tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+        without_quark(model, lambda name: tensor_values(tensors[name]) if name in tensors else None)
     return model
 
 

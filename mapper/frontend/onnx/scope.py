@@ -25,6 +25,8 @@ class Scope:
     names: UniqueNames
     producers: dict[str, Node] = field(default_factory=dict)
     unrolled_nodes_left: int = 0
+    dropped_scales: dict[str, str] = field(default_factory=dict)
+    """By node, what they were the scales of."""
     read: Collection[str] = ()
     """The values that some node of the model reads."""
     declared_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)

@@ -2,13 +2,15 @@
 
 from typing import Final
 
+import ml_dtypes
 import numpy as np
 import onnx
 
-from mapper.frontend.model import CODE_TYPES, Node
+from mapper.frontend.model import CODE_TYPES, Array, Node
 from mapper.frontend.onnx.protos import copy_of
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
 
+_FIRST_WITH_BOUNDS_AS_INPUTS: Final = 11
 _REARRANGING: Final = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Slice", "Gather")
 
 
@@ -44,17 +46,47 @@ def _through_bf16(node: Node, scope: Scope) -> Protos | None:
     return Replacement(node, scope).finish("Cast", [narrowing.input(0).name], to=node.attribute("to"))
 
 
-def through_16_bits(node: Node, scope: Scope) -> Protos | None:
-    """Steps of 16 bits are finer than the NPU keeps, so only the range of such a feature map matters."""
-    quantizer = scope.producers.get(node.proto.input[0])
-    if quantizer is None or quantizer.op_type != "QuantizeLinear" or node.input(0).dtype not in ("int16", "uint16"):
+def dequantize(node: Node, scope: Scope) -> Protos | None:
+    """The NPU has neither 16-bit integers nor 8-bit floats, so only the range of such a feature map matters."""
+    dtype, quantizer = node.input(0).dtype, scope.producers.get(node.proto.input[0])
+    kind = "16-bit integers" if dtype in ("int16", "uint16") else "8-bit floats" if dtype.startswith("float8") else None
+    if kind is None:
         return None
-    parameters = node.scale_and_zero_point()
-    if parameters is None or parameters != quantizer.scale_and_zero_point() or scope.versions.opsets[""] < 11:
+    if node.input(0).is_constant:
+        scope.dropped_scales[node.name] = kind
         return None
-    is_float32 = quantizer.input(0).dtype == node.input(1).dtype == "float32" and not node.attribute("output_dtype")
-    if not (is_float32 and parameters[0] > 0):
+    if quantizer is None or quantizer.op_type != "QuantizeLinear" or not _undoes(node, quantizer):
         return None
-    new, (scale, zero_point), codes = Replacement(node, scope), parameters, np.iinfo(node.input(0).dtype)
-    ends = (new.constant((code - zero_point) * scale, np.float32) for code in (codes.min, codes.max))
-    return new.finish("Clip", [quantizer.input(0).name, *ends])
+    source, new = quantizer.input(0), Replacement(node, scope)
+    if scope.versions.opsets[""] < _FIRST_WITH_BOUNDS_AS_INPUTS or source.dtype != node.input(1).dtype:
+        return None
+    scale, zero_point = (_spread(node, position) for position in (1, 2))
+    limits = ml_dtypes.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)  # type: ignore[no-untyped-call]
+    low, high = ((float(code) - zero_point) * scale for code in (limits.min, limits.max))
+    scope.dropped_scales[node.name] = kind
+    if source.data is not None:  # Weights, which folding cannot round since numpy has no 8-bit floats of its own.
+        codes = (np.clip(source.data, low, high) / scale).astype(dtype)
+        return new.finish("Identity", [new.constant(codes.astype(np.float32) * scale, source.dtype)])
+    lowest, highest = (new.constant(each, source.dtype) for each in (low, high))
+    if scale.ndim:
+        return new.finish("Min", [new.add("Max", [source.name, lowest]), highest])
+    return new.finish("Clip", [source.name, lowest, highest])
+
+
+def _undoes(node: Node, quantizer: Node) -> bool:
+    if not all(each.is_constant for each in (*node.inputs[1:], *quantizer.inputs[1:])):
+        return False
+    same = all(np.array_equal(_spread(node, position), _spread(quantizer, position)) for position in (1, 2))
+    return same and bool((_spread(node, 1) > 0).all()) and not node.attribute("output_dtype")
+
+
+def _spread(node: Node, position: int) -> Array:
+    """A scale or a zero point, so that it broadcasts to the codes."""
+    given = node.constant(position)
+    values = np.zeros((), np.float32) if given is None else given.astype(np.float32)
+    if values.size == 1 or not values.any():
+        return values.ravel()[:1].reshape(())
+    shape, axis = node.input(0).shape, node.axis(1)
+    if block := node.attribute("block_size"):
+        return np.asarray(values.take(np.arange(shape[axis]) // block, axis))
+    return values.reshape((-1,) + (1,) * (len(shape) - axis - 1))

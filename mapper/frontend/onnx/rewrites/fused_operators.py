@@ -28,12 +28,16 @@ def _biased_gelu(node: Node, scope: Scope) -> Protos | None:
 
 
 def _fused_matmul(node: Node, scope: Scope) -> Protos | None:
-    if node.attribute("transBatchA") or node.attribute("transBatchB") or min(each.rank for each in node.inputs) < 2:
+    if min(each.rank for each in node.inputs) < 2:
         return None
     new, names = Replacement(node, scope), []
-    for operand, key in zip(node.inputs, ("transA", "transB"), strict=True):
-        order = [*range(operand.rank - 2), operand.rank - 1, operand.rank - 2]
-        names.append(new.add("Transpose", [operand.name], perm=order) if node.attribute(key) else operand.name)
+    for operand, side in zip(node.inputs, "AB", strict=True):
+        order = list(range(operand.rank))
+        if node.attribute(f"transBatch{side}"):
+            order.insert(-1, order.pop(0))
+        if node.attribute(f"trans{side}"):
+            order.insert(-1, order.pop())
+        names.append(operand.name if order == sorted(order) else new.add("Transpose", [operand.name], perm=order))
     factor = new.constant(node.attribute("alpha", 1.0), node.input(0).dtype)
     return new.finish("Mul", [new.add("MatMul", names, main=True), factor], main=False)
 
@@ -48,6 +52,9 @@ def _fused_conv(node: Node, scope: Scope) -> Protos | None:
     if activation == "Clip":
         low, high = (new.constant(each, node.input(0).dtype) for each in numbers)
         return new.finish("Min", [new.add("Max", [result, low]), high], main=False)
+    if activation == "HardSwish":  # onnxruntime also finds it in models whose opset lacks it.
+        gate = new.add("HardSigmoid", [result], alpha=1 / 6, beta=0.5)
+        return new.finish("Mul", [result, gate], main=False)
     return new.finish(activation, [result], main=False, **dict(zip(("alpha", "beta"), numbers, strict=False)))
 
 
@@ -77,6 +84,7 @@ _EXPANSIONS: Final[dict[str, Rewrite]] = {
     "com.microsoft.FusedConv": _fused_conv,
     "com.microsoft.FusedGemm": _fused_gemm,
     "com.microsoft.FusedMatMul": _fused_matmul,
+    "com.microsoft.TransposeMatMul": _fused_matmul,
     "com.microsoft.SkipLayerNormalization": _skip_layer_norm,
     "com.microsoft.SkipSimplifiedLayerNormalization": _skip_layer_norm,
 }
@@ -84,6 +92,7 @@ FUSED_KINDS: Final = tuple(_EXPANSIONS)
 _QUANTIZED_WEIGHTS: Final[dict[str, Rewrite]] = {
     "Mul": quantized_weights.dynamically_quantized,
     "com.microsoft.DynamicQuantizeMatMul": quantized_weights.dynamic_matmul,
+    "com.microsoft.DynamicQuantizeLSTM": quantized_weights.dynamic_lstm,
     "com.microsoft.MatMulIntegerToFloat": quantized_weights.dynamic_matmul,
     "com.microsoft.MatMulNBits": quantized_weights.matmul_n_bits,
 }

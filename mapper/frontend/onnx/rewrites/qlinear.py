@@ -10,6 +10,7 @@ from mapper.frontend.onnx.scope import Protos, Replacement, Scope
 
 _FORMS: Final[dict[str, tuple[str, tuple[int, ...], int]]] = {
     "QLinearConv": ("Conv", (0, 3), 6),
+    "com.microsoft.QLinearConv": ("Conv", (0, 3), 6),
     "QLinearMatMul": ("MatMul", (0, 3), 6),
     "com.microsoft.QGemm": ("Gemm", (0, 3), 7),
     "com.microsoft.QLinearAdd": ("Add", (0, 3), 6),
@@ -33,6 +34,8 @@ _KEEP_CODES: Final = frozenset((
 
 
 def rewrite(node: Node, scope: Scope) -> Protos | None:
+    if node.kind == "com.microsoft.NhwcMaxPool" or (node.kind in _FORMS and node.attribute("channels_last")):
+        return _channels_first(node, scope)
     if node.kind in _FORMS:
         return _as_float(node, scope)
     if node.kind in _KEEP_CODES and node.inputs and node.inputs[0].dtype in CODE_TYPES:
@@ -40,11 +43,25 @@ def rewrite(node: Node, scope: Scope) -> Protos | None:
     return None
 
 
+def _channels_first(node: Node, scope: Scope) -> Protos:
+    """onnxruntime's optimiser turns quantized maps to NHWC. The Transposes back only change addressing."""
+    new, rank = Replacement(node, scope), node.input(0).rank
+    inputs = [
+        new.add("Transpose", [node.input(0).name], perm=[0, rank - 1, *range(1, rank - 1)]),
+        *node.proto.input[1:],
+    ]
+    attributes = {key: value for key, value in node.attributes.items() if key != "channels_last"}
+    op_type, domain = ("MaxPool", None) if node.op_type == "NhwcMaxPool" else (node.op_type, node.proto.domain)
+    result = new.add(op_type, inputs, main=True, domain=domain, **attributes)
+    return new.finish("Transpose", [result], main=False, perm=[0, *range(2, rank), 1])
+
+
 def _as_float(node: Node, scope: Scope) -> Protos | None:
     op_type, starts, result = _FORMS[node.kind]
     starts = starts or tuple(range(2, len(node.proto.input), 3))
     attributes = dict(node.attributes)
-    if attributes.pop("channels_last", 0) or scope.versions.opsets[""] < 10:
+    attributes.pop("channels_last", None)
+    if scope.versions.opsets[""] < 10:
         return None
     if op_type == "AveragePool" and attributes.get("ceil_mode") and attributes.get("count_include_pad"):
         attributes |= _overhang_as_padding(node)

@@ -1,9 +1,14 @@
 """Products whose weights alone have fixed scales. Each becomes a float product with those weights."""
 
+from typing import Final
+
 import numpy as np
 
 from mapper.frontend.model import Array, Codes, Node, Operand
+from mapper.frontend.onnx.protos import copy_of
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
+
+_DYNAMIC: Final = "dynamic quantization"
 
 
 def dynamically_quantized(node: Node, scope: Scope) -> Protos | None:
@@ -28,7 +33,7 @@ def dynamically_quantized(node: Node, scope: Scope) -> Protos | None:
     codes = _weight_codes(product, scales.input(1))
     if codes is None or product.proto.input[2:3] != quantizer.proto.output[2:3] or cast.output.dtype != "float32":
         return None
-    new = Replacement(product, scope)
+    new, scope.dropped_scales[product.name] = Replacement(product, scope), _DYNAMIC
     operands = [quantizer.proto.input[0], new.constant(codes.dequantized())]
     result = new.add(product.op_type.removesuffix("Integer"), operands, **product.attributes)
     if bias is None:
@@ -66,7 +71,23 @@ def dynamic_matmul(node: Node, scope: Scope) -> Protos | None:
     if values is None or values.ndim != 2 or scales is None or (zero_points is None and names[positions[2]]):
         return None
     weights = Codes(values, scales, np.zeros(()) if zero_points is None else zero_points).dequantized()
+    scope.dropped_scales[node.name] = _DYNAMIC
     return _dense(Replacement(node, scope), source, weights, names[positions[3]])
+
+
+def dynamic_lstm(node: Node, scope: Scope) -> Protos | None:
+    """Its weights are transposed, with a scale for each direction, or for each sum of each."""
+    if any(not node.input(position).is_constant for position in (1, 2, 8, 9, 10, 11)):
+        return None
+    new, inputs = Replacement(node, scope), list(node.proto.input[:8])
+    for position, first in ((1, 8), (2, 10)):
+        values = node.input(position).values
+        scales, zero_points = (node.input(each).values.reshape(len(values), 1, -1) for each in (first, first + 1))
+        inputs[position] = new.constant(Codes(values, scales, zero_points).dequantized().swapaxes(1, 2))
+    scope.dropped_scales[node.name] = _DYNAMIC
+    proto = copy_of(node.proto)
+    proto.op_type, proto.domain, proto.input[:] = "LSTM", "", inputs
+    return [proto]
 
 
 def matmul_n_bits(node: Node, scope: Scope) -> Protos | None:
