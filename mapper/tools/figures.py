@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Final
 
-from mapper.target.host.savings import exchange_savings
+from mapper.target.exchange_savings import exchange_savings
 from snapshot_format.summary import HostTime, Summary
 
 MB: Final = 1 << 20

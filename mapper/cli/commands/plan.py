@@ -32,7 +32,7 @@ def plan(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files.")],
     device: Annotated[
         Texts,
-        Option("--device", "--devices", metavar="NAME,...", help="Parts or .toml files, or any. Default: VE2802."),
+        Option("--device", metavar="NAME,...", help="Parts or .toml files, or any. Default: VE2802."),
     ] = None,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="DIR", help="Holds the snapshots. Default: here.")

@@ -7,7 +7,7 @@ from mapper.ir.network import Network
 from mapper.report.compiled import Compiled
 from mapper.report.host_summary import host_summary
 from mapper.report.profile.wording import share_text, time_text
-from mapper.target.host.savings import exchange_savings
+from mapper.target.exchange_savings import exchange_savings
 from snapshot_format.details.profile import Finding
 from snapshot_format.summary import HostTime
 
