@@ -51,7 +51,7 @@ def compare(
             "--strategy",
             "--strategies",
             metavar="NAME,...",
-            help="Also your own, as NAME.py:FUNCTION. Speedups are over the first. Default: all but exact.",
+            help="Also your own, as FILE.py:FUNCTION. Speedups are over the first. Default: all but exact.",
         ),
     ] = None,
     ip: IpsFlag = None,
