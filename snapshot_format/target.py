@@ -1,5 +1,6 @@
 """A device and the NPU IP cut from it: all that mapper knows of hardware."""
 
+import math
 from typing import Annotated, Literal
 
 import msgspec
@@ -264,6 +265,12 @@ class Target(Record, frozen=True, cache_hash=True):
     @property
     def native_batch(self) -> int:
         return max(1, self.columns // self.device.unit_columns)
+
+    @property
+    def int8_tops(self) -> float:
+        """Its peak, at two operations a MAC."""
+        device = self.device
+        return 2 * math.prod(device.core.int8_matrix) * self.columns * device.compute_rows * device.clock_mhz / 1e6
 
     def milliseconds(self, cycles: float) -> float:
         return cycles / (self.device.clock_mhz * 1e3)

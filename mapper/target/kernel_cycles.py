@@ -11,7 +11,7 @@ from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import BF16, CHANNEL_GROUP, ROWS, WIDTH, ceil_div
 from snapshot_format.operators import Window
 from snapshot_format.program import L1Tiling
-from snapshot_format.target import Device, Target
+from snapshot_format.target import Device
 
 _PING_PONG = 2
 _MOST_GATES = 4
@@ -178,8 +178,3 @@ def slowdown(device: Device) -> float:
 def peak_macs_per_cycle(device: Device, *, integer: bool = True) -> int:
     """Of one column."""
     return device.compute_rows * math.prod(device.core.matrix(integer))
-
-
-def peak_tops(target: Target) -> float:
-    """In INT8, at two operations a MAC."""
-    return 2 * peak_macs_per_cycle(target.device) * target.columns * target.device.clock_mhz / 1e6

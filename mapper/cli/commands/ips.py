@@ -8,7 +8,6 @@ from typer import Option
 from mapper.cli.console import ConsoleProgress, print_json, print_table
 from mapper.cli.flags import JsonFlag
 from mapper.target import listed_targets
-from mapper.target.kernel_cycles import peak_tops
 from snapshot_format.target import Target
 
 
@@ -25,6 +24,9 @@ class _Ip(msgspec.Struct, frozen=True):
     ddr_channels: int
     profile: str
     extrapolated: bool
+    host: str
+    host_cores: int
+    host_extrapolated: bool
 
 
 def ips(
@@ -37,12 +39,13 @@ def ips(
         print_json({"ips": found})
         return
     print_table(
-        ("IP", "Columns", "Tiles", "Native batch", "INT8 TOPS", "L2 MB", "DDRs", "Channels", "Profile"),
+        ("IP", "Columns", "Tiles", "Native batch", "INT8 TOPS", "L2 MB", "DDRs", "Channels", "Profile", "Host"),
         (
             (
                 *(ip.name, f"{ip.first_column}-{ip.first_column + ip.columns - 1}", ip.tiles, ip.native_batch),
                 *(ip.int8_tops, ip.l2_bytes / (1 << 20), ip.ddr_memories, ip.ddr_channels),
                 f"{ip.profile}, extrapolated" if ip.extrapolated else ip.profile,
+                f"{ip.host_cores} x {ip.host}{', extrapolated' * ip.host_extrapolated}",
             )
             for ip in found
         ),
@@ -59,10 +62,13 @@ def _describe(target: Target) -> _Ip:
         columns=target.columns,
         tiles=tiles,
         native_batch=target.native_batch,
-        int8_tops=peak_tops(target),
+        int8_tops=target.int8_tops,
         l2_bytes=target.columns * device.l2_column_bytes,
         ddr_memories=target.ddr_memories,
         ddr_channels=len(target.ddr_channels),
         profile=device.profile.name,
         extrapolated=device.is_extrapolated,
+        host=device.host.name,
+        host_cores=device.host.cores,
+        host_extrapolated=device.host.is_extrapolated,
     )

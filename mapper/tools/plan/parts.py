@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from mapper.target.kernel_cycles import peak_tops
 from mapper.tools.plan.assignments import assignments_of
 from mapper.tools.plan.division import TimedDivision
 from mapper.tools.plan.planner import Planner
@@ -13,7 +12,7 @@ from snapshot_format.target import Target
 
 def size_tops(targets: Iterable[Target]) -> float:
     """A part is as large as the INT8 peak of its largest IP."""
-    return max(map(peak_tops, targets))
+    return max(target.int8_tops for target in targets)
 
 
 def survey(planners: Iterable[Planner]) -> tuple[tuple[Part, ...], Planner, TimedDivision]:
