@@ -30,6 +30,7 @@ PANES = (
     "Timeline",
     "DDR",
     "Compare",
+    "Ask",
 )
 # Steps run inside the page, so that the driver's own searching is not timed.
 STEP = """async ([selector, text]) => {

@@ -194,8 +194,8 @@ class Waits(Record, frozen=True):
     """Following `waited_for` back from a row of `steps` gives the chain that led to it."""
 
     steps: Steps
-    last: Count
-    """The row that ends the round's critical path."""
+    last: Count | None
+    """The row that ends the round's critical path; null if a controller's work alone sets the round's length."""
     layer_ends: Counts
     """Each layer's last row on the critical path if it computes there, or else that of its last kernel call."""
 

@@ -1,15 +1,18 @@
 import importlib.util
 import json
 import os
+import shutil
 
 import pytest
 
 import mapper
 from scripts.headless import chromium, find_chromium
 from snapshot_format.details import read_details
-from tests.analyzer.browser import Analyzer, serving
-from tests.analyzer.models import awkward_model, cpu_model, spilling_model
-from tests.small_models import A080, DIGITS, DIGITS_CALIBRATION, compiled
+from tests.analyzer.browser import WINDOW, Analyzer, serving
+from tests.analyzer.edits import EDITS
+from tests.analyzer.models import awkward_model, cpu_model, rounds_model, spilling_model
+from tests.report.compiles import conv_layers
+from tests.small_models import A080, DIGITS, DIGITS_CALIBRATION, ROOT, compiled
 
 
 def skip_outside_ci(reason):
@@ -46,9 +49,31 @@ def digits(folder):
     return read_details(folder / "digits/details.json")
 
 
+@pytest.fixture(scope="session")
+def served(folder, tmp_path_factory):
+    """Those and more, for the browser: one server for all lets its tests share one loaded page."""
+    root = shutil.copytree(folder, tmp_path_factory.mktemp("served") / "dumps")
+    shutil.copytree(ROOT / "tests/released/first/snapshot", root / "format_1")
+    (root / "board.toml").write_text('base = "VE2802"\nname = "BOARD"\n[profile]\nname = "<b>x"\nspill_passes = 500\n')
+    compiled(conv_layers(2, 8, 16), root / "profiled", ip=f"{root / 'board.toml'}:O16_A080_M3")
+    compiled(rounds_model(), root / "rounds", batch=12, precision="int8")
+    for name, edit in EDITS.items():
+        document = json.loads((root / "rounds/details.json").read_text())
+        edit(document)
+        (root / name).mkdir()
+        (root / name / "details.json").write_text(json.dumps(document))
+    return root
+
+
+@pytest.fixture(scope="session")
+def rounds(served):
+    """Two NPU partitions, each of five units in two full rounds and a short one."""
+    return read_details(served / "rounds/details.json")
+
+
 @pytest.fixture(scope="package")
-def server(folder):
-    with serving(folder) as running:
+def server(served):
+    with serving(served) as running:
         yield running
 
 
@@ -59,7 +84,7 @@ def tab():
     if not find_chromium():
         skip_outside_ci("neither chromium nor google-chrome is on the PATH")
     with chromium() as browser:
-        yield Analyzer(browser.new_page(viewport={"width": 1500, "height": 900}))
+        yield Analyzer(browser.new_page(viewport=WINDOW))
 
 
 @pytest.fixture
@@ -73,4 +98,4 @@ def analyzer(tab):
 
 @pytest.fixture
 def visit(analyzer, server):
-    return lambda dump, rest="": analyzer.visit(server.url, f"dump={dump}/details.json&{rest}")
+    return lambda dump, rest="": analyzer.revisit(server.url, f"dump={dump}/details.json&{rest}")

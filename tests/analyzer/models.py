@@ -38,3 +38,17 @@ def spilling_model():
         w=(64, 4, 1, 1),
         v=(4, 64, 1, 1),
     )
+
+
+def rounds_model():
+    """NPU, CPU, NPU. Its first layer fetches weights and, apart from those, factors; its last has one pixel."""
+    return from_text(
+        """rounds (float[1,8,12,12] x) => (float[1,8,1,1] y) {
+            [conv] a = Conv<pads=[1,1,1,1]>(x, w) [squash] s = Sigmoid(a) [scale] m = Mul(s, k)
+            [second] b = Conv<pads=[1,1,1,1]>(m, v) [on_cpu] p = Asinh(b)
+            [third] c = Conv<pads=[1,1,1,1]>(p, u) [pool] y = GlobalAveragePool(c) }""",
+        w=(8, 8, 3, 3),
+        k=(1, 8, 1, 1),
+        v=(8, 8, 3, 3),
+        u=(8, 8, 3, 3),
+    )

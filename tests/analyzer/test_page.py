@@ -1,8 +1,10 @@
 """What all panes share: the selection, the URL, graphs, tables, and names that stay text."""
 
+import re
+
 from mapper.analyzer import export_page
 from snapshot_format.details import read_details
-from tests.analyzer.browser import PANES, facts, marked
+from tests.analyzer.browser import PANES, marked
 from tests.analyzer.models import AWKWARD_NAMES
 
 
@@ -27,8 +29,9 @@ def test_the_slowest_layer_is_one_click_away_and_followed_in_every_pane(analyzer
     assert marked(analyzer.show("Timeline")) == {key}
     assert marked(analyzer.show("Compare")) == {key}
 
-    analyzer.page.reload()
-    analyzer.settle()
+    fragment = analyzer.page.url.partition("dump=digits/details.json&")[2]
+    visit("digits")
+    visit("digits", fragment)
     assert (analyzer.pane().get_attribute("aria-label"), marked(analyzer.pane())) == ("Compare", {key})
 
 
@@ -73,13 +76,14 @@ def test_the_memory_map_goes_to_the_selections_partition(analyzer, visit):
 def test_every_kind_of_key_in_a_link_opens_or_selects_nothing(analyzer, visit):
     visit("awkward", "pane=mapped&beside=memory")
     good = "input:0 output:0 node:0 lowered:0:0 optimized:0:0 view:0:0 layer:2:0 port:0:0:0 kernel:0:0 transfer:0:0"
-    good += " buffer:0:0 partition:1 channel:0 column:16 finding:0"
+    good += " buffer:0:0 partition:1 channel:0 column:16 finding:0 weights:0:0 core:16:7 host:0:1 host:1:0 routes:2:1"
+    good += " control:0:0:0 kernel:0:0:0 moment:0:16:1:7000"
     bad = "layer:1:0 layer:0:999 layer:0 node:0:0 node:-1 port:0:0:99 column:0 constructor:0 <b>"
-    for key in (*good.split(), *bad.split()):
-        analyzer.page.evaluate("key => { location.hash = location.hash.split('&select')[0] + '&select=' + key }", key)
-        analyzer.settle()
-        assert (analyzer.selected_name() == "Nothing is selected") == (key in bad.split()), key
-        assert not any(word in "".join(facts(analyzer.properties).values()) for word in ("undefined", "NaN")), key
+    bad += " kernel:0:0:1 kernel:0:0:0:1 buffer:0:0:0:0 core:16:8 core:0:0 host:1:1 routes:1:0 control:0:0:999"
+    bad += " moment:0:15:1:7000 moment:0:16:3:7000 moment:0:16:1:0 moment:0:16:1 kernel:0 weights:0:9"
+    for key, shown in zip(good.split(), analyzer.properties_of(good.split()), strict=True):
+        assert shown and not re.search("undefined|NaN", "".join(shown.values())), key
+    assert not any(analyzer.properties_of(bad.split()))
 
 
 def test_a_graph_pans_zooms_and_searches(analyzer, visit, digits):
@@ -134,7 +138,7 @@ def test_an_exported_page_works_offline_and_names_stay_text(analyzer, folder, tm
         assert analyzer.page.locator("img, u, .error, tspan[style*='bold']").count() == 0, title
 
     assert set(AWKWARD_NAMES) <= set(analyzer.show("Partitioning").locator(".shape text").all_text_contents())
-    exported = {row["Node"] for row in analyzer.export("ONNX nodes")}
+    exported = {row["Node"] for row in analyzer.download("ONNX nodes")}
     assert exported >= {f"'{name}" if name[0] in "=@" else name for name in AWKWARD_NAMES}
     ticks = analyzer.show("DDR").locator("[aria-label='By operator'] .ytick").all_text_contents()
     assert set(ticks) >= set(AWKWARD_NAMES) & set(layers)
@@ -142,7 +146,7 @@ def test_an_exported_page_works_offline_and_names_stay_text(analyzer, folder, tm
 
 
 def test_a_damaged_or_newer_file_is_explained_and_the_others_open(analyzer, server):
-    pane = analyzer.visit(server.url)
+    pane = analyzer.revisit(server.url, "")
     assert pane.get_attribute("aria-label") == "Summary"
     assert "2 files cannot be read" in analyzer.page.locator(".banner").text_content()
     for name, reason in (("a_cut.details.json", "is damaged"), ("newer.details.json", "Upgrade mapper")):

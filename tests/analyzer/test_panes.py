@@ -1,28 +1,14 @@
 """Each pane of a real compile, in Chromium, against its details.json."""
 
-import json
 import re
-from pathlib import Path
 
 import pytest
 
 from snapshot_format.details import read_details
 from snapshot_format.details.mapping import ROLES
-from tests.analyzer.browser import PANES, facts, marked, serving
-from tests.report.compiles import conv_layers
-from tests.small_models import compiled
+from tests.analyzer.browser import PANES, column, facts, marked, microseconds, number
 
-
-def number(text):
-    return float(re.search(r"[\d,]+\.?\d*", text)[0].replace(",", ""))
-
-
-def microseconds(details, cycles):
-    return details.target.milliseconds(cycles) * 1000
-
-
-def column(rows, title):
-    return [float(row[title]) for row in rows]
+HOST_BREAK = 0.04
 
 
 def test_summary_shows_the_figures_of_details(analyzer, visit, digits):
@@ -59,15 +45,11 @@ def test_summary_and_compare_show_each_range(visit, folder, digits):
     assert_shows(other, digits.summary)
 
 
-def test_a_profiles_spills_are_named_and_its_name_stays_text(analyzer, extra, tmp_path):
-    device = tmp_path / "board.toml"
-    device.write_text('base = "VE2802"\nname = "BOARD"\n[profile]\nname = "<b>x"\nspill_passes = 500\n')
-    compiled(conv_layers(2, 8, 16), tmp_path / "snapshot", ip=f"{device}:O16_A080_M3")
-    with serving(tmp_path / "snapshot") as server:
-        pane = analyzer.visit(server.url, "")
-        assert "with the profile <b>x, on an extrapolated device" in pane.locator(".range").text_content()
-        pane.locator(".ranked").first.click()
-        assert "trips through DDR that the profile <b>x adds" in analyzer.page.locator("p.why").text_content()
+def test_a_profiles_spills_are_named_and_its_name_stays_text(analyzer, visit):
+    pane = visit("profiled")
+    assert "with the profile <b>x, on an extrapolated device" in pane.locator(".range").text_content()
+    pane.locator(".ranked").first.click()
+    assert "trips through DDR that the profile <b>x adds" in analyzer.page.locator("p.why").text_content()
 
 
 def test_control_is_a_cause_and_has_its_figures(analyzer, visit, digits):
@@ -77,13 +59,14 @@ def test_control_is_a_cause_and_has_its_figures(analyzer, visit, digits):
     assert 0 < share == pytest.approx(float(re.search(r"Control ([\d.]+)%", text)[1]) / 100, abs=0.006)
 
 
-def test_details_of_format_1_open_in_every_pane(analyzer, extra):
-    with serving(Path(__file__).parents[1] / "released/first/snapshot") as server:
-        text = analyzer.visit(server.url, "").text_content()
-        assert "Timing model1-" in text
-        assert "Descriptor writes" not in text and "Latency range" not in text
-        for name in PANES:
-            analyzer.show(name)
+def test_details_of_format_1_open_in_every_pane(analyzer, visit):
+    text = visit("format_1", "select=layer:0:0").text_content()
+    assert "Timing model1-" in text
+    assert "Descriptor writes" not in text and "Latency range" not in text
+    for name in PANES:
+        text = analyzer.show(name).text_content()
+        assert not re.search("NaN|undefined|Infinity", text) and analyzer.page.locator(".error").count() == 0, name
+        assert ("too old to hold the critical path" in text) == (name == "Timeline")
 
 
 def test_graphs_hold_every_node_layer_and_reason(analyzer, visit, folder):
@@ -102,13 +85,9 @@ def test_graphs_hold_every_node_layer_and_reason(analyzer, visit, folder):
         assert pane.locator(".ir pre").all_text_contents()[1:] == re.split(r"\n(?! )", lowered.text.rstrip())
 
 
-def test_a_failsafe_layer_is_marked(analyzer, folder, tmp_path):
-    document = json.loads((folder / "awkward/details.json").read_text())
-    index, node = next((index, node) for index, node in enumerate(document["nodes"]) if node["cpu_reason"])
-    node["failsafe"] = True
-    (tmp_path / "details.json").write_text(json.dumps(document))
-    with serving(tmp_path) as server:
-        pane = analyzer.visit(server.url, f"pane=optimized&select=node:{index}")
+def test_a_failsafe_layer_is_marked(visit, rounds):
+    index = next(index for index, node in enumerate(rounds.nodes) if node.cpu_reason)
+    pane = visit("failsafe", f"pane=optimized&select=node:{index}")
     assert pane.locator(".shape.failsafe").get_attribute("data-key") == f"node:{index}"
     assert "CPU (failsafe)" in pane.locator("tr.selected").text_content()
 
@@ -120,7 +99,7 @@ def test_a_mapped_layer_opens_into_units_columns_and_kernels(analyzer, visit, di
     pane.locator(".opener[data-key='layer:0:0']").click()
     analyzer.settle()
     assert pane.locator(".unit").count() == pane.locator(".link.stream").count() == mapping.units == 5
-    assert "One stream for 5 units" in pane.text_content()
+    assert "Shared stream" in pane.text_content()
 
     pane.locator(".unit").nth(3).click()
     analyzer.settle()
@@ -150,7 +129,7 @@ def test_the_mapped_table_has_three_modes(analyzer, visit, digits):
     analyzer.press(pane, "Port")
     ports = [port for layer in partition.mapping.layers for port in layer.ports]
     dma = [row for row in analyzer.export("Ports") if row["Port"].startswith("DMA")]
-    assert column(dma, "Bytes") == [port.size_bytes for port in ports]
+    assert column(dma, "Bytes a unit and round") == [port.size_bytes for port in ports]
     pane.locator("tr[data-key='port:0:0:0']").click()
     pattern, source = facts(analyzer.properties.locator(".list .facts").first), ports[0].source
     for label, vectors in (("Buffer", source.dims), ("Tile", source.tile), ("Offset", source.offset)):
@@ -174,7 +153,7 @@ def test_the_memory_map_paints_a_buffer_at_its_address(analyzer, visit, folder):
 
     # The first row's largest OFM, in the middle of its addresses and of its life.
     buffer = max((each for each in own if ROLES[buffers.role[each]] == "ofm"), key=buffers.size_bytes.__getitem__)
-    canvas, layer = pane.locator("canvas"), mapping.layers[0]
+    canvas, layer = pane.get_by_label("Memory map", exact=True), mapping.layers[0]
     address = buffers.bank[buffer] * tile_bytes + buffers.offset_bytes[buffer] + buffers.size_bytes[buffer] / 2
     middle = (buffers.start_cycles[buffer] + min(buffers.end_cycles[buffer], layer.end_cycles)) / 2
     x = 230 + (canvas.bounding_box()["width"] - 230) * address / (2 * tile_bytes)
@@ -210,13 +189,12 @@ def test_timeline_and_ddr_agree_with_the_profile(analyzer, visit, digits):
         for key, y in zip(trace["customdata"], trace["y"], strict=True)
     }
     assert points == {f"layer:0:{each.layer}": each.operations_per_cycle for each in profile.layers if each.operations}
-    (heat,) = analyzer.chart("Column heat map")
+    (heat,) = analyzer.chart("Heat map")
     assert heat["z"][0] == pytest.approx([100 * each.vector_cycles / profile.cycles for each in profile.columns])
     assert [sum(states) for states in zip(*heat["z"], strict=True)] == pytest.approx([100] * len(profile.columns))
 
     pane = analyzer.show("DDR")
-    verdict = pane.locator(".figure[aria-label='Verdict'] strong").text_content()
-    assert verdict.lower() == profile.verdict.replace("_", " ")
+    assert f"both directions is {profile.verdict.replace('_', ' ')}" in pane.text_content()
     for label, direction in (("Reads", "read"), ("Writes", "write")):
         analyzer.press(pane, label)
         channels = [each for each in profile.channels if each.direction == direction]
@@ -234,11 +212,13 @@ def test_a_span_of_the_timeline_lies_at_its_time(analyzer, visit, digits):
     canvas = pane.locator("canvas")
     spans = [lane for lane in mapping.timeline[0].lanes if lane.kind == "kernel"][-1].spans
     span = max(range(len(spans)), key=spans.cycles.__getitem__)
-    share = (spans.start_cycles[span] + spans.cycles[span] / 2) / sum(each.cycles for each in mapping.timeline)
+    drawn_cycles = mapping.routing_cycles + sum(each.cycles for each in mapping.timeline)
+    middle = mapping.start_cycles + spans.start_cycles[span] + spans.cycles[span] / 2
+    share = HOST_BREAK + (1 - 2 * HOST_BREAK) * middle / drawn_cycles
     box = canvas.bounding_box()
     last_row = canvas.evaluate("canvas => canvas.parentElement.offsetHeight") - 14
     canvas.click(position={"x": 130 + (box["width"] - 130) * share, "y": last_row})
-    assert f"select=kernel:0:{spans.item[span]}" in analyzer.page.url
+    assert analyzer.parameter("select") == f"kernel:0:{spans.item[span]}:{mapping.units - 1}"
     assert marked(pane) == {f"layer:0:{mapping.kernels.layer[spans.item[span]]}"}
 
     def shown():
@@ -257,7 +237,14 @@ def test_compare_accounts_for_the_difference_and_shows_the_search(analyzer, visi
     pane = visit("searched", "pane=compare")
     assert pane.get_by_label("Compared with").input_value() == "digits/details.json"
     change_us = 1000 * (searched.summary.latency_ms - digits.summary.latency_ms)
-    assert sum(column(analyzer.export("Changes"), "Change (sim. µs)")) == pytest.approx(change_us, abs=0.1)
+    rows = analyzer.export("Changes")
+    changes, moved, net = (column(rows, f"{title} (sim. µs)") for title in ("Change", "Moved", "Net"))
+    assert (sum(changes), sum(moved), sum(net)) == pytest.approx((change_us, 0, change_us), abs=0.1)
+    (bars,) = analyzer.chart("Largest changes")
+    assert bars["x"] == [each for each in sorted(net, key=abs, reverse=True) if each][:12]
+    sentences = pane.locator(".lead")
+    assert " gained" in sentences.text_content()
+    assert rows[net.index(min(net))]["Layer"] in sentences.locator("a").all_text_contents()
     (progress,) = analyzer.chart("The search's progress")
     history = searched.partitions[0].mapping.search
     assert progress["x"] == [point.work for point in history]
@@ -270,4 +257,4 @@ def test_a_model_with_no_npu_layer_opens_in_every_pane(analyzer, visit):
         pane = analyzer.show(title)
         assert pane.locator(".error").count() == 0
         assert not re.search("NaN|undefined|Infinity", pane.text_content())
-    assert "No layer of this model runs on the NPU" in pane.text_content()
+    assert "No layer of this model runs on the NPU" in analyzer.show("Timeline").text_content()

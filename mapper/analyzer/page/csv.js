@@ -1,6 +1,7 @@
 // CSV in which text stays text when a spreadsheet opens it.
 
 import { html } from "./dom.js";
+import { slug } from "./format.js";
 
 /** @typedef {string | number | null} Cell */
 
@@ -15,7 +16,7 @@ export function downloadCsv(name, rows) {
   const text = rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
   // Without the mark, Excel does not take the file for UTF-8.
   const url = URL.createObjectURL(new Blob([BYTE_ORDER_MARK, text], { type: "text/csv" }));
-  html("a", { href: url, download: `${name.toLowerCase().replace(/[^a-z0-9]+/g, "_")}.csv` }).click();
+  html("a", { href: url, download: `${slug(name)}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(url), 60_000);
 }
 

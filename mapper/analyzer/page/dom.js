@@ -28,8 +28,28 @@ export function svg(tag, attributes = {}, ...children) {
  * @param {(Child | Child[])[]} children
  */
 export function replace(element, ...children) {
+  const refocus = holdFocus(element);
   element.replaceChildren();
   fill(element, {}, children);
+  refocus();
+}
+
+/**
+ * For an area that is about to be built anew. The result moves the focus to the like of the control that had it, or
+ * else to the area, so that the keyboard does not have to start again from the top of the page.
+ * @param {Element} area
+ */
+export function holdFocus(area) {
+  const focused = document.activeElement;
+  if (!focused || focused === area || !area.contains(focused)) return () => {};
+  /** @param {Element} each */
+  const nameOf = (each) => each.getAttribute("aria-label") ?? each.textContent;
+  const name = nameOf(focused);
+  return () => {
+    const like = [...area.querySelectorAll(focused.tagName)].find((each) => nameOf(each) === name);
+    if (!like) area.setAttribute("tabindex", area.getAttribute("tabindex") ?? "-1");
+    /** @type {HTMLElement} */ (like ?? area).focus({ preventScroll: true });
+  };
 }
 
 /**

@@ -58,6 +58,12 @@ export function ranges(sorted) {
 /** @param {string} name Such as `load_balancing`. */
 export const words = (name) => name.replaceAll("_", " ").replace(/\b(cpu|ddr)\b/g, (short) => short.toUpperCase());
 
+/**
+ * A title as part of a file's or a parameter's name.
+ * @param {string} title
+ */
+export const slug = (title) => (title.toLowerCase().match(/[a-z0-9]+/g) ?? []).join("_");
+
 /** @param {string} text */
 export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

@@ -2,7 +2,7 @@
 
 import { askPane } from "./ask/pane.js";
 import { errorMessage, html, replace } from "./dom.js";
-import { setting } from "./location.js";
+import { remember, setting, without } from "./location.js";
 import { comparePane } from "./panes/compare.js";
 import { ddrPane } from "./panes/ddr.js";
 import { mappedPane } from "./panes/mapped.js";
@@ -19,7 +19,7 @@ import { hideTooltip } from "./widgets/tooltip.js";
 /** @import { Entry } from "./resources.js" */
 /** @import { Choice } from "./widgets/controls.js" */
 /** @typedef {{ model: Model, entry: Entry, entries: Entry[] }} Shown */
-/** @typedef {Shown & { setting: (name: string) => Setting, rebuild: () => void }} Context */
+/** @typedef {Shown & { setting: (name: string) => Setting, rebuild: () => void, reset: () => void }} Context */
 /** @typedef {(context: Context) => HTMLElement | Promise<HTMLElement>} Pane */
 
 /** @type {{ id: string, title: string, create: Pane, needsNpu?: boolean }[]} */
@@ -50,7 +50,11 @@ export function frame(side, shown) {
     if (needsNpu && !shown.model.layers.length)
       return message("No layer of this model runs on the NPU. Partitioning says why.");
     const prefix = side === "pane" ? id : `${side}.${id}`;
-    return create({ ...shown, setting: (name) => setting(`${prefix}.${name}`), rebuild });
+    function reset() {
+      remember(without((name) => name.startsWith(`${prefix}.`)));
+      rebuild();
+    }
+    return create({ ...shown, setting: (name) => setting(`${prefix}.${name}`), rebuild, reset });
   }
 
   async function rebuild() {

@@ -4,15 +4,26 @@ import { html, replace } from "./dom.js";
 import { counted, percent, ranges, shape } from "./format.js";
 import { describe } from "./model/describe.js";
 import { parseKey } from "./model/keys.js";
+import { weightPorts } from "./model/model.js";
 import { portName } from "./model/phrases.js";
 import { adviceFor, causeParts, explain } from "./model/why.js";
 import { follow, select, selection } from "./selection.js";
-import { button, clippedName, factList, legend, note, selectable, stackedBar, withCode } from "./widgets/controls.js";
+import {
+  button,
+  clippedName,
+  factList,
+  foldedList,
+  legend,
+  note,
+  selectable,
+  stackedBar,
+  withCode,
+} from "./widgets/controls.js";
+import { waitList } from "./widgets/wait_list.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Layer, Model } from "./model/model.js" */
 
-const FIRST_ITEMS = 8;
 const COUNTERPART_HEADINGS = {
   layer: "Mapped layers",
   node: "ONNX nodes",
@@ -26,6 +37,7 @@ export function inspector(model) {
   const element = html("aside", { class: "inspector", "aria-label": "Properties" });
   function update() {
     replace(element, selection.key ? properties(model, selection.key) : invitation(model));
+    element.classList.toggle("empty", !selection.key);
     element.scrollTop = 0;
   }
   update();
@@ -64,16 +76,18 @@ function properties(model, key) {
     html("header", {}, clear, html("small", {}, description.kind), html("h2", {}, description.name)),
     kind === "layer" && why(model, layers[0]),
     section("", factList(description.facts)),
-    ...(kind === "port" ? patterns(model.layer(indexes[0], indexes[1]), indexes[2]) : []),
+    ...(kind === "port" ? patterns(model, model.layer(indexes[0], indexes[1]), indexes[2]) : []),
     kind !== "layer" && layers.length === 1 && why(model, layers[0]),
+    kind === "layer" && section("What it waited for", ...waitList(model, layers[0])),
     kind === "layer" && ports(layers[0]),
+    kind === "weights" && ports(layers[0], weightPorts(layers[0].mapped)),
     ...Object.entries(COUNTERPART_HEADINGS).map(([stage, heading]) => {
       const keys = [...selection.related].filter((each) => each !== key && each.startsWith(`${stage}:`));
       return (
         keys.length > 0 &&
         section(
           heading,
-          list(keys, (each) => link(each, describe(model, each).name)),
+          foldedList(keys, (each) => link(each, describe(model, each).name)),
         )
       );
     }),
@@ -96,8 +110,8 @@ function why(model, layer) {
   );
 }
 
-/** @param {Layer} layer */
-function ports({ partition, index, mapped, mapping }) {
+/** @type {(layer: Layer, shown?: number[]) => HTMLElement} */
+function ports({ partition, index, mapped, mapping }, shown = [...mapped.ports.keys()]) {
   /** @param {number} port */
   const item = (port) =>
     selectable(
@@ -106,11 +120,12 @@ function ports({ partition, index, mapped, mapping }) {
       html("b", {}, portName(mapped.ports[port])),
       clippedName(mapping.tensors[mapped.ports[port].tensor]),
     );
-  return section("Ports", list([...mapped.ports.keys()], item));
+  return section("Ports", foldedList(shown, item));
 }
 
-/** @type {(layer: Layer, index: number) => Child[]} */
-function patterns({ mapped, mapping: { vectors } }, index) {
+/** @type {(model: Model, layer: Layer, index: number) => Child[]} */
+function patterns(model, { mapped, mapping }, index) {
+  const { vectors } = mapping;
   const port = mapped.ports[index];
   const levels = port.route.replace("ddr", "l3").toUpperCase().split("_TO_");
   return [port.source, port.target].map((end, side) => {
@@ -125,10 +140,10 @@ function patterns({ mapped, mapping: { vectors } }, index) {
           "Repetition",
           `${end.repetition[row]}${end.repetition[row] > 1 ? `, stepping ${vectors[end.stride[row]].join(", ")}` : ""}`,
         ],
-        ["Unit's columns", ranges(vectors[end.columns[row]])],
+        ["Columns", ranges(model.columnsInAllUnits(mapping, vectors[end.columns[row]]))],
       ]);
     const heading = `${side ? "Writes" : "Reads"} ${levels[side]}: ${counted(end.dims.length, "access pattern")}`;
-    return section(heading, note("In samples, rows, width and bytes."), list([...end.dims.keys()], item));
+    return section(heading, note("In samples, rows, width and bytes."), foldedList([...end.dims.keys()], item));
   });
 }
 
@@ -137,15 +152,3 @@ const link = (key, name) => selectable(key, "item", clippedName(name));
 
 /** @type {(heading: string, ...children: Child[]) => HTMLElement} */
 const section = (heading, ...children) => html("section", {}, heading && html("h3", {}, heading), children);
-
-/**
- * @template Item
- * @param {Item[]} items
- * @param {(item: Item) => HTMLElement} draw
- */
-function list(items, draw) {
-  const more =
-    items.length > FIRST_ITEMS && button(`Show all ${items.length}`, () => replace(element, items.map(draw)));
-  const element = html("div", { class: "list" }, items.slice(0, FIRST_ITEMS).map(draw), more);
-  return element;
-}

@@ -1,6 +1,7 @@
 // The URL's fragment holds the dump, the panes, their settings and the selection.
 
-/** @typedef {{ get(): string | null, set(value: string, how?: { newStep: boolean }): void }} Setting */
+/** @typedef {{ newStep: boolean }} How */
+/** @typedef {{ name: string, get(): string | null, set(value: string | null, how?: How): void }} Setting */
 
 export const parameters = () => new URLSearchParams(location.hash.slice(1));
 
@@ -39,8 +40,15 @@ function withoutSelection() {
   return rest.toString();
 }
 
+/**
+ * The changes that remove every parameter whose name passes the test.
+ * @param {(name: string) => boolean} test
+ */
+export const without = (test) => Object.fromEntries([...parameters().keys()].filter(test).map((name) => [name, null]));
+
 /** @type {(name: string) => Setting} */
 export const setting = (name) => ({
+  name,
   get: () => parameters().get(name),
   set: (value, how) => remember({ [name]: value }, how),
 });

@@ -1,13 +1,14 @@
 // Builds the page from the URL, and again whenever the dump changes or the browser goes back.
 
-import { errorMessage, html, replace } from "./dom.js";
+import { errorMessage, holdFocus, html, replace } from "./dom.js";
 import { counted } from "./format.js";
 import { frame } from "./frame.js";
 import { inspector } from "./inspector.js";
-import { onNavigation, parameters, remember } from "./location.js";
+import { onNavigation, parameters, remember, without } from "./location.js";
 import { loadEntries, loadModel } from "./resources.js";
 import { restoreSelection, select, showSelection } from "./selection.js";
 import { button, note, spacer } from "./widgets/controls.js";
+import { trustKeptViews } from "./widgets/kept_view.js";
 import { hideTooltip } from "./widgets/tooltip.js";
 
 /** @import { Model } from "./model/model.js" */
@@ -21,6 +22,7 @@ async function build(entries) {
   const number = ++builds;
   const wanted = parameters().get("dump");
   const entry = entries.find((each) => (wanted === null ? each.digest : each.name === wanted));
+  app.setAttribute("aria-busy", "true");
   try {
     if (!entry) throw new Error(`There is no dump ${wanted ?? "that can be read"}. Choose another above.`);
     const model = await loadModel(entry);
@@ -30,12 +32,15 @@ async function build(entries) {
     replace(app, banner(entries, entry, null), errorMessage(error));
     showSelection(null, null);
   }
+  if (number === builds) app.removeAttribute("aria-busy");
 }
 
 /** @type {(entries: Entry[], entry: Entry, model: Model) => void} */
 function show(entries, entry, model) {
   hideTooltip();
+  const refocus = holdFocus(app);
   app.replaceChildren();
+  trustKeptViews();
   // Links must go on naming this dump when others appear beside it.
   remember({ dump: entry.name }, { newStep: false });
   showSelection(model, parameters().get("select"));
@@ -43,6 +48,7 @@ function show(entries, entry, model) {
   const sides = parameters().has("beside") ? ["pane", "beside"] : ["pane"];
   const frames = sides.map((side) => frame(side, { model, entry, entries }));
   replace(app, banner(entries, entry, model), html("main", {}, frames, !parameters().has("wide") && inspector(model)));
+  refocus();
 }
 
 /** @type {(entries: Entry[], current: Entry | undefined, model: Model | null) => HTMLElement} */
@@ -62,8 +68,7 @@ function banner(entries, current, model) {
   const dumps = html("select", { "aria-label": "Dump" }, !current && html("option", {}, "Choose a dump"), options);
   dumps.addEventListener("change", () => {
     // The selection and the panes' settings index the dump that they were made in.
-    const stale = [...parameters().keys()].filter((name) => name === "select" || name.includes("."));
-    change({ ...Object.fromEntries(stale.map((name) => [name, null])), dump: dumps.value });
+    change({ ...without((name) => name === "select" || name.includes(".")), dump: dumps.value });
   });
 
   /** @type {(label: string, parameter: string, value: string, pressedIfSet: boolean) => HTMLElement} */
@@ -91,8 +96,8 @@ function banner(entries, current, model) {
       ),
     html(
       "span",
-      { class: "pill", title: "No board ran this. Every time comes from mapper's simulator." },
-      "All times are simulated",
+      { class: "pill", title: "No board ran this. The NPU's times are simulated, and the host's estimated." },
+      "Times are simulated or estimated",
     ),
     model && [toggle("Side by side", "beside", "timeline", true), toggle("Properties", "wide", "1", false)],
   );

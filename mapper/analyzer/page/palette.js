@@ -22,11 +22,21 @@ export const CAUSES = /** @type {const} */ ([
   { id: "control", label: "Control", color: "#8a6244" },
 ]);
 
+/** @param {string} id */
+export const cause = (id) => CAUSES.find((each) => each.id === id) ?? CAUSES[0];
+
 export const CHANNEL_STATES = /** @type {const} */ ([
   { id: "running_cycles", label: "Running", color: "#14939c" },
   { id: "starvation_cycles", label: "Starvation", color: "#d6504a" },
   { id: "backpressure_cycles", label: "Backpressure", color: "#e8bb3c" },
 ]);
+
+/** Who has the batch. */
+export const PLACES = /** @type {const} */ ({
+  npu: { label: "NPU", color: "#7c8ae8" },
+  host: { label: "Host", color: "#5f7a8c" },
+  cpu: { label: "CPU", color: "#e0a23a" },
+});
 
 export const INK = "#1c2433";
 export const MUTED = "#626d80";

@@ -4,6 +4,7 @@ import { parameters, remember } from "./location.js";
 import { counterparts } from "./model/counterparts.js";
 import { exists } from "./model/keys.js";
 
+/** @import { How } from "./location.js" */
 /** @import { Model } from "./model/model.js" */
 
 /** `related` holds `key`, then its counterparts, the closest first. */
@@ -15,9 +16,9 @@ let shown = null;
 /** @type {WeakMap<Element, () => void>} */
 const followers = new WeakMap();
 
-/** @param {string | null} key */
-export function select(key) {
-  remember({ select: key });
+/** @type {(key: string | null, how?: How) => void} */
+export function select(key, how) {
+  remember({ select: key }, how);
   showSelection(shown, key);
 }
 
@@ -45,6 +46,12 @@ export function showSelection(model, key) {
 export function follow(element, update) {
   element.setAttribute("data-follows", "");
   followers.set(element, update);
+}
+
+/** The mapped layer that the selection is, or belongs to. Null if there is none, or several. */
+export function selectedLayer() {
+  const layers = shown?.layersAmong(selection.related) ?? [];
+  return layers.length === 1 ? layers[0] : null;
 }
 
 /**

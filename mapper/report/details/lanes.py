@@ -45,7 +45,7 @@ def timeline(runs: ProgramRuns, target: Target, most_spans: int) -> tuple[RoundT
         order = np.lexsort((each.of_all("start"), lane))
         ordered = _Runs(*(column[order] for column in columns))
         resolution, firsts = _merge(ordered.lane, ordered.start, each.cycles, most_spans * len(lane) // run_count(runs))
-        lanes = _lanes(names, firsts, ordered)
+        lanes = _lanes(names, firsts, ordered, with_units=runs.rounds[0].units > 1)
         rounds.append(RoundTimeline(each.repeats, each.units, each.cycles, resolution, lanes, waits))
     return tuple(rounds)
 
@@ -83,7 +83,7 @@ def _merge(lane: Integers, start: Integers, cycles: int, most_spans: int) -> tup
     return resolution, firsts
 
 
-def _lanes(names: list[LaneName], firsts: Integers, runs: _Runs) -> tuple[Lane, ...]:
+def _lanes(names: list[LaneName], firsts: Integers, runs: _Runs, *, with_units: bool) -> tuple[Lane, ...]:
     lane, item, unit, start, end = runs
     count = np.diff(firsts, append=len(lane))
     longest = np.lexsort((start - end, np.repeat(firsts, count)))[firsts]
@@ -92,6 +92,6 @@ def _lanes(names: list[LaneName], firsts: Integers, runs: _Runs) -> tuple[Lane, 
     lanes = []
     for low, high in itertools.pairwise(bounds):
         name = names[int(lane[firsts[low]])]
-        units = counts(unit[longest[low:high]]) if name.kind in DIRECTIONS and unit.any() else ()
+        units = counts(unit[longest[low:high]]) if name.kind in DIRECTIONS and with_units else ()
         lanes.append(Lane(*name, spans=Spans(*(counts(column[low:high]) for column in columns)), units=units))
     return tuple(lanes)

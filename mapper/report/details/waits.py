@@ -12,7 +12,7 @@ def round_waits(runs: RoundRuns, lane: Integers, item: Integers) -> Waits:
     row_of_operation = np.argsort(runs.of_all("operation"))
     layer_ends = _layer_ends(runs, runs.of_all("layer")[row_of_operation].tolist())
     numbers: dict[int, int] = {}
-    for operation in (runs.critical_path[-1], *layer_ends):
+    for operation in (*runs.critical_path[-1:], *layer_ends):
         chain = []
         while operation != ROUND_START and operation not in numbers:
             chain.append(operation)
@@ -29,7 +29,8 @@ def round_waits(runs: RoundRuns, lane: Integers, item: Integers) -> Waits:
         cycles=counts(runs.of_all("end")[rows] - start),
         waited_for=tuple(numbers.get(runs.waited_for[operation], number) for operation, number in numbers.items()),
     )
-    return Waits(steps, numbers[runs.critical_path[-1]], tuple(numbers[operation] for operation in layer_ends))
+    last = numbers[runs.critical_path[-1]] if runs.critical_path else None
+    return Waits(steps, last, tuple(numbers[operation] for operation in layer_ends))
 
 
 def _layer_ends(runs: RoundRuns, layers: list[int]) -> list[int]:

@@ -16,7 +16,9 @@ def size_text(size_bytes: int) -> str:
 
 def share_text(part: float, whole: float) -> str:
     share = part / whole if whole else 0.0
-    return f"{share:.0%}" if share >= 0.01 or not share else "under 1%"
+    if 0 < share < 0.01:
+        return "under 1%"
+    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
 
 
 def channel_text(channel: ChannelStatistics | Lowest) -> str:

@@ -1,8 +1,14 @@
 // What else a selection selects. Layers of different stages correspond where they share an ONNX node.
 
 import { groupBy } from "../lists.js";
+import { roundsOf } from "./clock.js";
 import { parseKey } from "./keys.js";
+import { layersAt, liveAt, parseMoment } from "./l2_use.js";
+import { weightPorts } from "./model.js";
+import { inUnit, servesAllUnits, unitsMeant } from "./units.js";
+import { controlBefore } from "./waits.js";
 
+/** @import { OnnxNode } from "../details.js" */
 /** @import { Layer, Model } from "./model.js" */
 
 /** @type {WeakMap<Model, Map<number, { node: number, key: string }[]>>} */
@@ -13,10 +19,33 @@ export function counterparts(model, key) {
   return new Set([key, ...others(model, key)]);
 }
 
+/**
+ * The ONNX nodes that a layer of any stage, or a view, was made of. Anything else has none.
+ * @type {(model: Model, key: string | null | undefined) => OnnxNode[]}
+ */
+export function nodesOf(model, key) {
+  const {
+    kind,
+    indexes: [first, second],
+  } = parseKey(key ?? "");
+  const made = {
+    node: () => ({ nodes: [first] }),
+    lowered: () => model.npu(first).lowered.layers[second],
+    optimized: () => model.npu(first).optimized.layers[second],
+    view: () => model.npu(first).optimized.views[second],
+    layer: () => model.layer(first, second).optimized,
+  };
+  const nodes = new Map(Object.entries(made)).get(kind)?.()?.nodes ?? [];
+  return nodes.map((node) => model.details.nodes[node]);
+}
+
+/** @type {(model: Model, key: string | null | undefined) => string[]} */
+export const fusedNames = (model, key) => nodesOf(model, key).map((node) => node.name);
+
 /** @type {(model: Model, key: string) => string[]} */
 function others(model, key) {
   const { kind, indexes } = parseKey(key);
-  const [first, second] = indexes;
+  const [first, second, unit] = indexes;
   const { nodes, profile } = model.details;
   /** @param {Layer[]} layers */
   const ofLayers = (layers) => [...layers.map((each) => each.key), ...layers.flatMap((each) => ancestors(model, each))];
@@ -34,15 +63,32 @@ function others(model, key) {
       return [...ofLayers(mapped ?? []), ...origins(model, model.npu(first).optimized.layers[second].nodes)];
     }
     case "layer":
-    case "port":
       return withResources(model, model.layer(first, second));
+    case "port": {
+      const layer = model.layer(first, second);
+      const stream = weightPorts(layer.mapped).includes(indexes[2]) ? [`weights:${first}:${second}`] : [];
+      return [...stream, ...withResources(model, layer)];
+    }
+    case "weights": {
+      const layer = model.layer(first, second);
+      return [...weightPorts(layer.mapped).map((port) => `port:${first}:${second}:${port}`), ...ofLayers([layer])];
+    }
     case "kernel": {
-      const { kernels } = model.npu(first).mapping;
-      return ofLayers([model.layer(first, kernels.layer[second])]);
+      const { mapping } = model.npu(first);
+      const units = unitsMeant(mapping, unit);
+      return [
+        ...units.map((each) => inUnit(`kernel:${first}:${second}`, mapping, each)),
+        ...ofLayers([model.layer(first, mapping.kernels.layer[second])]),
+        ...units.map((each) => `column:${model.deviceColumn(mapping, each, mapping.kernels.column[second])}`),
+      ];
     }
     case "transfer": {
-      const { layer, port, source, target } = model.npu(first).mapping.transfers;
-      const buffers = [source, target].map((end) => `buffer:${first}:${end[second]}`);
+      const { mapping } = model.npu(first);
+      const { layer, port, source, target } = mapping.transfers;
+      const units = unitsMeant(mapping, servesAllUnits(mapping, second) ? undefined : unit);
+      const buffers = [source, target].flatMap((end) =>
+        units.map((each) => inUnit(`buffer:${first}:${end[second]}`, mapping, each)),
+      );
       return [
         `port:${first}:${layer[second]}:${port[second]}`,
         ...buffers,
@@ -50,9 +96,41 @@ function others(model, key) {
       ];
     }
     case "buffer": {
-      const { uses } = model.npu(first).mapping;
-      return ofLayers(uses.layer.filter((_, row) => uses.buffer[row] === second).map((at) => model.layer(first, at)));
+      const { mapping } = model.npu(first);
+      const { layer, buffer } = mapping.uses;
+      return [
+        ...unitsMeant(mapping, unit).map((each) => inUnit(`buffer:${first}:${second}`, mapping, each)),
+        ...ofLayers(layer.filter((_, row) => buffer[row] === second).map((at) => model.layer(first, at))),
+      ];
     }
+    case "moment": {
+      const { place, cycles } = parseMoment(indexes);
+      const { mapping } = model.npu(first);
+      const own = model.unitColumn(mapping, place.firstColumn).unit;
+      return [
+        ...liveAt(model, place, cycles).map(({ buffer }) => inUnit(`buffer:${first}:${buffer}`, mapping, own)),
+        ...ofLayers(layersAt(model, place, cycles)),
+      ];
+    }
+    case "control": {
+      const round = roundsOf(model, first)[second];
+      const { waits } = round.timeline;
+      return waits ? ofLayers([controlBefore(model, round, waits, indexes[2]).link.layer]) : [];
+    }
+    case "routes":
+      return [
+        `partition:${first}`,
+        ...ofLayers(
+          model.layersByPartition
+            .get(first)
+            ?.slice(second ? -1 : 0)
+            .slice(0, 1) ?? [],
+        ),
+      ];
+    case "host":
+      return [`partition:${first}`, ...(model.npuNumbers.includes(first) ? [] : others(model, `partition:${first}`))];
+    case "core":
+      return [`column:${first}`, ...others(model, `column:${first}`)];
     case "partition":
       return descendants(
         model,

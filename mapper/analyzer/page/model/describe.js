@@ -1,7 +1,6 @@
 // The properties of anything that can be selected, for the panel and for tooltips.
 
 import {
-  address,
   bytes,
   capitalized,
   counted,
@@ -15,23 +14,28 @@ import {
   significant,
   words,
 } from "../format.js";
-import { CHANNEL_STATES, PHASES, ROLES } from "../palette.js";
+import { sum } from "../lists.js";
+import { CHANNEL_STATES, ROLES } from "../palette.js";
+import { layerSpans, roundsOf, routing } from "./clock.js";
+import { interval, TIMED } from "./describe_timed.js";
+import { hostStep, judgedExchange } from "./host.js";
 import { parseKey } from "./keys.js";
-import { totalBytes } from "./model.js";
+import { totalBytes, weightPorts } from "./model.js";
 import {
-  boxOf,
   channelName,
   parallelism,
+  perUnit,
   placeOf,
+  portChannels,
   portName,
-  ROUTES,
   splitOf,
   stageParameters,
   tensorType,
   tilingOf,
 } from "./phrases.js";
+import { roundCount, unitsAtWork } from "./units.js";
 
-/** @import { GraphLayer, HostValue, Mapping, StageGraph } from "../details.js" */
+/** @import { GraphLayer, HostValue, StageGraph } from "../details.js" */
 /** @import { Model } from "./model.js" */
 /** @typedef {[label: string, value: string | null | false]} Fact A fact without a value is not shown. */
 /** @typedef {{ kind: string, name: string, facts: Fact[] }} Description */
@@ -55,7 +59,7 @@ function node(model, index) {
       ["Reason", each.cpu_reason],
       ["Partition", each.partition !== null && `${each.partition}`],
       ["Shape", each.output_shapes.map(shape).join(", ")],
-      ["MACs", each.macs > 0 && metric(each.macs)],
+      ["MACs", each.macs > 0 && `${metric(each.macs)} a sample`],
       ["Inputs", each.inputs.join("\n")],
       ["Outputs", each.outputs.join("\n")],
     ],
@@ -118,21 +122,27 @@ function layer(model, partition, index) {
   const each = model.layer(partition, index);
   const { mapping, mapped, profile } = each;
   const intensity = profile.operations_per_l3_byte;
+  const { start, end } = layerSpans(roundsOf(model, partition)[0])[index];
+  const rounds = roundCount(mapping);
+  const traffic = ROLES.filter(({ id }) => profile.l3_bytes[id]).map(
+    ({ id, label }) => `${label} ${bytes(profile.l3_bytes[id])}`,
+  );
   return {
     kind: "Mapped layer",
     name: each.name,
     facts: [
       ["Kernel", mapped.kernel],
       ["Latency", `${model.time(profile.latency_cycles)}, simulated`],
-      ["Active for", model.time(profile.active_cycles)],
+      ["Active for", model.time(profile.active_cycles) + (rounds > 1 ? ` in ${rounds} rounds` : "")],
+      [rounds > 1 ? "First round" : "Calls run", interval(model, start, end - start)],
       ["Columns", ranges(model.columnsInAllUnits(mapping, mapped.columns))],
       ["Parallelism", parallelism(each)],
       ["Split", splitOf(each)],
-      ["Kernel calls", `${fixed(mapped.calls)} on its busiest column`],
+      ["Kernel calls", `${fixed(mapped.calls)} on its busiest column${rounds > 1 ? ", a round" : ""}`],
       ["Chain", mapped.chain !== null && `${mapped.chain}`],
       ["L1 tiling", mapped.tiling && `${tilingOf(mapped.tiling)}; ${bytes(mapped.tiling.l1_bytes)}`],
-      ["Operations", metric(profile.operations)],
-      ["L3 traffic", bytes(totalBytes(profile.l3_bytes))],
+      ["Operations", `${metric(profile.operations)} a batch`],
+      ["L3 traffic", [`${bytes(totalBytes(profile.l3_bytes))} a batch`, ...traffic].join("\n")],
       ["Ops / L3 byte", intensity !== null && significant(intensity)],
       [
         "Roofline",
@@ -146,80 +156,36 @@ function layer(model, partition, index) {
 function port(model, partition, layerIndex, index) {
   const { mapping, mapped, name } = model.layer(partition, layerIndex);
   const each = mapped.ports[index];
+  const [from, to] = portChannels(model, each).map(
+    (text) => text && text + (unitsAtWork(mapping) > 1 ? ", in unit 0" : ""),
+  );
   return {
     kind: "Port",
     name: portName(each),
     facts: [
       ["Layer", name],
       ["Tensor", mapping.tensors[each.tensor]],
-      ["Size", `${exactBytes(each.size_bytes)} a unit and round`],
-      ["Shared", each.shared && `one stream serves all ${mapping.units} units`],
-      ["From channels", ranges(each.source_channels)],
-      ["To channels", ranges(each.target_channels)],
+      ["Size", exactBytes(each.size_bytes) + perUnit(mapping)],
+      ["Moved", each.batch_bytes !== null && `${exactBytes(each.batch_bytes)} a batch`],
+      ["Shared", each.shared && `one stream serves all ${unitsAtWork(mapping)} units`],
+      ["From channels", from],
+      ["To channels", to],
     ],
   };
 }
 
 /** @type {Describer} */
-function kernel(model, partition, index) {
-  const { kernels, vectors, layers } = model.npu(partition).mapping;
-  const [pixel_cores, channel_cores, pixels, channels, depth] = vectors[kernels.tiling[index]];
-  const owner = layers[kernels.layer[index]];
+function weights(model, partition, index) {
+  const { mapping, mapped, name, profile } = model.layer(partition, index);
+  const ports = weightPorts(mapped).map((port) => mapped.ports[port]);
   return {
-    kind: "Kernel call",
-    name: owner.name,
+    kind: "Weight stream",
+    name,
     facts: [
-      ["Kernel", owner.kernel],
-      ["Unit's column", `${kernels.column[index]}`],
-      ["Computes", boxOf(vectors[kernels.origin[index]], vectors[kernels.extent[index]]).join(", ")],
-      ["L1 tiling", tilingOf({ pixel_cores, channel_cores, pixels, channels, depth })],
-      ["Overhead", counted(kernels.setup_cycles[index], "cycle")],
-      ["Compute", counted(kernels.vector_cycles[index], "cycle")],
-    ],
-  };
-}
-
-/** @type {Describer} */
-function transfer(model, partition, index) {
-  const { mapping } = model.npu(partition);
-  const { transfers } = mapping;
-  const owner = mapping.layers[transfers.layer[index]];
-  const { tensor, route, role } = owner.ports[transfers.port[index]];
-  return {
-    kind: `Transfer ${ROUTES[route]}`,
-    name: mapping.tensors[tensor],
-    facts: [
-      ["Layer", owner.name],
-      ["Type", ROLES.find((each) => each.id === role)?.label ?? null],
-      ["Size", exactBytes(transfers.size_bytes[index])],
-      ["From", bankOf(mapping, transfers.source[index])],
-      ["To", bankOf(mapping, transfers.target[index])],
-    ],
-  };
-}
-
-/** @type {(mapping: Mapping, buffer: number) => string} */
-export function bankOf({ buffers, regions, vectors }, buffer) {
-  const bank = buffers.bank[buffer];
-  if (buffers.in_ddr[buffer]) return `L3 region ${bank} (${regions[bank].kind})`;
-  return `memory tile ${bank} of the unit's column ${ranges(vectors[buffers.columns[buffer]])}`;
-}
-
-/** @type {Describer} */
-function buffer(model, partition, index) {
-  const { mapping } = model.npu(partition);
-  const { buffers } = mapping;
-  const phase = buffers.phase[index];
-  return {
-    kind: buffers.in_ddr[index] ? "L3 buffer" : "L2 buffer",
-    name: mapping.tensors[buffers.tensor[index]],
-    facts: [
-      ["Type", ROLES[buffers.role[index]].label + (phase ? `, ${PHASES[phase]}` : "")],
-      ["Offset", `${address(buffers.offset_bytes[index])} (${fixed(buffers.offset_bytes[index])})`],
-      ["Size", exactBytes(buffers.size_bytes[index])],
-      ["In", bankOf(mapping, index)],
-      ["Dimensions", shape(mapping.vectors[buffers.dims[index]])],
-      ["Live", `${model.time(buffers.start_cycles[index])} to ${model.time(buffers.end_cycles[index])}, simulated`],
+      ["Size", exactBytes(sum(ports.map((each) => each.size_bytes)))],
+      ["Of", ports.map((each) => `${mapping.tensors[each.tensor]}: ${bytes(each.size_bytes)}`).join("\n")],
+      ["Shared", ports.every((each) => each.shared) && `one stream serves all ${unitsAtWork(mapping)} units`],
+      ["Moved", `${exactBytes(profile.l3_bytes.weights)} a batch`],
     ],
   };
 }
@@ -228,12 +194,19 @@ function buffer(model, partition, index) {
 function partition(model, number) {
   const each = model.details.partitions[number];
   const mapping = each.kind === "npu" ? each.mapping : null;
+  const onHost = (mapping ? [0, 1] : [0]).map((side) => hostStep(model, number, side, judgedExchange(model)));
   return {
     kind: "Partition",
     name: `${each.kind.toUpperCase()} partition ${number}`,
     facts: [
       ["Latency", mapping ? `${model.time(mapping.cycles)}, simulated` : "not simulated"],
-      ["Layout", mapping && `${counted(mapping.units, "unit")} of ${counted(mapping.unit_columns, "column")}`],
+      ["Starts at", mapping && model.time(routing(model, number)[0].start)],
+      [
+        "On the host",
+        Boolean(each.host_times) && `${duration(sum(onHost.map((step) => step.microseconds ?? 0)))}, estimated`,
+      ],
+      ["Layout", mapping && `${counted(unitsAtWork(mapping), "unit")} of ${counted(mapping.unit_columns, "column")}`],
+      ["Rounds", mapping && fixed(roundCount(mapping))],
       ["MACs", `${metric(each.macs)} a sample`],
       ["Inputs", each.inputs.join("\n")],
       ["Outputs", each.outputs.join("\n")],
@@ -254,6 +227,7 @@ function channel(model, index) {
       ["Throughput", `${fixed(each.mean_mb_s)} MB/s, simulated; ${each.grade}`],
       ...states,
       ["Idle", timeAndShare(model, each.idle_cycles)],
+      ["On the critical path", each.critical_cycles !== null && timeAndShare(model, each.critical_cycles)],
     ],
   };
 }
@@ -272,6 +246,20 @@ function column(model, number) {
       ["Idle", timeAndShare(model, each.idle_cycles)],
       ["L2 read", bytes(each.l2_read_bytes)],
       ["L2 written", bytes(each.l2_write_bytes)],
+    ],
+  };
+}
+
+/** @type {Describer} */
+function core(model, number, row) {
+  const { columns, core_cycles } = model.details.profile;
+  const cycles = core_cycles[columns.findIndex((each) => each.column === number)];
+  return {
+    kind: "Core",
+    name: `Column ${number}, core ${row}`,
+    facts: [
+      ["Compute", `${timeAndShare(model, cycles[row])}, simulated`],
+      ["Busiest core", timeAndShare(model, cycles[0])],
     ],
   };
 }
@@ -311,11 +299,11 @@ const DESCRIBERS = {
   view,
   layer,
   port,
-  kernel,
-  transfer,
-  buffer,
+  weights,
+  ...TIMED,
   partition,
   channel,
   column,
+  core,
   finding,
 };

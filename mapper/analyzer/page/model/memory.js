@@ -1,5 +1,6 @@
 // Which buffers lie in a memory while a layer runs.
 
+/** @import { UnitTimes } from "./clock.js" */
 /** @import { Layer, Model } from "./model.js" */
 /**
  * @typedef {object} Occupant
@@ -14,9 +15,10 @@
  * @param {Layer} layer
  * @param {(buffer: number) => boolean} inMemory
  * @param {number[]} holdable The buffers that count whenever they are live.
+ * @param {UnitTimes} times
  * @returns {Occupant[]}
  */
-export function occupants(model, { partition, index, mapping, mapped }, inMemory, holdable) {
+export function occupants(model, { partition, index, mapping }, inMemory, holdable, times) {
   const { buffers, uses } = mapping;
   const used = (model.rows[partition].uses().get(index) ?? [])
     .filter((row) => inMemory(uses.buffer[row]))
@@ -29,7 +31,8 @@ export function occupants(model, { partition, index, mapping, mapped }, inMemory
   const touched = new Set(used.map(({ buffer }) => buffer));
   const held = holdable
     .filter(
-      (buffer) => buffers.start_cycles[buffer] < mapped.end_cycles && buffers.end_cycles[buffer] > mapped.start_cycles,
+      (buffer) =>
+        times.bufferStart[buffer] < times.layerEnd[index] && times.bufferEnd[buffer] > times.layerStart[index],
     )
     .filter((buffer) => !touched.has(buffer))
     .map((buffer) => ({ buffer, role: buffers.role[buffer], resident: false, held: true }));

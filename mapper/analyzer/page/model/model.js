@@ -2,8 +2,9 @@
 
 import { duration } from "../format.js";
 import { groupBy, lazy, range } from "../lists.js";
+import { unitsAtWork } from "./units.js";
 
-/** @import { Details, GraphLayer, L3Bytes, LayerProfile, MappedLayer, Mapping, NpuPartition } from "../details.js" */
+/** @import { Details, GraphLayer, L3Bytes, Lane, LayerProfile, MappedLayer, Mapping, NpuPartition } from "../details.js" */
 
 /**
  * A mapped layer, with what the other stages and the profile say of it.
@@ -85,14 +86,41 @@ export class Model {
     return this.details.target.first_column + unit * mapping.unit_columns + column;
   }
 
+  /**
+   * The unit that has a column of the device, and its number there.
+   * @type {(mapping: Mapping, deviceColumn: number) => { unit: number, column: number }}
+   */
+  unitColumn({ unit_columns }, deviceColumn) {
+    const column = deviceColumn - this.details.target.first_column;
+    return { unit: Math.floor(column / unit_columns), column: column % unit_columns };
+  }
+
+  /**
+   * Older dumps do not say whose a span on a DDR channel is.
+   * @type {(mapping: Mapping, lane: Lane, span: number) => number | undefined}
+   */
+  unitOfSpan(mapping, { kind, column, units }, span) {
+    if (kind === "kernel" || kind === "move") return this.unitColumn(mapping, column).unit;
+    return unitsAtWork(mapping) === 1 ? 0 : units[span];
+  }
+
   /** @type {(mapping: Mapping, columns: number[]) => number[]} */
   columnsInAllUnits(mapping, columns) {
-    return range(mapping.units).flatMap((unit) => columns.map((column) => this.deviceColumn(mapping, unit, column)));
+    return range(unitsAtWork(mapping)).flatMap((unit) =>
+      columns.map((column) => this.deviceColumn(mapping, unit, column)),
+    );
   }
 }
 
 /** @param {L3Bytes} sizes */
 export const totalBytes = (sizes) => sizes.weights + sizes.ifm + sizes.ofm + sizes.spill;
+
+/**
+ * The ports that fetch a layer's weights. Its biases, factors and tables may each have one.
+ * @param {MappedLayer} layer
+ */
+export const weightPorts = ({ ports }) =>
+  [...ports.keys()].filter((port) => ports[port].route === "ddr_to_l2" && ports[port].role === "weights");
 
 /** @param {number[]} values */
 const rowsByValue = (values) => groupBy(values.keys(), (row) => values[row]);

@@ -2,6 +2,7 @@
 
 import { bytes, counted, metric, percent } from "../format.js";
 import { CAUSES, ROLES } from "../palette.js";
+import { roundCount } from "./units.js";
 
 /** @import { Layer, Model } from "./model.js" */
 
@@ -20,7 +21,7 @@ export function explain(model, layer) {
     ({ id, label }) => `${bytes(profile.l3_bytes[id])} of ${id.endsWith("fm") ? label : label.toLowerCase()}`,
   );
   const { name, layer_overhead_cycles, spill_passes, spill_transfers_per_mb } = model.details.target.device.profile;
-  const starting = `starting the layer, which a column does whenever it turns to it: ${counted(mapped.calls, "call")} on the busiest`;
+  const starting = `starting the layer, which a column does whenever it turns to it: ${counted(mapped.calls, "call")} on the busiest${roundCount(layer.mapping) > 1 ? ", a round" : ""}`;
   const spilling = `the trips through DDR that the profile ${name} adds for its output${layer_overhead_cycles ? ", and to starting the layer" : ""}`;
   const reasons = {
     compute: `computing: ${metric(profile.operations)} operations on ${counted(profile.columns, "column")}`,

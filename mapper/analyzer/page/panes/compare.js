@@ -1,7 +1,9 @@
-import { html } from "../dom.js";
+import { loadComparison } from "../ask/answers.js";
+import { likestFirst } from "../ask/pane.js";
+import { lead } from "../ask/text.js";
+import { errorMessage, html } from "../dom.js";
 import { bytes, counted, duration, fixed, significant, tail } from "../format.js";
 import { sum } from "../lists.js";
-import { changes } from "../model/comparison.js";
 import { totalBytes } from "../model/model.js";
 import { ACCENT, BAD, GOOD, MUTED } from "../palette.js";
 import { loadModel } from "../resources.js";
@@ -12,12 +14,12 @@ import { dataTable, nameColumn } from "../widgets/table.js";
 import { tenths } from "./layer_columns.js";
 import { cpuRemark, rangeLine } from "./summary.js";
 
+/** @import { LayerChange } from "../ask/answers.js" */
 /** @import { Summary } from "../details.js" */
-/** @import { Pane } from "../frame.js" */
-/** @import { Change } from "../model/comparison.js" */
+/** @import { Context, Pane } from "../frame.js" */
 /** @import { Model } from "../model/model.js" */
-/** @import { Entry } from "../resources.js" */
 /** @import { Choice } from "../widgets/controls.js" */
+/** @typedef {LayerChange & { name: string, key: string | null }} Change */
 
 const HEIGHT = 300;
 const MOST_CHANGES = 12;
@@ -25,14 +27,10 @@ const MOST_CHANGES = 12;
 const NOTICEABLE = 0.05;
 
 /** @type {Pane} */
-export async function comparePane({ model, entry, entries, setting, rebuild }) {
+export async function comparePane(context) {
+  const { model, entry, entries, setting, rebuild } = context;
   const { summary } = model.details;
-  /** @param {Entry} each */
-  const unlikeness = (each) =>
-    2 * Number(each.summary?.network !== summary.network) + Number(each.summary?.ip !== summary.ip);
-  const others = entries
-    .filter((each) => each.digest && each.digest !== entry.digest)
-    .sort((a, b) => unlikeness(a) - unlikeness(b));
+  const others = likestFirst(entry, entries);
   /** @type {Choice[]} */
   const choices = others.map(({ name }) => [name, name]);
   // A model's file may be renamed, so another network can be chosen, but it is never the default.
@@ -50,36 +48,45 @@ export async function comparePane({ model, entry, entries, setting, rebuild }) {
       { class: "sheet" },
       picker && toolbar(picker),
       html("p", { class: "notice" }, hint),
-      searchCard([model]),
+      searchCard(context, [model]),
     );
   }
   const other = await loadModel(otherEntry);
+  const answer = await loadComparison(model, other).catch(errorMessage);
+  if (answer instanceof HTMLElement) return html("div", { class: "sheet" }, toolbar(picker), answer);
   const theirs = other.details.summary;
-  const rows = changes(model, other);
+  const rows = answer.layers.rows.map((row) => ({
+    ...row,
+    name: row.layer.name,
+    key: row.layer.digest === model.digest ? row.layer.key : null,
+  }));
   return html(
     "div",
     { class: "sheet" },
     toolbar(picker, note(`${theirs.ip} · ${theirs.precision} · batch ${theirs.batch} · ${theirs.strategy}`)),
+    lead(context, answer),
     theirs.network !== summary.network &&
       html("p", { class: "notice" }, `The other dump is of ${theirs.network}, not ${summary.network}.`),
     theirs.batch !== summary.batch &&
-      html("p", { class: "notice" }, "The batches differ, so compare rates rather than times."),
-    theirs.timing_model !== summary.timing_model &&
-      html("p", { class: "notice" }, "The two were timed by different versions of the simulator."),
+      html("p", { class: "notice" }, "The batches differ, so compare rates. The layers' times are for a sample."),
     html("div", { class: "figures" }, figures(summary, theirs)),
     rangeLine("This dump's range", summary),
     rangeLine("The other's range", theirs),
     html(
       "div",
       { class: "pair" },
-      card("Largest changes", "this dump's time less the other's", changeChart(rows)),
-      searchCard([model, other]),
+      card(
+        "Largest changes",
+        `net of time that only moved between neighbours, a ${answer.per}`,
+        changeChart(context, rows),
+      ),
+      searchCard(context, [model, other]),
     ),
-    card("Changes by layer", "from the other dump to this one", changeTable(rows)),
+    card("Changes by layer", `from the other dump to this one, a ${answer.per}`, changeTable(context, rows)),
   );
 }
 
-/** @type {(own: Summary, theirs: Summary) => HTMLElement[]} */
+/** @type {(own: Summary, theirs: Summary) => (HTMLElement | null)[]} */
 function figures(own, theirs) {
   /** @type {(label: string, of: (summary: Summary) => number, format: (value: number) => string, better: number, remark?: string) => HTMLElement} */
   function compared(label, of, format, better, remark = "") {
@@ -95,6 +102,15 @@ function figures(own, theirs) {
   }
   return [
     compared("Simulated latency", (each) => each.latency_ms * 1000, duration, -1, cpuRemark(own)),
+    own.end_to_end_ms &&
+      theirs.end_to_end_ms &&
+      compared(
+        "End to end",
+        (each) => 1000 * (each.end_to_end_ms?.[own.exchange] ?? 0),
+        duration,
+        -1,
+        `, estimated, with ${own.exchange} exchange`,
+      ),
     compared("Simulated samples/s", (each) => each.samples_per_s ?? 0, significant, 1),
     compared(
       "Distance to the bound",
@@ -110,25 +126,29 @@ function figures(own, theirs) {
 /** @param {number} value */
 const signed = (value) => `${value >= NOTICEABLE ? "+" : value <= -NOTICEABLE ? "−" : ""}${tenths(Math.abs(value))}`;
 
-/** @param {Change[]} rows */
-function changeChart(rows) {
-  const ranked = rows
-    .filter((row) => row.difference !== 0)
-    .sort((a, b) => Math.abs(b.difference) - Math.abs(a.difference));
-  if (!ranked.length) return message("Every layer takes the same time in both.");
-  return chart(HEIGHT, () => {
+/** @type {(context: Context, rows: Change[]) => HTMLElement} */
+function changeChart({ setting }, rows) {
+  const ranked = rows.filter((row) => row.net_us !== 0).sort((a, b) => Math.abs(b.net_us) - Math.abs(a.net_us));
+  if (!ranked.length) return message("No layer gained or lost time.");
+  return chart(setting("largest"), HEIGHT, () => {
     const selected = ranked.find(({ key }) => key && selection.related.has(key));
     const shown = ranked.filter((row, rank) => rank < MOST_CHANGES || row === selected);
     const keys = shown.map(({ key }) => key);
     const trace = {
       type: "bar",
       orientation: "h",
-      x: shown.map((row) => row.difference),
+      x: shown.map((row) => row.net_us),
       y: [...shown.keys()],
       customdata: keys,
-      hovertext: shown.map((row) => hoverText(row.name, `${signed(row.difference)} µs`, ...row.what.split("; "))),
+      hovertext: shown.map((row) =>
+        hoverText(
+          row.name,
+          `${signed(row.net_us)} µs net, ${signed(row.moved_us)} µs moved`,
+          ...row.what_changed.split("; "),
+        ),
+      ),
       hoverinfo: "text",
-      marker: { color: shown.map((row) => (row.difference < 0 ? GOOD : BAD)), opacity: fading(keys) },
+      marker: { color: shown.map((row) => (row.net_us < 0 ? GOOD : BAD)), opacity: fading(keys) },
     };
     return {
       traces: [trace],
@@ -143,34 +163,37 @@ function changeChart(rows) {
   });
 }
 
-/** @param {Change[]} rows */
-function changeTable(rows) {
+/** @type {(context: Context, rows: Change[]) => HTMLElement} */
+function changeTable(context, rows) {
   return dataTable({
+    context,
     name: "Changes",
     rows,
     key: (row) => row.key,
     columns: [
       nameColumn("Layer", (row) => row.name),
-      { title: "Other (sim. µs)", value: (row) => row.other, format: tenths },
-      { title: "This (sim. µs)", value: (row) => row.own, format: tenths },
+      { title: "Other (sim. µs)", value: (row) => row.other_us, format: tenths },
+      { title: "This (sim. µs)", value: (row) => row.this_us, format: tenths },
+      { title: "Change (sim. µs)", value: (row) => row.change_us, format: signed },
+      { title: "Moved (sim. µs)", value: (row) => row.moved_us, format: signed },
       {
-        title: "Change (sim. µs)",
-        value: (row) => row.difference,
+        title: "Net (sim. µs)",
+        value: (row) => row.net_us,
         format: signed,
-        render: ({ difference }) =>
-          html(
-            "span",
-            { class: Math.abs(difference) >= NOTICEABLE && (difference < 0 ? "better" : "worse") },
-            signed(difference),
-          ),
+        render: ({ net_us }) =>
+          html("span", { class: Math.abs(net_us) >= NOTICEABLE && (net_us < 0 ? "better" : "worse") }, signed(net_us)),
       },
-      { title: "What changed", value: (row) => row.what, width: 560 },
+      { title: "Cause", value: (row) => row.cause, width: 110 },
+      { title: "What changed", value: (row) => row.what_changed, width: 560 },
     ],
   });
 }
 
-/** @param {Model[]} models This dump's, then the other's. */
-function searchCard(models) {
+/**
+ * @param {Context} context
+ * @param {Model[]} models This dump's, then the other's.
+ */
+function searchCard({ setting }, models) {
   const searches = models
     .map((model, index) => ({ model, index, steps: searchSteps(model) }))
     .filter(({ steps }) => steps.length);
@@ -199,7 +222,11 @@ function searchCard(models) {
     yaxis: { ...axisTitle("ms"), rangemode: "tozero" },
     layout: { showlegend: true, shapes },
   });
-  return card(title, "its best estimate so far; dashed, the simulated result", chart(HEIGHT, plot));
+  return card(
+    title,
+    "its best estimate so far; dashed, the simulated result",
+    chart(setting("progress"), HEIGHT, plot),
+  );
 }
 
 /**

@@ -1,5 +1,7 @@
+import { loadAnswer } from "../ask/answers.js";
+import { lead } from "../ask/text.js";
 import { html } from "../dom.js";
-import { bytes, capitalized, counted, fixed, percent, words } from "../format.js";
+import { bytes, counted, fixed, percent, words } from "../format.js";
 import { sum } from "../lists.js";
 import { channelName } from "../model/phrases.js";
 import { CHANNEL_STATES } from "../palette.js";
@@ -10,7 +12,7 @@ import { correlationMap, statesByChannel, statesByOperator, throughputByLayer } 
 import { timeColumn } from "./layer_columns.js";
 
 /** @import { ChannelProfile } from "../details.js" */
-/** @import { Pane } from "../frame.js" */
+/** @import { Context, Pane } from "../frame.js" */
 /** @import { Layer, Model } from "../model/model.js" */
 /** @import { Choice } from "../widgets/controls.js" */
 /** @typedef {ChannelProfile & { key: string, index: number }} Channel */
@@ -21,18 +23,14 @@ const DIRECTIONS = [
   ["read", "Reads"],
   ["write", "Writes"],
 ];
-const VERDICTS = {
-  shared_bottleneck: "many layers are slow on all their channels",
-  load_balancing: "many layers are slow on only some channels",
-  neutral: "no pattern of slow channels",
-};
 const FAULTS = {
   read: "On a read, starvation is DDR's fault and backpressure the array's.",
   write: "On a write, starvation is the array's fault and backpressure DDR's.",
 };
 
 /** @type {Pane} */
-export function ddrPane({ model, setting, rebuild }) {
+export async function ddrPane(context) {
+  const { model, setting, rebuild } = context;
   const all = model.details.profile.channels.map((channel, index) => ({ ...channel, index, key: `channel:${index}` }));
   const selected = all.find(({ key }) => key === selection.key);
   if (selected && !setting("direction").get()) setting("direction").set(selected.direction, { newStep: false });
@@ -40,19 +38,26 @@ export function ddrPane({ model, setting, rebuild }) {
   const channels = all.filter((channel) => channel.direction === direction);
   const uses = usesOf(model, all).filter((use) => use.channel.direction === direction);
   const pairs = model.details.profile.correlations.filter((pair) => all[pair.first].direction === direction);
+  /** @param {string} chart */
+  const zoom = (chart) => setting(`${chart}_${direction}`);
   const element = html(
     "div",
     { class: "sheet" },
+    lead(context, await loadAnswer(model, "ddr_limit")),
     toolbar(switcher("Direction", setting("direction"), DIRECTIONS, rebuild), note(FAULTS[direction])),
     html("div", { class: "figures" }, figures(model, direction, channels)),
     html(
       "div",
       { class: "pair" },
-      card("By column:channel", "the rest of the latency is idle", statesByChannel(model, channels)),
+      card(
+        "By column:channel",
+        "the rest of the latency is idle",
+        statesByChannel(model, zoom("by_channel"), channels),
+      ),
       card(
         "By operator",
         "the layers that keep the channels longest, summed over channels",
-        statesByOperator(model, uses),
+        statesByOperator(model, zoom("by_operator"), uses),
       ),
     ),
     html(
@@ -61,18 +66,22 @@ export function ddrPane({ model, setting, rebuild }) {
       card(
         "Throughput by layer",
         "the mean of its channels, with the lowest and the highest",
-        throughputByLayer(model, uses),
+        throughputByLayer(model, zoom("throughput"), uses),
       ),
       card(
         "Correlation",
         "Pearson's r of throughput over layers",
         pairs.length
-          ? correlationMap(channels, pairs)
+          ? correlationMap(zoom("correlation"), channels, pairs)
           : message("No two channels vary over three or more shared layers."),
       ),
     ),
-    card("Statistics", "simulated throughput over the layers that use each channel", statistics(model, channels)),
-    card("By layer and channel", "", useTable(model, uses)),
+    card(
+      "Statistics",
+      `simulated throughput over the layers that use each channel; the verdict on both directions is ${words(model.details.profile.verdict)}`,
+      statistics(context, channels),
+    ),
+    card("By layer and channel", "", useTable(context, uses)),
   );
   follow(element, () => {
     const wanted = all.find(({ key }) => key === selection.key)?.direction ?? direction;
@@ -99,19 +108,11 @@ function usesOf(model, channels) {
 
 /** @type {(model: Model, direction: string, channels: Channel[]) => (HTMLElement | undefined)[]} */
 function figures(model, direction, channels) {
-  const { verdict, directions } = model.details.profile;
+  const { directions } = model.details.profile;
   const own = directions.find((each) => each.direction === direction);
   const waiting = sum(model.layers.map((layer) => layer.profile.critical.ddr));
   const busy = channels.filter((channel) => channel.bytes > 0);
   return [
-    figure("Verdict", capitalized(words(verdict)), VERDICTS[verdict], "worded"),
-    own &&
-      figure(
-        `Verdict on ${direction}s`,
-        capitalized(words(own.verdict)),
-        `of ${counted(own.layers, "layer")}, ${own.all_low_layers} low on all channels and ${own.complementary_layers} on some`,
-        "worded",
-      ),
     figure(
       "Waiting for DDR",
       percent(model.shareOfLatency(waiting)),
@@ -123,12 +124,20 @@ function figures(model, direction, channels) {
       `on ${busy.length} of ${counted(channels.length, "channel")}`,
     ),
     own && figure("Imbalance", percent(own.imbalance_percent / 100), "the slowest busy channel below the fastest"),
+    own &&
+      figure(
+        `Layers with slow ${direction}s`,
+        `${own.all_low_layers + own.complementary_layers} of ${own.layers}`,
+        `${own.all_low_layers} on all channels, ${own.complementary_layers} on some; the verdict is ${words(own.verdict)}`,
+      ),
   ];
 }
 
-/** @type {(model: Model, channels: Channel[]) => HTMLElement} */
-function statistics(model, channels) {
+/** @type {(context: Context, channels: Channel[]) => HTMLElement} */
+function statistics(context, channels) {
+  const { model } = context;
   return dataTable({
+    context,
     name: "Channels",
     rows: channels,
     key: (channel) => channel.key,
@@ -159,9 +168,11 @@ function statistics(model, channels) {
   });
 }
 
-/** @type {(model: Model, uses: Use[]) => HTMLElement} */
-function useTable(model, uses) {
+/** @type {(context: Context, uses: Use[]) => HTMLElement} */
+function useTable(context, uses) {
+  const { model } = context;
   return dataTable({
+    context,
     name: "DDR by layer",
     rows: uses,
     key: (use) => use.layer.key,

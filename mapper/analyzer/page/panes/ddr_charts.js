@@ -8,6 +8,7 @@ import { selection } from "../selection.js";
 import { axisTitle, chart, fading, hoverText, plain } from "../widgets/chart.js";
 
 /** @import { Correlation } from "../details.js" */
+/** @import { Setting } from "../location.js" */
 /** @import { Model } from "../model/model.js" */
 /** @import { Channel, Use } from "./ddr.js" */
 /** @typedef {{ key: string, name: string, cycles: number[] }} Stack Its cycles are in the order of CHANNEL_STATES. */
@@ -35,14 +36,14 @@ function stateTraces(model, stacks, orientation) {
   }));
 }
 
-/** @type {(model: Model, channels: Channel[]) => HTMLElement} */
-export function statesByChannel(model, channels) {
+/** @type {(model: Model, zoom: Setting, channels: Channel[]) => HTMLElement} */
+export function statesByChannel(model, zoom, channels) {
   const stacks = channels.map((each) => ({
     key: each.key,
     name: channelName(each),
     cycles: CHANNEL_STATES.map(({ id }) => each[id]),
   }));
-  return chart(HEIGHT, () => ({
+  return chart(zoom, HEIGHT, () => ({
     traces: stateTraces(model, stacks, "v"),
     xaxis: {
       ...axisTitle("Column:channel"),
@@ -56,8 +57,8 @@ export function statesByChannel(model, channels) {
   }));
 }
 
-/** @type {(model: Model, uses: Use[]) => HTMLElement} */
-export function statesByOperator(model, uses) {
+/** @type {(model: Model, zoom: Setting, uses: Use[]) => HTMLElement} */
+export function statesByOperator(model, zoom, uses) {
   const all = [...groupBy(uses, (use) => use.layer)]
     .map(([{ key, name }, own]) => ({
       key,
@@ -65,7 +66,7 @@ export function statesByOperator(model, uses) {
       cycles: CHANNEL_STATES.map(({ id }) => sum(own.map((use) => use[id]))),
     }))
     .sort((a, b) => sum(b.cycles) - sum(a.cycles));
-  return chart(HEIGHT, () => {
+  return chart(zoom, HEIGHT, () => {
     const selected = all.find(({ key }) => selection.related.has(key));
     const stacks = all.filter((stack, rank) => rank < MOST_OPERATORS || stack === selected);
     return {
@@ -83,8 +84,8 @@ export function statesByOperator(model, uses) {
   });
 }
 
-/** @type {(model: Model, uses: Use[]) => HTMLElement} */
-export function throughputByLayer(model, uses) {
+/** @type {(model: Model, zoom: Setting, uses: Use[]) => HTMLElement} */
+export function throughputByLayer(model, zoom, uses) {
   const peak = model.details.profile.channel_peak_mb_s;
   const points = [...groupBy(uses, (use) => use.layer)].map(([layer, own]) => {
     const rates = own.map((use) => use.mb_s);
@@ -97,7 +98,7 @@ export function throughputByLayer(model, uses) {
     line: { color, width: 1, dash: "dash" },
     label: { text, textposition: "end", font: { color, size: 10 } },
   });
-  return chart(HEIGHT, () => {
+  return chart(zoom, HEIGHT, () => {
     const opacity = fading(keys, 0.9);
     const means = {
       name: "All its channels",
@@ -136,8 +137,8 @@ export function throughputByLayer(model, uses) {
   });
 }
 
-/** @type {(channels: Channel[], pairs: Correlation[]) => HTMLElement} */
-export function correlationMap(channels, pairs) {
+/** @type {(zoom: Setting, channels: Channel[], pairs: Correlation[]) => HTMLElement} */
+export function correlationMap(zoom, channels, pairs) {
   const byChannels = new Map(
     pairs.flatMap((pair) => [
       [`${pair.first} ${pair.second}`, pair],
@@ -177,5 +178,5 @@ export function correlationMap(channels, pairs) {
     colorbar: { thickness: 10, outlinewidth: 0 },
   };
   const axis = { type: "category", showgrid: false };
-  return chart(HEIGHT, () => ({ traces: [trace], xaxis: axis, yaxis: { ...axis, autorange: "reversed" } }));
+  return chart(zoom, HEIGHT, () => ({ traces: [trace], xaxis: axis, yaxis: { ...axis, autorange: "reversed" } }));
 }

@@ -1,46 +1,42 @@
 // Turns a layout from Graphviz into a scene, for the three graphs of data flow.
 
 import { shape } from "../format.js";
-import { largest, smallest } from "../lists.js";
+import { groupBy, largest, smallest } from "../lists.js";
 import { parseKey } from "../model/keys.js";
 import { functions, placeOf } from "../model/phrases.js";
+import { PLACES } from "../palette.js";
 
 /** @import { Model } from "../model/model.js" */
 /** @import { Layout } from "../resources.js" */
-/** @import { Choice } from "../widgets/controls.js" */
 /** @import { Link, Scene } from "../widgets/scene.js" */
+/** @import { Filter } from "./graph_filter.js" */
 /** @typedef {{ title: string, name: string, badge: string, tone: string, partition: number | null }} Label */
 
 export const TONES = {
-  npu: { label: "NPU", color: "#7c8ae8" },
-  cpu: { label: "CPU", color: "#e0a23a" },
+  npu: PLACES.npu,
+  cpu: PLACES.cpu,
   failsafe: { label: "Failsafe CPU", color: "#d6504a" },
   folded: { label: "Folded away", color: "#c3cad6" },
   chain: { label: "In a chain", color: "#14939c" },
   view: { label: "View, at no cost", color: "#c3cad6" },
 };
 
-/** @type {(model: Model, numbers: Iterable<number>) => Choice[]} */
-export function partitionChoices(model, numbers) {
-  return [...numbers].map((number) => [
-    `${number}`,
-    `Partition ${number} (${model.details.partitions[number].kind.toUpperCase()})`,
-  ]);
-}
+const GAP = 24;
 
 /**
  * @param {Model} model
- * @param {Layout} layout
- * @param {string} partition Its number, or `all`.
+ * @param {Layout} whole
+ * @param {Filter} filter
  * @returns {Scene}
  */
-export function flowScene(model, layout, partition) {
-  const { box_width: width, box_height: height, boxes, routes } = layout;
+export function flowScene(model, whole, filter) {
   const chains = new Map(
     model.layers.map(({ partition, mapped }) => [`optimized:${partition}:${mapped.optimized_layer}`, mapped.chain]),
   );
-  const labels = boxes.map(({ key }) => labelOf(model, key, chains.get(key) ?? null));
-  const kept = labels.map((label) => partition === "all" || `${label.partition}` === partition);
+  const labels = whole.boxes.map(({ key }) => labelOf(model, key, chains.get(key) ?? null));
+  const kept = labels.map((label, index) => filter.shows(label.partition, whole.boxes[index].key));
+  const layout = filter.byOperator ? closedUp(whole, kept) : whole;
+  const { box_width: width, box_height: height, boxes, routes } = layout;
   const shapes = boxes.map(({ key, x, y }, index) => {
     const { title, name, badge, tone } = labels[index];
     return {
@@ -59,6 +55,22 @@ export function flowScene(model, layout, partition) {
   });
   const links = routes.filter(({ source, target }) => kept[source] && kept[target]).map((route) => link(layout, route));
   return { shapes: shapes.filter((_, index) => kept[index]), links };
+}
+
+/**
+ * Moves the boxes that are kept together, in their rows and their order.
+ * @type {(layout: Layout, kept: boolean[]) => Layout}
+ */
+function closedUp(layout, kept) {
+  const boxes = layout.boxes.map((box) => ({ ...box }));
+  const inOrder = boxes.filter((_, index) => kept[index]).sort((a, b) => a.y - b.y || a.x - b.x);
+  for (const [row, own] of [...groupBy(inOrder, (box) => box.y).values()].entries()) {
+    for (const [place, box] of own.entries()) {
+      box.x = (place - (own.length - 1) / 2) * (layout.box_width + GAP);
+      box.y = row * (layout.box_height + GAP);
+    }
+  }
+  return { ...layout, boxes, routes: layout.routes.map((route) => ({ ...route, points: [] })) };
 }
 
 /** @type {(model: Model, key: string, chain: number | null) => Label} */

@@ -2,6 +2,7 @@ import { html, onResize, replace } from "../dom.js";
 import { CAUSES, ROLES } from "../palette.js";
 import { button, chosen, legend, split, switcher } from "../widgets/controls.js";
 import { GraphView } from "../widgets/graph.js";
+import { graphFilter } from "./graph_filter.js";
 import { mappedScene } from "./mapped_scene.js";
 import { blockTable, operatorTable, portTable } from "./mapped_tables.js";
 
@@ -16,7 +17,11 @@ const MODES = [
 ];
 
 /** @type {Pane} */
-export function mappedPane({ model, setting }) {
+export function mappedPane(context) {
+  const { model, setting } = context;
+  const filter = graphFilter(context, model.npuNumbers, [...model.layersByKey.keys()]);
+  const layers = model.layers.filter(({ partition, key }) => filter.shows(partition, key));
+  const scene = () => mappedScene(model, filter, { open, toggle }, width);
   const openSetting = setting("open");
   const open = new Set(openSetting.get()?.split("_").filter(Boolean));
 
@@ -32,23 +37,27 @@ export function mappedPane({ model, setting }) {
   }
 
   function reopen() {
-    openSetting.set([...open].join("_"));
-    graph.show(mappedScene(model, { open, toggle }, width), true);
+    openSetting.set([...open].join("_") || null);
+    graph.show(scene(), true);
   }
 
-  const graph = new GraphView(model, [button("Close all layers", closeAll)], legend([...ROLES, ...CAUSES]));
+  const graph = new GraphView(
+    context,
+    [...filter.tools, button("Close layers", closeAll)],
+    legend([...ROLES, ...CAUSES]),
+  );
   let width = 0;
   onResize(graph.element, () => {
     if (width === graph.element.clientWidth) return;
     width = graph.element.clientWidth;
-    graph.show(mappedScene(model, { open, toggle }, width));
+    graph.show(scene());
   });
 
   const lower = html("div", { class: "filled" });
   function showTable() {
     const mode = chosen(setting("mode"), MODES);
     const table = mode === "block" ? blockTable : mode === "operator" ? operatorTable : portTable;
-    replace(lower, table(model, [switcher("Mode", setting("mode"), MODES, showTable)]));
+    replace(lower, table(context, layers, [switcher("Mode", setting("mode"), MODES, showTable)]));
   }
   showTable();
   return split(graph.element, lower);

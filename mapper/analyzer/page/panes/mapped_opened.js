@@ -1,10 +1,12 @@
 // The inside of a mapped layer: its units, and an opened unit's columns with their kernel calls.
 
-import { bytes, counted, ranges } from "../format.js";
+import { bytes, counted } from "../format.js";
 import { groupBy, largest, range, smallest, sum } from "../lists.js";
-import { boxOf, tilingOf } from "../model/phrases.js";
-import { L3_WIDTH } from "./mapped_l3.js";
+import { boxOf, samplesOf } from "../model/phrases.js";
+import { firstSample, inUnit, roundsOfUnit, unitsAtWork } from "../model/units.js";
+import { L3_WIDTH, weightStream } from "./mapped_l3.js";
 
+/** @import { Mapping } from "../details.js" */
 /** @import { Layer, Model } from "../model/model.js" */
 /** @import { Scene, Shape } from "../widgets/scene.js" */
 /** @import { Folding, Grid } from "./mapped_scene.js" */
@@ -15,6 +17,7 @@ const CARD_WIDTH = 236;
 const CARD_TEXT_HEIGHT = 70;
 const CALL_WIDTH = 27;
 const CALL_HEIGHT = 19;
+const ROUNDS_NAMED = 4;
 
 /**
  * Adds the inside to the scene below `top`, and returns where it ends.
@@ -26,9 +29,8 @@ export function openedLayer(scene, model, layer, { grid, folding, id, top }) {
   const panel = { x: grid.left - 4, y: top, width: grid.width + 8, height: 0, tone: "backdrop panel" };
   scene.shapes.push(panel);
   let y = top + 32;
-  const units = range(mapping.units).map((unit) => {
+  const units = range(unitsAtWork(mapping)).map((unit) => {
     const [left, right] = [0, mapping.unit_columns].map((column) => grid.x(model.deviceColumn(mapping, unit, column)));
-    const samples = range(mapping.unit_samples).map((sample) => unit * mapping.unit_samples + sample);
     const isOpen = folding.open.has(`${id}.${unit}`);
     const wide = right - left > 90;
     return {
@@ -38,14 +40,14 @@ export function openedLayer(scene, model, layer, { grid, folding, id, top }) {
       height: UNIT_HEIGHT,
       tone: `unit ${wide ? "" : "chip"} ${isOpen ? "opened" : ""}`,
       title: wide ? `${isOpen ? "−" : "+"} Unit ${unit}` : `U${unit}`,
-      lines: [`${samples.length > 1 ? "samples" : "sample"} ${ranges(samples)}`],
+      lines: [samplesOfUnit(mapping, unit, 0, mapping.unit_samples)],
       action: () => folding.toggle(`${id}.${unit}`),
     };
   });
   scene.shapes.push(...units);
   addWeightStream(scene, layer, units);
   y += UNIT_HEIGHT + PADDING;
-  for (const unit of range(mapping.units).filter((each) => folding.open.has(`${id}.${each}`))) {
+  for (const unit of range(units.length).filter((each) => folding.open.has(`${id}.${each}`))) {
     y = addColumns(scene, model, layer, { grid, unit, top: y });
   }
   panel.height = y - top;
@@ -53,13 +55,12 @@ export function openedLayer(scene, model, layer, { grid, folding, id, top }) {
 }
 
 /** @type {(scene: Scene, layer: Layer, units: Shape[]) => void} */
-function addWeightStream(scene, { partition, index, mapped }, units) {
-  const port = mapped.ports.findIndex(({ route, role }) => route === "ddr_to_l2" && role === "weights");
-  if (port < 0) return;
-  const key = `port:${partition}:${index}:${port}`;
-  const { shared, size_bytes } = mapped.ports[port];
+function addWeightStream(scene, layer, units) {
+  const stream = weightStream(layer);
+  if (!stream) return;
+  const { key, shared, size_bytes } = stream;
   const y = units[0].y - 19;
-  const title = shared ? `One stream for ${units.length} units` : `Weight stream, ${bytes(size_bytes)}`;
+  const title = `${shared ? "Shared stream" : "Weight stream"}, ${bytes(size_bytes)}`;
   scene.shapes.push({ x: 0, y: y - 10, width: L3_WIDTH, height: 20, tone: "chip weights", title, key });
   for (const unit of units) {
     const path = `M${L3_WIDTH} ${y}H${unit.x + unit.width / 2}V${unit.y}`;
@@ -81,16 +82,14 @@ function addColumns(scene, model, layer, { grid, unit, top }) {
     const y = top + Math.floor(position / perRow) * (height + PADDING);
     const deviceColumn = model.deviceColumn(mapping, unit, column);
     const [samples, rows, across, channels] = outputBox(layer, own, unit);
-    const busy = sum(own.map((call) => kernels.setup_cycles[call] + kernels.vector_cycles[call]));
+    const computing = model.time(sum(own.map((call) => kernels.vector_cycles[call])));
     scene.shapes.push({
       ...{ x, y, width, height, tone: "column", key: `column:${deviceColumn}` },
       title: `Unit ${unit}, column ${deviceColumn}`,
-      badge: model.time(busy),
-
       lines: [
         `${rows}, ${across}`,
         `${channels}, ${samples}`,
-        `${counted(own.length, "kernel call")}${mapped.tiling && width > 360 ? ` on ${tilingOf(mapped.tiling)}` : ""}`,
+        `${counted(own.length, "call")}, ${computing} of compute${roundsOfUnit(mapping, unit) > 1 ? " a round" : ""}`,
       ],
     });
     for (const [turn, call] of own.entries()) {
@@ -98,7 +97,7 @@ function addColumns(scene, model, layer, { grid, unit, top }) {
         x: x + PADDING + (turn % perLine) * CALL_WIDTH,
         y: y + CARD_TEXT_HEIGHT + Math.floor(turn / perLine) * CALL_HEIGHT,
         ...{ width: CALL_WIDTH - 3, height: CALL_HEIGHT - 3, tone: "chip call", title: `${turn + 1}` },
-        key: `kernel:${partition}:${call}`,
+        key: inUnit(`kernel:${partition}:${call}`, mapping, unit),
       });
     }
   }
@@ -109,12 +108,23 @@ function addColumns(scene, model, layer, { grid, unit, top }) {
  * The box that encloses what the calls compute.
  * @type {(layer: Layer, calls: number[], unit: number) => string[]}
  */
-function outputBox({ mapping: { kernels, vectors, unit_samples } }, calls, unit) {
+function outputBox({ mapping }, calls, unit) {
+  const { kernels, vectors } = mapping;
   const boxes = calls.map((call) => ({ origin: vectors[kernels.origin[call]], extent: vectors[kernels.extent[call]] }));
   const starts = range(4).map((axis) => smallest(boxes.map(({ origin }) => origin[axis])));
   const ends = range(4).map((axis) => largest(boxes.map(({ origin, extent }) => origin[axis] + extent[axis])));
-  return boxOf(
-    starts.with(0, starts[0] + unit * unit_samples),
-    ends.map((end, axis) => end - starts[axis]),
+  const extent = ends.map((end, axis) => end - starts[axis]);
+  return [samplesOfUnit(mapping, unit, starts[0], extent[0]), ...boxOf(starts, extent)];
+}
+
+/**
+ * The batch's samples that `count` of a unit's own, from its `first`, are in all its rounds.
+ * @type {(mapping: Mapping, unit: number, first: number, count: number) => string}
+ */
+function samplesOfUnit(mapping, unit, first, count) {
+  const rounds = roundsOfUnit(mapping, unit);
+  const samples = range(Math.min(rounds, ROUNDS_NAMED)).flatMap((round) =>
+    range(count).map((sample) => firstSample(mapping, unit, round) + first + sample),
   );
+  return samplesOf(samples) + (rounds > ROUNDS_NAMED ? ", …" : "");
 }

@@ -3,6 +3,7 @@
 import { counted } from "../format.js";
 import { clamp, distinct, largest, range, runs } from "../lists.js";
 import { parallelism, splitOf } from "../model/phrases.js";
+import { roundCount, unitsAtWork } from "../model/units.js";
 import { causeParts } from "../model/why.js";
 
 import { addL3, L3_WIDTH } from "./mapped_l3.js";
@@ -11,6 +12,7 @@ import { openedLayer } from "./mapped_opened.js";
 /** @import { Mapping } from "../details.js" */
 /** @import { Layer, Model } from "../model/model.js" */
 /** @import { Link, Scene, Shape } from "../widgets/scene.js" */
+/** @import { Filter } from "./graph_filter.js" */
 /** @typedef {{ open: Set<string>, toggle: (id: string) => void }} Folding */
 /** @typedef {{ x: (column: number) => number, left: number, width: number }} Grid */
 
@@ -23,11 +25,11 @@ const NARROWEST_LABEL = 170;
 const ROW_GAP = 18;
 const OPENER_SIZE = 17;
 
-/** @type {(model: Model, folding: Folding, paneWidth: number) => Scene} */
-export function mappedScene(model, folding, paneWidth) {
+/** @type {(model: Model, filter: Filter, folding: Folding, paneWidth: number) => Scene} */
+export function mappedScene(model, filter, folding, paneWidth) {
   const first = model.details.target.first_column;
   const mappings = model.npuNumbers.map((number) => model.npu(number).mapping);
-  const columns = largest(mappings.map((mapping) => mapping.units * mapping.unit_columns));
+  const columns = largest(mappings.map((mapping) => unitsAtWork(mapping) * mapping.unit_columns));
   const pitch = Math.max(20, clamp(paneWidth - ARRAY_LEFT - SKIPS_WIDTH - MARGINS, 460, 1100) / columns);
   /** @type {Grid} */
   const grid = {
@@ -39,14 +41,13 @@ export function mappedScene(model, folding, paneWidth) {
   const scene = { shapes: [], links: [] };
   let y = 0;
   for (const [number, partition] of model.details.partitions.entries()) {
-    const title =
-      partition.kind === "cpu"
-        ? `Partition ${number} runs on the CPU`
-        : `Partition ${number}: ${counted(partition.mapping.units, "unit")} of ${counted(partition.mapping.unit_columns, "column")}, ${counted(partition.mapping.unit_samples, "sample")} to a unit at a time${unused(model, partition.mapping)}`;
+    if (!filter.showsPartition(number)) continue;
+    const title = `Partition ${number}${partition.kind === "cpu" ? " runs on the CPU" : layoutOf(model, partition.mapping)}`;
     const tone = `chip ${partition.kind === "cpu" ? "cpu" : "heading"}`;
     scene.shapes.push({ x: grid.left, y, width: grid.width, height: 22, tone, title, key: `partition:${number}` });
     y += 22 + ROW_GAP;
-    if (partition.kind === "npu") y = addPartition(scene, model, number, grid, folding, y);
+    const layers = model.layersByPartition.get(number)?.filter(({ key }) => filter.shows(number, key)) ?? [];
+    if (layers.length) y = addPartition(scene, model, layers, grid, folding, y);
   }
   const cells = range(columns).map((index) => ({ x: grid.x(first + index), width: pitch, column: first + index }));
   const stripes = cells
@@ -65,7 +66,7 @@ export function mappedScene(model, folding, paneWidth) {
     shapes: [...stripes, ...scene.shapes],
     links: scene.links,
     ruler: [
-      { x: 0, y: 0, width: L3_WIDTH, height: 20, tone: "chip tick", title: "L3 (DDR), for one unit" },
+      { x: 0, y: 0, width: L3_WIDTH, height: 20, tone: "chip tick", title: "L3 (DDR), a unit and round" },
       ...ruler,
       { x: grid.left + grid.width, y: 0, width: SKIPS_WIDTH, height: 20, tone: "chip tick" },
     ],
@@ -73,17 +74,22 @@ export function mappedScene(model, folding, paneWidth) {
 }
 
 /** @type {(model: Model, mapping: Mapping) => string} */
-function unused({ details: { target } }, { units, unit_columns }) {
-  const idle = target.columns - units * unit_columns;
-  return idle ? `; it leaves ${idle} of the IP's ${target.columns} columns idle` : "";
+function layoutOf({ details: { target } }, mapping) {
+  const [units, rounds] = [unitsAtWork(mapping), roundCount(mapping)];
+  const idle = target.columns - units * mapping.unit_columns;
+  return [
+    `: ${counted(units, "unit")} of ${counted(mapping.unit_columns, "column")}`,
+    `, ${counted(mapping.unit_samples, "sample")} to a unit${rounds > 1 ? ` in each of ${rounds} rounds` : ""}`,
+    idle ? `; it leaves ${idle} of the IP's ${target.columns} columns idle` : "",
+  ].join("");
 }
 
-/** @type {(scene: Scene, model: Model, number: number, grid: Grid, folding: Folding, top: number) => number} */
-function addPartition(scene, model, number, grid, folding, top) {
+/** @type {(scene: Scene, model: Model, shown: Layer[], grid: Grid, folding: Folding, top: number) => number} */
+function addPartition(scene, model, shown, grid, folding, top) {
   /** @type {Map<Layer, { boxes: Shape[], row: number }>} */
   const placed = new Map();
   let y = top;
-  for (const [row, layers] of sideBySide(model.layersByPartition.get(number) ?? []).entries()) {
+  for (const [row, layers] of sideBySide(shown).entries()) {
     const ordered = layers.toSorted((a, b) => a.mapped.columns[0] - b.mapped.columns[0]);
     let l3Top = y;
     for (const layer of ordered) {
@@ -110,7 +116,7 @@ function addPartition(scene, model, number, grid, folding, top) {
     }
     y += ROW_GAP;
   }
-  for (const [producer, consumer] of dependencies(model, number)) {
+  for (const [producer, consumer] of dependencies(model, shown[0].partition)) {
     const [from, to] = [placed.get(producer), placed.get(consumer)];
     if (!from || !to) continue;
     const direct = to.row === from.row + 1 && !folding.open.has(idOf(producer));

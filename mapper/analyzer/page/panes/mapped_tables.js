@@ -1,27 +1,29 @@
 // The three modes of the Mapped Graph's table.
 
-import { bytes, fixed, metric, ranges, shape, significant } from "../format.js";
+import { bytes, fixed, metric, shape, significant } from "../format.js";
 import { distinct, sum } from "../lists.js";
 import { totalBytes } from "../model/model.js";
-import { parallelism, ROUTES, splitOf, stageParameters, tilingOf } from "../model/phrases.js";
+import { parallelism, portChannels, ROUTES, splitOf, stageParameters, tilingOf } from "../model/phrases.js";
 import { role } from "../palette.js";
 import { dataTable, nameColumn } from "../widgets/table.js";
 import { efficiency, kernelName, latency, layerName } from "./layer_columns.js";
 
 /** @import { Child } from "../dom.js" */
+/** @import { Context } from "../frame.js" */
 /** @import { Layer, Model } from "../model/model.js" */
-/** @typedef {(model: Model, tools: Child[]) => HTMLElement} Mode */
+/** @typedef {(context: Context, layers: Layer[], tools: Child[]) => HTMLElement} Mode */
 
 /** @type {Mode} */
-export function blockTable(model, tools) {
+export function blockTable(context, layers, tools) {
   return dataTable({
+    context,
     name: "Blocks",
-    rows: model.layers,
+    rows: layers,
     key: (layer) => layer.key,
     tools,
     columns: [
       layerName,
-      latency(model),
+      latency(context.model),
       { title: "Operations", value: (layer) => layer.profile.operations, format: metric },
       { title: "L3 bytes", value: (layer) => totalBytes(layer.profile.l3_bytes), format: bytes, width: 90 },
       { title: "Ops / L3 byte", value: (layer) => layer.profile.operations_per_l3_byte, format: significant },
@@ -38,11 +40,12 @@ export function blockTable(model, tools) {
 }
 
 /** @type {Mode} */
-export function operatorTable(model, tools) {
-  const rows = model.layers.flatMap((layer) =>
+export function operatorTable(context, layers, tools) {
+  const rows = layers.flatMap((layer) =>
     (layer.optimized?.stages ?? []).map((stage, index) => ({ layer, stage, index })),
   );
   return dataTable({
+    context,
     name: "Operators",
     rows,
     key: ({ layer }) => layer.key,
@@ -60,10 +63,11 @@ export function operatorTable(model, tools) {
 }
 
 /** @type {Mode} */
-export function portTable(model, tools) {
+export function portTable(context, layers, tools) {
   return dataTable({
+    context,
     name: "Ports",
-    rows: model.layers.flatMap((layer) => [...dmaPorts(layer), kernelParameters(layer)]),
+    rows: layers.flatMap((layer) => [...dmaPorts(context.model, layer), kernelParameters(layer)]),
     key: (row) => row.key,
     owner: (row) => row.layer.key,
     tools,
@@ -71,18 +75,22 @@ export function portTable(model, tools) {
       nameColumn("Layer", (row) => row.layer.name),
       { title: "Port", value: (row) => row.port, width: 130 },
       { title: "Carries", value: (row) => row.carries, width: 116 },
-      { title: "Bytes", value: (row) => row.size, format: bytes, width: 86 },
+      { title: "Bytes a unit and round", value: (row) => row.size, format: bytes },
+      { title: "Moved a batch", value: (row) => row.moved, format: bytes },
       { title: "Buffers", value: (row) => row.buffers, width: 190 },
       { title: "Tiling", value: (row) => row.tiling, width: 320 },
       { title: "Repetition", value: (row) => row.repetition, format: fixed },
-      { title: "Channels", value: (row) => row.channels, width: 110 },
+      { title: "Channels in unit 0", value: (row) => row.channels, width: 190 },
       { title: "Tensor or parameters", value: (row) => row.subject, width: 320 },
     ],
   });
 }
 
-/** @param {Layer} layer */
-function dmaPorts(layer) {
+/**
+ * @param {Model} model
+ * @param {Layer} layer
+ */
+function dmaPorts(model, layer) {
   const { vectors, tensors } = layer.mapping;
   /** @param {number[]} indexes */
   const shapes = (indexes = []) =>
@@ -97,10 +105,11 @@ function dmaPorts(layer) {
       port: `DMA ${ROUTES[port.route]}`,
       carries: role(port.role).label + (port.shared ? ", shared" : ""),
       size: /** @type {number | null} */ (port.size_bytes),
+      moved: port.batch_bytes,
       buffers: shapes(end?.dims),
       tiling: shapes(end?.tile),
       repetition: sum(end?.repetition ?? []),
-      channels: port.source_channels.length ? `${ranges(port.source_channels)} → ${ranges(port.target_channels)}` : "",
+      channels: port.source_channels.length ? portChannels(model, port).join(" → ") : "",
       subject: tensors[port.tensor],
     };
   });
@@ -115,6 +124,7 @@ function kernelParameters(layer) {
     port: "Kernel parameters",
     carries: kernel,
     size: null,
+    moved: null,
     buffers: tiling ? `${bytes(tiling.l1_bytes)} of L1` : "",
     tiling: tiling ? tilingOf(tiling) : "",
     repetition: calls,

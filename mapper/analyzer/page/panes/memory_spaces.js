@@ -2,8 +2,10 @@
 
 import { bytes } from "../format.js";
 import { groupBy, range, sum } from "../lists.js";
+import { unitsAtWork } from "../model/units.js";
 
 /** @import { Mapping, Region } from "../details.js" */
+/** @import { Place } from "../model/l2_use.js" */
 /** @import { Model } from "../model/model.js" */
 /** @import { Choice } from "../widgets/controls.js" */
 /** @import { Segment } from "../widgets/strip.js" */
@@ -24,7 +26,7 @@ export function l2Choices(model, mapping) {
     .columnsInAllUnits(mapping, range(mapping.unit_columns))
     .map((column) => [`column:${column}`, `Column ${column}`]);
   /** @type {Choice[]} */
-  const units = range(mapping.units).map((unit) => {
+  const units = range(unitsAtWork(mapping)).map((unit) => {
     const first = model.deviceColumn(mapping, unit, 0);
     return [`unit:${unit}`, `Unit ${unit}: columns ${first}–${first + mapping.unit_columns - 1}`];
   });
@@ -33,17 +35,22 @@ export function l2Choices(model, mapping) {
 
 /**
  * @param {Model} model
- * @param {Mapping} mapping
+ * @param {number} partition
  * @param {string} choice One of `l2Choices`.
- * @returns {Space}
+ * @returns {Place}
  */
-export function l2Space(model, mapping, choice) {
-  const { device, first_column } = model.details.target;
-  const { buffers, vectors, unit_columns } = mapping;
+export function placeChosen(model, partition, choice) {
+  const { mapping } = model.npu(partition);
   const number = Number(choice.split(":")[1]);
-  const columns = choice.startsWith("unit")
-    ? range(unit_columns).map((column) => model.deviceColumn(mapping, number, column))
-    : [number];
+  if (choice.startsWith("column")) return { partition, firstColumn: number, columns: 1 };
+  return { partition, firstColumn: model.deviceColumn(mapping, number, 0), columns: mapping.unit_columns };
+}
+
+/** @type {(model: Model, place: Place) => Space} */
+export function l2Space(model, place) {
+  const { device, first_column } = model.details.target;
+  const { buffers, vectors, unit_columns } = model.npu(place.partition).mapping;
+  const columns = range(place.columns).map((column) => place.firstColumn + column);
   const count = columns.length * device.memory_rows;
   const tiles = new Map(
     columns.map((column, position) => [

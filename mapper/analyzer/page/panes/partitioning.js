@@ -1,29 +1,29 @@
 import { fixed, metric, shape } from "../format.js";
 import { placeOf } from "../model/phrases.js";
 import { loadLayout } from "../resources.js";
-import { chosen, dropdown, legend, split } from "../widgets/controls.js";
+import { legend, split } from "../widgets/controls.js";
 import { GraphView } from "../widgets/graph.js";
 import { dataTable, nameColumn } from "../widgets/table.js";
-import { flowScene, partitionChoices, TONES } from "./flow.js";
+import { flowScene, TONES } from "./flow.js";
+import { graphFilter } from "./graph_filter.js";
 
 /** @import { Pane } from "../frame.js" */
-/** @import { Choice } from "../widgets/controls.js" */
 
 /** @type {Pane} */
-export async function partitioningPane({ model, setting, rebuild }) {
-  /** @type {Choice[]} */
-  const choices = [["all", "All partitions"], ...partitionChoices(model, model.details.partitions.keys())];
-  const partition = chosen(setting("partition"), choices);
-  const filter = dropdown("Partition", setting("partition"), choices, rebuild);
-  const graph = new GraphView(model, [filter], legend([TONES.npu, TONES.cpu, TONES.failsafe, TONES.folded]));
-  graph.show(flowScene(model, await loadLayout(model, "onnx"), partition));
+export async function partitioningPane(context) {
+  const { model } = context;
+  const keys = model.details.nodes.map((_, index) => `node:${index}`);
+  const filter = graphFilter(context, model.details.partitions.keys(), keys);
+  const graph = new GraphView(context, filter.tools, legend([TONES.npu, TONES.cpu, TONES.failsafe, TONES.folded]));
+  graph.show(flowScene(model, await loadLayout(model, "onnx"), filter));
 
   const rows = model.details.nodes
     .map((node, index) => ({ ...node, index }))
-    .filter((node) => partition === "all" || `${node.partition}` === partition)
+    .filter((node) => filter.shows(node.partition, keys[node.index]))
     // Fallbacks first: they are what this pane is opened for.
     .sort((a, b) => Number(a.cpu_reason === null) - Number(b.cpu_reason === null));
   const table = dataTable({
+    context,
     name: "ONNX nodes",
     rows,
     key: (row) => `node:${row.index}`,

@@ -2,17 +2,18 @@
 
 import { html, onResize } from "../dom.js";
 import { fixed, metric, shape } from "../format.js";
+import { clamp } from "../lists.js";
 import { functions, placeOf, stageParameters, tensorType } from "../model/phrases.js";
 import { loadLayout } from "../resources.js";
 import { closestIndex, follow, mark, select } from "../selection.js";
-import { chosen, dropdown, legend, split } from "../widgets/controls.js";
+import { legend, split } from "../widgets/controls.js";
 import { GraphView } from "../widgets/graph.js";
 import { dataTable, nameColumn } from "../widgets/table.js";
-import { flowScene, partitionChoices, TONES } from "./flow.js";
+import { flowScene, TONES } from "./flow.js";
+import { graphFilter } from "./graph_filter.js";
 
 /** @import { Context, Pane } from "../frame.js" */
 /** @import { Model } from "../model/model.js" */
-/** @import { Choice } from "../widgets/controls.js" */
 /** @typedef {"lowered" | "optimized"} Stage */
 
 /** @type {Pane} */
@@ -22,21 +23,24 @@ export const originalPane = (context) => stagePane(context, "lowered");
 export const optimizedPane = (context) => stagePane(context, "optimized");
 
 /** @type {(context: Context, stage: Stage) => Promise<HTMLElement>} */
-async function stagePane({ model, setting, rebuild }, stage) {
-  /** @type {Choice[]} */
-  const choices = [["all", "All partitions"], ...partitionChoices(model, model.npuNumbers)];
-  const partition = chosen(setting("partition"), choices);
-  const numbers = partition === "all" ? model.npuNumbers : [Number(partition)];
+async function stagePane(context, stage) {
+  const { model } = context;
+  const layout = await loadLayout(model, stage);
+  const filter = graphFilter(
+    context,
+    model.details.partitions.keys(),
+    layout.boxes.map(({ key }) => key),
+  );
+  const numbers = model.npuNumbers.filter(filter.showsPartition);
   const tones = [TONES.npu, ...(stage === "optimized" ? [TONES.chain, TONES.view] : []), TONES.cpu, TONES.failsafe];
-  const graph = new GraphView(model, [dropdown("Partition", setting("partition"), choices, rebuild)], legend(tones));
-  graph.show(flowScene(model, await loadLayout(model, stage), partition));
-  const rows = [
-    ...(partition === "all" ? failsafeRows(model) : []),
-    ...numbers.flatMap((number) => layerRows(model, number, stage)),
-  ];
+  const graph = new GraphView(context, filter.tools, legend(tones));
+  graph.show(flowScene(model, layout, filter));
+  const rows = [...failsafeRows(model), ...numbers.flatMap((number) => layerRows(model, number, stage))].filter((row) =>
+    filter.shows(row.partition, row.key),
+  );
   return split(
     html("div", { class: "beside" }, graph.element, numbers.length > 0 && irText(model, numbers, stage)),
-    table(rows, stage),
+    table(context, rows, stage),
   );
 }
 
@@ -81,11 +85,12 @@ function failsafeRows(model) {
   });
 }
 
-/** @type {(rows: Row[], stage: Stage) => HTMLElement} */
-function table(rows, stage) {
+/** @type {(context: Context, rows: Row[], stage: Stage) => HTMLElement} */
+function table(context, rows, stage) {
   /** @type {import("../widgets/table.js").Column<Row>} */
   const chain = { title: "Chain", value: (row) => row.chain, format: fixed };
   return dataTable({
+    context,
     name: stage === "lowered" ? "Primitives" : "Optimized layers",
     rows,
     key: (row) => row.key,
@@ -118,7 +123,15 @@ function irText(model, numbers, stage) {
     return [{ text: `# partition ${number}`, key: `partition:${number}` }, ...own];
   });
   const blocks = statements.map(({ text, key }) => html("pre", { "data-key": key, click: () => select(key) }, text));
-  const element = html("div", { class: "ir", role: "group", "aria-label": "IR text" }, blocks);
+  const element = html("div", { class: "ir", role: "group", "aria-label": "IR text", tabindex: 0, keydown }, blocks);
+  /** @param {KeyboardEvent} event */
+  function keydown(event) {
+    const down = Number(event.key === "ArrowDown") - Number(event.key === "ArrowUp");
+    if (!down || !event.shiftKey) return;
+    event.preventDefault();
+    const keys = statements.flatMap(({ key }) => key ?? []);
+    select(keys[clamp(closestIndex(keys) + down, 0, keys.length - 1)], { newStep: false });
+  }
   function update() {
     for (const [index, block] of blocks.entries()) block.className = mark(statements[index].key);
     const closest = blocks[closestIndex(statements.map(({ key }) => key))];

@@ -28,15 +28,17 @@ import {
   withCode,
 } from "../widgets/controls.js";
 import { dataTable } from "../widgets/table.js";
+import { endToEnd } from "./end_to_end.js";
 
 /** @import { L3Bytes, Summary } from "../details.js" */
-/** @import { Pane } from "../frame.js" */
+/** @import { Context, Pane } from "../frame.js" */
 /** @import { Model } from "../model/model.js" */
 
 const SLOWEST_LAYERS = 10;
 
 /** @type {Pane} */
-export function summaryPane({ model }) {
+export function summaryPane(context) {
+  const { model } = context;
   const { summary } = model.details;
   const onNpu = model.layers.length > 0;
   return html(
@@ -45,6 +47,7 @@ export function summaryPane({ model }) {
     html("div", { class: "figures" }, figures(summary)),
     rangeLine("Latency range", summary),
     summary.notices.map((notice) => html("p", { class: "notice" }, notice)),
+    summary.host && endToEnd(model),
     html("div", { class: "pair" }, onNpu && slowestLayers(model), findings(model)),
     onNpu &&
       html(
@@ -54,7 +57,7 @@ export function summaryPane({ model }) {
         bytesByRole("L3 transfers", "read and written for a batch", summary.l3_traffic_bytes),
         array(model),
       ),
-    html("div", { class: "pair" }, partitions(model), operators(model)),
+    html("div", { class: "pair" }, partitions(context), operators(context)),
   );
 }
 
@@ -75,9 +78,9 @@ function figures(summary) {
     figure(
       "Latency",
       duration(summary.latency_ms * 1000),
-      `a batch of ${summary.batch}, simulated${cpuRemark(summary)}`,
+      `a batch of ${summary.batch} on the NPU, simulated${cpuRemark(summary)}`,
     ),
-    figure("Rate", rate === null ? "–" : significant(rate), "samples/s, simulated"),
+    figure("Rate", rate === null ? "–" : significant(rate), "samples/s on the NPU, simulated"),
     figure(
       "Distance to the bound",
       ratio === null ? "–" : `${fixed(ratio, 2)}×`,
@@ -180,11 +183,13 @@ function array({ details: { summary, target } }) {
   );
 }
 
-/** @param {Model} model */
-function partitions(model) {
+/** @param {Context} context */
+function partitions(context) {
+  const { model } = context;
   const nodes = groupBy(model.details.nodes, (node) => node.partition);
   const rows = model.details.partitions.map((partition, number) => ({ ...partition, number }));
   const table = dataTable({
+    context,
     name: "Partitions",
     rows,
     key: (row) => `partition:${row.number}`,
@@ -203,8 +208,9 @@ function partitions(model) {
   return card("Partitions", "in the order in which they run", table);
 }
 
-/** @param {Model} model */
-function operators(model) {
+/** @param {Context} context */
+function operators(context) {
+  const { model } = context;
   const onNpu = model.npuNumbers
     .flatMap((number) => model.npu(number).optimized.layers.flatMap((layer) => layer.stages))
     .map((stage) => ({ name: stage.function, type: stage.arithmetic === "integer" ? "int8" : "bf16" }));
@@ -219,6 +225,7 @@ function operators(model) {
     format: fixed,
   });
   const table = dataTable({
+    context,
     name: "Operators",
     rows,
     key: () => null,

@@ -4,10 +4,13 @@ import { errorMessage, html, onResize, replace } from "../dom.js";
 import { FONT, INK, MUTED, RULE } from "../palette.js";
 import { loadPlotly } from "../resources.js";
 import { follow, select, selection } from "../selection.js";
+import { listenToChartKeys, rangesOf } from "./chart_controls.js";
+import { keptView } from "./kept_view.js";
 
+/** @import { Setting } from "../location.js" */
 /** @typedef {{ traces: object[], xaxis?: object, yaxis?: object, layout?: object }} Figure */
 
-const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "reset+autosize" };
+const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false };
 const AXIS = {
   gridcolor: RULE,
   linecolor: RULE,
@@ -22,7 +25,6 @@ const LAYOUT = {
   legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
   hoverlabel: { bgcolor: INK, bordercolor: INK, align: "left", font: { family: FONT, size: 12, color: "white" } },
   hovermode: "closest",
-  uirevision: "keep the zoom",
 };
 
 /**
@@ -48,14 +50,26 @@ export function fading(keys, full = 1) {
 }
 
 /**
+ * @param {Setting} zoomSetting
  * @param {number} height
  * @param {() => Figure} figure Called again for each selection.
  */
-export function chart(height, figure) {
-  const element = html("div", { class: "chart", style: `height: ${height}px`, "aria-busy": "true" });
+export function chart(zoomSetting, height, figure) {
+  const about = { role: "application", "aria-label": "Chart", "aria-busy": "true" };
+  const element = html("div", { class: "chart", style: `height: ${height}px`, ...about });
+  const kept = keptView(zoomSetting, 4, element);
+  let ranges = kept.read()?.numbers ?? null;
+  const showPointOfKeys = listenToChartKeys(element, zoomTo);
   let drawn = "";
   let timer = 0;
   let inSight = false;
+
+  /** @param {number[] | null} wanted */
+  function zoomTo(wanted) {
+    ranges = wanted;
+    kept.keep(ranges);
+    drawSoon();
+  }
 
   async function draw() {
     const plotly = await loadPlotly();
@@ -64,13 +78,23 @@ export function chart(height, figure) {
     if (!element.isConnected) return;
     const { traces, xaxis, yaxis, layout } = figure();
     const width = element.clientWidth;
-    const whole = { ...LAYOUT, width, height, xaxis: { ...AXIS, ...xaxis }, yaxis: { ...AXIS, ...yaxis }, ...layout };
+    const [x, y] = [xaxis, yaxis].map((own, axis) => ({
+      ...AXIS,
+      ...own,
+      ...(ranges && { range: ranges.slice(2 * axis, 2 * axis + 2), autorange: false }),
+    }));
+    const whole = { ...LAYOUT, width, height, xaxis: x, yaxis: y, ...layout };
     const [before, wanted] = [drawn, JSON.stringify([traces, whole])];
     drawn = wanted;
     if (wanted !== before) {
       const plot = await plotly.react(element, traces, whole, CONFIG);
-      if (!before) plot.on("plotly_click", ({ points: [point] }) => point.customdata && select(point.customdata));
+      if (!before) {
+        plot.on("plotly_click", ({ points: [point] }) => point.customdata && select(point.customdata));
+        plot.on("plotly_relayout", () => zoomTo(rangesOf(element)));
+        plot.on("plotly_doubleclick", () => zoomTo(null));
+      }
     }
+    showPointOfKeys();
     element.removeAttribute("aria-busy");
   }
 

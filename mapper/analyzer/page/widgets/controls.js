@@ -1,13 +1,16 @@
 // Small parts that panes are built from.
 
-import { html } from "../dom.js";
-import { sum } from "../lists.js";
+import { html, replace } from "../dom.js";
+import { clamp, sum } from "../lists.js";
 import { follow, mark, select } from "../selection.js";
 
 /** @import { Child } from "../dom.js" */
 /** @import { Setting } from "../location.js" */
 /** @import { Fact } from "../model/describe.js" */
 /** @typedef {[value: string, label: string]} Choice */
+
+const FIRST_ITEMS = 8;
+const DIVIDER_STEP_PERCENT = 10;
 
 /** @type {(label: string, click: () => void, title?: string) => HTMLButtonElement} */
 export const button = (label, click, title) =>
@@ -49,6 +52,19 @@ export function dropdown(label, setting, choices, changed) {
   return element;
 }
 
+/**
+ * A search box whose text the URL keeps.
+ * @type {(label: string, setting: Setting | undefined, changed: () => void) => HTMLInputElement}
+ */
+export function searchBox(label, setting, changed) {
+  const element = html("input", { type: "search", placeholder: label, "aria-label": label, value: setting?.get() });
+  element.addEventListener("input", () => {
+    setting?.set(element.value || null, { newStep: false });
+    changed();
+  });
+  return element;
+}
+
 /** @param {(Child | Child[])[]} children */
 export const toolbar = (...children) => html("div", { class: "toolbar" }, ...children);
 
@@ -79,10 +95,15 @@ export function figure(label, value, remark, tone = "") {
   return html("div", attributes, html("h2", {}, label), html("strong", {}, value), note(remark));
 }
 
-/** @param {readonly { label: string, color: string, hatched?: boolean }[]} entries */
+/** @param {readonly { label: string, color: string, hatched?: boolean, line?: boolean }[]} entries */
 export function legend(entries) {
-  const items = entries.map(({ label, color, hatched }) =>
-    html("span", {}, html("i", { class: hatched && "hatched", style: `background-color: ${color}` }), label),
+  const items = entries.map(({ label, color, hatched, line }) =>
+    html(
+      "span",
+      {},
+      html("i", { class: hatched ? "hatched" : line && "line", style: `background-color: ${color}` }),
+      label,
+    ),
   );
   return html("span", { class: "legend" }, items);
 }
@@ -119,23 +140,45 @@ export function selectable(key, style, ...children) {
 }
 
 /**
+ * The first items, and a button for the rest.
+ * @template Item
+ * @param {Item[]} items
+ * @param {(item: Item) => HTMLElement} draw
+ */
+export function foldedList(items, draw) {
+  const more =
+    items.length > FIRST_ITEMS && button(`Show all ${items.length}`, () => replace(element, items.map(draw)));
+  const element = html("div", { class: "list" }, items.slice(0, FIRST_ITEMS).map(draw), more);
+  return element;
+}
+
+/**
  * Keeps the end of a name that does not fit.
  * @param {string} text
  */
 export const clippedName = (text) => html("span", { class: "name", title: text }, html("bdi", {}, text));
 
 /**
- * Two areas, one above the other, with a divider that can be dragged.
+ * Two areas, one above the other, with a divider that the pointer or the arrow keys move.
  * @type {(upper: HTMLElement, lower: HTMLElement) => HTMLElement}
  */
 export function split(upper, lower) {
-  const divider = html("div", { class: "divider", title: "Drag to resize" });
+  const about = { role: "separator", tabindex: 0, "aria-label": "Resize the table", title: "Drag to resize" };
+  const divider = html("div", { class: "divider", ...about });
   const element = html("div", { class: "split" }, upper, divider, lower);
-  divider.addEventListener("pointerdown", (event) => divider.setPointerCapture(event.pointerId));
-  divider.addEventListener("pointermove", (event) => {
-    if (!divider.hasPointerCapture(event.pointerId)) return;
+  /** @type {(y: number, morePercent?: number) => void} */
+  function moveTo(y, morePercent = 0) {
     const { bottom, height } = element.getBoundingClientRect();
-    element.style.setProperty("--lower", `${Math.min(85, (100 * (bottom - event.clientY)) / height)}%`);
+    element.style.setProperty("--lower", `${clamp((100 * (bottom - y)) / height + morePercent, 0, 85)}%`);
+  }
+  divider.addEventListener("pointerdown", (event) => divider.setPointerCapture(event.pointerId));
+  divider.addEventListener(
+    "pointermove",
+    (event) => divider.hasPointerCapture(event.pointerId) && moveTo(event.clientY),
+  );
+  divider.addEventListener("keydown", (event) => {
+    const up = Number(event.key === "ArrowUp") - Number(event.key === "ArrowDown");
+    if (up) moveTo(divider.getBoundingClientRect().bottom, up * DIVIDER_STEP_PERCENT);
   });
   return element;
 }

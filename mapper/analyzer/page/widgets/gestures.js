@@ -5,27 +5,40 @@ import { button } from "./controls.js";
 import { hideTooltip } from "./tooltip.js";
 
 /**
- * @typedef {object} Gestures
+ * @typedef {object} Keys
  * @property {(right: number, down: number) => void} pan Moves the content by so many pixels.
  * @property {(factor: number, at?: { x: number, y: number }) => void} zoom About a point in the element, or its middle.
+ * @property {() => void} fit
+ * @property {(right: number, down: number) => void} step Selects the neighbour. One of the two is 1 or -1.
+ * @property {() => void} [enter]
+ */
+/**
+ * @typedef {object} Pointer
  * @property {(event: MouseEvent) => void} click
  * @property {(event: MouseEvent) => void} hover
  * @property {boolean} [scrolls] The element has a scroll bar of its own for the wheel.
  */
+/** @typedef {Keys & Pointer} Gestures */
 
 const DRAG_PIXELS = 4;
 const KEY_PIXELS = 60;
 const ZOOM_STEP = 1.5;
 const LINE_PIXELS = 16;
 
-export const GESTURE_HINT = "Drag to pan, Ctrl + wheel to zoom";
+const ARROWS = new Map([
+  ["ArrowLeft", [-1, 0]],
+  ["ArrowRight", [1, 0]],
+  ["ArrowUp", [0, -1]],
+  ["ArrowDown", [0, 1]],
+]);
+
+export const GESTURE_HINT = "Drag to pan, Ctrl + wheel to zoom, Shift + arrows to select";
 
 /** @type {(element: HTMLElement, gestures: Gestures) => void} */
 export function listen(element, gestures) {
   /** @type {{ x: number, y: number } | null} */
   let pressed = null;
   let dragged = false;
-  element.tabIndex = 0;
   element.addEventListener("pointerdown", (event) => {
     pressed = event.button === 0 ? { x: event.clientX, y: event.clientY } : null;
     dragged = false;
@@ -43,11 +56,11 @@ export function listen(element, gestures) {
   element.addEventListener("click", (event) => dragged || gestures.click(event));
   element.addEventListener("pointerleave", hideTooltip);
   element.addEventListener("wheel", (event) => onWheel(event, element, gestures), { passive: false });
-  element.addEventListener("keydown", (event) => onKey(event, gestures));
+  listenToKeys(element, gestures);
 }
 
-/** @type {(gestures: Gestures, fit: () => void) => HTMLElement} */
-export const zoomButtons = ({ zoom }, fit) =>
+/** @type {(keys: Keys) => HTMLElement} */
+export const zoomButtons = ({ zoom, fit }) =>
   html(
     "span",
     { class: "switcher" },
@@ -74,17 +87,23 @@ function onWheel(event, element, { pan, zoom, scrolls }) {
   event.preventDefault();
 }
 
-/** @type {(event: KeyboardEvent, gestures: Gestures) => void} */
-function onKey(event, { pan, zoom }) {
-  const action = new Map([
-    ["ArrowLeft", () => pan(KEY_PIXELS, 0)],
-    ["ArrowRight", () => pan(-KEY_PIXELS, 0)],
-    ["ArrowUp", () => pan(0, KEY_PIXELS)],
-    ["ArrowDown", () => pan(0, -KEY_PIXELS)],
+/** @type {(element: HTMLElement, keys: Keys) => void} */
+export function listenToKeys(element, { pan, zoom, fit, step, enter }) {
+  const actions = new Map([
     ["+", () => zoom(ZOOM_STEP)],
+    ["=", () => zoom(ZOOM_STEP)],
     ["-", () => zoom(1 / ZOOM_STEP)],
-  ]).get(event.key);
-  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  action();
+    ["0", fit],
+    ["Enter", enter],
+  ]);
+  element.tabIndex = 0;
+  element.addEventListener("keydown", (event) => {
+    const [arrow, action] = [ARROWS.get(event.key), actions.get(event.key)];
+    if (!(arrow || action) || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    hideTooltip();
+    if (!arrow) action?.();
+    else if (event.shiftKey) step(arrow[0], arrow[1]);
+    else pan(-arrow[0] * KEY_PIXELS, -arrow[1] * KEY_PIXELS);
+  });
 }

@@ -2,15 +2,18 @@
 
 import { html, oncePerFrame, onResize, replace, svg } from "../dom.js";
 import { clamp, largest, smallest } from "../lists.js";
+import { fusedNames } from "../model/counterparts.js";
 import { describe } from "../model/describe.js";
-import { closestIndex, follow, mark, select } from "../selection.js";
-import { note, spacer, toolbar } from "./controls.js";
+import { closestIndex, follow, mark, select, selection } from "../selection.js";
+import { button, note, searchBox, spacer, toolbar } from "./controls.js";
 import { GESTURE_HINT, listen, zoomButtons } from "./gestures.js";
+import { isStop, neighbour } from "./graph_cursor.js";
+import { keptView } from "./kept_view.js";
 import { arrowheads, drawLink, drawShape, drawText } from "./scene.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
 /** @import { Child } from "../dom.js" */
-/** @import { Model } from "../model/model.js" */
+/** @import { Context } from "../frame.js" */
 /** @import { Gestures } from "./gestures.js" */
 /** @import { Link, Scene, Shape } from "./scene.js" */
 
@@ -38,25 +41,43 @@ export class GraphView {
   #rulerBand = svg("rect", { class: "band", width: "100%", height: 0 });
   #viewport = html(
     "div",
-    { class: "viewport" },
+    { class: "viewport", role: "application", "aria-label": "Graph" },
     svg("svg", {}, arrowheads(), this.#content, this.#rulerBand, this.#ruler),
   );
-  #search = html("input", { type: "search", placeholder: "Search the graph", "aria-label": "Search the graph" });
+  /** @type {Shape | undefined} Where the keyboard is. */
+  #cursor;
+  #model;
+  #search;
+  #kept;
   #matchCount = note("");
   #redraw = oncePerFrame(() => this.#draw());
 
   /**
-   * @param {Model} model
+   * @param {Context} context
    * @param {Child[]} tools
    * @param {Child} legend
    */
-  constructor(model, tools, legend) {
+  constructor({ model, setting, reset }, tools, legend) {
+    this.#model = model;
+    this.#search = searchBox("Search the graph", setting("search"), () => this.#find());
+    this.#kept = keptView(setting("view"), 3, this.#viewport);
     /** @type {Gestures} */
     const gestures = {
-      pan: (right, down) => this.#moveTo(this.#view.x + right, this.#view.y + down),
+      pan: (right, down) => {
+        this.#moveTo(this.#view.x + right, this.#view.y + down);
+        this.#keep();
+      },
       zoom: (factor, at) => this.#zoom(factor, at),
+      fit: () => this.#fit(),
+      step: (right, down) => this.#step(right, down),
+      enter: () => {
+        const at = this.#current();
+        this.#cursor = at;
+        (at?.key ? this.#scene.shapes.find((each) => each.key === at.key && each.action) : at)?.action?.();
+      },
       click: (event) => {
         const shape = this.#shapeAt(event);
+        this.#cursor = shape && isStop(shape) ? shape : undefined;
         if (shape?.key || !shape?.action) select(shape?.key ?? null);
         shape?.action?.();
       },
@@ -67,22 +88,18 @@ export class GraphView {
       },
     };
     listen(this.#viewport, gestures);
-    this.#search.addEventListener("input", () => this.#find());
     this.#search.addEventListener("keydown", (event) => event.key === "Enter" && this.#nextMatch());
     this.element = html(
       "div",
       { class: "graph" },
-      toolbar(
-        tools,
-        this.#search,
-        this.#matchCount,
-        spacer(),
-        zoomButtons(gestures, () => this.#fit()),
-      ),
+      toolbar(tools, this.#search, this.#matchCount, spacer(), zoomButtons(gestures), button("Reset settings", reset)),
       this.#viewport,
       html("footer", {}, legend, note(GESTURE_HINT)),
     );
-    follow(this.element, () => this.#reveal());
+    follow(this.element, () => {
+      if (this.#cursor?.key !== selection.key) this.#cursor = undefined;
+      this.#reveal();
+    });
     onResize(this.#viewport, () => this.#resize());
   }
 
@@ -92,6 +109,7 @@ export class GraphView {
     const all = [...shapes, ...(ruler ?? [])];
     this.#scene = scene;
     this.#drawn.clear();
+    this.#cursor = shapes.find((shape) => isStop(shape) && shape.x === this.#cursor?.x && shape.y === this.#cursor.y);
     this.#bounds = {
       left:
         smallest(
@@ -123,13 +141,30 @@ export class GraphView {
 
   #resize() {
     const widened = this.#viewport.clientWidth !== this.#size.width;
+    const selected = this.#scene.shapes.some((shape) => shape.key === selection.key && this.#inSight(shape, 0));
     this.#size = { width: this.#viewport.clientWidth, height: this.#viewport.clientHeight };
     if (widened) this.#home();
+    // In a small window, the properties open over what was just selected.
+    else if (selected) this.#reveal();
     this.#draw();
   }
 
-  /** Shows the selection, or else the graph's start, at a size that can be read. */
+  /** The URL has the scale, and the point of the scene that lies at the middle of the top edge. */
+  #keep() {
+    const { x, y, scale } = this.#view;
+    this.#kept.keep([scale, (this.#size.width / 2 - x) / scale, -y / scale].map((each) => Number(each.toFixed(4))));
+  }
+
+  /** Shows what the URL has, or the selection, or else the graph's start, at a size that can be read. */
   #home() {
+    const kept = this.#kept.read();
+    if (kept) {
+      const [scale, x, y] = kept.numbers;
+      this.#view.scale = this.#allowedScale(scale);
+      this.#moveTo(this.#size.width / 2 - x * this.#view.scale, -y * this.#view.scale);
+      if (!kept.current) this.#reveal();
+      return;
+    }
     const { left, right, top } = this.#bounds;
     const fitting = this.#size.width / (right - left);
     const scale = clamp(fitting, this.#scene.ruler ? 0.5 : READABLE_SCALE, 1);
@@ -144,19 +179,26 @@ export class GraphView {
     return Math.min(1, this.#size.width / (right - left), this.#size.height / (bottom - top));
   }
 
+  /** @param {number} scale */
+  #allowedScale(scale) {
+    return clamp(scale, Math.min(0.2, this.#fittingScale()), LARGEST_SCALE);
+  }
+
   #fit() {
     const { left, right, top } = this.#bounds;
     const scale = this.#fittingScale();
     this.#view.scale = scale;
     this.#moveTo((this.#size.width - (left + right) * scale) / 2, -top * scale);
+    this.#keep();
   }
 
   /** @param {number} factor */
   #zoom(factor, at = { x: this.#size.width / 2, y: this.#size.height / 2 }) {
     const { x, y, scale } = this.#view;
-    this.#view.scale = clamp(scale * factor, Math.min(0.2, this.#fittingScale()), LARGEST_SCALE);
+    this.#view.scale = this.#allowedScale(scale * factor);
     const change = this.#view.scale / scale;
     this.#moveTo(at.x - (at.x - x) * change, at.y - (at.y - y) * change);
+    this.#keep();
   }
 
   /** @type {(x: number, y: number) => void} */
@@ -174,6 +216,27 @@ export class GraphView {
     const closest = shapes[closestIndex(shapes.map((shape) => shape.key))];
     if (closest && !shapes.some((shape) => shape.key === closest.key && this.#inSight(shape, -12)))
       this.#centre(closest);
+    if (this.#kept.read()) this.#keep();
+    this.#redraw();
+  }
+
+  /** The keyboard's box, or else the selection's. */
+  #current() {
+    const stops = this.#scene.shapes.filter(isStop);
+    return this.#cursor ?? stops[closestIndex(stops.map((shape) => shape.key))];
+  }
+
+  /** @type {(right: number, down: number) => void} */
+  #step(right, down) {
+    const { shapes } = this.#scene;
+    const from = this.#current();
+    const to = from
+      ? neighbour(shapes, from, right, down)
+      : shapes.find((each) => isStop(each) && this.#inSight(each, 0));
+    if (!to) return;
+    this.#cursor = to;
+    if (!this.#inSight(to, -12)) this.#centre(to);
+    if (to.key) select(to.key, { newStep: false });
     this.#redraw();
   }
 
@@ -189,9 +252,10 @@ export class GraphView {
 
   #match() {
     const wanted = this.#search.value.trim().toLowerCase();
-    this.#matches = new Set(
-      wanted ? this.#scene.shapes.filter((shape) => shape.name?.toLowerCase().includes(wanted)) : [],
-    );
+    /** @param {Shape} shape */
+    const matches = ({ name, key }) =>
+      name !== undefined && [name, ...fusedNames(this.#model, key)].some((each) => each.toLowerCase().includes(wanted));
+    this.#matches = new Set(wanted ? this.#scene.shapes.filter(matches) : []);
     this.#matchIndex = -1;
     this.#matchCount.textContent =
       wanted && (this.#matches.size ? `${this.#matches.size} found; Enter selects the next` : "none found");
@@ -259,7 +323,8 @@ export class GraphView {
     this.#drawn.set(shape, element);
     this.#shapes.set(element, shape);
     if (this.#view.scale >= SMALLEST_TEXT_SCALE && !element.querySelector("text")) element.append(...drawText(shape));
-    setClass(element, `shape ${shape.tone} ${mark(shape.key)} ${this.#matches.has(shape) ? "match" : ""}`);
+    const states = [mark(shape.key), this.#matches.has(shape) && "match", shape === this.#cursor && "cursor"];
+    setClass(element, ["shape", shape.tone, ...states].filter(Boolean).join(" "));
     return element;
   }
 

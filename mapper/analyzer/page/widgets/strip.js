@@ -6,13 +6,17 @@ import { describe } from "../model/describe.js";
 import { closestIndex, follow, select, selection } from "../selection.js";
 import { button, note, spacer, toolbar } from "./controls.js";
 import { GESTURE_HINT, listen, pointIn, zoomButtons } from "./gestures.js";
+import { keptView } from "./kept_view.js";
+import { nextBar } from "./strip_cursor.js";
 import { AXIS_HEIGHT, isRelated, paint } from "./strip_painter.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 
 /** @import { Child } from "../dom.js" */
+/** @import { Setting } from "../location.js" */
 /** @import { Fact } from "../model/describe.js" */
 /** @import { Model } from "../model/model.js" */
 /** @import { Gestures } from "./gestures.js" */
+/** @import { Cursor } from "./strip_cursor.js" */
 /**
  * `start` and `end` are shares of the whole axis, and `top` and `bottom` of the row.
  * @typedef {object} Bar
@@ -28,11 +32,22 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
  * @property {string} [owner] The key of the layer that it works for.
  * @property {() => Fact[]} [facts] These replace or precede those of the key.
  */
-/** @typedef {{ label: string, key?: string, bars: () => Bar[] }} Row */
+/**
+ * @typedef {object} Row
+ * @property {string} label
+ * @property {string} [key]
+ * @property {() => Bar[]} bars
+ * @property {() => Rule[]} [rules]
+ * @property {boolean} [bright] It never fades.
+ * @property {[top: string, bottom: string]} [scale] Its bars stack into a plot of this range.
+ */
+/** @typedef {{ start: number, end: number, color: string, above: boolean }} Rule A line above or below a bar. */
 /** @typedef {{ label: string, start: number, end: number, from: number, to: number }} Segment Values run `from`, `to`. */
 /**
  * @typedef {object} Strip
  * @property {"time" | "address"} axis Time is in microseconds. On it, bars outside the selection fade.
+ * @property {string} name
+ * @property {Setting} viewSetting
  * @property {Segment[]} segments
  * @property {Row[]} rows
  * @property {number} rowHeight
@@ -49,14 +64,23 @@ export function stripView(model, strip, tools, legend) {
   const { rows, rowHeight } = strip;
   /** @type {View} */
   const view = { start: 0, end: strip.firstShare ?? 1, scroll: 0, left: strip.labelWidth, width: 0, height: 0 };
-  const canvas = html("canvas", { role: "img", "aria-label": `Rows of bars by ${strip.axis}` });
+  const canvas = html("canvas", { role: "application", "aria-label": strip.name });
+  const kept = keptView(strip.viewSetting, 3, canvas);
+  /** @type {Cursor | null} */
+  let cursor = null;
   const redraw = oncePerFrame(() => {
     view.scroll = scroller.scrollTop;
     paint(canvas, strip, view);
     canvas.dataset.shows = `${view.start} ${view.end}`;
   });
   const content = html("div", { style: `height: ${AXIS_HEIGHT + rows.length * rowHeight + 4}px` }, canvas);
-  const scroller = html("div", { class: "scroller", scroll: redraw }, content);
+  const scroller = html("div", { class: "scroller", tabindex: -1, scroll: scrolled }, content);
+  const keep = () => kept.keep([view.start, view.end, Math.round(scroller.scrollTop)]);
+
+  function scrolled() {
+    if (kept.read()) keep();
+    redraw();
+  }
 
   const span = () => view.end - view.start;
   const plotWidth = () => view.width - view.left;
@@ -65,10 +89,36 @@ export function stripView(model, strip, tools, legend) {
 
   /** @type {(start: number, length: number) => void} */
   function showRange(start, length) {
-    const kept = clamp(length, NARROWEST_VIEW, 1);
-    view.start = clamp(start, 0, 1 - kept);
-    view.end = view.start + kept;
+    const allowed = clamp(length, NARROWEST_VIEW, 1);
+    view.start = clamp(start, 0, 1 - allowed);
+    view.end = view.start + allowed;
     redraw();
+  }
+
+  /** @type {(start: number, length: number) => void} */
+  function goTo(start, length) {
+    showRange(start, length);
+    keep();
+  }
+
+  /** @type {() => Cursor | null} */
+  function cursorAtSelection() {
+    if (cursor && (cursor.bar ?? rows[cursor.row]).key === selection.key) return cursor;
+    const label = rows.findIndex(({ key }) => key === selection.key);
+    const row = label < 0 ? rows.findIndex(({ bars }) => bars().some(({ key }) => key === selection.key)) : label;
+    return row < 0 ? null : { row, bar: rows[row].bars().find(({ key }) => key === selection.key) ?? null };
+  }
+
+  /** @type {(right: number, down: number) => void} */
+  function step(right, down) {
+    const from = selection.key ? cursorAtSelection() : null;
+    const above = { row: Math.ceil(scroller.scrollTop / rowHeight) - 1, bar: null };
+    const { row, bar } = from ? nextBar(rows, from, right, down) : nextBar(rows, above, 0, 1);
+    if (row < 0) return;
+    cursor = { row, bar };
+    scroller.scrollTop = clamp(scroller.scrollTop, (row + 1) * rowHeight + AXIS_HEIGHT - view.height, row * rowHeight);
+    if (bar && (bar.start >= view.end || bar.end <= view.start)) showRange(bar.start - span() / 4, span());
+    select(bar?.key ?? rows[row].key ?? null, { newStep: false });
   }
 
   /** @param {MouseEvent} event */
@@ -92,15 +142,18 @@ export function stripView(model, strip, tools, legend) {
     scrolls: true,
     pan(right, down) {
       scroller.scrollTop -= down;
-      showRange(view.start - (right / plotWidth()) * span(), span());
+      goTo(view.start - (right / plotWidth()) * span(), span());
     },
     zoom(factor, at) {
       const pivot = at ? shareAt(Math.max(at.x, view.left)) : (view.start + view.end) / 2;
       const length = clamp(span() / factor, NARROWEST_VIEW, 1);
-      showRange(pivot - ((pivot - view.start) * length) / span(), length);
+      goTo(pivot - ((pivot - view.start) * length) / span(), length);
     },
+    fit: () => goTo(0, 1),
+    step,
     click(event) {
       const { row, bar, onLabel } = hit(event);
+      cursor = row ? { row: rows.indexOf(row), bar: bar ?? null } : null;
       select(bar?.key ?? (onLabel || strip.axis === "address" ? row?.key : null) ?? null);
     },
     hover(event) {
@@ -117,14 +170,15 @@ export function stripView(model, strip, tools, legend) {
 
   function selectedRange() {
     let [start, end] = [1, 0];
-    const bars = selection.key ? rows.flatMap((row) => row.bars().filter(isRelated)) : [];
-    for (const bar of bars) [start, end] = [Math.min(start, bar.start), Math.max(end, bar.end)];
+    const related = selection.key ? rows.flatMap((row) => row.bars().filter(isRelated)) : [];
+    const own = related.filter(({ key }) => key === selection.key && !key.startsWith("layer:"));
+    for (const bar of own.length ? own : related) [start, end] = [Math.min(start, bar.start), Math.max(end, bar.end)];
     return start <= end ? { start, length: end - start } : null;
   }
 
   function zoomToSelection() {
     const range = selectedRange();
-    if (range) showRange(range.start - range.length / 4, range.length * 1.5);
+    if (range) goTo(range.start - range.length / 4, range.length * 1.5);
   }
 
   function reveal() {
@@ -137,15 +191,23 @@ export function stripView(model, strip, tools, legend) {
     const room = view.height - AXIS_HEIGHT;
     const hidden = top + rowHeight < scroller.scrollTop || top > scroller.scrollTop + room - rowHeight / 2;
     if (top >= 0 && hidden && document.activeElement !== canvas) scroller.scrollTop = top - room / 3;
+    if (kept.read()) keep();
     redraw();
   }
 
   listen(canvas, gestures);
   onResize(scroller, () => {
+    const first = view.width === 0 ? kept.read() : null;
+    const resized = view.width > 0;
     view.width = scroller.clientWidth;
     view.height = scroller.clientHeight;
     view.left = Math.min(strip.labelWidth, Math.round(view.width * 0.3));
-    reveal();
+    if (first) {
+      showRange(first.numbers[0], first.numbers[1] - first.numbers[0]);
+      scroller.scrollTop = first.numbers[2];
+    }
+    if (resized || first?.current) redraw();
+    else reveal();
   });
   const element = html(
     "div",
@@ -154,10 +216,10 @@ export function stripView(model, strip, tools, legend) {
       tools,
       spacer(),
       strip.axis === "time" && button("To selection", zoomToSelection, "Zoom to selection"),
-      zoomButtons(gestures, () => showRange(0, 1)),
+      zoomButtons(gestures),
     ),
     scroller,
-    html("footer", {}, legend, note(GESTURE_HINT)),
+    legend && html("footer", {}, legend, note(GESTURE_HINT)),
   );
   follow(element, reveal);
   return element;

@@ -39,9 +39,12 @@ export function paint(canvas, strip, view) {
   const easel = { pen, strip, view, x: (share) => left + ((share - start) / (end - start)) * (width - left) };
   const first = Math.floor(scroll / strip.rowHeight);
   const rows = strip.rows.slice(first, first + Math.ceil(height / strip.rowHeight));
-  const fades = strip.axis === "time" && selection.key !== null && strip.rows.some((row) => row.bars().some(isRelated));
+  const fades =
+    strip.axis === "time" &&
+    selection.key !== null &&
+    strip.rows.some((row) => !row.bright && row.bars().some(isRelated));
   for (const [index, row] of rows.entries()) {
-    paintRow(easel, row, AXIS_HEIGHT + (first + index) * strip.rowHeight - scroll, fades);
+    paintRow(easel, row, AXIS_HEIGHT + (first + index) * strip.rowHeight - scroll, fades && !row.bright);
   }
   pen.fillStyle = "#f7f8fb";
   pen.fillRect(0, 0, width, AXIS_HEIGHT - 1);
@@ -66,6 +69,10 @@ function paintRow(easel, row, y, fades) {
   pen.fillStyle = marked ? ACCENT : INK;
   pen.fillText(fitText(row.label, view.left - 18, style, "end"), 10, y + strip.rowHeight / 2);
   pen.font = `10px ${FONT}`;
+  pen.fillStyle = MUTED;
+  for (const [side, text] of (row.scale ?? []).entries()) {
+    pen.fillText(text, view.left - 6 - pen.measureText(text).width, side ? y + strip.rowHeight - 7 : y + 7);
+  }
 
   const room = strip.rowHeight - 4;
   let lastPixel = -1;
@@ -83,10 +90,18 @@ function paintRow(easel, row, y, fades) {
     const top = y + 2 + (bar.top ?? 0) * room;
     const height = ((bar.bottom ?? 1) - (bar.top ?? 0)) * room;
     pen.globalAlpha = faded ? 0.28 : 1;
-    paintBar(easel, bar, [from, top, width > 3 ? width - 0.7 : width, height]);
-    if (bar.key === selection.key) outlines.push([from, top, width, height]);
+    paintBar(easel, bar, [from, top, row.scale ? width + 0.5 : width > 3 ? width - 0.7 : width, height]);
+    if (bar.key === selection.key || (strip.axis === "address" && selection.related.has(bar.key)))
+      outlines.push([from, top, width, height]);
   }
   pen.globalAlpha = 1;
+  for (const { start, end, color, above } of row.rules?.() ?? []) {
+    if (end < view.start || start > view.end) continue;
+    const from = Math.max(view.left, x(start));
+    const width = Math.max(1, Math.min(view.width, x(end)) - from);
+    pen.fillStyle = color;
+    pen.fillRect(from, above ? y : y + strip.rowHeight - 3, width, 3);
+  }
   pen.strokeStyle = INK;
   pen.lineWidth = 1.5;
   for (const outline of outlines) pen.strokeRect(...outline);

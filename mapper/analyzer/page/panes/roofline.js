@@ -1,25 +1,16 @@
-// The roofline plot and the column heat map.
-
 import { percent, significant } from "../format.js";
 import { groupBy, largest, smallest } from "../lists.js";
 import { mainCause } from "../model/why.js";
-import { ACCENT, INK, MUTED } from "../palette.js";
-import { selection } from "../selection.js";
+import { INK, MUTED } from "../palette.js";
 import { axisTitle, chart, fading, hoverText } from "../widgets/chart.js";
 
-/** @import { Layer, Model } from "../model/model.js" */
+/** @import { Context } from "../frame.js" */
+/** @import { Layer } from "../model/model.js" */
 
 const HEIGHT = 340;
-const COLUMN_STATES = /** @type {const} */ ([
-  ["vector_cycles", "Compute"],
-  ["setup_cycles", "Overhead"],
-  ["stream_stall_cycles", "Stream stall"],
-  ["lock_stall_cycles", "Lock stall"],
-  ["idle_cycles", "Idle"],
-]);
 
-/** @param {Model} model */
-export function roofline(model) {
+/** @param {Context} context */
+export function roofline({ model, setting }) {
   const { ddr_bytes_per_cycle: slope, peak_operations_per_cycle: peak } = model.details.profile;
   const layers = model.layers.filter(({ profile }) => profile.operations_per_cycle > 0);
   const intensities = [peak / slope, ...layers.flatMap(({ profile }) => profile.operations_per_l3_byte || [])];
@@ -44,7 +35,7 @@ export function roofline(model) {
       `${model.time(profile.latency_cycles)}, simulated`,
     );
 
-  return chart(HEIGHT, () => {
+  return chart(setting("roofline"), HEIGHT, () => {
     const opacities = fading(
       layers.map(({ key }) => key),
       0.75,
@@ -70,60 +61,6 @@ export function roofline(model) {
       traces: [roof, ...points],
       xaxis: { ...axisTitle("Operations per L3 byte"), type: "log", dtick: 1 },
       yaxis: { ...axisTitle("Operations per simulated cycle"), type: "log", dtick: 1 },
-    };
-  });
-}
-
-/** @param {Model} model */
-export function heatMap(model) {
-  const { columns } = model.details.profile;
-  /**
-   * @template Cell
-   * @param {(column: number, label: string, cycles: number) => Cell} cell
-   */
-  const cells = (cell) => COLUMN_STATES.map(([id, label]) => columns.map((each) => cell(each.column, label, each[id])));
-  const trace = {
-    type: "heatmap",
-    x: columns.map(({ column }) => column),
-    y: COLUMN_STATES.map(([, label]) => label),
-    z: cells((_column, _label, cycles) => 100 * model.shareOfLatency(cycles)),
-    customdata: cells((column) => `column:${column}`),
-    hovertext: cells((column, label, cycles) =>
-      hoverText(`Column ${column}`, `${label}: ${percent(model.shareOfLatency(cycles))}, ${model.time(cycles)}`),
-    ),
-    hoverinfo: "text",
-    texttemplate: columns.length <= 16 ? "%{z:.0f}" : "",
-    ...{ zmin: 0, zmax: 100, xgap: 1, ygap: 2 },
-    colorscale: [
-      [0, "#f3f5fb"],
-      [0.4, "#9ba6f0"],
-      [1, "#2d2a96"],
-    ],
-    colorbar: { thickness: 10, outlinewidth: 0, ticksuffix: "%" },
-  };
-  return chart(HEIGHT, () => {
-    const shapes = columns
-      .filter(({ column }) => selection.related.has(`column:${column}`))
-      .map(({ column }) => ({
-        type: "line",
-        x0: column - 0.5,
-        x1: column + 0.5,
-        yref: "paper",
-        y0: -0.01,
-        y1: -0.01,
-        line: { color: ACCENT, width: 3 },
-      }));
-    return {
-      traces: [trace],
-      xaxis: {
-        ...axisTitle("Column"),
-        dtick: Math.ceil(columns.length / 19),
-        showgrid: false,
-        zeroline: false,
-        ticklabelstandoff: 8,
-      },
-      yaxis: { autorange: "reversed", showgrid: false },
-      layout: { shapes },
     };
   });
 }
