@@ -1,12 +1,13 @@
 // The properties panel: what is selected, why it takes its time, and its counterparts.
 
+import { loadAdvice } from "./ask/answers.js";
 import { html, replace } from "./dom.js";
 import { counted, percent, ranges, shape } from "./format.js";
 import { describe } from "./model/describe.js";
 import { parseKey } from "./model/keys.js";
 import { weightPorts } from "./model/model.js";
 import { portName } from "./model/phrases.js";
-import { adviceFor, causeParts, explain } from "./model/why.js";
+import { causeParts, explain } from "./model/why.js";
 import { follow, select, selection } from "./selection.js";
 import {
   button,
@@ -98,7 +99,11 @@ function properties(model, key) {
 function why(model, layer) {
   const cycles = layer.profile.latency_cycles;
   const parts = causeParts(layer).filter((part) => part.value > 0);
-  const advice = adviceFor(model, layer);
+  const advice = html("p", { class: "advice" });
+  loadAdvice(model, layer.key).then(
+    (text) => replace(advice, withCode(text)),
+    (error) => replace(advice, error.message),
+  );
   const rank = `${percent(model.shareOfLatency(cycles))} of the latency, no. ${model.slowestLayers.indexOf(layer) + 1} of ${model.layers.length}`;
   return section(
     "Where the layer's time goes",
@@ -106,7 +111,7 @@ function why(model, layer) {
     stackedBar(parts),
     legend(parts.map((part) => ({ ...part, label: `${part.label} ${model.time(part.value)}` }))),
     html("p", { class: "why" }, explain(model, layer)),
-    advice && html("p", { class: "advice" }, withCode(advice)),
+    advice,
   );
 }
 

@@ -33,14 +33,3 @@ export function explain(model, layer) {
   };
   return `${percent(cause.value / profile.latency_cycles)} of its time goes to ${reasons[cause.id]}.`;
 }
-
-/**
- * The advice of the largest finding about what limits the layer.
- * @type {(model: Model, layer: Layer) => string | undefined}
- */
-export function adviceFor(model, layer) {
-  const covering = model.details.profile.findings.filter(
-    (finding) => finding.limit === layer.profile.limit && finding.layers.includes(layer.position),
-  );
-  return (covering.find((finding) => finding.kind === mainCause(layer).id) ?? covering[0])?.advice;
-}
