@@ -16,8 +16,8 @@ class PlacementError(MapperError):
 class L2OverflowError(MapperError):
     """A Plan whose buffers do not fit in L2 while the named layers run."""
 
-    def __init__(self, layers: tuple[str, ...]) -> None:
-        self.layers = tuple(dict.fromkeys(layers))
+    def __init__(self, layers: tuple[str, ...], missing_bytes: int) -> None:
+        self.layers, self.missing_bytes = tuple(dict.fromkeys(layers)), missing_bytes
         shown = ", ".join(map(repr, self.layers[:5]))
         super().__init__(
             f"the Plan does not fit in L2 at {shown}. Give those layers more tiles or stripes, "

@@ -151,6 +151,10 @@ class Program(Record, frozen=True):
     """Each waits only for earlier ones."""
     control: tuple[Control, ...] = ()
     """That of a full round, if there is one, then that of a last round with idle units. Format 1 has none."""
+    resident: tuple[Natural, ...] = ()
+    """Transfers of weights that stay in L2 from one inference to the next. `control` leaves them out."""
+    first_control: tuple[Control, ...] = ()
+    """With resident weights, the control of the first inference, which carries out every instruction."""
 
     @property
     def rounds(self) -> int:

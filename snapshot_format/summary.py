@@ -182,6 +182,9 @@ class Summary(Coverage, frozen=True, kw_only=True):
     host: HostSummary | None = None
     decoding: Decoding | None = None
     """Null unless it is compiled with a context."""
+    first_inference_ms: float | None = None
+    """If weights stay in L2, the latency of the inference that fetches them. All other times are of later ones."""
+    resident_bytes: int = 0
 
     def __post_init__(self) -> None:
         tables = (self.end_to_end_ms, self.end_to_end_range_ms, self.host.times if self.host else None)

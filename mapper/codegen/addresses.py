@@ -14,7 +14,8 @@ from snapshot_format.target import Target
 
 _PREFETCH_FIRST_ATTEMPTS = 4
 _ATTEMPTS = 8
-"""The last is made with no live range extended."""
+"""The last is made with no live range extended, and with the allocator's search."""
+_SEARCH_EFFORT = 1
 _SCRATCH_BYTES = 1 << 40
 
 
@@ -42,23 +43,30 @@ def _place_l2(draft: Draft, target: Target, columns: int) -> dict[AllocationGrou
     too_large = [group.layer for group in draft.l2_groups if group.size_bytes > tile_bytes]
     too_full = [draft.step_layers[step] for step in np.flatnonzero(peaks_bytes > tiles * tile_bytes)]
     if too_large or too_full:
-        raise L2OverflowError((*too_large, *too_full))
-    live_ranges.extend(tiles * tile_bytes)
+        largest_bytes = max(group.size_bytes for group in draft.l2_groups)
+        missing_bytes = max(int(peaks_bytes.max()) - tiles * tile_bytes, largest_bytes - tile_bytes)
+        raise L2OverflowError((*too_large, *too_full), missing_bytes)
+    live_ranges.extend(tile_bytes, tiles)
+    can_shrink = True
     for attempt in range(_ATTEMPTS):
-        if attempt == _ATTEMPTS - 1:
+        is_last = attempt == _ATTEMPTS - 1 or not can_shrink
+        if is_last and can_shrink:
             live_ranges.shrink_all()
         ranges = live_ranges.ranges
         blocks = [
-            Block(live.first, live.last + 1, live.group.size_bytes, live.group.column_mask, live.group.memory_tile)
+            Block(live.first, live.last + 1, live.group.size_bytes, live.group.column_mask, live.memory_tile)
             for live in ranges
         ]
-        packing = pack(blocks, banks=tiles, bank_bytes=tile_bytes, alignment_bytes=ALIGNMENT_BYTES)
+        effort = _SEARCH_EFFORT if is_last else 0
+        packing = pack(blocks, banks=tiles, bank_bytes=tile_bytes, alignment_bytes=ALIGNMENT_BYTES, effort=effort)
         placed = list(zip(ranges, packing.places, strict=True))
         unplaced = [live for live, place in placed if place is None]
         if not unplaced:
             return {live.group: Place(*place, live.first) for live, place in placed if place}
-        if not live_ranges.shrink(unplaced, prefetch_first=attempt < _PREFETCH_FIRST_ATTEMPTS):
+        if is_last:
             break
+        can_shrink = live_ranges.shrink(unplaced, prefetch_first=attempt < _PREFETCH_FIRST_ATTEMPTS)
     spans = ((live.group.first, live.group.last + 1) for live in unplaced)
     fullest = {first + int(peaks_bytes[first:end].argmax()) for first, end in spans}
-    raise L2OverflowError(tuple(draft.step_layers[step] for step in sorted(fullest)))
+    layers = tuple(draft.step_layers[step] for step in sorted(fullest))
+    raise L2OverflowError(layers, min(live.group.size_bytes for live in unplaced))

@@ -28,6 +28,8 @@ class AllocationGroup:
     earliest: int
     memory_tile: int | None = None
     """The one that serves it faster, which it gets if there is room."""
+    is_resident: bool = False
+    """It keeps its contents from one inference to the next."""
     sharers: int = 1
     """The most columns that hold one of its arrays."""
     column_mask: int = 0

@@ -56,7 +56,7 @@ class _Drafter:
         self._last_steps: dict[int, int] = {}
         self._made_on: dict[int, AllocationGroup] = {}
         self._column_operands: dict[tuple[str, int], dict[int, ColumnOperand]] = {}
-        self._blocks: dict[str, _Fetched] = {}
+        self._blocks: dict[str, list[_Fetched]] = defaultdict(list)
         self._fetches: list[tuple[AllocationGroup, int, int]] = []
         self._open_outputs: dict[tuple[str, Box], Fragment] = {}
 
@@ -89,6 +89,10 @@ class _Drafter:
             group.earliest = min(_fetch_step(group, before[column], prefetch), group.early)
             for used in group.filled_bytes:
                 before[used].append(group)
+        for group in self._draft.l2_groups:
+            if group.is_resident:
+                group.first = group.early = group.earliest = 0
+                group.last = group.late = len(self._draft.step_layers) - 1
         return self._draft, self._weights.layout()
 
     def _inputs(self, now: CurrentStep, step: KernelStep) -> list[dict[int, ColumnOperand]]:
@@ -116,13 +120,18 @@ class _Drafter:
         if not block_size_bytes(spec, 1):
             return {}
         wanted = {call.column: block_key(now.layer, spec, call.output) for call in step.calls}
-        if now.layer not in self._blocks or not wanted.items() <= self._blocks[now.layer].keys.items():
+        held = self._blocks[now.layer]
+        fetched = next((each for each in held if wanted.items() <= each.keys.items()), None)
+        if fetched is None:
             group, blocks = self._loader.constants(now, wanted)
-            self._blocks[now.layer] = _Fetched(group, wanted, blocks)
-            self._fetches.append((group, step.calls[0].column, step.layer.prefetch))
-        group, _, blocks = self._blocks[now.layer]
-        group.last = now.step
-        return blocks
+            if not (step.layer.stationary or step.layer.resident):
+                held.clear()
+            held.append(fetched := _Fetched(group, wanted, blocks))
+            group.is_resident = step.layer.resident
+            if not group.is_resident:
+                self._fetches.append((group, step.calls[0].column, step.layer.prefetch))
+        fetched.group.last = now.step
+        return fetched.blocks
 
     def _kernels(
         self, now: CurrentStep, step: KernelStep, inputs: list[dict[int, ColumnOperand]], blocks: _Blocks

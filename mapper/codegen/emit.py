@@ -41,6 +41,13 @@ def emit(
         regions=tuple(Region(key.kind, size, key.memory, key.port, key.sample) for key, size in sizes.items()),
         buffers=tuple(buffers),
         instructions=tuple(linker.instruction(index, each) for index, each in enumerate(draft.instructions)),
+        resident=tuple(
+            index
+            for index, each in enumerate(draft.instructions)
+            if isinstance(each, DraftTransfer)
+            and (group := draft.arrays[each.target.buffer].group)
+            and group.is_resident
+        ),
     )
 
 

@@ -1,9 +1,10 @@
 """From one quantized subgraph to its program: placement, steered by codegen and the simulator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from mapper.codegen.generate import Code, generate
-from mapper.errors import MapperError
+from mapper.errors import L2OverflowError, MapperError
 from mapper.ir.graph import Graph
 from mapper.ir.passes.views import resolve_views
 from mapper.machine.simulator import simulate
@@ -26,6 +27,7 @@ class PlanEvaluator:
     def __init__(self, problem: Problem, output_formats: Sequence[NativeFormat]) -> None:
         self._problem, self._formats = problem, output_formats
         self._cycles: dict[Plan, float] = {}
+        self._overflows: dict[Plan, tuple[tuple[str, ...], int]] = {}
         self._kept: dict[Plan, tuple[Code, Timeline]] = {}
 
     def __call__(self, plan: Plan) -> float:
@@ -34,9 +36,15 @@ class PlanEvaluator:
         return self._cycles[plan]
 
     def build(self, plan: Plan) -> tuple[Code, Timeline]:
+        if plan in self._overflows:
+            raise L2OverflowError(*self._overflows[plan])
         if plan not in self._kept:
-            validate_plan(self._problem, plan)
-            code = generate(self._problem, plan, self._formats)
+            problem = validate_plan(self._problem, plan)
+            try:
+                code = generate(problem, plan, self._formats)
+            except L2OverflowError as error:
+                self._overflows[plan] = error.layers, error.missing_bytes
+                raise
             timeline = simulate(code.program, self._problem.target)
             self._cycles[plan] = timeline.cycles
             best = sorted(self._kept, key=self._cycles.__getitem__)[:1]
@@ -56,7 +64,7 @@ def map_subgraph(
 ) -> MappedSubgraph:
     """Raises PlacementError, naming the layers that no Plan can fit on the target."""
     progress = progress or Progress()
-    problem = Problem(resolve_views(graph), target, samples)
+    problem = Problem(resolve_views(graph), target, samples, settings.objective == "throughput")
     require_placeable(problem)
     evaluate = PlanEvaluator(problem, output_formats)
     context = Context(problem, settings, evaluate, progress)
@@ -69,12 +77,12 @@ def map_subgraph(
             raise MapperError(f"strategy {settings.strategy!r} returned {type(plan).__name__}. It must return a Plan.")
     code, timeline = evaluate.build(plan)
     return MappedSubgraph(
-        graph=problem.graph,
+        graph=problem.with_split_sums(plan.split_sums).graph,
         plan=plan,
         program=code.program,
         weights_layout=code.weights,
         timeline=timeline,
-        lower_bound_cycles=lower_bound_cycles(problem),
+        lower_bound_cycles=lower_bound_cycles(replace(problem, keeps_weights=bool(code.program.resident))),
         data_parallel_cycles=evaluate(data_parallel),
         history=tuple(context.history),
         output_formats=tuple(output_formats),

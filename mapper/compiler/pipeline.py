@@ -151,6 +151,9 @@ def _map_subgraphs(
     subgraphs = network.npu_subgraphs
     layers_left = sum(len(subgraph.graph.layers) for subgraph in subgraphs)
     interrupted = False
+    if options.objective == "throughput" and len(subgraphs) > 1:
+        progress.warn(f"no weights can stay in L2 for --objective throughput: {len(subgraphs)} NPU subgraphs share it.")
+        options = replace(options, objective="latency")
     for subgraph, plan in zip(subgraphs, _given_plans(subgraphs, options), strict=True):
         settings = options.only(SearchSettings)
         if interrupted:
@@ -182,6 +185,10 @@ def _given_plans(subgraphs: tuple[NpuSubgraph, ...], options: Options) -> tuple[
         raise MapperError(
             f"{options.plan} holds {len(plans)} Plans, and the model has {len(subgraphs)} NPU subgraphs. "
             "Start from the file that --save-plan writes for this model and these options."
+        )
+    if len(plans) > 1 and any(layer.resident for plan in plans for layer in plan.layers):
+        raise MapperError(
+            f'{options.plan} keeps weights in L2, which {len(plans)} NPU subgraphs share. Remove "resident".'
         )
     return plans
 

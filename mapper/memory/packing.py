@@ -13,6 +13,7 @@ LARGEST_SPREAD_BANK_BYTES: Final = 1 << 24
 """A larger bank stands for memory that is reserved only as far as it is used, so it is kept low."""
 LARGEST_SEARCH_BLOCKS: Final = 3000
 _SPARE_MOVES: Final = 500
+_FEW_BLOCKS, _QUICK_MOVES = 12, 10
 _SEARCH_STEPS: Final = 1000
 
 
@@ -43,6 +44,10 @@ def _tight(space: Space, effort: int) -> list[int]:
     first_order = next(orders)
     if any(block.bank is not None for block in space.blocks) and space.banks > 1:
         wished = _first_fit(space, first_order, in_preferred_bank=True)
+        left_out = [index for index in first_order if wished[index] == UNPLACED]
+        # Packing anew would lose every block's bank for the sake of a few.
+        if len(left_out) <= _FEW_BLOCKS and not (left_out and space.overloaded()):
+            repair(space, wished, left_out, _FEW_BLOCKS * _QUICK_MOVES)
         if UNPLACED not in wished:
             return wished
     best = _first_fit(space, first_order)

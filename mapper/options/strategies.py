@@ -4,7 +4,9 @@ import importlib.metadata
 from typing import Final
 
 ENTRY_POINT_GROUP: Final = "mapper.strategies"
-BUILT_IN_STRATEGIES: Final = ("data_parallel", "tensor_parallel", "pipeline", "greedy", "local_search", "exact")
+BUILT_IN_STRATEGIES: Final = (
+    "data_parallel", "tensor_parallel", "pipeline", "greedy", "annealing", "local_search", "exact",
+)  # fmt: skip
 """The modules of mapper.placement.strategies, simplest first."""
 
 

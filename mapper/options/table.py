@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mapper.io.data import ImageSettings
 
 Effort = Literal["fast", "normal", "max"]
+Objective = Literal["latency", "throughput"]
 MixedSelection = Literal["sensitivity", "before_last_conv", "tail"]
 DEFAULT_MIN_SQNR_DB: Final = 25.0
 
@@ -143,6 +144,10 @@ class SearchSettings(OptionGroup):
     strategy: str = option(
         "local_search", parsers.strategy, "NAME", f"{', '.join(BUILT_IN_STRATEGIES)}, or one that a package adds.",
         variable="VAISW_DEVICEMAPPER_FORCECLUSTERALGORITHM",
+    )
+    objective: Objective = choice(
+        "latency", Objective, "objective", "`throughput` keeps weights in L2 from one inference to the next.",
+        details="The times are then those of the steady state, with the first inference's beside them.",
     )
     effort: Effort = choice("normal", Effort, "effort", "How much work the search does.")
     seed: int = option(0, partial(parsers.whole_number, least=0), "N", "Seeds the search.")

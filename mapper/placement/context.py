@@ -1,20 +1,18 @@
 """What a strategy is given: the problem, the user's settings, and the means to evaluate a Plan."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from mapper.errors import L2OverflowError, MapperError, PlacementError
 from mapper.options import SearchSettings
-from mapper.placement.cost.costed_plan import cost_plan
+from mapper.placement.cost.costed_plan import Shortages, cost_plan
 from mapper.placement.cost.costs import Costs
-from mapper.placement.plan import Plan, Units
+from mapper.placement.cost.terms import Terms
+from mapper.placement.plan import Plan, SplitSum, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch
 from mapper.progress import Progress
-
-_MAX_OVERFLOWS = 12
 
 
 class SearchPoint(NamedTuple):
@@ -36,7 +34,8 @@ class Context:
         self.interrupted = False
         self._moves = 0
         self._deadline_s = None if settings.time_limit_s is None else time.monotonic() + settings.time_limit_s
-        self._costs: dict[Units, Costs] = {}
+        self._costs: dict[tuple[Units, tuple[SplitSum, ...]], Costs] = {}
+        self._terms: dict[Costs, Terms] = {}
         self._check_pins()
 
     @property
@@ -57,10 +56,15 @@ class Context:
         if not self.history or cycles < self.history[-1].cycles:
             self.history.append(SearchPoint(self._moves, cycles, move))
 
-    def costs(self, units: Units) -> Costs:
-        if units not in self._costs:
-            self._costs[units] = Costs(self.problem, units)
-        return self._costs[units]
+    def costs(self, units: Units, split_sums: tuple[SplitSum, ...] = ()) -> Costs:
+        if (units, split_sums) not in self._costs:
+            self._costs[units, split_sums] = Costs(self.problem.with_split_sums(split_sums), units)
+        return self._costs[units, split_sums]
+
+    def terms(self, costs: Costs) -> Terms:
+        if costs not in self._terms:
+            self._terms[costs] = Terms(costs)
+        return self._terms[costs]
 
     def units(self, columns: int | None = None) -> Units:
         """One sample a unit, within the user's pins: `columns` each, or else all columns divided evenly."""
@@ -70,20 +74,18 @@ class Context:
         count = settings.dp_size or min(self.problem.samples, target.columns // min(columns or 1, target.columns))
         return Units(count, min(columns or target.columns, target.columns // count))
 
-    def complete(self, sketch: Sketch, overflows: Counter[str] | None = None) -> Plan:
-        """A legal Plan: where the allocator finds no room, the layers there get less of L2.
-
-        `overflows` counts those failures by layer, and may start from what an earlier call found.
-        """
-        overflows = Counter() if overflows is None else overflows
+    def complete(self, sketch: Sketch, split_sums: tuple[SplitSum, ...] = ()) -> Plan:
+        """A legal Plan: where the allocator finds no room, the layers there get as much less of L2 as was missing."""
+        shortages: Shortages = {}
         while True:
-            plan = cost_plan(self.costs(sketch.units), sketch, overflows).plan()
+            plan = cost_plan(self.costs(sketch.units, split_sums), sketch, shortages).plan
             try:
                 self.evaluate(plan)
             except L2OverflowError as error:
-                overflows.update(error.layers)
-                if unplaceable := [name for name in error.layers if overflows[name] > _MAX_OVERFLOWS]:
-                    raise PlacementError({unplaceable[0]: "its buffers do not fit in a column's L2"}) from error
+                for name in error.layers:
+                    if shortages.get(name, 0) > 2 * self.problem.target.device.l2_column_bytes:
+                        raise PlacementError({name: "its buffers do not fit in a column's L2"}) from error
+                    shortages[name] = max(2 * shortages.get(name, 0), error.missing_bytes)
             else:
                 return plan
 

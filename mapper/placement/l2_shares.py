@@ -12,11 +12,10 @@ PLACEABLE_SHARE = 0.75
 
 # The room that weights may fill when they are fetched far ahead.
 PREFETCH_SHARE = 0.85
-"""Of all L2, in codegen. Long-lived blocks are the hardest to pack round."""
-ESTIMATED_PREFETCH_SHARE = 0.8
-"""The estimate's stand-in for that: of what a chain's tensors and working buffers leave free."""
-SOLVER_PREFETCH_SHARE = 0.7
-"""The CP-SAT model's: of what the tensors alone leave free, since it does not know the working buffers."""
+"""Of all L2. Long-lived blocks are the hardest to pack round."""
+
+RESIDENT_SHARE = 0.8
+"""Of the room that no chain needs, for weights that stay between inferences."""
 
 BUFFER_SHARE = 0.5
 """Of a memory tile, for one buffer. Larger ones pack badly."""

@@ -45,6 +45,10 @@ class LayerPlan(Record, frozen=True, cache_hash=True):
     """Where the output waits for consumers outside its chain."""
     prefetch: Index = 1
     """Its weights are fetched up to this many blocks ahead, as far as L2 has room."""
+    stationary: bool = False
+    """All its blocks of weights stay in L2 until it ends, so that none is fetched twice."""
+    resident: bool = False
+    """They stay for good, and only the first inference fetches them."""
 
     @property
     def columns(self) -> range:
@@ -70,11 +74,19 @@ class Units(Record, frozen=True):
     samples: Count = 1
 
 
+class SplitSum(Record, frozen=True):
+    """The layer's sums are made in `parts` by a layer before it, NAME:partial, and it only adds those up."""
+
+    layer: str
+    parts: Count
+
+
 class Plan(Record, frozen=True, cache_hash=True):
     """Each column runs its chains in this order, so chains on disjoint columns run side by side."""
 
     units: Units
     chains: tuple[Chain, ...]
+    split_sums: tuple[SplitSum, ...] = ()
 
     @property
     def layers(self) -> Iterator[LayerPlan]:

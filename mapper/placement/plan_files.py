@@ -37,7 +37,8 @@ def plans_json(plans: Sequence[Plan]) -> bytes:
             else f'{{"layers": [{line(chain.layers[0])}]}}'
             for chain in plan.chains
         ]
-        subgraphs.append(f'{{"units": {line(plan.units)}, "chains": {listed(chains, 1)}}}')
+        sums = f'"split_sums": {line(plan.split_sums)}, ' if plan.split_sums else ""
+        subgraphs.append(f'{{"units": {line(plan.units)}, {sums}"chains": {listed(chains, 1)}}}')
     return f'{{"plan_format": {PLAN_FORMAT}, "subgraphs": {listed(subgraphs, 0)}}}\n'.encode()
 
 

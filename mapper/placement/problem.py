@@ -1,11 +1,13 @@
 """What there is to place: a graph, a target and a batch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, assert_never
 
 from mapper.ir.graph import Graph, Layer, Piece
+from mapper.placement.plan import SplitSum
+from mapper.placement.split_sums import with_split_sums
 from snapshot_format import operators as ops
 from snapshot_format.boxes import Box, overlap, shift
 from snapshot_format.layer import LayerSpec
@@ -20,6 +22,19 @@ class Problem:
     graph: Graph
     target: Target
     samples: int
+    keeps_weights: bool = False
+    """Whether weights may stay in L2 from one inference to the next."""
+    split_sums: tuple[SplitSum, ...] = ()
+    """Those that the graph has had split."""
+
+    def with_split_sums(self, sums: tuple[SplitSum, ...]) -> "Problem":
+        if sums not in self._split:
+            self._split[sums] = replace(self, graph=with_split_sums(self.graph, sums), split_sums=sums)
+        return self._split[sums]
+
+    @cached_property
+    def _split(self) -> dict[tuple[SplitSum, ...], "Problem"]:
+        return {self.split_sums: self}
 
     @cached_property
     def layers(self) -> Mapping[str, Layer]:

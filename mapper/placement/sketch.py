@@ -26,6 +26,8 @@ class Sketch:
     """Layer names, in the order of running."""
     spots: Mapping[str, Spot]
     prefetch: int = 1
+    keeps_weights: bool = True
+    """Under --objective throughput, weights stay in L2 between inferences as far as it has room."""
 
     @property
     def positions(self) -> Mapping[str, int]:
@@ -52,4 +54,5 @@ def sketch_of(plan: Plan) -> Sketch:
         tuple(tuple(layer.layer for layer in chain.layers) for chain in plan.chains),
         {layer.layer: Spot(layer.first_column, layer.split, layer.home) for layer in plan.layers},
         max(layer.prefetch for layer in plan.layers),
+        any(layer.resident for layer in plan.layers),
     )

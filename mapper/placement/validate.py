@@ -8,14 +8,33 @@ from mapper.io.user_files import suggestion
 from mapper.placement.cuts import finest_grid, whole_output
 from mapper.placement.plan import WHOLE, Chain, Grid, LayerPlan, Plan, Units
 from mapper.placement.problem import Problem
+from mapper.placement.split_sums import partial_name, possible_parts
 from snapshot_format.numbers import ROWS
 
 MAX_KERNEL_CALLS = 2_000_000
 
 
-def validate_plan(problem: Problem, plan: Plan) -> None:
+def validate_plan(problem: Problem, plan: Plan) -> Problem:
+    """Returns the problem with the Plan's sums split."""
+    for fault in _sum_faults(problem, plan):
+        raise MapperError(f"the Plan does not suit this compile: {fault}")
+    problem = problem.with_split_sums(plan.split_sums)
     for fault in _faults(problem, plan):
         raise MapperError(f"the Plan does not suit this compile: {fault}")
+    return problem
+
+
+def _sum_faults(problem: Problem, plan: Plan) -> Iterator[str]:
+    names = [each.layer for each in plan.split_sums]
+    for each in plan.split_sums:
+        if each.layer not in problem.layers:
+            hint = suggestion(each.layer, problem.layers) or " Remove it."
+            yield f"split_sums names {each.layer!r}, and the model has no such layer.{hint}"
+        if names.count(each.layer) > 1 or partial_name(each.layer) in problem.layers:
+            yield f"the sums of {each.layer!r} are split twice. Keep one."
+        if each.parts not in (counts := possible_parts(problem.graph, problem.layers[each.layer])):
+            cure = f"Take one of {counts[:12]}" if counts else "Only an INT8 Conv or reduction over rows can be split"
+            yield f"the sums of {each.layer!r} cannot be split in {each.parts} parts. {cure}."
 
 
 def _faults(problem: Problem, plan: Plan) -> Iterator[str]:

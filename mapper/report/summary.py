@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from mapper.ir.network import Network
-from mapper.machine.simulator import timing_model
+from mapper.machine.simulator import simulate, timing_model
 from mapper.quantize.settings import Quantized
 from mapper.quantize.sqnr import FLOOR_DB
 from mapper.report.compiled import Compiled
@@ -22,7 +22,7 @@ from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
 from snapshot_format.details.mapping import ROLES
 from snapshot_format.manifest import SYNTHETIC_NOTICE, Calibration, Precision
-from snapshot_format.program import Program
+from snapshot_format.program import Program, Transfer
 from snapshot_format.summary import Coverage, CpuNode, L3Bytes, Summary
 from snapshot_format.target import Target
 
@@ -106,6 +106,8 @@ def build_summary(compiled: Compiled) -> Summary:
             exchange: end_to_end_range(npu_range_ms, ms, target.device.host) for exchange, ms in host_ms.items()
         },
         host=host,
+        first_inference_ms=_first_inference_ms(compiled),
+        resident_bytes=sum(_resident_bytes(each.program) for each in mapped),
         decoding=decoding(compiled),
     )
 
@@ -122,6 +124,20 @@ def accuracy_notices(quantized: Quantized) -> tuple[str, ...]:
     if quantized.accuracy and quantized.accuracy.sqnr_db < FLOOR_DB:
         return (f"The outputs are not to be trusted: the worst measures {quantized.accuracy.sqnr_db:.1f} dB.",)
     return ()
+
+
+def _first_inference_ms(compiled: Compiled) -> float | None:
+    """Only a model with one NPU subgraph keeps weights."""
+    for each in compiled.mapped:
+        if first := each.program.first_control:
+            timeline = simulate(msgspec.structs.replace(each.program, control=first), compiled.target)
+            return compiled.target.milliseconds(timeline.cycles)
+    return None
+
+
+def _resident_bytes(program: Program) -> int:
+    transfers = (program.instructions[index] for index in program.resident)
+    return sum(math.prod(each.source.tile) for each in transfers if isinstance(each, Transfer))
 
 
 def _peak_rate_cycles(program: Program, target: Target) -> float:

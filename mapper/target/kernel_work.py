@@ -187,8 +187,11 @@ def _conv_work(work: Work, layer: LayerSpec, conv: ops.Conv, output: Box, core: 
         macs=work.pixels * (last_channel - output.c0) * terms,
         unpack_cycles=_unpack_cycles(conv.blocks, core) if conv.blocks else 0.0,
     )
-    if inputs == 1 and conv.groups > 1:
+    is_wide = source.type.dtype == "int32"
+    if inputs == 1 and (conv.groups > 1 or is_wide):
         work = work._replace(pixel_bytes=source.type.element_bytes / per_group)
+        if is_wide:  # A vector holds fewer such terms.
+            return work._replace(term_cycles=source.type.element_bytes / core.lanes(work.integer))
         if not work.integer or terms == 1:
             return work._replace(term_cycles=1 / core.lanes(work.integer))
         # A step makes neighbouring outputs from neighbouring taps, so strides and gaps waste steps.

@@ -26,15 +26,18 @@ def control_units(program: Program) -> tuple[int, ...]:
 
 
 def control_faults(program: Program) -> Iterator[str]:
-    if not program.control:
-        return
+    if bool(program.resident) != bool(program.first_control) or (program.resident and not program.control):
+        yield "the program has resident weights or control for a first inference, and not both"
+    if not all(0 <= index < len(program.instructions) for index in program.resident):
+        yield "the program keeps weights resident through an instruction that does not exist"
     units = control_units(program)
-    if len(program.control) != len(units):
-        yield f"the program has control for {len(program.control)} kinds of round, and runs {len(units)}"
-        return
-    for index, control in enumerate(program.control):
-        for fault in _faults(program, control, units[index]):
-            yield f"in control {index}, {fault}"
+    for name, controls in (("control", program.control), ("first control", program.first_control)):
+        if controls and len(controls) != len(units):
+            yield f"the program has {name} for {len(controls)} kinds of round, and runs {len(units)}"
+            return
+        for index, control in enumerate(controls):
+            for fault in _faults(program, control, units[index]):
+                yield f"in {name} {index}, {fault}"
 
 
 def _faults(program: Program, control: Control, units: int) -> Iterator[str]:

@@ -72,7 +72,8 @@ def _stage_faults(layer: LayerSpec, index: int, max_window: float) -> Iterator[s
     if any(limit is not None and math.isnan(limit) for limit in (stage.minimum, stage.maximum)):
         yield "is clamped to NaN"
     if stage.arithmetic == "integer":
-        yield from _integer_faults(stage, [layer.operand_type(index, position) for position in range(count)])
+        types = [layer.operand_type(index, position) for position in range(count)]
+        yield from _integer_faults(stage, types, layer.shape[CHANNELS])
     shapes = [layer.shape if operand == PREVIOUS else layer.inputs[operand].shape for operand in stage.operands]
     if not _shapes_agree(operator, shapes, layer.shape):
         yield f"cannot make {layer.shape} from {', '.join(map(str, shapes))}"
@@ -104,7 +105,7 @@ def _takes(operator: ops.Operator, operands: int) -> bool:
     return operands == (2 if isinstance(operator, ops.MatMul | ops.Elementwise) else 1)
 
 
-def _integer_faults(stage: StageSpec, types: list[NumberType]) -> Iterator[str]:
+def _integer_faults(stage: StageSpec, types: list[NumberType], channels: int) -> Iterator[str]:
     if not all(each.is_integer for each in types):
         yield "has a float operand in integer arithmetic"
     wide = [each.dtype == "int32" for each in types]
@@ -113,6 +114,8 @@ def _integer_faults(stage: StageSpec, types: list[NumberType]) -> Iterator[str]:
             yield "needs float arithmetic"
         case ops.Conv(blocks=ops.WeightBlocks()):
             yield "needs float arithmetic"
+        case ops.Conv(groups=groups) if groups == channels:
+            pass  # It adds up a split sum's parts.
         case ops.Conv() | ops.MatMul() | ops.Resize() | ops.Lookup(steps=[_, *_]) if any(wide):
             yield "takes no int32 operand in integer arithmetic"
         case ops.Elementwise("mul" | "prelu") if all(wide):

@@ -104,15 +104,18 @@ def random_sketch(problem, seed):
 
 def random_plan(problem, seed):
     """A random Sketch with random tiles and stripes too. It need not fit a small L2."""
-    rng, sketch = random.Random(seed), random_sketch(problem, seed)
+    rng, extras, sketch = random.Random(seed), random.Random(-seed), random_sketch(problem, seed)
     chains = []
     for names in sketch.chains:
         finest = [finest_grid(whole_output(problem.specs[name], sketch.units.samples)) for name in names]
         tiles = random_grid(rng, finest[0], 8) if len(names) == 1 else Grid()
         stripes = Grid(rng.randint(1, sketch.units.samples), rng.randint(1, max(grid.rows for grid in finest)))
         layers = tuple(
-            LayerPlan(name, spot.first_column, spot.split, tiles, rng.random() < 0.5, spot.home, rng.randint(0, 4))
+            LayerPlan(
+                name, spot.first_column, spot.split, tiles, rng.random() < 0.5, spot.home, rng.randint(0, 4),
+                stationary=extras.random() < 0.3, resident=extras.random() < 0.1,
+            )
             for name, spot in ((name, sketch.spots[name]) for name in names)
-        )
+        )  # fmt: skip
         chains.append(Chain(layers, stripes if len(names) > 1 else Grid()))
     return Plan(sketch.units, tuple(chains))

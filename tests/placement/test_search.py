@@ -1,11 +1,13 @@
 """The search: never worse than the others, near the reference, repeatable, and stoppable."""
 
+import math
 import statistics
+from dataclasses import replace
 
 import pytest
 
 from mapper.errors import MapperError
-from mapper.placement import Grid, Units
+from mapper.placement import Grid, Units, candidates
 from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
@@ -54,15 +56,14 @@ def test_the_search_is_never_slower_where_l2_overflows(seed, columns, samples):
     assert mapped(graph, target, samples, seed=seed).timeline.cycles <= min(baselines)
 
 
-def test_the_estimate_follows_the_simulator():
+@pytest.mark.parametrize("strategy", ["data_parallel", "greedy", "local_search"])
+def test_the_estimate_follows_the_simulator(strategy):
     errors = []
     for network, ip, samples in CASES:
-        context = context_of(network(), resolve_target(ip), samples)
-        for name in BASELINES:
-            plan = load_strategy(name)(context)
-            errors.append(
-                abs(cost_plan(context.costs(plan.units), sketch_of(plan)).cycles / context.evaluate(plan) - 1)
-            )
+        context = context_of(network(), resolve_target(ip), samples, effort="fast")
+        plan = load_strategy(strategy)(context)
+        estimate = cost_plan(context.costs(plan.units, plan.split_sums), sketch_of(plan)).cycles
+        errors.append(abs(estimate / context.evaluate(plan) - 1))
     assert statistics.median(errors) < 0.1
 
 
@@ -118,7 +119,29 @@ def test_the_baselines_keep_to_their_rules():
         Grid(channels=12)
     }
     for plan in (amd.plan, spread, mapped(residual(), target, strategy="greedy").plan):
-        assert {(len(chain.layers), chain.layers[0].prefetch) for chain in plan.chains} == {(1, 1)}
+        assert {len(chain.layers) for chain in plan.chains} == {1}
+    assert {layer.prefetch for layer in amd.plan.layers} == {1}
+
+
+@pytest.mark.parametrize("strategy", BASELINES[1:])
+def test_the_baselines_get_their_best_prefetch(strategy):
+    context = context_of(residual(), resolve_target(A080))
+    plan = load_strategy(strategy)(context)
+    near = context.complete(replace(sketch_of(plan), prefetch=1))
+    assert context.evaluate(plan) <= context.evaluate(near)
+
+
+def test_annealing_improves_on_the_baselines():
+    context = context_of(forked(), resolve_target(A304), effort="fast")
+    assert cycles_of(context, "annealing") < min(cycles_of(context, name) for name in BASELINES)
+
+
+def test_a_second_core_changes_no_plan(monkeypatch):
+    plans = []
+    for calls in (0, math.inf):
+        monkeypatch.setattr(candidates, "_WORTH_FORKING_CALLS", calls)
+        plans.append(mapped(forked(), resolve_target(A080), effort="fast").plan)
+    assert plans[0] == plans[1]
 
 
 @pytest.mark.parametrize("strategy", [*BASELINES, "local_search"])
@@ -150,13 +173,13 @@ def test_no_time_at_all_still_gives_a_legal_plan():
     assert outputs_of(hurried, target) == outputs_of(mapped(forked(), target, strategy="greedy"), target)
 
 
-@pytest.mark.parametrize(("module", "function"), [(improve, "cost_plan"), (starts, "other_units")])
+@pytest.mark.parametrize(("module", "function"), [(improve, "work_done"), (starts, "other_units")])
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, module, function):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(module, function, interrupt)
-    stopped = mapped(residual(), resolve_target(A080))
+    stopped = mapped(residual(4), resolve_target(A080))
     assert stopped.interrupted
     assert stopped.timeline.cycles < stopped.data_parallel_cycles
 

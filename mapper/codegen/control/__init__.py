@@ -5,13 +5,18 @@ from msgspec.structs import replace
 from mapper.codegen.control.actions import control_of
 from mapper.codegen.control.schedule import Scheduler
 from mapper.codegen.control.steps import steps_of
+from snapshot_format.control import Control
 from snapshot_format.program import Program
 from snapshot_format.target import Target
+from snapshot_format.validate.control import control_units
 
 
 def add_control(program: Program, target: Target) -> Program:
     """Raises L2OverflowError if a kernel call needs more descriptors than a memory tile has."""
-    steps = steps_of(program, target)
-    unit_counts = dict.fromkeys((program.active_units(0), program.active_units(program.rounds - 1)))
-    rounds = (control_of(Scheduler(program, target, steps, units).run(), target) for units in unit_counts)
-    return replace(program, control=tuple(rounds))
+    first_control = _control(program, target, frozenset()) if program.resident else ()
+    return replace(program, control=_control(program, target, frozenset(program.resident)), first_control=first_control)
+
+
+def _control(program: Program, target: Target, left_out: frozenset[int]) -> tuple[Control, ...]:
+    steps = steps_of(program, target, left_out)
+    return tuple(control_of(Scheduler(program, target, steps, units).run(), target) for units in control_units(program))

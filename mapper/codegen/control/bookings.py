@@ -1,11 +1,13 @@
 """Finds each transfer the first time at which a lane and its DDR memory have room for it."""
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
-from mapper.codegen.control.calendars import Calendar, Lane, common_gap
+from mapper.codegen.control.calendars import Lane, common_gap
 from mapper.codegen.control.routes import Route
 from mapper.codegen.control.steps import TransferStep
+from mapper.placement.cost.calendar import Calendar
 from mapper.target.dma import ddr_charged_bytes, memory_bytes_per_cycle
 from mapper.target.wiring import wiring_of
 from snapshot_format.numbers import WORD_BYTES
@@ -35,7 +37,8 @@ class Bookings:
         self._program, self._device = program, target.device
         self._lanes = [Lane(target.columns) for _ in range(wiring_of(target).lanes)]
         self._memories = [Calendar() for _ in range(target.ddr_memories)]
-        self._last_fetches = [0.0] * target.columns
+        self._last_fetches: dict[tuple[int, int], float] = defaultdict(float)
+        """By column and row. Fewer lanes reach the upper tile, so the lower one's weights may use the rest."""
         self._reaction_cycles = target.device.control.reaction_cycles
 
     def options(self, routes: list[Route], *, are_broadcasts: bool) -> list[Option]:
@@ -59,14 +62,15 @@ class Bookings:
         return Demand(max(cycles, memory_cycles), self._memories[memory], memory_cycles)
 
     def book_fetch(
-        self, options: list[Option], column: int, ready: float, needed: float, demand: Demand
+        self, options: list[Option], ready: float, needed: float, demand: Demand
     ) -> tuple[Route, float, float]:
         """Broadcasts keep to the fewest lanes that bring them in time, which leaves the others long gaps."""
         if len(options[0].route.receivers) > 1:
             due = needed - _SPARE_REACTIONS * self._reaction_cycles
             return self.book(options, ready, demand, due)
-        route, start, end = self.book(options, max(ready, self._last_fetches[column]), demand)
-        self._last_fetches[column] = start
+        tile = options[0].route.receivers[0][:2]
+        route, start, end = self.book(options, max(ready, self._last_fetches[tile]), demand)
+        self._last_fetches[tile] = start
         return route, start, end
 
     def book(self, options: list[Option], ready: float, demand: Demand, due: float = 0.0) -> tuple[Route, float, float]:

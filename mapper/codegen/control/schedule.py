@@ -20,7 +20,7 @@ from snapshot_format.target import Target
 
 
 class Scheduler:
-    def __init__(self, program: Program, target: Target, steps: list[Step], units: int) -> None:
+    def __init__(self, program: Program, target: Target, steps: dict[int, Step], units: int) -> None:
         self._program, self._target, self._steps, self._device = program, target, steps, target.device
         self._bases = [unit * program.unit_columns for unit in range(units)]
         self._router = Router(target)
@@ -33,17 +33,18 @@ class Scheduler:
         self._operations: list[PlannedOperation] = []
         self._copies: dict[tuple[int, int], BufferCopy] = {}
         self._routes: dict[Route, None] = {}
-        self._ended_by: list[list[list[PlannedGroup]]] = []
+        self._ended_by: dict[int, list[list[PlannedGroup]]] = {}
         """By instruction and unit, the receiving groups whose tokens show that it has ended."""
         self._last_calls = [(0.0, -1)] * target.columns
 
     def run(self) -> Schedule:
-        for index, (instruction, step) in enumerate(zip(self._program.instructions, self._steps, strict=True)):
+        for index, step in self._steps.items():
+            instruction = self._program.instructions[index]
             if isinstance(instruction, Kernel):
                 ended_by = [[self._kernel(index, instruction, step, unit)] for unit in range(len(self._bases))]
             else:
                 ended_by = self._transfers(index, instruction, step)
-            self._ended_by.append(ended_by)
+            self._ended_by[index] = ended_by
         self._operations.sort(key=lambda operation: operation.start)
         return Schedule(self._operations, self._copies, tuple(self._routes))
 
@@ -59,7 +60,7 @@ class Scheduler:
 
     def _broadcast_members(self) -> tuple[int, ...]:
         reads = set()
-        for instruction in self._program.instructions:
+        for instruction in map(self._program.instructions.__getitem__, self._steps):
             if isinstance(instruction, Transfer):
                 source, target = (self._program.buffers[end.buffer] for end in (instruction.source, instruction.target))
                 if isinstance(source, DdrBuffer) and isinstance(target, L2Buffer):
@@ -182,7 +183,7 @@ class Scheduler:
         demand = self._bookings.demand(work, unit)
         if columns and self._is_shared_step(work):
             needed = min([self._last_calls[column][0] for column in columns])
-            route, start, end = self._bookings.book_fetch(options, columns[0], ready, needed, demand)
+            route, start, end = self._bookings.book_fetch(options, ready, needed, demand)
         else:
             route, start, end = self._bookings.book(options, ready, demand)
         self._routes[route] = None

@@ -62,12 +62,15 @@ class Step(NamedTuple):
     """What it waits for besides the writers of the L2 that it reads."""
 
 
-def steps_of(program: Program, target: Target) -> list[Step]:
+def steps_of(program: Program, target: Target, left_out: frozenset[int]) -> dict[int, Step]:
+    """By instruction. Those `left_out` have ended before the round."""
     written = [_written(instruction).buffer for instruction in program.instructions]
     writes = Counter(written)
     writers: dict[int, tuple[int, ...]] = defaultdict(tuple)
-    steps: list[Step] = []
+    steps: dict[int, Step] = {}
     for index, instruction in enumerate(program.instructions):
+        if index in left_out:
+            continue
         work: KernelStep | TransferStep
         if isinstance(instruction, Kernel):
             work, accesses = _kernel_step(program, target, instruction)
@@ -76,15 +79,22 @@ def steps_of(program: Program, target: Target) -> list[Step]:
             work = TransferStep(*(_link(program, target, end, instruction.slices) for end in ends))
             accesses = [] if work.source.buffer is None else [instruction.source]
         buffers = dict.fromkeys(access.buffer for access in accesses)
-        reads = [Read(buffer, writers[buffer], len(writers[buffer]) == writes[buffer]) for buffer in buffers]
+        reads = [
+            Read(buffer, writers[buffer], len(writers[buffer]) == writes[buffer])
+            for buffer in buffers
+            if writers[buffer]
+        ]
         # A call may begin to write before it has come to the lock of each operand.
         others = (
             earlier
             for earlier in dict.fromkeys(instruction.after)
-            if written[earlier] not in buffers
-            or (isinstance(instruction, Kernel) and _overwrites(program, written[index], steps[earlier].reads))
+            if earlier in steps
+            and (
+                written[earlier] not in buffers
+                or (isinstance(instruction, Kernel) and _overwrites(program, written[index], steps[earlier].reads))
+            )
         )
-        steps.append(Step(work, tuple(reads), tuple(others)))
+        steps[index] = Step(work, tuple(reads), tuple(others))
         if isinstance(program.buffers[written[index]], L2Buffer):
             writers[written[index]] += (index,)
     return steps
@@ -145,7 +155,7 @@ def _kernel_step(program: Program, target: Target, kernel: Kernel) -> tuple[Kern
         reach = 0 if kernel.column in buffer.columns else buffer.columns[0] - kernel.column
         places.append((reach, offset_words(buffer, access), access.buffer))
     if levels_pattern(spans[-1].levels, device.memory_dma) is None:
-        raise L2OverflowError((layer.name,))
+        raise L2OverflowError((layer.name,), math.prod(output.tile))
     streams = call_streams(tuple(spans[:-1]), spans[-1], cost, target)
     chains = (*streams.feeds, *streams.results)
     if sum(len(chain.slices) for chain in chains) > kernel_descriptors(target):
@@ -162,7 +172,7 @@ def _require_descriptors(chains: tuple[Chain, ...], target: Target, layer: str) 
     for chain in chains:
         pools[chain.tile, chain.stream.channel % MEMORY_POOLS] += len(chain.slices)
     if max(pools.values()) > kernel_descriptors(target):
-        raise L2OverflowError((layer,))
+        raise L2OverflowError((layer,), target.device.memory_tile_bytes // MEMORY_POOLS)
 
 
 def _task(chain: Chain, places: list[tuple[int, int, int]]) -> KernelTask:

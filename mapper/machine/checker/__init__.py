@@ -9,6 +9,7 @@ from mapper.machine.checker.control import Verdict, judge_control
 from mapper.machine.checker.faults import MAX_FAULTS, Fault, FaultKind
 from mapper.machine.checker.hazards import hazard_faults
 from mapper.machine.checker.instructions import instruction_faults
+from mapper.machine.checker.residence import residence_faults
 from snapshot_format.errors import SnapshotError
 from snapshot_format.program import Program
 from snapshot_format.target import Target
@@ -46,6 +47,6 @@ def rehearse(program: Program, target: Target) -> Verdict:
 
 
 def _dataflow_faults(program: Program, target: Target, conflicts: Conflicts) -> Iterator[Fault]:
-    for faults in (unit_faults, buffer_faults, instruction_faults):
+    for faults in (unit_faults, buffer_faults, instruction_faults, residence_faults):
         yield from faults(program, target)
     yield from hazard_faults(program, conflicts)

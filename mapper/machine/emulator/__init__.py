@@ -11,6 +11,7 @@ from mapper.machine.emulator.flows import flows_by_unit, run_flows
 from mapper.machine.emulator.instructions import run_instructions
 from mapper.machine.emulator.turn import KernelObserver, MemoryTiles, Turn
 from snapshot_format.errors import MapperError, SnapshotError
+from snapshot_format.numbers import ceil_div
 from snapshot_format.program import Program, Region
 from snapshot_format.target import Target
 
@@ -47,6 +48,9 @@ class Emulator:
         if verdict.faults:
             raise SnapshotError(f"the program cannot run: {verdict.faults[0]}. Compile the model again.")
         self._flows = [flows_by_unit(program, flows) for flows in verdict.flows]
+        self._first_flows = [flows_by_unit(program, flows) for flows in verdict.first_flows] or self._flows
+        self._warm_units = 0
+        """So many have had their first inference, and hold the resident weights."""
         self._on_kernel = on_kernel
         self._program = program
         self._target = target
@@ -81,9 +85,11 @@ class Emulator:
                         regions[index] = self._port(region, inputs if region.kind == "input" else outputs, first)
                 state = Turn(program, unit * program.unit_columns, self._l2, regions, self._on_kernel)
                 if self._flows:
-                    run_flows(state, self._flows[-1 if round_index == program.rounds - 1 else 0][unit])
+                    flows = self._flows if unit < self._warm_units else self._first_flows
+                    run_flows(state, flows[-1 if round_index == program.rounds - 1 else 0][unit])
                 else:
                     run_instructions(state)
+            self._warm_units = max(self._warm_units, ceil_div(len(inputs), program.unit_samples))
 
     def close(self) -> None:
         """Frees the weights and the scratch regions."""

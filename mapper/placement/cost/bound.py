@@ -37,9 +37,10 @@ def lower_bound_cycles(problem: Problem) -> float:
     return max(_late_work_cycles(problem, depths), _ddr_cycles(problem, depths), longest_path)
 
 
-def _start_cycles(problem: Problem) -> int:
+def _start_cycles(problem: Problem) -> float:
+    """Of a layer's first call on a column, which makes one tile at least."""
     device = problem.target.device
-    return device.profile.layer_overhead_cycles + device.overheads.descriptor_cycles
+    return device.profile.layer_overhead_cycles + device.core.tile_cycles * slowdown(device)
 
 
 def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
@@ -53,7 +54,7 @@ def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     work, weight_bytes, bound = 0.0, -target.columns * target.device.l2_column_bytes, 0.0
     for layer in sorted(problem.graph.layers, key=lambda layer: -depths[layer.output].element):
         spec = problem.specs[layer.name]
-        work += start_cycles + least_column_cycles(spec, problem.samples, target.device)
+        work += target.device.profile.layer_overhead_cycles + least_column_cycles(spec, problem.samples, target.device)
         results = problem.samples * spilled_results(spec, is_output=layer.name in problem.output_layers)
         work += results * problem.graph.tensors[layer.output].size_bytes * byte_cycles
         weight_bytes += layer_weight_bytes(spec)
@@ -63,17 +64,46 @@ def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
 
 
 def _ddr_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
-    """Every weight is read and every output written, no sooner than its depth allows and to one memory a sample."""
+    """Weights and inputs are read, and outputs written no sooner than their depth allows. A port is in one memory."""
     target, tensors = problem.target, problem.graph.tensors
-    weight_bytes = sum(map(layer_weight_bytes, problem.specs.values()))
+    resident_bytes = problem.keeps_weights * target.columns * target.device.l2_column_bytes
+    weight_bytes = max(sum(map(layer_weight_bytes, problem.specs.values())) - resident_bytes, 0)
     output_bytes = problem.samples * sum(tensors[name].size_bytes for name in problem.graph.outputs)
+    input_bytes = _read_input_bytes(problem)
     channels, memories = ddr_bytes_per_cycle(target)
     writing_rate = min(channels, memories, problem.samples * memory_bytes_per_cycle(target.device))
     last_written = max(
         depths[name].element * _start_cycles(problem) + problem.samples * tensors[name].size_bytes / writing_rate
         for name in problem.graph.outputs
     )
-    return max(max(weight_bytes, output_bytes) / channels, (weight_bytes + output_bytes) / memories, last_written)
+    read_bytes = weight_bytes + problem.samples * sum(input_bytes)
+    return max(
+        max(read_bytes, output_bytes) / channels,
+        (read_bytes + output_bytes) / memories,
+        max(input_bytes, default=0) / memory_bytes_per_cycle(target.device),
+        last_written,
+    )
+
+
+def _read_input_bytes(problem: Problem) -> list[int]:
+    """Of each input, for one sample, what some layer is sure to read. A window's strides may skip positions."""
+    graph, read = problem.graph, dict.fromkeys(problem.graph.inputs, 0)
+    for layer in graph.layers:
+        spec = problem.specs[layer.name]
+        if (
+            isinstance(spec.operator, ops.Conv | ops.Pool)
+            and (name := layer.inputs[spec.stages[0].operands[0]]) in read
+        ):
+            window, tensor = spec.operator.window, graph.tensors[name]
+            axes = zip(
+                spec.shape, tensor.shape, window.size, window.stride, window.dilation, window.pad_before, strict=False
+            )
+            positions = math.prod(
+                len({out * stride + tap * gap - pad for out in range(outputs) for tap in range(taps)} & {*range(size)})
+                for outputs, size, taps, stride, gap, pad in axes
+            )
+            read[name] = max(read[name], positions * tensor.shape[CHANNELS] * tensor.type.element_bytes)
+    return list(read.values())
 
 
 def _depths(problem: Problem) -> dict[str, _Depth]:

@@ -30,6 +30,7 @@ class Weights(NamedTuple):
     """For how long they keep DDR busy."""
     cycles: float
     """That, or the time through one column's streams if it is longer."""
+    is_broadcast: bool
 
 
 class StageCost(NamedTuple):
@@ -66,17 +67,18 @@ class ChainCost(NamedTuple):
     map_traffic_cycles: float
     """For how long its feature maps keep DDR busy."""
     lane_cycles: float
-    """For how long those that pass between columns hold the lanes."""
+    """For how long they hold the lanes, with those that pass between columns."""
     stages: tuple[StageCost, ...] = ()
     """Only if each layer has columns of its own."""
+    stationary: bool = False
 
     def finish_cycles(self, fetched_cycles: float, overhead_cycles: float, ping_pong: bool) -> float:
         """The time from the start, when `fetched_cycles` of the weights came before it."""
-        blocks, _, _, cycles = self.weights
+        blocks, cycles = self.weights.blocks, self.weights.cycles
         if blocks < 2:
             return self.cycles
         streaming = max(cycles - fetched_cycles, 0.0) + self.block_cycles
-        if ping_pong and blocks > 2:  # The third block must wait for the first one's buffer.
+        if ping_pong and blocks > 2 and not self.stationary:  # The third block must wait for the first one's buffer.
             streaming += max(overhead_cycles + self.block_cycles - cycles / blocks, 0.0)
         return max(self.cycles, streaming)
 

@@ -1,7 +1,7 @@
 """Completes a Sketch: spills what L2 cannot hold, chooses tiles and stripes, and estimates the time."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,15 +9,20 @@ from typing import NamedTuple
 from mapper.errors import PlacementError
 from mapper.placement.cost.chain_cost import ChainCost
 from mapper.placement.cost.costs import Costs, PlacedChain
+from mapper.placement.cost.prefetch import blocks_ahead
+from mapper.placement.cost.residence import resident_chains, without_fetches
 from mapper.placement.cost.schedule import ScheduleEstimate, Slot
 from mapper.placement.cost.tiles import TileChooser
 from mapper.placement.plan import WHOLE, Chain, LayerPlan, Plan
 from mapper.placement.sketch import Sketch, Spot
 from snapshot_format.numbers import ceil_div
 
-_SHRINK = 0.88
-"""A chain's room falls by powers of this as its overflows repeat."""
+Shortages = dict[str, int]
+"""By layer, the bytes of L2 that its chain must leave unused, because the allocator found no room there."""
+
 _SLACK_WEIGHT = 0.02
+_BROADCAST_ROOM = 0.2
+"""Of the room for prefetching, where most weights are not broadcast: codegen serves those first."""
 
 
 class CostedChain(NamedTuple):
@@ -29,11 +34,15 @@ class CostedChain(NamedTuple):
     room_bytes: float
     """What the tensors that wait on its columns, and its own kept outputs, leave it."""
     slot: Slot
+    is_resident: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CostedPlan:
+    costs: Costs
+    draft: Sketch
     sketch: Sketch
+    """The draft, with the spills and cuts that L2 forces."""
     chains: tuple[CostedChain, ...]
     cycles: float
     """Estimated, for the whole batch."""
@@ -43,30 +52,76 @@ class CostedPlan:
         """The time, with a little for work off the critical path, so that shortening it counts as progress."""
         return self.cycles + _SLACK_WEIGHT * sum(each.cost.cycles + each.cost.weights.cycles for each in self.chains)
 
+    @cached_property
     def plan(self) -> Plan:
-        return Plan(self.sketch.units, tuple(self._chain(each.names, each.cost) for each in self.chains))
+        _, placed, costs, _, slots, _ = zip(*self.chains, strict=True)
+        most = self.sketch.prefetch
+        ahead = blocks_ahead(placed, costs, slots, self.costs.lower_bytes) if most > 1 else [most] * len(slots)
+        chains = (self._chain(each, min(blocks, most)) for each, blocks in zip(self.chains, ahead, strict=True))
+        return Plan(self.sketch.units, tuple(chains), self.costs.problem.split_sums)
 
-    def _chain(self, names: tuple[str, ...], cost: ChainCost) -> Chain:
-        tiles, stripes = (cost.cuts, WHOLE) if len(names) == 1 else (WHOLE, cost.cuts)
-        layers = []
-        for name in names:
-            first_column, split, home = self.sketch.spots[name]
-            layers.append(LayerPlan(name, first_column, split, tiles, cost.channels_outer, home, self.sketch.prefetch))
+    @property
+    def kernel_calls(self) -> int:
+        """Of all units. Generating and simulating the program takes time in proportion."""
+        return self.plan.kernel_calls * self.sketch.units.count
+
+    def _chain(self, chain: CostedChain, prefetch: int) -> Chain:
+        cost = chain.cost
+        tiles, stripes = (cost.cuts, WHOLE) if len(chain.names) == 1 else (WHOLE, cost.cuts)
+        layers = (
+            LayerPlan(
+                name, spot.first_column, spot.split, tiles, cost.channels_outer, spot.home, prefetch, cost.stationary,
+                chain.is_resident,
+            )
+            for name, spot in ((name, self.sketch.spots[name]) for name in chain.names)
+        )  # fmt: skip
         return Chain(tuple(layers), stripes)
 
 
-def cost_plan(costs: Costs, sketch: Sketch, overflows: Mapping[str, int] | None = None) -> CostedPlan:
-    """`overflows` counts the allocator's failures at each layer. A chain that cannot fit is cut in two."""
+_Fitted = tuple[PlacedChain, ChainCost, float]
+"""A chain, its cost in the room that it has, and that room."""
+
+
+def cost_plan(costs: Costs, sketch: Sketch, shortages: Shortages | None = None) -> CostedPlan:
+    """A chain that cannot fit is cut in two."""
+    draft = sketch
     while True:
-        costing = _CostingPass(costs, sketch, overflows or {})
-        costed_chains = [costed_chain for index in range(len(sketch.chains)) if (costed_chain := costing.place(index))]
+        costing = _CostingPass(costs, sketch, shortages or {})
+        fitted = [each for index in range(len(sketch.chains)) if (each := costing.place(index))]
         if not costing.changed:
-            rounds = ceil_div(costs.problem.samples, costs.units.count * costs.units.samples)
-            ends, rates = costing.schedule.column_ends, costs.rates
-            cycles = rates.routing_cycles(sum(map(bool, ends))) + rounds * (rates.round_cycles + max(ends))
-            return CostedPlan(sketch, tuple(costed_chains), cycles)
+            return _scheduled(costs, draft, sketch, fitted)
         # A spill changes what earlier layers do, so they are costed again.
         sketch = replace(sketch, chains=tuple(_halved(sketch.chains, costing.too_large)), spots=costing.spots)
+
+
+def _scheduled(costs: Costs, draft: Sketch, sketch: Sketch, fitted: list[_Fitted]) -> CostedPlan:
+    resident: set[int] = set()
+    if costs.problem.keeps_weights and sketch.keeps_weights:
+        resident, fitted = _with_resident_weights(fitted, costs.units.columns)
+    broadcasting = sum(cost.weights.ddr_cycles * (1 if cost.weights.is_broadcast else -1) for _, cost, _ in fitted)
+    share = 1.0 if broadcasting > 0 else _BROADCAST_ROOM
+    schedule = ScheduleEstimate(costs, fetches_far=sketch.prefetch > 1, broadcast_share=share)
+    chains = []
+    for index, (names, (placed, cost, room_bytes)) in enumerate(zip(sketch.chains, fitted, strict=True)):
+        slot = schedule.add(names, placed, cost, room_bytes - cost.working_bytes)
+        chains.append(CostedChain(names, placed, cost, room_bytes, slot, index in resident))
+    rounds = ceil_div(costs.problem.samples, costs.units.count * costs.units.samples)
+    ends, rates = schedule.column_ends, costs.rates
+    cycles = rates.routing_cycles(sum(map(bool, ends))) + rounds * (rates.round_cycles + max(ends))
+    return CostedPlan(costs, draft, sketch, tuple(chains), cycles)
+
+
+def _with_resident_weights(fitted: list[_Fitted], columns: int) -> tuple[set[int], list[_Fitted]]:
+    all_placed, costs, rooms_bytes = zip(*fitted, strict=True)
+    resident, held_bytes = resident_chains(all_placed, costs, rooms_bytes, columns)
+    return resident, [
+        (
+            placed,
+            without_fetches(cost) if index in resident else cost,
+            room_bytes - max(held_bytes[placed.first_column : placed.end_column]),
+        )
+        for index, (placed, cost, room_bytes) in enumerate(fitted)
+    ]
 
 
 def _halved(chains: Iterable[tuple[str, ...]], too_large: set[tuple[str, ...]]) -> Iterator[tuple[str, ...]]:
@@ -77,18 +132,17 @@ def _halved(chains: Iterable[tuple[str, ...]], too_large: set[tuple[str, ...]]) 
 class _CostingPass:
     """One pass over the chains in their order, which tracks the tensors that wait in L2."""
 
-    def __init__(self, costs: Costs, sketch: Sketch, overflows: Mapping[str, int]) -> None:
-        self._costs, self._chains, self._overflows = costs, sketch.chains, overflows
+    def __init__(self, costs: Costs, sketch: Sketch, shortages: Shortages) -> None:
+        self._costs, self._chains, self._shortages = costs, sketch.chains, shortages
         self._positions, self._chained = sketch.positions, sketch.chained
         self._resident = [0] * costs.units.columns
         self._live: dict[str, tuple[Spot, int]] = {}
         self._leaving: dict[int, list[str]] = {}
         self.spots = dict(sketch.spots)
-        self.schedule = ScheduleEstimate(costs, sketch.prefetch)
         self.too_large: set[tuple[str, ...]] = set()
         self.changed = False
 
-    def place(self, index: int) -> CostedChain | None:
+    def place(self, index: int) -> _Fitted | None:
         chain = self._chains[index]
         found = self._make_room(index, chain)
         for name in self._leaving.pop(index, ()):
@@ -97,18 +151,14 @@ class _CostingPass:
             self.too_large.add(chain)
             self.changed = True
             return None
-        placed, cost, room_bytes = found
-        for name, spot, size_bytes in placed.kept:
+        for name, spot, size_bytes in found[0].kept:
             self._live[name] = (spot, size_bytes)
             self._occupy(spot, size_bytes)
             last_consumer = max(self._positions[consumer] for consumer in self._costs.problem.readers[name])
             self._leaving.setdefault(last_consumer, []).append(name)
-        if self.changed:
-            return None
-        slot = self.schedule.add(chain, placed, cost, room_bytes - cost.working_bytes)
-        return CostedChain(chain, placed, cost, room_bytes, slot)
+        return found
 
-    def _make_room(self, index: int, chain: tuple[str, ...]) -> tuple[PlacedChain, ChainCost, float] | None:
+    def _make_room(self, index: int, chain: tuple[str, ...]) -> _Fitted | None:
         budget_bytes, buffer_bytes = self._budget(chain)
         spilled = []
         while True:
@@ -134,15 +184,13 @@ class _CostingPass:
         return placed, cost, room_bytes
 
     def _budget(self, chain: tuple[str, ...]) -> tuple[float, float]:
-        """The chain's room and largest buffer. After an overflow, smaller buffers often pack; then the room shrinks."""
-        if not self._overflows:
-            return self._costs.usable_bytes, self._costs.buffer_bytes
-        failures = max(self._overflows.get(name, 0) for name in chain)
-        consumers = (consumer for name in chain for consumer in self._costs.problem.readers[name])
-        overflowed = failures or any(self._overflows.get(consumer) for consumer in consumers)
-        shrinking = max(failures - 1, 0)
-        budget_bytes = self._costs.usable_bytes * math.pow(_SHRINK, shrinking * (shrinking + 1) / 2)
-        return budget_bytes, self._costs.buffer_bytes / (2 if overflowed else 1)
+        """The chain's room and largest buffer. Round a shortage, buffers are smaller, which packs better."""
+        costs, shortages = self._costs, self._shortages
+        if not shortages:
+            return costs.usable_bytes, costs.buffer_bytes
+        near = (each for name in chain for each in (name, *costs.problem.readers[name]))
+        buffer_bytes = costs.buffer_bytes / (2 if any(each in shortages for each in near) else 1)
+        return max(costs.usable_bytes - max(shortages.get(name, 0) for name in chain), 0), buffer_bytes
 
     def _held_bytes(self, placed: PlacedChain) -> int:
         first, end = placed.first_column, placed.end_column

@@ -18,7 +18,7 @@ from mapper.placement.cost.shares import Cell, InputFootprint, input_footprint, 
 from mapper.placement.cost.stripes import StripeChooser
 from mapper.placement.cost.tiles import TileChooser
 from mapper.placement.cuts import finest_grid, whole_box, whole_output
-from mapper.placement.l2_shares import BUFFER_SHARE, USABLE_SHARE
+from mapper.placement.l2_shares import BUFFER_SHARE, PREFETCH_SHARE, USABLE_SHARE
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Spot
@@ -27,6 +27,7 @@ from mapper.target.call_overheads import spilled_results
 from mapper.target.wiring import LANE_REACH, is_broadcast
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS
+from snapshot_format.operators import Conv, Pool
 
 _FAR = LANE_REACH + 1
 
@@ -38,6 +39,8 @@ class InputEdge(NamedTuple):
     piece: Piece
     producer: str | None
     is_constant: bool
+    pieces: int
+    """How many of the input's pieces an output reads."""
 
 
 class PlacedChain(NamedTuple):
@@ -48,6 +51,8 @@ class PlacedChain(NamedTuple):
     end_column: int
     waits: tuple[tuple[str, float], ...]
     """Each producer outside the chain, and the cycles to move its output over."""
+    spilled: tuple[str, ...]
+    """Those whose outputs come from DDR."""
     kept: tuple[tuple[str, Spot, int], ...]
     """The layers whose outputs stay in L2 for later chains, with their bytes a column."""
     kept_bytes: int
@@ -65,6 +70,7 @@ class Costs:
         self.overhead_cycles = self.rates.overhead_cycles
         self.usable_bytes = USABLE_SHARE * self.device.l2_column_bytes
         self.buffer_bytes = BUFFER_SHARE * self.device.memory_tile_bytes
+        self.lower_bytes = PREFETCH_SHARE * self.device.memory_tile_bytes
         self.edges = {name: tuple(self._edges(name)) for name in problem.layers}
         self.layers_costed = 0
         self._placed: dict[tuple[object, ...], PlacedChain] = {}
@@ -125,7 +131,7 @@ class Costs:
         whole = whole_output(self.problem.specs[edge.producer], self.units.samples)
         # Beyond a lane's reach, all distances cost the same.
         offset = min(max(spot.first_column - source.first_column, -spot.split.count - _FAR), source.split.count + _FAR)
-        return InputLoad(*exchange(footprint, whole, source.split, offset, scattered, self.rates))
+        return InputLoad(*exchange(footprint, whole, source.split, offset, scattered, edge.pieces, self.rates))
 
     def _read_slowdown(self, spot: Spot, edge: InputEdge, footprint: InputFootprint, striped: bool) -> float:
         rates, units = self.rates, self.units.count
@@ -162,6 +168,9 @@ class Costs:
                 replace(piece, tensor=""),  # Without the name, equal layers share their cached results.
                 graph.producers[piece.tensor].name if piece.tensor in graph.producers else None,
                 graph.tensors[piece.tensor].data is not None,
+                sum(other.origin[:CHANNELS] == piece.origin[:CHANNELS] for other in graph.pieces(tensor))
+                if isinstance(self.problem.specs[name].operator, Conv | Pool)
+                else 1,
             )
             for position, tensor in enumerate(self.problem.layers[name].inputs)
             for piece in graph.pieces(tensor)
@@ -173,7 +182,8 @@ class Costs:
         chooser = self._chooser(layers)
         kept = tuple((layer.name, layer.spot, layer.share.output_bytes) for layer in layers if layer.stays)
         first, end = min(layer.spot.first_column for layer in layers), max(layer.spot.end_column for layer in layers)
-        return PlacedChain(chooser, first, end, tuple(waits.items()), kept, sum(size for *_, size in kept))
+        spilled = tuple(name for name in waits if spots[name].home == "l3")
+        return PlacedChain(chooser, first, end, tuple(waits.items()), spilled, kept, sum(size for *_, size in kept))
 
     def _chain_layer(
         self,

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from mapper.placement.cost.ddr_layout import run_slowdown, slice_channels
-from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, MIN_PIECE_BYTES, Rates
+from mapper.placement.cost.rates import MAX_IN_PLACE_SHARERS, MAX_OPERAND_PARTS, MIN_PIECE_BYTES, Rates
 from mapper.placement.cost.shares import InputFootprint
 from mapper.placement.cuts import cut, cut_span, largest_cell
 from mapper.placement.plan import Grid
@@ -37,17 +37,22 @@ class _Lack(NamedTuple):
     size_bytes: int
     sources: int
     distance: int
+    parts: int
+    """Of the operand, with those that it has."""
 
 
 @functools.lru_cache(maxsize=1 << 18)
 def exchange(
-    footprint: InputFootprint, whole: Box, split: Grid, offset: int, scattered: bool, rates: Rates
+    footprint: InputFootprint, whole: Box, split: Grid, offset: int, scattered: bool, pieces: int, rates: Rates
 ) -> ExchangeCost:
     """From a producer with `split`, whose first column is `offset` before the layer's own.
 
-    If stripes have `scattered` the rows over the columns, no column has anything in place.
+    If stripes have `scattered` the rows over the columns, no column has anything in place. Nor has it if this
+    is one of so many `pieces` of an operand that their parts are too many for one call.
     """
     lacks = [_lack(footprint, index + offset, box, whole, split, scattered) for index, box in footprint.boxes]
+    if not scattered and pieces > 1 and any(lack.parts * pieces > MAX_OPERAND_PARTS for lack in lacks):
+        return exchange(footprint, whole, split, offset, True, pieces, rates)
     boxes = max(footprint.reading_columns / footprint.sharers, 1)
     moved: list[_Lack] = []
     relayed: list[_Lack] = []
@@ -81,7 +86,8 @@ def _lack(footprint: InputFootprint, position: int, box: Box, whole: Box, split:
     if sum(held) < box.volume and footprint.sharers > MAX_IN_PLACE_SHARERS:
         held = []
     distance = max(position - first, last - position, footprint.sharers - 1)
-    return _Lack((box.volume - sum(held)) * footprint.element_bytes, max(sources - len(held), 1), distance)
+    size_bytes = (box.volume - sum(held)) * footprint.element_bytes
+    return _Lack(size_bytes, max(sources - len(held), 1), distance, len(held) + min(sources - len(held), 2))
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -96,7 +102,7 @@ def _moving_cycles(lacks: list[_Lack], share: float, movers: float, footprint: I
     """A move holds its lane on every column that it crosses, so the longer they are, the fewer run at once."""
     lanes = len(wiring_of(rates.target).tiles[-1].outbound)
     alone, crowded, all_transfers = 0.0, 0.0, 0
-    for size_bytes, sources, distance in lacks:
+    for size_bytes, sources, distance, _ in lacks:
         transfers = max(sources, min(size_bytes // MIN_PIECE_BYTES, lanes))
         lane_cycles = share * size_bytes / rates.stream + transfers * rates.hand_over_cycles
         alone = max(alone, lane_cycles / min(transfers, lanes) - rates.hand_over_cycles)

@@ -1,5 +1,6 @@
 """Chooses how a column's cores share a kernel, and the tile that each holds in L1."""
 
+import bisect
 import functools
 from collections.abc import Iterator
 
@@ -104,10 +105,11 @@ def _tiles(work: Work, pixels: int, channels: int, tile_channels: int, room_byte
         tile_pixels = ceil_div(tile_pixels, 2)
     wanted_tiles = ceil_div(wanted_tiles, ceil_div(pixels, tile_pixels))
     depth = min(max(ceil_div(work.terms, wanted_tiles), _STREAMED_PIXELS), work.terms)
-    while depth > 1 and tile_bytes(work, tile_pixels, tile_channels, depth) > room_bytes:
-        depth = ceil_div(depth, 2)
-    if tile_bytes(work, tile_pixels, tile_channels, depth) <= room_bytes:
-        yield tile_pixels, depth
+    if tile_bytes(work, tile_pixels, tile_channels, depth) > room_bytes:
+        size_of = functools.partial(tile_bytes, work, tile_pixels, tile_channels)
+        depth = bisect.bisect_right(range(1, depth), room_bytes, key=size_of)
+    if depth:
+        yield tile_pixels, ceil_div(work.terms, ceil_div(work.terms, depth))
 
 
 def _whole_steps(pixels: int) -> int:

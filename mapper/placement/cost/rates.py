@@ -26,8 +26,12 @@ MIN_PIECE_BYTES = 4096
 """Below this, a second channel saves less than its set-up costs."""
 _COLUMN_ROUTE_WRITES, _LANE_ROUTE_WRITES = 110, 80
 """To set and clear the switches of a column that works, and of those that its lanes cross on their way to DDR."""
+CALL_TASKS, TRANSFER_TASKS = 7, 4
+"""About what a controller writes in one column for a kernel call, and to bring or send one box."""
 _FIRST_TASKS = 6
 """Of a column, before its first kernel can start."""
+BROADCAST_COLUMNS = 3
+"""Weights count as broadcast if they take the lanes for less than so many columns' own would."""
 _CHANNEL_DUTY = 0.9
 """The share of a busy DDR channel's time that is not set-up, at our transfers' sizes."""
 
@@ -110,8 +114,9 @@ class Rates(NamedTuple):
         return column_bytes / self.inbound
 
     def weights(self, blocks: int, column_bytes: int, all_bytes: float) -> Weights:
-        ddr_cycles = all_bytes / self.ddr
-        return Weights(blocks, column_bytes, ddr_cycles, max(ddr_cycles, self.weights_cycles(column_bytes)))
+        ddr_cycles, column_cycles = all_bytes / self.ddr, self.weights_cycles(column_bytes)
+        is_broadcast = ddr_cycles < BROADCAST_COLUMNS * column_cycles
+        return Weights(blocks, column_bytes, ddr_cycles, max(ddr_cycles, column_cycles), is_broadcast)
 
     def map_cycles(self, column_bytes: float, unit_bytes: float) -> float:
         """A feature map from DDR, when every unit moves its own."""
@@ -121,6 +126,16 @@ class Rates(NamedTuple):
         """Likewise to DDR, which has fewer lanes."""
         rate = min(self.channels * self.outbound / self.inbound, self.memories)
         return max(column_bytes / self.outbound, unit_bytes * self.units / rate) if unit_bytes else 0.0
+
+    def turn_cycles(self, columns: int, *, reads: bool) -> float:
+        """For one transfer between DDR and each of so many columns of every unit. Those on one lane take turns."""
+        overheads, lanes = self.device.overheads, (self.inbound if reads else self.outbound) / self.stream
+        turns = max(min(columns * self.units, self.segment_columns) * _CHANNEL_DUTY / lanes, 1.0)
+        return turns * ((overheads.ddr_read_cycles if reads else overheads.ddr_write_cycles) + self.hand_over_cycles)
+
+    def control_cycles(self, columns: int, tasks: float) -> float:
+        """What so many tasks in each of so many columns of every unit take the busiest controller."""
+        return tasks * min(columns * self.units, self.served_columns) * self.device.control.task_cycles
 
     def reading_cycles(self, loads: Iterable[InputLoad]) -> float:
         return sum(self.map_cycles(each.ddr_column_bytes, each.ddr_unit_bytes) for each in loads)

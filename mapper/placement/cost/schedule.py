@@ -1,24 +1,32 @@
-"""Estimates the schedule of costed chains: columns, the weight stream and DDR each serve one at a time."""
+"""Estimates the schedule of costed chains. Columns serve one chain at a time, and all share the lanes and DDR.
 
-from collections import deque
+As in the control program, feature maps take the lanes when they need them, and weights fill the gaps.
+"""
+
+import heapq
+import math
 from typing import NamedTuple
 
+from mapper.placement.cost.calendar import Calendar
 from mapper.placement.cost.chain_cost import ChainCost, StageCost, Weights
 from mapper.placement.cost.costs import Costs, PlacedChain
-from mapper.placement.l2_shares import ESTIMATED_PREFETCH_SHARE
+from mapper.placement.cost.stripes import StripeChooser
+from mapper.placement.l2_shares import PREFETCH_SHARE, USABLE_SHARE
 
-_LOOK_BACK_CHAINS = 12
-_LEFT_OVER_CYCLES = 2000
+LEFT_OVER_CYCLES = 2000
 """The end of a gap between feature maps, in which no stripe of weights fits."""
+
+_Gates = list[tuple[float, float]]
+"""Shares of a chain's weights in rising order, each with the time before which L2 has no room for more."""
 
 
 class Slot(NamedTuple):
-    """In cycles: when a chain runs, when its weights have come, and when DDR is done with them."""
+    """In cycles: when a chain runs, and when its weights come."""
 
     start: float
     end: float
-    fetch_end: float
-    ddr_end: float
+    fetch_start: float = 0.0
+    fetch_end: float = 0.0
 
 
 class _Output(NamedTuple):
@@ -34,141 +42,176 @@ class _Output(NamedTuple):
         return self.first_end + (self.end - self.first_end) * (share - self.first_share) / (1 - self.first_share)
 
 
-class _Past(NamedTuple):
-    first_column: int
-    end_column: int
-    start: float
-    weight_bytes: int
-    free_bytes: float
+class _Room(NamedTuple):
+    """For later weights, while a chain runs."""
+
+    broadcast_bytes: float
+    other_bytes: float
+
+
+class _WeightQueue:
+    """Weights that wait in L2 in the order of their use."""
+
+    def __init__(self, columns: int) -> None:
+        self.fetch_ends = [0.0] * columns
+        self._queued_bytes = [0.0] * columns
+        """All so far."""
+        self._limits: list[tuple[float, float]] = []
+        """A heap: no more than so many bytes in all can have come before that time."""
+        self._held_until = 0.0
+
+    def gates(self, first: int, end: int, weights: Weights) -> _Gates:
+        before = max(self._queued_bytes[first:end])
+        gates, after = [(0.0, self._held_until)], before + weights.column_bytes
+        if self._limits and self._limits[0][0] < after:
+            for limit_bytes, until in sorted(limit for limit in self._limits if limit[0] < after):
+                blocks = math.floor(max(limit_bytes - before, 0) / weights.column_bytes * weights.blocks)
+                gates.append((blocks / weights.blocks, until))
+        return gates
+
+    def add(self, first: int, end: int, weight_bytes: int, room_bytes: float, until: float) -> None:
+        queued_bytes, limits = max(self._queued_bytes[first:end]) + weight_bytes, self._limits
+        if weight_bytes:
+            self._queued_bytes[first:end] = [queued_bytes] * (end - first)
+            while limits and limits[0][0] < queued_bytes:
+                self._held_until = max(self._held_until, heapq.heappop(limits)[1])
+        heapq.heappush(limits, (queued_bytes + room_bytes, until))
 
 
 class ScheduleEstimate:
-    def __init__(self, costs: Costs, prefetch: int) -> None:
+    def __init__(self, costs: Costs, *, fetches_far: bool, broadcast_share: float = 1.0) -> None:
+        """Broadcast weights get that share of the room for prefetching, and the others the rest."""
+        columns = costs.units.columns
         self._overhead, self._producers = costs.overhead_cycles, costs.problem.feeders
-        self._prefetch = prefetch
-        self.column_ends = [0.0] * costs.units.columns
-        self._last_calls = [0.0] * costs.units.columns
-        self._fetch_ends = [0.0] * costs.units.columns
-        self._ping_free = [0.0] * costs.units.columns
-        self._ddr_end = self._maps_end = 0.0
-        self._past: list[_Past] = []
-        self._map_traffic: deque[tuple[Slot, float]] = deque(maxlen=_LOOK_BACK_CHAINS)
+        self._reserve_bytes = (USABLE_SHARE - PREFETCH_SHARE) * costs.device.l2_column_bytes
+        self.column_ends = [0.0] * columns
+        self._last_calls = [0.0] * columns
+        self._ping_free = [0.0] * columns
+        self._lanes = Calendar()
+        self._broadcasts, self._others = _WeightQueue(columns), _WeightQueue(columns)
+        self._fetches_far, self._broadcast_share = fetches_far, broadcast_share
+        self._lower_bytes = costs.lower_bytes
         self.outputs: dict[str, _Output] = {}
 
     def peek(self, placed: PlacedChain, cost: ChainCost) -> Slot:
         """When a chain that is not a pipeline would run."""
-        slot = self._slot_alone(placed, cost)
-        if not cost.map_traffic_cycles:
-            return slot
-        others_cycles = sum(
-            cycles * max(min(other.end, slot.end) - max(other.start, slot.start), 0.0) / (other.end - other.start)
-            for other, cycles in self._map_traffic
-        )
-        if not others_cycles:
-            return slot
-        return slot._replace(end=max(slot.end, slot.start + others_cycles + cost.map_traffic_cycles))
-
-    def _slot_alone(self, placed: PlacedChain, cost: ChainCost) -> Slot:
-        """If no chain beside it moved feature maps through DDR."""
-        first, end, weights = placed.first_column, placed.end_column, cost.weights
-        arrival = max(self._last_calls[first:end])
-        for ready, cycles in sorted([(self.outputs[name].end, cycles) for name, cycles in placed.waits]):
-            arrival = max(arrival, ready) + cycles * cost.lead_share
-        start = max(arrival + cost.ddr_lead_cycles, *self.column_ends[first:end])
-        if not weights.blocks:
-            return Slot(start, start + cost.cycles, 0.0, self._ddr_end + self._blocked_cycles(cost))
-        fetch_start, early_share = self._fetch_start(first, end, weights, start)
-        cycles = weights.cycles
-        first_block = cycles / weights.blocks
-        start = max(start, fetch_start + first_block)
-        fetched = max(min(start - fetch_start, early_share * cycles), first_block)
-        finish = cost.finish_cycles(fetched, self._overhead, self._prefetch < 2)
-        if weights.blocks > 2 and self._prefetch < 2:
-            fetch_end = start + finish - min(2 * cost.block_cycles, finish - cycles + first_block)
-        else:
-            fetch_end = fetch_start + cycles if fetched >= cycles else start + cycles - fetched
-        ddr_end = max(self._ddr_end, fetch_start) + weights.ddr_cycles + self._blocked_cycles(cost)
-        return Slot(start, max(start + finish, ddr_end), fetch_end, ddr_end)
-
-    def _blocked_cycles(self, cost: ChainCost) -> float:
-        """For how long a chain's feature maps keep weights off the lanes."""
-        return cost.lane_cycles + _LEFT_OVER_CYCLES * bool(cost.lane_cycles)
+        return self._slot(placed, cost, _Room(0.0, 0.0), books=False)
 
     def add(self, chain: tuple[str, ...], placed: PlacedChain, cost: ChainCost, free_bytes: float) -> Slot:
+        free_bytes = max(free_bytes - self._reserve_bytes, 0.0) * self._fetches_far
+        broadcast_bytes = min(self._broadcast_share * free_bytes, max(self._lower_bytes - cost.working_bytes, 0.0))
+        room = _Room(broadcast_bytes, free_bytes - broadcast_bytes)
         if cost.stages:
-            return self._add_pipeline(cost, free_bytes)
-        slot = self.peek(placed, cost)
-        if cost.map_traffic_cycles:
-            self._map_traffic.append((slot, cost.map_traffic_cycles))
+            return self._add_pipeline(cost, room)
+        slot = self._slot(placed, cost, room, books=True)
         calls = cost.cuts.count * len(chain)
         last_call = slot.start if calls == 1 else slot.end - cost.cycles / calls
         last_block = (
             slot.start if cost.weights.blocks == 1 else last_call if len(chain) > 1 else slot.end - cost.block_cycles
         )
-        self._occupy(placed.first_column, placed.end_column, slot, cost.weights, last_call, last_block, free_bytes)
+        self._occupy(placed.first_column, placed.end_column, slot, cost.weights, last_call, last_block, room)
+        output = _Output(slot.end, 1.0, slot.end)
         for name in chain:
-            self.outputs[name] = _Output(slot.end, 1.0, slot.end)
+            self.outputs[name] = output
         return slot
 
-    def _add_pipeline(self, cost: ChainCost, free_bytes: float) -> Slot:
-        """Stage by stage, since each starts when its own columns are free and its first rows exist."""
-        slots: list[Slot] = []
-        for stage in cost.stages[:-1]:
-            slots.append(self._add_stage(stage, 0.0, free_bytes))
-        self._maps_end = max(self._maps_end, slots[0].start) + cost.map_traffic_cycles
-        slots.append(self._add_stage(cost.stages[-1], self._maps_end, free_bytes))
-        return Slot(min(slot.start for slot in slots), *(max(slot[at] for slot in slots) for at in (1, 2, 3)))
+    def _slot(self, placed: PlacedChain, cost: ChainCost, room: _Room, *, books: bool) -> Slot:
+        first, end, weights = placed.first_column, placed.end_column, cost.weights
+        arrival = max(self._last_calls[first:end])
+        lanes, outputs, lead_cycles = self._lanes, self.outputs, 0.0
+        inputs = [(outputs[name].end, cycles * cost.lead_share) for name, cycles in placed.waits]
+        if cost.ddr_lead_cycles:
+            inputs.append((max([outputs[name].end for name in placed.spilled], default=0.0), cost.ddr_lead_cycles))
+        for ready, cycles in sorted(inputs):
+            arrival = begin = max(arrival, ready)
+            if cycles:  # Of other chains' traffic, only what goes through DDR is sure to be in the way.
+                shared_cycles = min(cycles, cost.map_traffic_cycles)
+                arrival, lead_cycles = (
+                    lanes.filled_until(begin, shared_cycles) + cycles - shared_cycles,
+                    lead_cycles + cycles,
+                )
+                if books:
+                    lanes.book(begin - LEFT_OVER_CYCLES, arrival)
+        start = max(arrival, *self.column_ends[first:end])
+        fetch_start = fetch_end = streamed = 0.0
+        if weights.blocks:
+            keeps_all = cost.stationary or isinstance(placed.chooser, StripeChooser)
+            waiting = 0.0 if keeps_all else self._overhead + cost.block_cycles
+            fetch_start, start, fetch_end = self._fetch(first, end, weights, start, waiting, room, books)
+            streamed = fetch_end + cost.block_cycles if weights.blocks > 1 else 0.0
+        moved = start
+        if (later_cycles := cost.lane_cycles - lead_cycles) > 0:
+            moved = lanes.filled_until(start, max(cost.map_traffic_cycles - lead_cycles, 0.0))
+            if books:
+                lanes.book(start, max(moved, start + later_cycles))
+        return Slot(start, max(start + cost.cycles, moved, streamed), fetch_start, fetch_end)
 
-    def _add_stage(self, stage: StageCost, earliest_end: float, free_bytes: float) -> Slot:
+    def _fetch(
+        self, first: int, end: int, weights: Weights, start: float, waiting_cycles: float, room: _Room, books: bool
+    ) -> tuple[float, float, float]:
+        """When the weights start to come, when the chain can start, and when they have all come.
+
+        A third block may have to wait for the first one's buffer, for `waiting_cycles` from the start.
+        """
+        queue, block = self._broadcasts if weights.is_broadcast else self._others, 1 / weights.blocks
+        released, columns_free = self._ping_free[first], max(self.column_ends[first:end])
+        gates = queue.gates(first, end, weights) if self._fetches_far else [(0.0, columns_free)]
+        released = min(released, max([until for share, until in gates if not share]))
+        now = fetch_start = max(released, *queue.fetch_ends[first:end])
+        first_block_end = self._carry(now, weights, block, books=books and weights.blocks == 1)
+        start = max(start, first_block_end)
+        if weights.blocks == 1:
+            return fetch_start, start, first_block_end
+        ahead = 2 * block + room[not weights.is_broadcast] / weights.column_bytes
+        done = 0.0
+        for share, until in sorted([*gates, (ahead, start + waiting_cycles)]):
+            if (share := max(share, block)) < 1 and until > now:
+                now, done = max(self._carry(now, weights, share - done, books=books), until), share
+        return fetch_start, start, self._carry(now, weights, 1 - done, books=books)
+
+    def _carry(self, start: float, weights: Weights, share: float, *, books: bool) -> float:
+        served = self._lanes.filled_until(start, share * weights.ddr_cycles)
+        if books:
+            self._lanes.book(start, served)
+        return max(served, start + share * weights.cycles)
+
+    def _add_pipeline(self, cost: ChainCost, room: _Room) -> Slot:
+        """Stage by stage, since each starts when its own columns are free and its first rows exist."""
+        slots = [self._add_stage(stage, 0.0, room) for stage in cost.stages[:-1]]
+        moved = self._lanes.filled_until(slots[0].start, cost.map_traffic_cycles)
+        slots.append(self._add_stage(cost.stages[-1], moved, room))
+        self._lanes.book(slots[0].start, max(moved, slots[0].start + cost.lane_cycles))
+        starts, ends, _, fetch_ends = zip(*slots, strict=True)
+        fetch_start = min((slot.fetch_start for slot in slots if slot.fetch_end), default=0.0)
+        return Slot(min(starts), max(ends), fetch_start, max(fetch_ends))
+
+    def _add_stage(self, stage: StageCost, earliest_end: float, room: _Room) -> Slot:
         first, end, weights = stage.first_column, stage.end_column, stage.weights
         sources = [self.outputs[name] for name in self._producers[stage.name]]
         fed = max((source.reaches(stage.first_need) for source in sources), default=0.0)
         start = max(fed + stage.hop_cycles, *self.column_ends[first:end])
-        fetch_end, ddr_end = 0.0, self._ddr_end
+        fetch_start = fetch_end = 0.0
         if weights.blocks:
-            fetch_start, _ = self._fetch_start(first, end, weights, start)
-            fetch_end, ddr_end = fetch_start + weights.cycles, max(ddr_end, fetch_start) + weights.ddr_cycles
-            start = max(start, fetch_end, ddr_end)
+            fetch_start, start, fetch_end = self._fetch(first, end, weights, start, 0.0, room, True)
         first_end = start + self._overhead + stage.first_cycles
         drained = max((source.end for source in sources), default=0.0) + stage.hop_cycles + stage.last_cycles
-        slot = Slot(start, max(first_end + stage.rest_cycles, drained, earliest_end), fetch_end, ddr_end)
-        self._occupy(first, end, slot, weights, slot.end - stage.last_cycles, start, free_bytes)
+        slot = Slot(start, max(first_end + stage.rest_cycles, drained, earliest_end), fetch_start, fetch_end)
+        self._occupy(first, end, slot, weights, slot.end - stage.last_cycles, start, room)
         self.outputs[stage.name] = _Output(first_end, stage.first_share, slot.end)
         return slot
 
     def _occupy(
-        self, first: int, end: int, slot: Slot, weights: Weights, last_call: float, last_block: float, free_bytes: float
+        self, first: int, end: int, slot: Slot, weights: Weights, last_call: float, last_block: float, room: _Room
     ) -> None:
         width = end - first
         self.column_ends[first:end] = [slot.end] * width
         self._last_calls[first:end] = [last_call] * width
         if weights.blocks:
-            self._fetch_ends[first:end] = [slot.fetch_end] * width
+            queue = self._broadcasts if weights.is_broadcast else self._others
+            queue.fetch_ends[first:end] = [slot.fetch_end] * width
             self._ping_free[first:end] = [last_block] * width
-        self._ddr_end = slot.ddr_end
-        self._past.append(_Past(first, end, slot.start, weights.column_bytes, free_bytes))
-
-    def _fetch_start(self, first: int, end: int, weights: Weights, wanted: float) -> tuple[float, float]:
-        """When the weights start to come, and what share of them has room before they are wanted."""
-        allowed, early_share = self._ping_free[first], 0.0
-        if self._prefetch > 1:
-            allowed, early_share = self._far_fetch(first, end, weights, allowed)
-        # Other columns' weights share DDR with these, and came first if they were wanted sooner.
-        behind_others = min(self._ddr_end, wanted) + weights.ddr_cycles - weights.cycles
-        return max(allowed, behind_others, *self._fetch_ends[first:end]), early_share
-
-    def _far_fetch(self, first: int, end: int, weights: Weights, allowed: float) -> tuple[float, float]:
-        queued_bytes = weights.column_bytes / weights.blocks
-        early_share = None
-        for past in reversed(self._past[-_LOOK_BACK_CHAINS:]):
-            if past.first_column < end and first < past.end_column:
-                room_bytes = ESTIMATED_PREFETCH_SHARE * past.free_bytes
-                if early_share is None:
-                    early_share = min(room_bytes / weights.column_bytes, 1.0)
-                    queued_bytes = max(queued_bytes, early_share * weights.column_bytes / 2)
-                if queued_bytes > room_bytes:
-                    return allowed, early_share
-                if past.start < allowed:
-                    allowed = past.start
-                queued_bytes += past.weight_bytes
-        return allowed, 1.0 if early_share is None else early_share
+        if self._fetches_far:
+            self._broadcasts.add(
+                first, end, weights.is_broadcast * weights.column_bytes, room.broadcast_bytes, slot.end
+            )
+            self._others.add(first, end, (not weights.is_broadcast) * weights.column_bytes, room.other_bytes, slot.end)

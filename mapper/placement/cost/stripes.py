@@ -81,7 +81,7 @@ class StripeChooser:
             weights=weights,
             block_cycles=self._rates.overhead_cycles + (sum if self._shared_columns else max)(rests),
             map_traffic_cycles=traffic + sum(load.relay_cycles for load in loads),
-            lane_cycles=lanes,
+            lane_cycles=(sum(exchanges) if self._shared_columns else lanes) + traffic,
             stages=() if self._shared_columns else stages,
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from mapper.placement.cost.chain_cost import ChainCost, Weights
 from mapper.placement.cost.chain_layers import ChainLayer
 from mapper.placement.cost.layer import call_cycles, kernel_cycles
-from mapper.placement.cost.rates import Rates
+from mapper.placement.cost.rates import CALL_TASKS, TRANSFER_TASKS, Rates
 from mapper.placement.cost.tilings import ColumnShare, Tiling
 from mapper.placement.plan import Grid
 
@@ -23,6 +23,9 @@ class TileChooser:
         self._untiled_cycles = kernel_cycles(layer.spec, whole.box, rates.device)
         self._weight_bytes = rates.fetched_bytes(layer.spec, layer.spot.split)
         self._written_bytes, self._writing_cycles = layer.written_bytes, layer.writing_cycles
+        self._columns = layer.spot.split.count
+        self._read_turn_cycles = rates.turn_cycles(self._columns, reads=True)
+        self._write_turn_cycles = rates.turn_cycles(self._columns, reads=False)
         self._exchange_cycles, self._spill_cycles = layer.exchange_cycles, layer.spill_cycles
         moving = self._exchange_cycles + rates.map_cycles(
             sum(load.ddr_column_bytes for load in loads) + writes * whole.output_bytes,
@@ -31,7 +34,7 @@ class TileChooser:
         fetching = rates.weights(1, whole.weight_bytes, self._weight_bytes).cycles
         self._ranked = self._rank(self._share.likely_tilings(rates, moving, fetching))
         self._has_all = False
-        self._costs: dict[tuple[Grid, bool, bool], ChainCost] = {}
+        self._costs: dict[tuple[Grid, bool, bool, bool], ChainCost] = {}
 
     def choose(self, room_bytes: float, buffer_bytes: float) -> ChainCost | None:
         """The quickest tiling that fits, with no buffer over `buffer_bytes` if that can be helped."""
@@ -75,10 +78,12 @@ class TileChooser:
             working_bytes = tiling.double_bytes if ping_pong else tiling.single_bytes
             if working_bytes > room_bytes or tiling.largest_buffer_bytes > buffer_bytes:
                 continue
+            if tiling.cell.weight_bytes > self._device.memory_tile_bytes:
+                continue
             if rough_cycles >= best_cycles or trials == _EXACT_TRIALS:
                 break
             trials += 1
-            key = (tiling.tiles, tiling.channels_outer, ping_pong)
+            key = (tiling.tiles, tiling.channels_outer, tiling.stationary, ping_pong)
             if key not in self._costs:
                 compute = self._calls(tiling) * kernel_cycles(self._share.layer, tiling.cell.box, self._device)
                 self._costs[key] = self._cost(tiling, compute, ping_pong=ping_pong)
@@ -91,17 +96,17 @@ class TileChooser:
         return (tiling.tiles.count + self._share.cell.box.volume / tiling.cell.box.volume) / 2
 
     def _weights(self, tiling: Tiling) -> Weights:
-        """Blocks that take turns within each area are fetched again for the next."""
+        """Blocks that take turns within each area are fetched again for the next, unless they are stationary."""
         tiles, whole_bytes = tiling.tiles, self._share.cell.weight_bytes
         if tiling.cell.weight_bytes == whole_bytes:
             return self._rates.weights(bool(whole_bytes), whole_bytes, self._weight_bytes)
-        passes = 1 if tiling.channels_outer else tiles.count // tiles.channels
+        passes = 1 if tiling.channels_outer or tiling.stationary else tiles.count // tiles.channels
         return self._rates.weights(passes * tiles.channels, passes * whole_bytes, passes * self._weight_bytes)
 
     def _cost(self, tiling: Tiling, compute_cycles: float, *, ping_pong: bool) -> ChainCost:
         rates, overheads, calls = self._rates, self._device.overheads, tiling.tiles.count
         compute_cycles += self._spill_cycles
-        exchange = column_bytes = read_bytes = lead_share = ddr_lead = 0.0
+        exchange = column_bytes = read_bytes = lead_share = ddr_lead = pieces = turns = 0.0
         inputs = zip(
             self._share.loads, tiling.fetches, tiling.cell.input_bytes, self._share.cell.input_bytes, strict=True
         )
@@ -113,8 +118,13 @@ class TileChooser:
             ddr_lead += rates.map_cycles(load.ddr_column_bytes, load.ddr_unit_bytes) * part
             if load.exchange_cycles:
                 lead_share = max(lead_share, 1.0 if load.is_halo(whole_bytes) else piece / load.exchange_cycles)
+            pieces += fetches * bool(load.staged_bytes)
+            turns += (fetches - 1) * self._read_turn_cycles * bool(load.ddr_column_bytes)
         weights, writing = self._weights(tiling), self._writing_cycles
-        reading = exchange + rates.map_cycles(column_bytes, read_bytes)
+        writing = max(writing, calls * self._write_turn_cycles) if writing else 0.0
+        reading = exchange + max(rates.map_cycles(column_bytes, read_bytes), turns)
+        tasks = CALL_TASKS * calls + TRANSFER_TASKS * (pieces + weights.blocks + calls * bool(writing))
+        compute_cycles = max(compute_cycles, rates.control_cycles(self._columns, tasks) - rates.overhead_cycles)
         traffic = rates.traffic_cycles(0, read_bytes, self._written_bytes)
         overhead = self._rates.overhead_cycles
         if ping_pong:
@@ -134,7 +144,9 @@ class TileChooser:
             lead_share=lead_share,
             ddr_lead_cycles=ddr_lead + overheads.ddr_read_cycles * bool(ddr_lead),
             weights=weights,
-            block_cycles=compute_cycles / max(weights.blocks, 1),
+            block_cycles=compute_cycles
+            * (1 - (weights.blocks - 1) / calls if tiling.stationary else 1 / max(weights.blocks, 1)),
             map_traffic_cycles=traffic + sum(load.relay_cycles for load in self._share.loads),
-            lane_cycles=exchange,
+            lane_cycles=max(exchange + traffic, reading, writing),
+            stationary=tiling.stationary,
         )

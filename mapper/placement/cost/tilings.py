@@ -35,6 +35,8 @@ class Tiling(NamedTuple):
     double_bytes: int
     """With ping-pong buffers."""
     largest_buffer_bytes: int
+    """As it counts for packing."""
+    stationary: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class ColumnShare:
         finest = useful_grid(self.layer, self.cell.box)
         for blocks in self._blocks(finest):
             for areas in self._areas(finest):
-                yield from self._both_orders(areas, blocks)
+                yield from self.orders(areas, blocks)
 
     def likely_tilings(self, rates: Rates, moving_cycles: float, fetching_cycles: float) -> Iterator[Tiling]:
         """Ever finer, until the buffers are small and moving maps and fetching weights are mostly hidden."""
@@ -59,7 +61,7 @@ class ColumnShare:
         finest = useful_grid(self.layer, self.cell.box)
         for blocks in self._blocks(finest):
             for areas in self._areas(finest):
-                tilings = self._both_orders(areas, blocks)
+                tilings = self.orders(areas, blocks)
                 yield from tilings
                 maps_bytes = tilings[-1].single_bytes - tilings[-1].cell.weight_bytes
                 is_small = max(maps_bytes, self.stays * self.cell.output_bytes / areas.count / 2) <= small_bytes
@@ -88,13 +90,25 @@ class ColumnShare:
         grid = Grid()
         yield grid
         for axis in ("samples", *axes):
-            for parts in _doublings(getattr(finest, axis)):
+            # A matrix's tiles of 16, 32, 64 ... rows fill the cores' groups of accumulators.
+            is_matrix = axis == "rows" and finest.width == 1
+            for parts in _halvings(finest.rows) if is_matrix else _doublings(getattr(finest, axis)):
                 if parts > 1:
                     yield (grid := replace(grid, **{axis: parts}))
 
-    def _both_orders(self, areas: Grid, blocks: int) -> list[Tiling]:
-        orders = (False, True) if blocks > 1 and areas.count > 1 else (False,)
-        return [self._tiling(areas, blocks, channels_outer) for channels_outer in orders]
+    def orders(self, areas: Grid, blocks: int) -> list[Tiling]:
+        """Where blocks take turns within each area, also with all of them kept."""
+        areas_outer = self._tiling(areas, blocks, False)
+        if blocks == 1 or areas.count == 1:
+            return [areas_outer]
+        tilings = [areas_outer, self._tiling(areas, blocks, True)]
+        if block_bytes := areas_outer.cell.weight_bytes * (areas_outer.cell.weight_bytes < self.cell.weight_bytes):
+            single_bytes = areas_outer.single_bytes + (blocks - 1) * block_bytes
+            double_bytes = areas_outer.double_bytes + (blocks - 2) * block_bytes
+            tilings.insert(
+                0, areas_outer._replace(single_bytes=single_bytes, double_bytes=double_bytes, stationary=True)
+            )
+        return tilings
 
     def _tiling(self, areas: Grid, blocks: int, channels_outer: bool) -> Tiling:
         tiles = Grid(areas.samples, areas.rows, areas.width, blocks)
@@ -112,7 +126,9 @@ class ColumnShare:
         single_bytes = sum(staged) + cell.weight_bytes + output_bytes
         pong_bytes = (blocks > 1) * cell.weight_bytes + (tiles.count > 1) * output_bytes
         pong_bytes += sum(size for size, count in zip(staged, fetches, strict=True) if count > 1)
-        largest_bytes = max(*staged, cell.weight_bytes, (area if self.stays else cell).output_bytes)
+        # A block that outlasts many calls is packed first, so it may be larger.
+        block_bytes = cell.weight_bytes * 2 // 3 if blocks == 1 and areas.count > 2 else cell.weight_bytes
+        largest_bytes = max(*staged, block_bytes, (area if self.stays else cell).output_bytes)
         return Tiling(
             tiles, channels_outer, cell, tuple(fetches), single_bytes, single_bytes + pong_bytes, largest_bytes
         )
@@ -129,3 +145,8 @@ def _doublings(limit: int) -> Iterator[int]:
         if even > last:
             yield even
         last, parts = even, parts * 2
+
+
+def _halvings(size: int) -> list[int]:
+    """The parts that it takes for each to be at most ..., 4, 2, 1 long."""
+    return sorted({ceil_div(size, 1 << power) for power in range(size.bit_length() + 1)})

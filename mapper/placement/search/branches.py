@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ortools.sat.python import cp_model
@@ -10,9 +10,9 @@ from ortools.sat.python.cp_model import LinearExpr
 
 from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.plan import Grid
+from mapper.placement.search.offers import offered_splits
 from mapper.placement.search.solver import solve, ticks
-from mapper.placement.search.state import ColumnRange, Proposal, State
-from mapper.placement.search.terms import Terms
+from mapper.placement.search.state import ColumnRange, Proposal, Proposals, State
 from mapper.placement.sketch import Spot
 
 _REACH_CHAINS = 64
@@ -31,7 +31,7 @@ def fork_sites(state: State, _rng: random.Random) -> list[str]:
     return [state.sketch.chains[index][0] for index in sorted(forks, key=lambda index: -sum(lengths[index][:-1]))]
 
 
-def side_by_side(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
+def side_by_side(state: State, site: str, _rng: random.Random) -> Proposals:
     first, allowed = state.positions[site], state.ranges[site]
     for branches in dict.fromkeys(_branches(state, first, depth) for depth in _DEPTHS):
         if len(branches) > 1 and allowed.width > 1 and (packed := _pack(state, branches, allowed)):
@@ -69,11 +69,11 @@ def _branches(state: State, first: int, depth: int) -> tuple[_Branch, ...]:
 
 def _branch_cycles(state: State, branch: _Branch, width: int, full_width: int) -> float:
     """Between the layers' times on one column and on the whole range, the loss to splitting grows slowly."""
-    costs, terms = state.costs, Terms(state.costs)
+    costs, terms = state.costs, state.terms
     total = weight_bytes = 0.0
     for name in branch:
-        _, placed, cost, _, _ = state.costed.chains[state.positions[name]]
-        alone = terms.compute_cycles(name, Spot(0, Grid()))
+        _, placed, cost, *_ = state.costed.chains[state.positions[name]]
+        alone = terms.own(name, Spot(0, Grid())).compute_cycles
         spread = cost.cycles - costs.overhead_cycles + cost.lead_share * placed.wait_cycles
         loss = max(spread - alone / full_width, 0) * (full_width / width) ** 0.3 * (width > 1 or full_width > 4)
         total += costs.overhead_cycles + alone / width + loss
@@ -128,14 +128,13 @@ def _widened(boxes: list[tuple[int, ...]], index: int, allowed: ColumnRange) -> 
 
 
 def _arranged(state: State, first: int, packed: list[tuple[_Branch, ColumnRange]]) -> Proposal:
-    terms = Terms(state.costs)
     spots = dict(state.sketch.spots)
     timed: list[tuple[float, float, int, ColumnRange, str]] = []
     for order, (branch, allowed) in enumerate(packed):
         begin = max((end for _, end, _, other, _ in timed if other.meets(allowed)), default=0.0)
         for name in branch:
-            spots[name] = _best_spot(state, terms, name, allowed, spots)
-            end = begin + terms.own_cycles(name, spots[name])
+            spots[name] = _best_spot(state, name, allowed, spots)
+            end = begin + state.terms.own(name, spots[name]).cycles
             timed.append((begin, end, order, allowed, name))
             begin = end
     # In the order of starting, so that weights are fetched and buffers freed in the order of need.
@@ -147,14 +146,15 @@ def _arranged(state: State, first: int, packed: list[tuple[_Branch, ColumnRange]
     return state.propose(replace(state.sketch, chains=ordered, spots=spots), ranges)
 
 
-def _best_spot(state: State, terms: Terms, name: str, allowed: ColumnRange, spots: dict[str, Spot]) -> Spot:
-    costs, producers = state.costs, state.costs.problem.feeders[name]
+def _best_spot(state: State, name: str, allowed: ColumnRange, spots: dict[str, Spot]) -> Spot:
+    costs, terms, producers = state.costs, state.terms, state.costs.problem.feeders[name]
     near = (spots[producer].split for producer in producers)
     usable = (grid for grid in near if costs.can_split(name, grid, allowed.width))
-    grids = [*costs.splits(name, allowed.width, 2), *usable]
+    grids = [*offered_splits(costs, name, allowed.width), *usable]
 
     def cycles(spot: Spot) -> float:
-        waits = sum(sum(terms.pair_cycles(producer, spots[producer], name, spot)) for producer in producers)
-        return terms.own_cycles(name, spot) + waits + 0.3 * terms.weight_cycles(name, spot)
+        pairs = [terms.pair(producer, spots[producer], name, spot) for producer in producers]
+        own = terms.own(name, spot)
+        return own.cycles + sum(pair.wait_cycles + pair.streaming_cycles for pair in pairs) + 0.3 * own.fetch_cycles
 
     return min((Spot(allowed.first, grid, spots[name].home) for grid in grids), key=cycles)

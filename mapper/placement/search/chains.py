@@ -9,17 +9,18 @@ from ortools.sat.python import cp_model
 
 from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.pipeline_stages import assign_stages
-from mapper.placement.plan import Grid
+from mapper.placement.plan import WHOLE, Grid
 from mapper.placement.search.shared_columns import across_the_width, by_heads
 from mapper.placement.search.solver import solve, ticks
-from mapper.placement.search.state import Proposal, State
-from mapper.placement.search.terms import Terms
+from mapper.placement.search.state import Proposals, State
 from mapper.placement.sketch import Sketch, Spot
 
 _REGION_CHAINS = 24
 _LENGTHS = (1, 2, 3, 4, 6, 9, 13)
 _PIPELINE_LENGTHS = (2, 3, 4)
 _MAX_STAGES = 10
+_STAGE_OVERHEADS = 1.7
+"""To start a stage, make its first stripe and pass that on."""
 _WORTH_SHARE = 0.04
 """Of a run's time. If it loses less to moving data, no chain can gain enough."""
 _SOLVE_WORK = 0.02
@@ -37,7 +38,7 @@ def region_sites(state: State, rng: random.Random) -> list[str]:
     return [chains[index][0] for index in starts]
 
 
-def depth_first(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
+def depth_first(state: State, site: str, _rng: random.Random) -> Proposals:
     """Chains whose layers take turns on the same columns, where spills or DDR transfers take time."""
     candidates: list[_Candidate | None] = []
     for span in _spans(state, site, _LENGTHS):
@@ -48,7 +49,7 @@ def depth_first(state: State, site: str, _rng: random.Random) -> Iterator[Propos
     yield from _proposals(state, [candidate for candidate in candidates if candidate])
 
 
-def pipelines(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
+def pipelines(state: State, site: str, _rng: random.Random) -> Proposals:
     """Chains whose layers each have columns of their own."""
     candidates = []
     for span in _spans(state, site, _PIPELINE_LENGTHS):
@@ -64,7 +65,7 @@ def chain_sites(state: State, _rng: random.Random) -> list[str]:
     return [chain[0] for chain in state.sketch.chains if len(chain) > 1]
 
 
-def unchain(state: State, site: str, _rng: random.Random) -> Iterator[Proposal]:
+def unchain(state: State, site: str, _rng: random.Random) -> Proposals:
     """Frees a chain's first layer, its last, or all."""
     index, costs, chains = state.positions[site], state.costs, state.sketch.chains
     chain = chains[index]
@@ -83,7 +84,7 @@ def stage_sites(state: State, _rng: random.Random) -> list[str]:
     return [chain[0] for index, chain in enumerate(state.sketch.chains) if piped[index + 1] or piped[index + 2]]
 
 
-def restage(state: State, site: str, rng: random.Random) -> Iterator[Proposal]:
+def restage(state: State, site: str, rng: random.Random) -> Proposals:
     """Cuts two neighbouring pipelines elsewhere, or assigns their columns otherwise."""
     index, chains, allowed = state.positions[site], state.sketch.chains, state.ranges[site]
     span = range(index, min(index + 2, len(chains)))
@@ -127,19 +128,19 @@ def _cycles_now(state: State, span: range) -> float:
 
 def _moves_data(state: State, span: range) -> bool:
     """Whether both its ends touch DDR, and a fair share of its time is not computing."""
-    costed_chains, terms = state.costed.chains, Terms(state.costs)
+    costed_chains, terms = state.costed.chains, state.terms
     if not (costed_chains[span.start].cost.map_traffic_cycles and costed_chains[span.stop - 1].cost.map_traffic_cycles):
         return False
     overhead, spots = state.costs.overhead_cycles, state.sketch.spots
-    computing = sum(overhead + terms.compute_cycles(name, spots[name]) for name in _names(state, span))
+    computing = sum(overhead + terms.own(name, spots[name]).compute_cycles for name in _names(state, span))
     return computing < (1 - _WORTH_SHARE) * _cycles_now(state, span)
 
 
 def _may_overlap(state: State, span: range) -> bool:
     """Whether its layers lose more to being spread over the whole range than a pipeline loses to filling."""
-    terms, names = Terms(state.costs), _names(state, span)
-    ideal = sum(terms.compute_cycles(name, Spot(0, Grid())) for name in names) / state.ranges[names[0]].width
-    return 1.25 * ideal + len(names) * state.costs.overhead_cycles < _cycles_now(state, span)
+    terms, names = state.terms, _names(state, span)
+    ideal = sum(terms.own(name, Spot(0, Grid())).compute_cycles for name in names) / state.ranges[names[0]].width
+    return 1.25 * ideal + len(names) * _STAGE_OVERHEADS * state.costs.overhead_cycles < _cycles_now(state, span)
 
 
 def _candidate(state: State, span: range, spots: dict[str, Spot], *, may_spill: bool = False) -> _Candidate | None:
@@ -155,19 +156,21 @@ def _candidate(state: State, span: range, spots: dict[str, Spot], *, may_spill: 
         held_bytes = costs.usable_bytes - first.room_bytes - first.placed.kept_bytes
         room_bytes -= held_bytes + placed.kept_bytes
     cost = placed.chooser.choose(room_bytes, costs.buffer_bytes) if room_bytes > 0 else None
-    if cost is None:
+    if cost is None or cost.cuts == WHOLE:
         return None
     cycles = cost.finish_cycles(cost.weights.cycles / 2, costs.overhead_cycles, False) + cost.ddr_lead_cycles
     saved = _cycles_now(state, span) + first.cost.ddr_lead_cycles - cycles
     return _Candidate(saved, span, spots) if ticks(saved) > 0 else None
 
 
-def _proposals(state: State, candidates: list[_Candidate]) -> Iterator[Proposal]:
+def _proposals(state: State, candidates: list[_Candidate]) -> Proposals:
     chosen = _best_set(candidates) if len(candidates) > 1 else candidates
-    if chosen:
-        yield state.propose(_with_chains(state.sketch, chosen))
-    for candidate in sorted(chosen, key=lambda each: -each.saved_cycles) if len(chosen) > 1 else ():
-        yield state.propose(_with_chains(state.sketch, [candidate]))
+    if len(chosen) > 1 and (yield state.propose(_with_chains(state.sketch, chosen))) is not state:
+        return
+    for candidate in sorted(chosen, key=lambda each: -each.span.start):
+        names = tuple(candidate.spots)
+        if _names(state, candidate.span) == names:  # A chain that was kept may have made an earlier one too large.
+            state = yield state.propose(_with_chains(state.sketch, [candidate]))
 
 
 def _best_set(candidates: list[_Candidate]) -> list[_Candidate]:

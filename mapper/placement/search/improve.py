@@ -1,35 +1,36 @@
 """The loop of the search: pick the kind of move that has lately gained most, try it, keep what improves."""
 
+import contextlib
 import random
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mapper.errors import PlacementError
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.search import branches, chains, order, resplit
-from mapper.placement.search.state import Proposal, State
+from mapper.placement.search.state import Proposal, Proposals, State
+from mapper.placement.search.work import COSTING_WORK, work_done
 
 _MIN_GAIN = 1e-4
 _LARGE_GAIN = 0.015
 _KEPT_STATES = 24
+_DISTINCT_GAIN = 0.01
+"""States that differ by less are not both worth simulating."""
 _DECAY = 0.8
 """How much of a kind's gain and work is left after each further try."""
 _BASE_GAIN_RATE = 2e-5
 """The relative gain for a unit of work that a kind is credited with when it has shown none."""
 _SITE_WORK = 0.1
-_COSTING_WORK = 0.025
-_NEW_LAYER_COST_WORK = 0.35
-"""Work is counted in rough milliseconds, from what was done, never from the clock."""
 
 
 class MoveKind(NamedTuple):
     name: str
     sites: Callable[[State, random.Random], list[str]]
     """Where it can be tried: the first layer of each such chain."""
-    proposals: Callable[[State, str, random.Random], Iterator[Proposal]]
+    proposals: Callable[[State, str, random.Random], Proposals]
     work: float
     reach_chains: int = 0
     """For deterministic moves: how many chains from the site it reads. It is not repeated until they change."""
@@ -37,9 +38,10 @@ class MoveKind(NamedTuple):
 
 MOVES = (
     MoveKind("branches", branches.fork_sites, branches.side_by_side, 8, 6),
-    MoveKind("splits", resplit.window_sites, resplit.splits, 35),
+    MoveKind("splits", resplit.window_sites, resplit.splits, 80),
+    MoveKind("tiles", resplit.tiled_sites, resplit.retile, 1, 1),
     MoveKind("chains", chains.region_sites, chains.depth_first, 10, 24),
-    MoveKind("homes", resplit.spill_sites, resplit.homes, 12),
+    MoveKind("homes", resplit.spill_sites, resplit.homes, 20),
     MoveKind("order", order.waiting_sites, order.reorder, 1, 3),
     MoveKind("unchain", chains.chain_sites, chains.unchain, 1, 2),
     MoveKind("pipelines", chains.region_sites, chains.pipelines, 20, 24),
@@ -62,11 +64,27 @@ class _MoveStats:
         return self.gain / self.work + _BASE_GAIN_RATE / (1 + self.idle_sweeps) ** 2
 
 
-class NeighbourhoodSearch:
+def improve(
+    context: Context, state: State, work: float, patience_sweeps: int, only: str | None = None
+) -> tuple[list[State], float]:
+    """Some of the states that it went through, the best last, and the work that it did. Ctrl-C ends it early."""
+    search = _NeighbourhoodSearch(context, state, only)
+    try:
+        search.run(work, patience_sweeps)
+    except KeyboardInterrupt:
+        context.interrupted = True
+    kept = [search.state]
+    for earlier in reversed(search.earlier_states):
+        if earlier.costed.cycles > (1 + _DISTINCT_GAIN) * kept[-1].costed.cycles:
+            kept.append(earlier)
+    return kept[::-1], search.spent
+
+
+class _NeighbourhoodSearch:
     """`state` is always the best so far, so the search can be stopped at any moment."""
 
-    def __init__(self, context: Context, state: State, only: str | None = None) -> None:
-        self.state, self._context = state, context
+    def __init__(self, context: Context, state: State, only: str | None) -> None:
+        self.state, self._context, self.spent = state, context, 0.0
         self.earlier_states: deque[State] = deque(maxlen=_KEPT_STATES)
         """The last few best states before that one."""
         self._rng = random.Random(context.settings.seed)
@@ -78,45 +96,44 @@ class NeighbourhoodSearch:
 
         A large gain near the end earns more work, up to as much again.
         """
-        spent, planned_work = 0.0, budget_work
-        while spent < budget_work and not self._context.is_late:
+        planned_work = budget_work
+        while self.spent < budget_work and not self._context.is_late:
             active = [stats for stats in self._stats if stats.idle_sweeps < patience_sweeps]
             if not active:
                 return
             stats = self._rng.choices(active, [each.draw_weight for each in active])[0]
             if stats.pending_sites:
                 before_cycles = self.state.costed.cycles
-                spent += self._try(stats, stats.pending_sites.popleft())
+                self.spent += self._try(stats, stats.pending_sites.popleft())
                 if self.state.costed.cycles < (1 - _LARGE_GAIN) * before_cycles:
-                    budget_work = min(max(budget_work, spent + planned_work / 2), 2 * planned_work)
+                    budget_work = min(max(budget_work, self.spent + planned_work / 2), 2 * planned_work)
             else:
                 stats.pending_sites.extend(stats.move.sites(self.state, self._rng))
                 stats.sweep_gained = False
-                spent += _COSTING_WORK * len(self.state.ranges)
+                self.spent += COSTING_WORK * len(self.state.ranges)
             if not stats.pending_sites:
                 stats.idle_sweeps = 0 if stats.sweep_gained else stats.idle_sweeps + 1
-            self._context.progress.step("Searching for a placement", int(min(spent, budget_work)), int(budget_work))
+            self._context.progress.step(
+                "Searching for a placement", int(min(self.spent, budget_work)), int(budget_work)
+            )
 
     def _try(self, stats: _MoveStats, site: str) -> float:
-        before, costs = self.state, self.state.costs
+        before = self.state
         if stats.move.reach_chains:
             near = before.sketch.chains[before.positions[site] :][: stats.move.reach_chains]
             key = (stats.move.name, *((before.sketch.spots[name], chain) for chain in near for name in chain))
             if key in self._seen:
                 return _SITE_WORK
             self._seen.add(key)
-        layers_before, work = costs.layers_costed, stats.move.work
-        for sketch, ranges in stats.move.proposals(before, site, self._rng):
-            work += _COSTING_WORK * len(ranges)
-            try:
-                costed = cost_plan(costs, sketch, before.overflows)
-            except PlacementError:
-                continue
-            if costed.objective_cycles < (1 - _MIN_GAIN) * self.state.costed.objective_cycles:
-                self.state = State(costs, costed, ranges, before.overflows)
-                if stats.move.name != "branches":
-                    break
-        work += _NEW_LAYER_COST_WORK * (costs.layers_costed - layers_before)
+        work_before, work = work_done(before.terms), stats.move.work
+        proposals = stats.move.proposals(before, site, self._rng)
+        with contextlib.suppress(StopIteration):
+            proposal = next(proposals)
+            while True:
+                work += COSTING_WORK * len(proposal.ranges)
+                self._consider(proposal)
+                proposal = proposals.send(self.state)
+        work += work_done(before.terms) - work_before
         if self.state is not before:
             self.earlier_states.append(before)
         gain = 1 - self.state.costed.objective_cycles / before.costed.objective_cycles
@@ -125,3 +142,9 @@ class NeighbourhoodSearch:
         stats.sweep_gained |= gain > 10 * _MIN_GAIN
         self._context.note(self.state.costed.cycles, stats.move.name)
         return work
+
+    def _consider(self, proposal: Proposal) -> None:
+        with contextlib.suppress(PlacementError):
+            costed = cost_plan(self.state.costs, proposal.sketch)
+            if costed.objective_cycles < (1 - _MIN_GAIN) * self.state.costed.objective_cycles:
+                self.state = replace(self.state, costed=costed, ranges=proposal.ranges)

@@ -1,68 +1,82 @@
-"""Where the search begins: the other strategies' Sketches, and other ways to divide columns among samples."""
+"""Where the search begins: the baselines, paths of good splits, and other ways to divide columns among samples."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from mapper.placement.candidates import DEEP_PREFETCH
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import CostedPlan, cost_plan
+from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cuts import whole_output
 from mapper.placement.plan import Units
+from mapper.placement.search.improve import improve
+from mapper.placement.search.paths import LANE_PRICES, best_path
 from mapper.placement.search.state import State, initial_state
+from mapper.placement.search.sums import gainful_sums, promising_sums
 from mapper.placement.sketch import Sketch
-from mapper.placement.strategies import data_parallel, greedy, pipeline, tensor_parallel
+from mapper.placement.strategies import greedy, pipeline
 from snapshot_format.numbers import ceil_div
 
 _ARRANGEMENT_MARGIN = 1.1
 _SPILLING_SHARE = 0.1
-_BRANCHING_WORK_PER_LAYER, _MOST_BRANCHING_WORK = 12, 3_000
+_BRANCHING_WORK_PER_LAYER, _MOST_BRANCHING_WORK = 8, 2_000
 _MAX_ARRANGEMENTS = {"fast": 0, "normal": 2, "max": 6}
 
 
-class Baseline(NamedTuple):
-    sketch: Sketch
-    """Without the spills that costing added, so that completing it gives the strategy's own Plan."""
-    costed: CostedPlan
-
-
-def baseline_sketches(context: Context) -> Iterator[Baseline]:
-    """What the other strategies would do."""
-    context.progress.step("Trying the simple strategies")
-    for strategy in (data_parallel, tensor_parallel, greedy, pipeline):
-        if not context.is_late:
-            sketch = strategy.sketch(context)
-            baseline = Baseline(sketch, cost_plan(context.costs(sketch.units), sketch))
-            context.note(baseline.costed.cycles, strategy.__name__.rpartition(".")[2])
-            yield baseline
-
-
-def starting_points(context: Context, baselines: list[Baseline]) -> list[State]:
+def starting_points(context: Context, baselines: list[CostedPlan]) -> list[State]:
     """Differing Sketches with their weights fetched far ahead, the most promising first."""
-
-    def initial(sketch: Sketch) -> State:
-        return initial_state(context, cost_plan(context.costs(sketch.units), replace(sketch, prefetch=DEEP_PREFETCH)))
-
-    states = [initial(baseline.costed.sketch) for baseline in baselines]
+    states = [initial_state(context, each) for each in baselines if each.sketch.prefetch == DEEP_PREFETCH]
+    states.append(path := _with_split_sums(context, _along_best_path(context, context.costs(context.units()))))
     if not context.is_late:
-        states.append(_branched_out(context, initial(greedy.sketch(context, in_turn=True))))
+        states.append(_branched_out(context, path))
     if not context.is_late and context.problem.samples > 1:
-        states.append(initial(pipeline.sketch(context, context.units())))
-    states += (initial(greedy.sketch(context, units)) for units in other_units(context) if not context.is_late)
+        states.append(_initial(context, context.costs(context.units()), pipeline.sketch(context, context.units())))
+    states += (_along_best_path(context, context.costs(units), LANE_PRICES[1:2]) for units in other_units(context))
     # Chains gain the most where each unit has one sample, and no Sketch here has them yet.
-    ranked = sorted(states, key=lambda each: (each.sketch.units.samples > 1, each.costed.cycles))
-    if ranked:
-        context.note(min(each.costed.cycles for each in ranked), "prefetch")
+    ranked = sorted(dict.fromkeys(states), key=lambda each: (each.sketch.units.samples > 1, each.costed.cycles))
     seen: Counter[tuple[Units, bool]] = Counter()
     repeats = []
     for each in ranked:
         kind = (each.sketch.units, bool(each.sketch.chained))
         repeats.append(seen[kind])
         seen[kind] += 1
-    others = sorted(range(1, len(ranked)), key=lambda index: (repeats[index], ranked[index].costed.cycles))
+    best_cycles = ranked[0].costed.cycles
+    others = sorted(
+        range(1, len(ranked)),
+        key=lambda at: (
+            ranked[at].costed.cycles > _ARRANGEMENT_MARGIN * best_cycles or repeats[at] > 0,
+            ranked[at].costed.cycles,
+        ),
+    )
     return ranked[:1] + [ranked[index] for index in others]
+
+
+def _initial(context: Context, costs: Costs, sketch: Sketch) -> State:
+    return initial_state(context, cost_plan(costs, replace(sketch, prefetch=DEEP_PREFETCH)))
+
+
+def _along_best_path(
+    context: Context, costs: Costs, lane_prices: tuple[float, ...] = LANE_PRICES, move: str = "paths"
+) -> State:
+    first = _initial(context, costs, greedy.each_at_its_best(costs))
+    window = range(len(first.sketch.chains))
+    paths = (best_path(first, window, price) for price in lane_prices if not context.is_late)
+    in_l2 = ({name: spot._replace(home="l2") for name, spot in path.items()} for path in paths)
+    states = (_initial(context, costs, first.sketch.with_spots(spots)) for spots in in_l2)
+    best = min((first, *states), key=lambda each: each.costed.cycles)
+    context.note(best.costed.cycles, move)
+    return best
+
+
+def _with_split_sums(context: Context, whole: State) -> State:
+    """Tries all the promising sums at once, and then only those that gained."""
+    best, sums = whole, promising_sums(whole.costs, whole.costed)
+    for _ in range(2):
+        if sums and sums != best.costs.problem.split_sums and not context.is_late:
+            split = _along_best_path(context, context.costs(whole.sketch.units, sums), LANE_PRICES[:2], "sums")
+            best, sums = min(best, split, key=lambda each: each.costed.cycles), gainful_sums(whole.costed, split.costed)
+    return best
 
 
 def _branched_out(context: Context, state: State) -> State:
@@ -74,11 +88,8 @@ def _branched_out(context: Context, state: State) -> State:
     spilling = sum(each.cost.map_traffic_cycles for each in costed_chains if spots[each.names[0]].home == "l3")
     if spilling > _SPILLING_SHARE * max(each.slot.end for each in costed_chains):
         return state
-    from mapper.placement.search.improve import NeighbourhoodSearch  # OR-Tools takes a second to import.
-
-    search = NeighbourhoodSearch(context, state, only="branches")
-    search.run(min(_BRANCHING_WORK_PER_LAYER * len(state.ranges), _MOST_BRANCHING_WORK), 1)
-    return search.state
+    work = min(_BRANCHING_WORK_PER_LAYER * len(state.ranges), _MOST_BRANCHING_WORK)
+    return improve(context, state, work, 1, only="branches")[0][-1]
 
 
 def other_units(context: Context) -> list[Units]:

@@ -1,6 +1,6 @@
 """A point of the search, and what a move proposes."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import CostedPlan
 from mapper.placement.cost.costs import Costs
+from mapper.placement.cost.terms import Terms
 from mapper.placement.sketch import Sketch
 
 
@@ -26,12 +27,15 @@ class Proposal(NamedTuple):
     ranges: Mapping[str, ColumnRange]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class State:
-    costs: Costs
+    terms: Terms
     costed: CostedPlan
     ranges: Mapping[str, ColumnRange]
-    overflows: Mapping[str, int] | None = None
+
+    @property
+    def costs(self) -> Costs:
+        return self.terms.costs
 
     @property
     def sketch(self) -> Sketch:
@@ -45,7 +49,11 @@ class State:
         return Proposal(sketch, {**self.ranges, **ranges} if ranges else self.ranges)
 
 
+Proposals = Generator[Proposal, State, None]
+"""A move. After each proposal it is sent the best state, which is new if the proposal was kept."""
+
+
 def initial_state(context: Context, costed: CostedPlan) -> State:
     """Every layer may use the whole unit."""
-    units = costed.sketch.units
-    return State(context.costs(units), costed, dict.fromkeys(context.problem.layers, ColumnRange(0, units.columns)))
+    everywhere = ColumnRange(0, costed.sketch.units.columns)
+    return State(context.terms(costed.costs), costed, dict.fromkeys(costed.sketch.spots, everywhere))

@@ -10,10 +10,8 @@ from typing import NamedTuple
 
 from ortools.sat.python import cp_model
 
-from mapper.placement.l2_shares import SOLVER_PREFETCH_SHARE
 from mapper.placement.search.solver import BLOCKS_PER_L2, solve, ticks
-from mapper.placement.search.state import ColumnRange, State
-from mapper.placement.search.terms import Terms
+from mapper.placement.search.state import State
 from mapper.placement.sketch import Spot
 
 _Sum = cp_model.LinearExpr
@@ -42,24 +40,27 @@ def choose_spots(
         return {}
     return {
         name: next(spot for spot, pick in zip(*choice, strict=True) if solver.value(pick))
-        for name, choice in model.choices.items()
+        if (choice := model.choices.get(name))
+        else spots[0]
+        for name, spots in options.items()
     }
 
 
 class _WindowModel:
     def __init__(self, state: State, window: range, options: Mapping[str, Sequence[Spot]]) -> None:
-        self._state, self._window, self._terms = state, window, Terms(state.costs)
+        self._state, self._window, self._terms = state, window, state.terms
         self._chains = state.costed.chains
         self._before = self._chains[max(window.start - _CHAINS_BEFORE, 0) : window.start]
         self._problem = state.costs.problem
         self._origin = min(self._chains[index].slot.start for index in window)
         self._horizon = ticks(8 * (max(self._chains[index].slot.end for index in window) - self._origin)) + (1 << 16)
         self.model = cp_model.CpModel()
-        self.choices = {name: self._choice(name, spots) for name, spots in options.items()}
+        self.choices = {name: self._choice(name, spots) for name, spots in options.items() if len(spots) > 1}
         self._starts = {index: self._time() for index in window}
         self._ends = {index: self._time() for index in window}
         self._makespan = self._time()
         self._busy: dict[int, list[_Sum | int]] = {index: [self._own_time(index)] for index in window}
+        self._lanes: dict[int, list[_Sum | int]] = {index: [] for index in window}
         for index in window:
             self._add_edges(index)
         for index in window:
@@ -92,7 +93,7 @@ class _WindowModel:
         names = self._chains[index].names
         if len(names) > 1:
             return ticks(self._chains[index].cost.cycles)
-        return self._value(names[0], [ticks(self._terms.own_cycles(names[0], spot)) for spot in self._spots(names[0])])
+        return self._value(names[0], [ticks(self._terms.own(names[0], spot).cycles) for spot in self._spots(names[0])])
 
     def _add_edges(self, index: int) -> None:
         positions, costed_chains, overhead = self._state.positions, self._chains, self._state.costs.overhead_cycles
@@ -101,38 +102,38 @@ class _WindowModel:
                 at = positions[producer]
                 if at == index:
                     continue
-                wait, streaming = self._pair_terms(producer, name)
+                wait, streaming, lanes = self._pair_terms(producer, name)
                 ended = ticks(max(costed_chains[at].slot.end - self._origin, -overhead))
                 self.model.add(self._starts[index] >= self._ends.get(at, ended) + wait)
                 if len(costed_chains[index].names) == 1:
                     self._busy[index].append(streaming)
+                    self._lanes[index].append(lanes)
             for consumer in self._problem.readers[name] if name in self.choices else ():
                 if positions[consumer] not in self._window:
-                    wait, streaming = self._pair_terms(name, consumer)
+                    wait, streaming, lanes = self._pair_terms(name, consumer)
+                    self._lanes[self._window[-1]].append(lanes)
                     self._busy[index].append(streaming)
                     idle = costed_chains[positions[consumer]].slot.start - costed_chains[self._window.stop].slot.start
                     hidden = ticks(min(max(idle, 0), overhead))
                     self.model.add(self._makespan >= self._ends[index] + wait - hidden)
 
-    def _pair_terms(self, producer: str, name: str) -> tuple[_Sum | int, _Sum | int]:
-        """The consumer's wait for the re-layout, and what streaming the producer's output adds to its time."""
-        table = [
-            [self._terms.pair_cycles(producer, source, name, spot) for spot in self._spots(name)]
-            for source in self._spots(producer)
-        ]
-        waits = [ticks(wait) for row in table for wait, _ in row]
-        streams = [ticks(streaming) for row in table for _, streaming in row]
+    def _pair_terms(self, producer: str, name: str) -> list[_Sum | int]:
+        """Each term of a `Pair`."""
+        pairs_of_spots = itertools.product(self._spots(producer), self._spots(name))
+        table = [self._terms.pair(producer, source, name, spot) for source, spot in pairs_of_spots]
+        terms = [list(map(ticks, term)) for term in zip(*table, strict=True)]
         if producer not in self.choices or name not in self.choices:
-            free = name if name in self.choices else producer
-            return self._value(free, waits), self._value(free, streams)
+            return [self._value(name if name in self.choices else producer, term) for term in terms]
+        if not any(map(any, terms)):
+            return [0] * len(terms)
         # One literal for each pair keeps the linear relaxation tight.
         sources, targets = self.choices[producer].picks, self.choices[name].picks
-        pairs = [self.model.new_bool_var("") for _ in waits]
+        pairs = [self.model.new_bool_var("") for _ in table]
         for row, source in enumerate(sources):
             self.model.add_exactly_one([*pairs[row * len(targets) : (row + 1) * len(targets)], ~source])
         for column, target in enumerate(targets):
             self.model.add_exactly_one([*pairs[column :: len(targets)], ~target])
-        return _Sum.weighted_sum(pairs, waits), _Sum.weighted_sum(pairs, streams)
+        return [_Sum.weighted_sum(pairs, term) for term in terms]
 
     def _column_spans(self, index: int) -> list[tuple[int, int]]:
         costed_chain = self._chains[index]
@@ -213,23 +214,28 @@ class _WindowModel:
                 self.model.add(held <= max(int(room_bytes / block_bytes), 0))
 
     def _add_weights(self) -> _Sum:
-        """The stream runs ahead of each layer by as much as the free L2 holds."""
-        first_free = ticks(max((each.slot.fetch_end for each in self._before), default=self._origin) - self._origin)
-        stream_ends: dict[ColumnRange, _Sum | int] = {}
-        fetches = []
+        """The lanes carry maps and weights in turn, and the weights run ahead by as much as the free L2 holds."""
+        done: _Sum | int = ticks(max((each.slot.fetch_end for each in self._before), default=0.0) - self._origin)
+        done, all_terms = max(done, -self._horizon), []
         for index in self._window:
-            costed_chain = self._chains[index]
-            name = costed_chain.names[0]
-            if len(costed_chain.names) > 1 or not costed_chain.cost.weights.blocks:
+            names, _, cost, room_bytes, *_ = self._chains[index]
+            if len(names) > 1:
+                done += ticks(cost.lane_cycles + cost.weights.ddr_cycles)
                 continue
-            fetch = self._value(name, [ticks(self._terms.weight_cycles(name, spot)) for spot in self._spots(name)])
-            filling = self._state.costs.rates.weights_cycles(SOLVER_PREFETCH_SHARE * max(costed_chain.room_bytes, 0))
-            lead = ticks(filling * self._terms.ddr_slowdown(name, self._state.sketch.spots[name]))
-            allowed = self._state.ranges[name]
-            done = self._time()
-            self.model.add(done >= stream_ends.get(allowed, max(first_free, -self._horizon)) + fetch)
-            self.model.add(done >= self._starts[index] - lead + fetch)
-            self.model.add(self._ends[index] >= done + ticks(self._state.costs.overhead_cycles / 4))
-            stream_ends[allowed] = done
-            fetches.append(fetch)
-        return _Sum.sum(fetches)
+            owns = [self._terms.own(names[0], spot) for spot in self._spots(names[0])]
+            terms = [
+                *self._lanes[index],
+                self._value(names[0], [ticks(own.lane_cycles + own.fetch_cycles) for own in owns]),
+            ]
+            all_terms += terms
+            before, done = done, self._time()
+            self.model.add(done >= before + _Sum.sum(terms))
+            if cost.weights.blocks:
+                late = [max(ticks(own.fetch_cycles - own.lead_cycles(room_bytes)), -self._horizon) for own in owns]
+                tails = [ticks(min(own.cycles / 2, self._state.costs.overhead_cycles)) for own in owns]
+                self.model.add(done >= self._starts[index] + self._value(names[0], late))
+                self.model.add(self._ends[index] >= done + self._value(names[0], tails))
+        later = [each.cost for each in self._chains[self._window.stop :]]
+        backlog = sum(cost.lane_cycles + cost.weights.ddr_cycles - cost.cycles for cost in later)
+        self.model.add(self._makespan >= done + min(max(ticks(backlog), -self._horizon), self._horizon // 2))
+        return _Sum.sum(all_terms)

@@ -1,5 +1,7 @@
 """AMD's rule: a unit for each sample, in rounds if the batch is larger, layer by layer."""
 
+from dataclasses import replace
+
 from mapper.placement.context import Context
 from mapper.placement.plan import Plan
 from mapper.placement.sketch import Sketch
@@ -7,7 +9,8 @@ from mapper.placement.splits import baseline_sketch
 
 
 def sketch(context: Context) -> Sketch:
-    return baseline_sketch(context.problem, context.units(context.problem.target.device.unit_columns))
+    units = context.units(context.problem.target.device.unit_columns)
+    return replace(baseline_sketch(context.problem, units), keeps_weights=False)
 
 
 def place(context: Context) -> Plan:

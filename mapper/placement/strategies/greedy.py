@@ -3,31 +3,36 @@
 import itertools
 from collections.abc import Iterator
 
+from mapper.placement.candidates import with_best_prefetch
 from mapper.placement.context import Context
 from mapper.placement.cost.chain_cost import ChainCost
 from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.cost.costs import Costs, PlacedChain
 from mapper.placement.cost.schedule import ScheduleEstimate
-from mapper.placement.plan import Plan, Units
+from mapper.placement.plan import Plan
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
 from mapper.placement.splits import rows_or_channels
 
 _SPLITS_KEPT = 2
 
 
-def sketch(context: Context, units: Units | None = None, *, in_turn: bool = False) -> Sketch:
-    """`in_turn` keeps every layer to the first columns, so that none runs beside another."""
-    costs = context.costs(units or context.units())
-    best = {name: Spot(0, costs.splits(name, costs.units.columns, _SPLITS_KEPT)[0]) for name in context.problem.layers}
+def each_at_its_best(costs: Costs) -> Sketch:
+    """Each layer with the split that suits it alone."""
+    splits = {name: costs.splits(name, costs.units.columns, _SPLITS_KEPT)[0] for name in costs.problem.layers}
+    return layer_by_layer(costs.units, {name: Spot(0, split) for name, split in splits.items()})
+
+
+def sketch(context: Context) -> Sketch:
+    costs = context.costs(context.units())
     # A first costing says which tensors will spill and what room each layer will have.
-    first_pass = cost_plan(costs, layer_by_layer(costs.units, best))
+    first_pass = cost_plan(costs, each_at_its_best(costs))
     spots = dict(first_pass.sketch.spots)
-    schedule = ScheduleEstimate(costs, prefetch=1)
+    schedule = ScheduleEstimate(costs, fetches_far=False)
     for costed_chain in first_pass.chains:
         name = costed_chain.names[0]
         free_bytes = costed_chain.room_bytes + costed_chain.placed.kept_bytes
         options: list[tuple[float, int, Spot, PlacedChain, ChainCost]] = []
-        for spot in dict.fromkeys(_spots(costs, schedule, name, spots, in_turn)):
+        for spot in dict.fromkeys(_spots(costs, schedule, name, spots)):
             spots[name] = spot
             placed = costs.place(costed_chain.names, spots)
             if cost := placed.chooser.choose(max(free_bytes - placed.kept_bytes, 0), costs.buffer_bytes):
@@ -43,12 +48,10 @@ def sketch(context: Context, units: Units | None = None, *, in_turn: bool = Fals
 
 
 def place(context: Context) -> Plan:
-    return context.complete(sketch(context))
+    return with_best_prefetch(context, sketch(context))
 
 
-def _spots(
-    costs: Costs, schedule: ScheduleEstimate, name: str, spots: dict[str, Spot], in_turn: bool
-) -> Iterator[Spot]:
+def _spots(costs: Costs, schedule: ScheduleEstimate, name: str, spots: dict[str, Spot]) -> Iterator[Spot]:
     """On all the columns, on those of a producer, or on a run of columns that falls idle early."""
     spec, home = costs.problem.specs[name], spots[name].home
     ranges = [(0, costs.units.columns)]
@@ -56,7 +59,7 @@ def _spots(
     ready = max((schedule.outputs[producer].end for producer in costs.problem.feeders[name]), default=0.0)
     for is_idle, run in itertools.groupby(schedule.column_ends, key=lambda end: max(end, ready) < latest):
         width = len(list(run))
-        if is_idle and not in_turn:
+        if is_idle:
             ranges.append((column, width))
         column += width
     for first, width in ranges:

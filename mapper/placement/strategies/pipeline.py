@@ -1,5 +1,6 @@
 """Consecutive layers balanced over column ranges, with samples or stripes flowing through them."""
 
+from mapper.placement.candidates import with_best_prefetch
 from mapper.placement.context import Context
 from mapper.placement.pipeline_stages import assign_stages, least_columns
 from mapper.placement.plan import Plan, Units
@@ -29,7 +30,7 @@ def sketch(context: Context, units: Units | None = None) -> Sketch:
 
 
 def place(context: Context) -> Plan:
-    return context.complete(sketch(context))
+    return with_best_prefetch(context, sketch(context))
 
 
 def _units(context: Context) -> Units:

@@ -1,5 +1,6 @@
 """The columns divided evenly among the samples, and each layer split over all of its sample's."""
 
+from mapper.placement.candidates import with_best_prefetch
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.plan import Plan
@@ -15,4 +16,4 @@ def sketch(context: Context) -> Sketch:
 
 
 def place(context: Context) -> Plan:
-    return context.complete(sketch(context))
+    return with_best_prefetch(context, sketch(context))

@@ -58,7 +58,7 @@ def layer_times(runs: ProgramRuns, unit: int) -> Times:
 
 
 def buffer_lifetimes(runs: ProgramRuns) -> Iterator[Times]:
-    """For each unit, from a buffer's first access to its last. What the host fills or reads lasts the whole round."""
+    """For each unit, from a buffer's first access to its last. Resident ones, and the host's, last the whole round."""
     program, cycles = runs.program, runs.rounds[0].cycles
     accesses = [
         (index, access.buffer)
@@ -71,6 +71,7 @@ def buffer_lifetimes(runs: ProgramRuns) -> Iterator[Times]:
         for index, buffer in enumerate(program.buffers)
         if isinstance(buffer, DdrBuffer) and program.regions[buffer.region].kind != "scratch"
     )
+    lasting = np.union1d(lasting, integers(write_of(program.instructions[index]).buffer for index in program.resident))
     for unit in range(runs.rounds[0].units):
         start, end = instruction_times(runs, unit)
         born, dead = np.full(len(program.buffers), cycles), np.zeros(len(program.buffers), np.int64)

@@ -19,7 +19,9 @@ _Piece = tuple[int, int, Walk]
 """A kernel's descriptor: its offset in the call, its row and its walk."""
 
 
-def fidelity_faults(program: Program, control: Control, queues: Queues, units: int) -> Iterator[Fault]:
+def fidelity_faults(
+    program: Program, control: Control, queues: Queues, units: int, left_out: frozenset[int]
+) -> Iterator[Fault]:
     comparer = _Comparer(program, control, units)
     for index, operation in enumerate(control.operations):
         instruction = program.instructions[operation.instruction]
@@ -37,7 +39,8 @@ def fidelity_faults(program: Program, control: Control, queues: Queues, units: i
         else:
             written = program.buffers[instruction.target.buffer]
             columns = written.columns if isinstance(written, L2Buffer) else (0,)
-        wanted, served = sorted({base + column for base in bases for column in columns}), comparer.served[index]
+        wanted = [] if index in left_out else sorted({base + column for base in bases for column in columns})
+        served = comparer.served[index]
         if sorted(served) != wanted:
             what = f"must be carried out once for each of columns {wanted}, and is for {sorted(served)}"
             yield instruction_fault(program, "mismatch", index, what)

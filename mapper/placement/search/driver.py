@@ -1,0 +1,104 @@
+"""What every searching strategy does round its moves: it starts from the baselines, and simulates the best few."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from mapper.placement.candidates import PREFETCHES, Candidates
+from mapper.placement.context import Context
+from mapper.placement.cost.costed_plan import CostedPlan, cost_plan
+from mapper.placement.plan import Plan
+from mapper.placement.strategies import data_parallel, greedy, pipeline, tensor_parallel
+
+MIN_LAYERS = 20
+"""A smaller graph gets the work of one so large."""
+
+
+class Effort(NamedTuple):
+    work_per_layer: float
+    most_work: float
+    """For the whole search, as is the work for a layer."""
+    patience_sweeps: int
+    starts: int
+    results: int
+    """How many are simulated at most, and the kernel calls that any after the second may take in all."""
+    result_calls: int
+
+    def work(self, context: Context) -> float:
+        return min(self.work_per_layer * max(len(context.problem.layers), MIN_LAYERS), self.most_work)
+
+
+EFFORTS = {
+    "fast": Effort(15, 2_000, 1, 1, 1, 0),
+    "normal": Effort(36, 7_000, 2, 2, 4, 2_000),
+    "max": Effort(600, 200_000, 6, 5, 16, 100_000),
+}
+_BASELINE_CALLS = 4_000
+"""The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
+
+Explore = Callable[[Context, list[CostedPlan]], Iterator[CostedPlan]]
+"""From the baselines, best first, it yields each Sketch that might be the fastest, as soon as it has it."""
+
+
+def search(context: Context, explore: Explore) -> Plan:
+    candidates = Candidates(context, data_parallel.sketch(context))
+    baselines: list[CostedPlan] = []
+    found: list[CostedPlan] = []
+    try:
+        baselines.extend(_baselines(context))
+        if context.is_late:
+            raise _OutOfTimeError
+        baselines.sort(key=_cycles)
+        likely = _cheap(candidates.unseen(baselines), 1, _BASELINE_CALLS)
+        with candidates.adding(*likely) as add_baselines:
+            found.extend(explore(context, baselines))
+            if context.is_late:
+                raise _OutOfTimeError
+            effort = EFFORTS[context.settings.effort]
+            results = _cheap(candidates.unseen(_varied(found))[: effort.results], 2, effort.result_calls)
+            with candidates.adding(*results[1::2]) as add_results:
+                for each in results[::2]:
+                    candidates.add_costed(each)
+                add_results()
+            add_baselines()
+        for each in candidates.unseen(baselines):
+            if each.cycles < candidates.cycles and not context.is_late:
+                candidates.add_costed(each)
+    except (KeyboardInterrupt, _OutOfTimeError) as stop:
+        context.interrupted |= isinstance(stop, KeyboardInterrupt)
+        for each in sorted([*baselines, *found], key=_cycles)[:1]:
+            candidates.add_costed(each)
+    return candidates.best
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def _cycles(costed: CostedPlan) -> float:
+    return costed.cycles
+
+
+def _baselines(context: Context) -> Iterator[CostedPlan]:
+    """What the simple strategies might choose."""
+    context.progress.step("Trying the simple strategies")
+    for strategy in (data_parallel, tensor_parallel, greedy, pipeline):
+        if not context.is_late:
+            sketch = strategy.sketch(context)
+            for prefetch in (1,) if strategy is data_parallel else PREFETCHES:
+                costed = cost_plan(context.costs(sketch.units), replace(sketch, prefetch=prefetch))
+                context.note(costed.cycles, strategy.__name__.rpartition(".")[2])
+                yield costed
+
+
+def _cheap(plans: list[CostedPlan], least: int, most_calls: int) -> list[CostedPlan]:
+    """The first few, and after them as many as are quick to simulate."""
+    calls = itertools.accumulate(each.kernel_calls for each in plans[least:])
+    return plans[: least + sum(total <= most_calls for total in calls)]
+
+
+def _varied(found: list[CostedPlan]) -> list[CostedPlan]:
+    """The best; the first, which no move has fitted to the estimate's errors; the best unprefetched; the rest."""
+    best, *others = sorted(found, key=_cycles)
+    return [best, found[0], cost_plan(best.costs, replace(best.sketch, prefetch=1)), *others]
