@@ -66,6 +66,7 @@ def _placement_fields(summary: Summary) -> list[tuple[str, str]]:
         ("Latency", f"{latency}; {summary.samples_per_s or 0:,.0f} samples/s on the NPU"),
         *range_fields(summary),
         *host_fields(summary),
+        *_first_inference_fields(summary),
         ("Lower bound", f"{summary.lower_bound_ms:.4g} ms; the latency is {summary.bound_ratio or 0:.2f}x that"),
         ("AMD's rule", f"{amd_ms:.4g} ms with data_parallel, simulated" if amd_ms else "cannot place this model"),
         ("Share of peak", f"{100 * (summary.peak_share or 0):.3g}% of the IP's MAC rate"),
@@ -91,6 +92,12 @@ def _decoding_fields(figures: Decoding, summary: Summary) -> list[tuple[str, str
         ),
         ("First token", f"{figures.first_token_ms:.4g} ms after {prompt}, end to end"),
     ]
+
+
+def _first_inference_fields(summary: Summary) -> Iterator[tuple[str, str]]:
+    if summary.first_inference_ms is not None:
+        resident = f"{_size(summary.resident_bytes)} of weights, which stay while no other model uses these columns"
+        yield "First inference", f"{summary.first_inference_ms:.4g} ms, simulated. It loads {resident}"
 
 
 def _control_text(control: ControlWork) -> str:
