@@ -71,7 +71,7 @@ def host_text(name: str, cores: int, is_extrapolated: bool) -> str:
 def host_parts(time: HostTime) -> str:
     """Where the host's time goes, in ms."""
     parts = {"inputs": time.input_ms, "outputs": time.output_ms, "CPU subgraphs": time.cpu_subgraphs_ms}
-    return ", ".join(f"{what} {number(ms)}" for what, ms in (parts | {"calls": time.calls_ms}).items() if ms)
+    return ", ".join(f"{what} {number(ms)}" for what, ms in (parts | {"calls": time.calls_ms}).items() if ms) or "free"
 
 
 def latency_range(range_ms: tuple[float, float] | None) -> str:
@@ -97,13 +97,14 @@ def host_fields(summary: Summary) -> list[tuple[str, str]]:
         return [("End to end", "not recorded by the release that compiled this. Compile it again")]
     least = "at least " * bool(host.unsized_nodes)
     others = ", ".join(f"{name} {number(ms, 4)} ms" for name, ms in summary.end_to_end_ms.items() if name != own)
+    exchange_matters = len(set(summary.end_to_end_ms.values())) > 1
     return [
         (
             "End to end",
             f"{least}{number(summary.judged_ms, 4)} ms a batch with {own} tensors, estimated "
             f"({latency_range(summary.end_to_end_range_ms[own])}); {number(summary.judged_samples_per_s)} samples/s",
         ),
-        ("By --exchange", others),
+        *([("By --exchange", others)] if exchange_matters else []),
         (
             "Host",
             f"{least}{number(host.times[own].total_ms)} ms ({host_parts(host.times[own])}), "

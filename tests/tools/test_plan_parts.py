@@ -21,11 +21,12 @@ def model(tmp_path_factory):
 
 
 def test_it_names_the_host_and_the_exchange_that_helps(cli, model):
-    command = ("plan", model, "--device", "VE2302,VE2802", "--batch", 1, "--rate", 1000, *QUICK)
+    command = ("plan", model, "--device", "VE2302,VE2802", "--batch", 1, "--rate", 700, *QUICK)
     done = cli(*command, status=1)
     assert done.json["device"] is None and not list(Path().iterdir())
     assert [each["resource"] for each in (*done.json["unmet"], *done.json["parts"])] == ["host"] * 3
     assert "The host fails" in done.err and "Try --exchange native" in done.err
+    assert "Overlapping batches on 2" in done.err
     assert cli(*command, "--exchange", "native").json["device"] == "VE2302"
 
 

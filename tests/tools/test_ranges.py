@@ -75,7 +75,7 @@ def test_ips_and_compile_say_which_device_is_extrapolated(cli, model, timed_devi
     for device, profile, is_extrapolated in ((timed_device, "vendor", False), (untimed_device, ODD_PROFILE, True)):
         [listed] = cli("ips", "--device", device, "--json").json["ips"]
         assert (listed["profile"], listed["extrapolated"]) == (profile, is_extrapolated)
-        assert cli("ips", "--device", device).out.rstrip().endswith(profile + ", extrapolated" * is_extrapolated)
+        assert f"{profile}{', extrapolated' * is_extrapolated}  " in cli("ips", "--device", device).out
         text = cli("compile", model, "--ip", f"{device}:O16_A080_M3", *AMD).out
         assert f"with the profile {profile}{', on an extrapolated device' * is_extrapolated}\n" in text
 

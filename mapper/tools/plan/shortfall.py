@@ -1,5 +1,6 @@
 """Which resource fails a demand, and what would help."""
 
+import math
 from typing import NamedTuple
 
 from mapper.tools.figures import host_parts, number
@@ -42,7 +43,7 @@ def shortfall(model: ModelTimings, timed: TimedDivision, index: int) -> Shortfal
     # Where the host misses the demand by itself, no NPU would help.
     if host_ms > npu_ms or (is_met(npu_ms) and not is_met(host_ms)):
         cause = f"The host fails: it needs {number(host_ms)} ms a batch ({host_parts(model.host_time(candidate))})."
-        return Shortfall("host", cause, _host_cure(model, timed, index))
+        return Shortfall("host", cause, _host_cure(model, timed, index) + _threads_hint(model, timed, index))
     left_ms = min(limit.allowed_ms - limit.wait_ms for limit in demand.limits(candidate.batch)) - host_ms
     needs = f"{'at least ' * timed.is_bound}{number(npu_ms)} ms a batch"
     waits = wait_ms and demand.latency_ms
@@ -56,6 +57,17 @@ def performance_text(model: ModelTimings, timed: TimedDivision, index: int) -> s
     (target, batch), ms = timed.division[index], timed.end_to_end_ms(index)
     total_ms = model.demand.total_ms(batch, ms)
     return f"{number(1e3 * batch / ms)} samples/s and {number(total_ms, 4)} ms, on {target.ip} at batch {batch}"
+
+
+def _threads_hint(model: ModelTimings, timed: TimedDivision, index: int) -> str:
+    """Where only the rate is missed, and the NPU and the cores each have time for it."""
+    (target, batch), demand, ms = timed.division[index], model.demand, timed.end_to_end_ms(index)
+    interval_ms = demand.interval_ms(batch)
+    if not interval_ms or demand.total_ms(batch, ms) > (demand.latency_ms or math.inf):
+        return ""
+    if max(timed.latencies_ms[index], timed.host_ms[index] / target.device.host.cores) > interval_ms:
+        return ""
+    return f" This counts one thread. Overlapping batches on {math.ceil(ms / interval_ms)} might reach the rate."
 
 
 def _host_cure(model: ModelTimings, timed: TimedDivision, index: int) -> str:
