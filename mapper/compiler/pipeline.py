@@ -26,6 +26,7 @@ from mapper.ir.passes.fuse import fuse
 from mapper.machine.checker import check
 from mapper.options import Options, QuantizeSettings, SearchSettings
 from mapper.placement import Plan, plans_json, read_plans
+from mapper.placement.registry import check_strategy
 from mapper.progress import Progress
 from mapper.quantize import (
     calibration_kind,
@@ -138,6 +139,8 @@ def _check_early(model: Model, options: Options, target: Target, progress: Progr
     stage_settings.batch_size(model, options, target)
     if options.plan:
         read_plans(options.plan)
+    else:
+        check_strategy(options.strategy)
     if options.min_sqnr_db != Options().min_sqnr_db and options.calibration is None and options.precision != "mixed":
         progress.warn("--min-sqnr has no effect without --calibration, the data on which accuracy is measured.")
     for name in ("mixed_selection", "mixed_ratio"):

@@ -142,7 +142,9 @@ class SearchSettings(OptionGroup):
     """Placement."""
 
     strategy: str = option(
-        "local_search", parsers.strategy, "NAME", f"{', '.join(BUILT_IN_STRATEGIES)}, or one that a package adds.",
+        "local_search", parsers.strategy, "NAME",
+        f"{', '.join(BUILT_IN_STRATEGIES)}, one that a package adds, or your own as `FILE.py:FUNCTION`.",
+        details="Your own may take [parameters](../guides/strategies.md#name-it). The variable takes only a name.",
         variable="VAISW_DEVICEMAPPER_FORCECLUSTERALGORITHM",
     )
     objective: Objective = choice(

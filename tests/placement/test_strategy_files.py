@@ -102,7 +102,7 @@ def test_each_folder_has_its_own_helpers_and_names_stay_text(cli, model):
         ("lonely.py", "No module named 'nowhere'"),
     ],
 )
-@pytest.mark.parametrize("command", ["compare", "plan"])
+@pytest.mark.parametrize("command", ["compile", "compare", "plan"])
 def test_a_strategy_that_cannot_be_called_is_refused_before_the_work(cli, model, command, strategy, cause):
     Path("typo.py").write_text("def place(context)\n")
     Path("lonely.py").write_text("import nowhere\n")

@@ -171,6 +171,14 @@ def test_a_png_has_the_svgs_bars_and_only_mappers_own_pictures_are_replaced(cli,
         assert "left alone" in cli(*command, name, status=2).err
 
 
+def test_a_steady_state_is_shown_with_the_cost_of_the_first_inference(cli, conv):
+    flags = ("--strategy", "local_search", "--effort", "fast", "--objective", "throughput", "--markdown", "m.md")
+    [result] = cli("compare", conv, *flags, "--json").json["results"]
+    page = Path("m.md").read_text()
+    assert f"up to {result['first_inference_ms'] / result['latency_ms']:.2f}x" in page
+    assert "--objective throughput" in page
+
+
 def test_only_pdf_and_png_need_the_extra(cli, conv, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     said = cli("compare", conv, "--chart", "c.pdf", status=2).err

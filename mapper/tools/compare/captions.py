@@ -44,6 +44,7 @@ def notes(comparison: Comparison) -> tuple[str, ...]:
     results = comparison.results
     return (
         *figures.time_notes(result.cpu_subgraphs for result in results),
+        *_first_inferences(comparison),
         *figures.host_notes((result_label(result, len(comparison.networks) > 1), result) for result in results),
         *figures.profile_notes((result.ip, result.profile, result.extrapolated) for result in results),
         *_notices(comparison),
@@ -65,6 +66,15 @@ def refusals(comparison: Comparison) -> Iterator[str]:
     for (what, error), own in seeds.items():
         some = f", seed {', '.join(map(str, own))}" if len(own) < len(comparison.seeds) else ""
         yield f"{what}{some}: {error}"
+
+
+def _first_inferences(comparison: Comparison) -> Iterator[str]:
+    longer = (it.first_inference_ms / it.latency_ms for it in comparison.results if it.first_inference_ms)
+    if most := max(longer, default=None):
+        yield (
+            "Where weights stay in L2, times are those of later inferences. "
+            f"The first, which loads them, takes up to {figures.ratio(most)} as long on the NPU."
+        )
 
 
 def _notices(comparison: Comparison) -> Iterator[str]:
