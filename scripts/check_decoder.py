@@ -1,8 +1,9 @@
 """Counts the steps at which a decoder's snapshot and onnxruntime choose the same next token, given the same history.
 
-python scripts/check_decoder.py MODEL SNAPSHOT PROMPT.npz [--steps 64]
+python scripts/check_decoder.py MODEL SNAPSHOT PROMPT.npz [--steps 64] [--held STATES.npz]
 
 PROMPT.npz is what scripts/export_models.py writes: `tokens`, and an array for each state that no output updates.
+--held gives the emulator its own such arrays, as `mapper run --outputs` writes them for an encoder.
 The history is onnxruntime's greedy text. It runs the whole sequence at each step, from an empty cache.
 """
 
@@ -58,6 +59,7 @@ def main() -> None:
     for name in ("model", "snapshot", "prompt"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--steps", type=int, default=64)
+    parser.add_argument("--held", type=Path)
     arguments = parser.parse_args()
     snapshot, held = snapshot_format.load(arguments.snapshot), dict(np.load(arguments.prompt))
     prompt = held.pop("tokens").tolist()
@@ -67,7 +69,7 @@ def main() -> None:
         tokens.append(int(exported(tokens)[-1].argmax()))
     exact = reference(in_float(read_model(arguments.model)), snapshot.manifest, held)(tokens[:-1])[len(prompt) - 1 :]
     with mapper.Generator(snapshot) as generator:
-        for name, values in held.items():
+        for name, values in (np.load(arguments.held) if arguments.held else held).items():
             generator.set_state(name, values)
         ours = np.array([generator.start(prompt), *map(generator.step, tokens[len(prompt) : -1])])
     chosen, theirs = ours.argmax(axis=1), np.array(tokens[len(prompt) :])

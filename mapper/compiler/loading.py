@@ -46,6 +46,6 @@ def _warn_of_unmasked_caches(model: Model, progress: Progress) -> None:
         if rows + added not in lengths:
             progress.warn(
                 f"no input is {rows + added} long, as a mask for the state {state.input!r} would be. So the model "
-                f"always sees {rows} past tokens, which are zeros at first. Export it with a mask."
+                f"always sees {rows} past tokens, which are zeros at first. Export it with a mask and positions."
             )
             return

@@ -32,8 +32,11 @@ def shortfall(quantized: Quantized, settings: QuantizeSettings) -> str | None:
 
 
 def warn_if_coarse_on_noise(network: Network, bf16: Network, progress: Progress) -> None:
-    """Noise can show that BF16 is too coarse, though not that it is enough. A slow model is not tried."""
-    if not network.npu_subgraphs or not affordable_runs(network, NOISE_CHECK_MACS):
+    """Noise can show that BF16 is too coarse, though not that it is enough. A slow model is not tried.
+
+    Nor is a decoder: a cache of noise makes a trained one amplify rounding far more than any text does.
+    """
+    if network.decoder or not network.npu_subgraphs or not affordable_runs(network, NOISE_CHECK_MACS):
         return
     try:
         scorer = Scorer(network, TestData(tuple(synthetic_for(network))), Evaluator(), least_power=SILENT_POWER)

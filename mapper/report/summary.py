@@ -29,6 +29,7 @@ from snapshot_format.target import Target
 BF16_NOTICE = (
     "In BF16, with its accuracy unmeasured. --calibration DATA measures it, and gives INT8 at up to twice the speed."
 )
+DECODER_NOTICE = "In BF16, with its accuracy unmeasured. Compare its tokens with onnxruntime's on your own prompts."
 
 
 def build_coverage(
@@ -70,6 +71,7 @@ def build_summary(compiled: Compiled) -> Summary:
     baselines = [finite(each.data_parallel_cycles) for each in mapped]
     columns = {column for runs in compiled.runs for column in np.unique(runs.rounds[0].kernels.column).tolist()}
     lacks_data = compiled.precision == "auto" and quantized.calibration == "none" and mapped
+    unmeasured = DECODER_NOTICE if quantized.network.decoder else BF16_NOTICE
     # What a quantized model loses lies in last bits that only the emulator has, so the compile's figure would flatter.
     accuracy = None if quantized.calibration == "model" else quantized.accuracy
     likely = latency_range(target.milliseconds(cycles), compiled.leanings, target.device) if mapped else None
@@ -90,7 +92,7 @@ def build_summary(compiled: Compiled) -> Summary:
         l3_bytes=_footprint(each.program for each in mapped),
         l3_traffic_bytes=_traffic(compiled.runs),
         mixed=quantized.mixed,
-        notices=(BF16_NOTICE,) if lacks_data else accuracy_notices(quantized),
+        notices=(unmeasured,) if lacks_data else accuracy_notices(quantized),
         sqnr_db=accuracy.sqnr_db if accuracy else None,
         sqnr_executions=accuracy.executions if accuracy else 0,
         held_out_executions=accuracy.held_out if accuracy else 0,

@@ -55,7 +55,7 @@ def states_of(pairs: Pairs, scope: Scope) -> tuple[State, ...]:
 
 def _state(given: Operand, made: Operand, scope: Scope) -> State:
     source = _before_identities(made.name, scope)
-    if (write := scope.row_writes.get(source)) and write.target == given.name:
+    if (write := scope.row_writes.get(source)) and _before_identities(write.target, scope) == given.name:
         return State(given.name, "scattered", made.name, write.rows, write.axis, write.positions)
     if joined := _appending(given, source, scope):
         return State(given.name, "appended", made.name, joined.input(1).name, joined.axis(0))
@@ -69,7 +69,9 @@ def _state(given: Operand, made: Operand, scope: Scope) -> State:
 
 
 def _before_identities(name: str, scope: Scope) -> str:
-    while name not in scope.row_writes and (producer := scope.producer(name, "Identity")):
+    while name not in scope.row_writes and (producer := scope.producer(name, "Identity", "Concat")):
+        if len(producer.inputs) > 1:
+            break
         name = producer.input(0).name
     return name
 
@@ -78,7 +80,9 @@ def _appending(given: Operand, made: str, scope: Scope) -> Node | None:
     """The Concat that puts new rows behind the input. A Slice may then drop as many of the oldest."""
     window = scope.producer(made, "Slice")
     joined = scope.producer(window.input(0).name if window else made, "Concat")
-    if joined is None or len(joined.inputs) != 2 or joined.input(0).name != given.name or not joined.has_fixed_inputs:
+    if joined is None or len(joined.inputs) != 2 or not joined.has_fixed_inputs:
+        return None
+    if _before_identities(joined.input(0).name, scope) != given.name:
         return None
     if joined.input(1).is_constant or (window and not _keeps_the_newest(window, joined.axis(0), given)):
         return None
