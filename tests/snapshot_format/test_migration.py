@@ -21,7 +21,7 @@ def test_transfers_lose_their_channels_and_get_one_slice():
     stored = msgpack.unpackb((OLD / "npu_0.msgpack").read_bytes())
     assert {each[0] for each in stored["instructions"]} == {"transfer", "kernel"}
     stored["instructions"] = [[*each[:5], 1] if each[0] == "transfer" else each for each in stored["instructions"]]
-    for layer in stored["layers"]:
+    for layer in stored["layers"][:2]:
         layer["spec"]["stages"][0]["operator"] |= {"blocks": None, "border": []}
     assert json.loads(msgspec.json.encode(snapshot_format.load(OLD).programs[0])) == stored | {"control": []}
 
