@@ -11,7 +11,7 @@ from mapper.frontend.onnx.rewrites.fused_operators import FUSED_KINDS
 from mapper.frontend.onnx.rewrites.qlinear import QUANTIZED_KINDS
 from mapper.frontend.onnx.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
 from mapper.frontend.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
-from mapper.frontend.partition.grouping import ISLAND, OPAQUE
+from mapper.frontend.partition.grouping import OPAQUE
 from mapper.frontend.partition.standardising import STANDARDISING
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/reference/operators.md"
@@ -36,7 +36,6 @@ def page() -> str:
         COORDINATES,
         NAN_TEST,
         INFINITY,
-        ISLAND,
         OPAQUE,
     )
     lines = [

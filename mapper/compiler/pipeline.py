@@ -61,7 +61,7 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
     model = load(source, options, progress)
     batch = stage_settings.batch_size(model, options, target)
     progress.step("Lowering")
-    network = build_network(model, failsafe={})
+    network = build_network(model, choice=stage_settings.partition_choice(model, options, target))
     has_data = calibration_data(network, options, progress) is not None
     calibration = calibration_kind(fuse(network), options.only(QuantizeSettings), has_data)
     coverage = build_coverage(

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from mapper.compiler.stage_settings import partition_choice
 from mapper.frontend import Model
 from mapper.frontend.partition import build_network, dropped_scales_warning
 from mapper.io.data import Executions, open_data
@@ -34,12 +35,13 @@ class Prepared:
 def prepare(
     model: Model, options: Options, target: Target, progress: Progress, failsafe: Mapping[str, str] | None = None
 ) -> Prepared:
-    """`target` matters only to the search for BF16 layers, which weighs accuracy against its device's cycles."""
+    """`target` prices the BF16 layers that a search weighs, and with the batch the nodes that border on the CPU."""
     failsafe, settings = failsafe or {}, options.only(QuantizeSettings)
     cycles = partial(layer_cycles, device=target.device)
+    choice = partition_choice(model, options, target)
 
     def lower(imprecise: Mapping[str, str]) -> Network:
-        return _valid(build_network(model, failsafe=failsafe, imprecise=imprecise))
+        return _valid(build_network(model, failsafe=failsafe, imprecise=imprecise, choice=choice))
 
     def fuse_and_quantize(network: Network) -> Quantized:
         result = quantize(_valid(fuse(network)), settings, data, layer_cycles=cycles, progress=progress)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Effort = Literal["fast", "normal", "max"]
 Objective = Literal["latency", "throughput"]
+Partition = Literal["time", "npu"]
 MixedSelection = Literal["sensitivity", "before_last_conv", "tail"]
 DEFAULT_MIN_SQNR_DB: Final = 25.0
 
@@ -57,6 +58,10 @@ class ModelOptions(OptionGroup):
         default_text="not a decoder", details="See [language models](../guides/language.md).",
     )
     prefill: int = option(1, parsers.whole_number, "N", "With `--context`, take a prompt N tokens at a time.")
+    partition: Partition = choice(
+        "time", Partition, "partition", "`npu` keeps on the NPU even the nodes that are quicker on the CPU.",
+        details="See [partitioning](models.md#partitioning).",
+    )
     exchange: Exchange = choice(
         "float", Exchange, "exchange", "The tensors that the application gives and gets, for the end-to-end time.",
         details="See [the host](host.md).",

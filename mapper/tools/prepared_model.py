@@ -1,11 +1,13 @@
 """A model that is lowered and quantized once, and placed many times."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from mapper.compiler import pipeline, stage_settings
 from mapper.frontend.onnx.reading import open_model
+from mapper.frontend.partition import cpu_reasons
 from mapper.ir.network import Network
 from mapper.options import Options
 from mapper.placement.registry import check_strategy
@@ -24,23 +26,25 @@ class PreparedModel:
         model = pipeline.load(path, options, progress)
         self.model = replace(model, name=name or model.name)
         self.options, self._progress = options, progress
-        self._by_device: dict[Device, pipeline.Prepared] = {}
+        self._prepared: defaultdict[frozenset[str], dict[Device, pipeline.Prepared]] = defaultdict(dict)
+        """By the nodes that run on the CPU."""
 
-    def for_target(self, target: Target) -> pipeline.Prepared:
+    def for_target(self, target: Target, batch: int | None = None) -> pipeline.Prepared:
+        options = replace(self.options, batch=batch or self.options.batch)
+        choice = stage_settings.partition_choice(self.model, options, target)
+        by_device = self._prepared[frozenset(cpu_reasons(self.model, {}, choice))]
         # Only promoted layers are chosen by a device's cycles, so a result with none serves every device.
-        if target.device not in self._by_device:
-            shared = next((each for each in self._by_device.values() if not each.quantized.promoted), None)
-            self._by_device[target.device] = shared or pipeline.prepare(
-                self.model, self.options, target, self._progress
-            )
-        return self._by_device[target.device]
+        if target.device not in by_device:
+            shared = next((each for each in by_device.values() if not each.quantized.promoted), None)
+            by_device[target.device] = shared or pipeline.prepare(self.model, options, target, self._progress)
+        return by_device[target.device]
 
     def place(self, target: Target, batch: int, strategy: str, seed: int | None = None) -> Compiled:
         """What `mapper compile` would make. Only its warnings are passed on."""
         options = replace(
             self.options, batch=batch, strategy=strategy, seed=self.options.seed if seed is None else seed
         )
-        return pipeline.place(self.for_target(target), options, target, _WarningsOnly(self._progress))
+        return pipeline.place(self.for_target(target, batch), options, target, _WarningsOnly(self._progress))
 
 
 def unplaced_host_time(network: Network, options: Options, host: Host, batch: int, exchange: Exchange) -> HostTime:

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from mapper.cli.console import ConsoleProgress, counted, print_error, print_fields, print_json, print_text
+from mapper.cli.summary import cpu_caveat
 from mapper.errors import MapperError
 from mapper.io import labels
 from mapper.io.data import Execution, ImageSettings, open_data, synthetic_data
@@ -218,7 +219,7 @@ def _preparation(images: ImageSettings) -> str:
 def _print_outcome(run: _SnapshotRun, outcome: _RunResult, is_alone: bool) -> None:
     print_text(f"{outcome.network} on {outcome.ip}, emulated")
     data = f"from {run.files.inputs}" if run.files.inputs else "of random data"
-    latency = f"{outcome.latency_ms:.4g} ms a batch of {outcome.batch}, on the NPU, simulated"
+    latency = f"{outcome.latency_ms:.4g} ms a batch of {outcome.batch}, simulated{cpu_caveat(outcome.cpu_subgraphs)}"
     fields = [
         ("Ran", f"{counted(outcome.samples, 'sample')} {data}, in {counted(outcome.inferences, 'inference')}"),
         ("Latency", latency if is_alone else f"{latency}; {outcome.alone_ms:.4g} ms with the device to itself"),

@@ -4,24 +4,18 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from mapper.frontend.lowering.rule import RULES
-from mapper.frontend.model import Model, Node, node_dataflow
-from mapper.frontend.partition.macs import node_macs
+from mapper.frontend.model import Model, Node
 
-_MIN_WORK_PER_TRANSFER: Final = 4
-ISLAND: Final = (
-    "an island beside CPU nodes with no Conv or MatMul must repay its transfers, "
-    f"by computing {_MIN_WORK_PER_TRANSFER} elements for each one that it moves"
-)
+Groups = list[list[Node]]
 OPAQUE: Final = "no sequence, optional, or bfloat16, 8-bit float or 4-bit tensor may pass between two CPU subgraphs"
 
 
-def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[list[list[Node]], dict[str, str]]:
-    """The subgraphs in order, and `reasons` for running on the CPU with those of the islands added."""
+def group_nodes(model: Model, reasons: Mapping[str, str]) -> tuple[Groups, dict[str, str]]:
+    """The subgraphs in order, and `reasons` for running on the CPU with those added that the order forces."""
     reasons = dict(reasons)
     while True:
         groups = _alternate(model.nodes, reasons)
-        moved = _amid_opaque_values(groups, reasons) or _unprofitable_islands(model, groups, reasons)
+        moved = _amid_opaque_values(groups, reasons)
         if not moved:
             return groups, reasons
         reasons |= moved
@@ -69,36 +63,3 @@ def _amid_opaque_values(groups: Sequence[Sequence[Node]], reasons: Mapping[str, 
             if found := {node.name: reason for node in between if node.name not in reasons}:
                 return found
     return {}
-
-
-def _unprofitable_islands(model: Model, groups: Sequence[Sequence[Node]], reasons: Mapping[str, str]) -> dict[str, str]:
-    if not reasons:
-        return {}
-    consumers: dict[str, list[str]] = defaultdict(list)
-    for node in model.nodes:
-        for operand in node.variables:
-            consumers[operand.name].append(node.name)
-    producers = {output.name: node.name for node in model.nodes for output in node.outputs}
-    results = {output.name for output in model.outputs}
-    found: dict[str, str] = {}
-    on_npu = (group for group in groups if group[0].name not in reasons)
-    for island in (island for group in on_npu for island in node_dataflow(group).components()):
-        names = {node.name for node in island}
-        entering = {
-            each.name: each.size for node in island for each in node.variables if producers.get(each.name) not in names
-        }
-        made = [output for node in island for output in node.outputs]
-        leaving = [each for each in made if each.name in results or not names.issuperset(consumers[each.name])]
-        neighbours = [producers.get(name) for name in entering] + [
-            name for each in leaving for name in consumers[each.name]
-        ]
-        if any(node_macs(node) for node in island) or not any(name in reasons for name in neighbours):
-            continue
-        moved = sum(entering.values()) + sum(each.size for each in leaving)
-        work = sum(
-            max(each.size for each in (*node.variables, node.output)) for node in island if RULES[node.kind].computes
-        )
-        if work < _MIN_WORK_PER_TRANSFER * moved:
-            reason = f"{ISLAND}: it computes {work:,} and would move {moved:,}"
-            found |= {node.name: reason for node in island}
-    return found

@@ -6,6 +6,7 @@ from types import MappingProxyType
 from mapper.frontend.lowering import cpu_reason, lower_subgraph
 from mapper.frontend.model import Model, Node, Operand
 from mapper.frontend.partition.cpu import cpu_subgraph, host_value
+from mapper.frontend.partition.end_to_end import EndToEnd, with_quicker_on_cpu
 from mapper.frontend.partition.exactness import inexact_nodes
 from mapper.frontend.partition.grouping import group_nodes
 from mapper.frontend.partition.macs import count_macs, node_macs
@@ -16,16 +17,18 @@ _NONE: Mapping[str, str] = MappingProxyType({})
 
 
 def build_network(
-    model: Model, *, failsafe: Mapping[str, str] = _NONE, imprecise: Mapping[str, str] = _NONE
+    model: Model,
+    *,
+    failsafe: Mapping[str, str] = _NONE,
+    imprecise: Mapping[str, str] = _NONE,
+    choice: EndToEnd | None = None,
 ) -> Network:
     """One float32 stage a layer.
 
     Two kinds of node are sent to the CPU, each with its reason: `failsafe` ones could not be placed, and for
-    `imprecise` ones BF16 is too coarse.
+    `imprecise` ones BF16 is too coarse. With a `choice`, so are those that are quicker there.
     """
-    sent = {**imprecise, **failsafe}
-    unsupported = {node.name: why for node in model.nodes if (why := sent.get(node.name) or cpu_reason(node))}
-    groups, reasons = group_nodes(model, unsupported | inexact_nodes(model, unsupported))
+    groups, reasons = group_nodes(model, cpu_reasons(model, {**imprecise, **failsafe}, choice))
     on_cpu = [group[0].name in reasons for group in groups]
     outputs = _outputs(model, groups)
     if constants := list({each.name: each for each in model.outputs if each.is_constant}.values()):
@@ -58,6 +61,13 @@ def build_network(
         state_outputs=model.state_outputs,
         decoder=model.decoder,
     )
+
+
+def cpu_reasons(model: Model, sent: Mapping[str, str], choice: EndToEnd | None) -> dict[str, str]:
+    """Each node that runs on the CPU, with the reason. Those of `sent` are given."""
+    unsupported = {node.name: why for node in model.nodes if (why := sent.get(node.name) or cpu_reason(node))}
+    reasons = unsupported | inexact_nodes(model, unsupported)
+    return with_quicker_on_cpu(model, reasons, choice) if choice else reasons
 
 
 def _outputs(model: Model, groups: Sequence[Sequence[Node]]) -> list[list[Operand]]:

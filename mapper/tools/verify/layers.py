@@ -34,8 +34,8 @@ def lower_again(snapshot: Snapshot, model: Path, reference: Reference) -> Networ
     if reference.coding:
         loaded = with_pixel_inputs(loaded, reference.coding)
     failsafe = {node.name: node.cpu_reason or "failsafe" for node in snapshot.details.nodes if node.failsafe}
-    imprecise = {each.name: each.reason for each in snapshot.details.summary.promoted if each.to == "cpu"}
-    network = fuse(build_network(loaded, failsafe=failsafe, imprecise=imprecise))
+    on_cpu = {each.name: each.reason for each in snapshot.details.summary.cpu_nodes}
+    network = fuse(build_network(loaded, failsafe=failsafe, imprecise=on_cpu))
     ours = [[port.value.name for port in each.inputs] for each in network.npu_subgraphs]
     return network if ours == [list(step_inputs(step)) for step in manifest.npu_steps] else None
 

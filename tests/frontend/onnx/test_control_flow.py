@@ -95,7 +95,8 @@ OPAQUE = {
 def test_what_numpy_cannot_hold_stays_within_one_cpu_subgraph(tmp_path, name):
     nodes, npu_subgraphs = OPAQUE[name]
     model = parsed(f"g (float[1, 2] x) => (float[2, 2] y) <{WEIGHTS}, int64 at = {{0}}> {{ {nodes} }}")
-    summary = mapper.compile(model, ip=A080, output=tmp_path / "s", precision="bf16", strategy="data_parallel")
+    options = {"precision": "bf16", "strategy": "data_parallel", "partition": "npu"}
+    summary = mapper.compile(model, ip=A080, output=tmp_path / "s", **options)
     assert summary["npu_subgraphs"] == npu_subgraphs
     feeds = random_inputs(model)
     (actual,) = mapper.Runner(tmp_path / "s", own_device=True)([feeds["x"]])

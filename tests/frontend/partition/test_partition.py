@@ -40,17 +40,6 @@ def test_branches_share_subgraphs():
     assert sides(check(g.model(g.op("Concat", *branches, axis=1)), on_npu=False)) == "CN"
 
 
-@pytest.mark.parametrize(("length", "expected"), [(1, "C"), (3, "C"), (12, "CNC")])
-def test_an_island_must_repay_its_transfers(length, expected):
-    g = GraphBuilder()
-    x = on_cpu(g, image(g))
-    for _ in range(length):
-        x = g.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4)
-    network = check(g.model(on_cpu(g, x)), on_npu=False)
-    assert sides(network) == expected
-    assert ("repay" in cpu_reasons(network).get("maxpool1", "")) == (expected == "C")
-
-
 def test_a_reason_gives_the_rule_and_the_offending_value():
     g = GraphBuilder()
     model = g.model(g.op("Pow", image(g), [2.0] * 7, name="up"))
