@@ -10,7 +10,7 @@ from tests.analyzer.models import AWKWARD_NAMES
 
 
 def pose(analyzer, query):
-    analyzer.pane().get_by_role("button", name=QUESTIONS[query].text).click()
+    analyzer.pane().locator(".questions button").nth(list(QUESTIONS).index(query)).dispatch_event("click")
     analyzer.settle()
     return analyzer.pane().locator(".answer")
 
@@ -26,10 +26,10 @@ def test_an_exported_page_answers_every_question_with_links(analyzer, cli, folde
     assert pane.locator("form").count() == 0
 
     for query in QUESTIONS:
-        answer = pose(analyzer, query)
-        assert answer.locator(".lead").text_content().endswith("."), query
-        assert "simulated" in answer.text_content()
-        assert not any(word in answer.text_content() for word in ("undefined", "NaN", "[object")), query
+        text = pose(analyzer, query).text_content()
+        assert text.startswith(QUESTIONS[query].text)
+        assert ".Times and rates are simulated" in text, query
+        assert not any(word in text for word in ("undefined", "NaN", "[object")), query
 
     pose(analyzer, "channel_statistics")
     exported = [
@@ -60,6 +60,31 @@ def test_an_export_of_many_dumps_says_which_comparisons_it_lacks(analyzer, folde
     assert "strategy greedy → data_parallel" in answer.locator(".lead").text_content()
     answer.get_by_label("Compared with").select_option("cpu/details.json")
     assert "Export these two alone" in answer.locator(".error").text_content()
+
+
+def test_the_keyboard_asks_and_follows_links_in_sentences_and_tables(analyzer, visit, digits):
+    pane, keyboard = visit("digits", "pane=ask"), analyzer.page.keyboard
+
+    def tab_to(selector):
+        for _ in range(40):
+            keyboard.press("Tab")
+            if analyzer.page.evaluate("selector => document.activeElement.matches(selector)", selector):
+                return analyzer.page.evaluate("document.activeElement.textContent")
+        raise AssertionError(f"Tab does not reach {selector}")
+
+    pane.get_by_role("button", name=QUESTIONS["channel_minimum"].text).press("Enter")
+    analyzer.settle()
+    assert "ask.question=channel_minimum" in analyzer.page.url
+    layer = tab_to(".lead a")
+    keyboard.press("Enter")
+    assert analyzer.selected_name() == layer in {each.name for each in digits.profile.layers}
+    tab_to(".answer tbody tr")
+    analyzer.keys("Home", "ArrowDown")
+    channel = tab_to(".answer td a")
+    keyboard.press("Enter")
+    assert analyzer.selected_name() == channel == pane.locator("tbody tr td:first-child").nth(1).text_content()
+    assert analyzer.page.evaluate("document.activeElement.matches('.answer tbody *')"), "the focus stays in the table"
+    assert pane.locator("tbody a[tabindex='0']").count() <= 3, "Tab skips the links of the other rows"
 
 
 def test_a_layer_of_the_other_compile_opens_there(analyzer, visit):

@@ -44,8 +44,9 @@ def files_in(folder):
 
 
 @pytest.fixture(scope="module")
-def served(folder, digits, tmp_path_factory):
-    root = tmp_path_factory.mktemp("served")
+def asked(folder, digits, tmp_path_factory):
+    """The folder that the server is asked about."""
+    root = tmp_path_factory.mktemp("asked")
     for name in ("digits", "searched", "awkward"):
         shutil.copytree(folder / name, root / name)
     write_samples(root / BOARD, [layer.name for layer in digits.profile.layers], digits.profile.channels[0].column)
@@ -53,7 +54,7 @@ def served(folder, digits, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def answers(served):
+def answers(asked):
     """The six questions, asked of the command over stdio."""
     searched, board = {"compile": "searched", "limit": 50}, {"compile": "digits", "samples": BOARD}
     calls = {
@@ -67,12 +68,12 @@ def answers(served):
         "fallback": ("cpu_fallbacks", {"compile": "awkward", "node": "@cpu"}),
         "compare": ("compare", searched | {"other": "digits"}),
     }
-    before = files_in(served)
-    command = mcp.StdioServerParameters(command=sys.executable, args=["-m", "mapper", "mcp", str(served)], cwd=ROOT)
+    before = files_in(asked)
+    command = mcp.StdioServerParameters(command=sys.executable, args=["-m", "mapper", "mcp", str(asked)], cwd=ROOT)
     tools, results = call_all(command, calls.values())
     assert [tool.name for tool in tools] == list(QUERIES)
     assert all(tool.description and tool.annotations.read_only_hint for tool in tools)
-    assert files_in(served) == before
+    assert files_in(asked) == before
     for name, result in zip(calls, results, strict=True):
         assert json.loads(result.content[0].text) == result.structured_content
         assert ("board's samples" if "board" in name else "simulated") in result.structured_content["note"]
@@ -80,8 +81,8 @@ def answers(served):
 
 
 @pytest.fixture
-def profile(cli, served):
-    return lambda name, *flags: cli("profile", served / name, "--json", *flags).json
+def profile(cli, asked):
+    return lambda name, *flags: cli("profile", asked / name, "--json", *flags).json
 
 
 def microseconds(report, cycles):
@@ -95,10 +96,10 @@ def rates_by_channel(report):
     return rates
 
 
-def test_1_the_statistics_of_each_channel_and_column(answers, profile, served):
+def test_1_the_statistics_of_each_channel_and_column(answers, profile, asked):
     for answer, report in (
         (answers["statistics"], profile("searched")),
-        (answers["board statistics"], profile("digits", "--measured", served / BOARD)),
+        (answers["board statistics"], profile("digits", "--measured", asked / BOARD)),
     ):
         assert answer["source"] == report["source"]
         found = {row["channel"]: [row[key] for key in STATISTICS] for row in answer["channels"]["rows"]}
@@ -114,7 +115,7 @@ def test_1_the_statistics_of_each_channel_and_column(answers, profile, served):
             assert [row[key] for key in STATISTICS] == pytest.approx(expected, abs=0.01)
 
 
-def test_2_the_layer_behind_a_minimum_and_whether_it_is_so_every_time(answers, profile, served):
+def test_2_the_layer_behind_a_minimum_and_whether_it_is_so_every_time(answers, profile, asked):
     report = profile("searched")
     rates, rows = rates_by_channel(report), answers["minimum"]["channels"]["rows"]
     least = {channel_of(row): row["min_mb_s"] for row in report["channels"] if row["layers"]}
@@ -122,7 +123,7 @@ def test_2_the_layer_behind_a_minimum_and_whether_it_is_so_every_time(answers, p
     assert all(rates[row["channel"]][row["layer"]] == row["min_mb_s"] and row["every_time"] for row in rows)
     assert "every inference repeats these rates exactly" in answers["minimum"]["answer"]
 
-    report = profile("digits", "--measured", served / BOARD)
+    report = profile("digits", "--measured", asked / BOARD)
     first, second = (layer["name"] for layer in report["layers"][:2])
     zero, one = (row["min_mb_s"] for row in report["channels"])
     keys = ("layer", "min_mb_s", "every_time", "runs_as_minimum", "runs")
@@ -132,8 +133,8 @@ def test_2_the_layer_behind_a_minimum_and_whether_it_is_so_every_time(answers, p
     ]
 
 
-def test_3_whether_layers_that_share_a_channel_repeat(answers, profile, served):
-    measured = profile("digits", "--measured", served / BOARD)
+def test_3_whether_layers_that_share_a_channel_repeat(answers, profile, asked):
+    measured = profile("digits", "--measured", asked / BOARD)
     for answer, report in ((answers["repeatability"], profile("searched")), (answers["board repeatability"], measured)):
         rates = rates_by_channel(report)
         means = {channel_of(row): row["mean_mb_s"] for row in report["channels"]}
@@ -163,8 +164,8 @@ def test_4_what_bounds_each_layer_and_what_to_try(answers, profile):
         assert (total["layers"], total["latency_us"]) == (len(own), microseconds(report, sum(own)))
 
 
-def test_5_why_a_node_fell_to_the_cpu(answers, profile, cli, served):
-    answer, (node,) = answers["fallback"], cli("inspect", served / "awkward", "--json").json["cpu_nodes"]
+def test_5_why_a_node_fell_to_the_cpu(answers, profile, cli, asked):
+    answer, (node,) = answers["fallback"], cli("inspect", asked / "awkward", "--json").json["cpu_nodes"]
     (row,) = answer["nodes"]["rows"]
     assert (row["node"], row["op_type"], row["reason"]) == (node["name"], node["op_type"], node["reason"])
     assert node["reason"].rstrip(".") in answer["answer"]
@@ -187,21 +188,21 @@ def test_6_what_changed_and_why_one_is_faster(answers, profile):
     assert f"gained, most of all {min(rows.values(), key=lambda row: row['net_us'])['layer']} (" in answer["answer"]
 
 
-def test_only_the_folder_is_read_and_bad_calls_name_the_cure(served, tmp_path):
+def test_only_the_folder_is_read_and_bad_calls_name_the_cure(asked, tmp_path):
     inside = tmp_path / "inside"
-    shutil.copytree(served / "digits", inside / "own")
-    (inside / "out.details.json").symlink_to(served / "searched/details.json")
-    (inside / "out.measured.csv").symlink_to(served / BOARD)
-    (inside / "linked").symlink_to(served / "searched")
+    shutil.copytree(asked / "digits", inside / "own")
+    (inside / "out.details.json").symlink_to(asked / "searched/details.json")
+    (inside / "out.measured.csv").symlink_to(asked / BOARD)
+    (inside / "linked").symlink_to(asked / "searched")
     (inside / "bad.measured.csv").write_text("inference,layer,column,channel,direction,MB/s\n1,a,0,0,up,5\n")
     os.mkfifo(inside / "pipe.measured.csv")
     refused = {
         "outside the folder": ("overview", {"compile": "out"}),
         "no compile 'linked'": ("overview", {"compile": "linked"}),
-        "no compile '../": ("compare", {"other": os.path.relpath(served / "searched", inside)}),
-        "Choose from: own/details.json": ("overview", {"compile": str(served / "searched/details.json")}),
+        "no compile '../": ("compare", {"other": os.path.relpath(asked / "searched", inside)}),
+        "Choose from: own/details.json": ("overview", {"compile": str(asked / "searched/details.json")}),
         "out.measured.csv links to a file outside": ("correlations", {"samples": "out.measured.csv"}),
-        "there are no samples": ("correlations", {"samples": str(served / BOARD)}),
+        "there are no samples": ("correlations", {"samples": str(asked / BOARD)}),
         "Write read or write": ("correlations", {"samples": "bad.measured.csv"}),
         "is not a file": ("correlations", {"samples": "pipe.measured.csv"}),
         "Did you mean layers?": ("layer", {}),
@@ -217,8 +218,8 @@ def test_only_the_folder_is_read_and_bad_calls_name_the_cure(served, tmp_path):
         assert str(tmp_path) not in result.content[0].text
 
 
-def test_answers_stay_small_and_a_clipped_name_is_found_again(served, digits, tmp_path):
-    details = json.loads((served / "digits/details.json").read_text())
+def test_answers_stay_small_and_a_clipped_name_is_found_again(asked, digits, tmp_path):
+    details = json.loads((asked / "digits/details.json").read_text())
     details["nodes"] = [details["nodes"][0] | {"name": f"{'é' * 5000}/node {each}"} for each in range(300)]
     (tmp_path / "details.json").write_text(json.dumps(details))
     (first,) = in_process(tmp_path, ("cpu_fallbacks", {"node": "node", "limit": "50", "compile": None}))
@@ -234,7 +235,7 @@ def test_answers_stay_small_and_a_clipped_name_is_found_again(served, digits, tm
     assert again.structured_content["nodes"]["rows"] == table["rows"][:1]
 
 
-def test_the_command_names_what_it_lacks(cli, served, monkeypatch):
+def test_the_command_names_what_it_lacks(cli, asked, monkeypatch):
     assert "absolute path" in cli("mcp", "missing", status=2).err
     monkeypatch.setitem(sys.modules, "mcp", None)
-    assert "pip install '.[mcp]'" in cli("mcp", served, status=2).err
+    assert "pip install '.[mcp]'" in cli("mcp", asked, status=2).err

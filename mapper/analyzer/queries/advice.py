@@ -131,11 +131,11 @@ def _bound_row(compile: Compile, layer: Layer) -> BoundRow:
 
 
 class FindingRow(Record, frozen=True):
-    kind: str
-    limit: Limit
     stake_ms: float | None
     finding: Text
     advice: str
+    kind: str
+    limit: Limit
 
 
 class AdviceAnswer(Answer, frozen=True, kw_only=True):
@@ -151,7 +151,7 @@ class Advice(CompileQuery, frozen=True, kw_only=True):
     def ask(self, library: Library) -> AdviceAnswer:
         compile = library.compile(self.compile)
         rows = [
-            FindingRow(each.kind, each.limit, each.stake_ms, _finding_text(compile, each), each.advice)
+            FindingRow(each.stake_ms, _finding_text(compile, each), each.advice, each.kind, each.limit)
             for each in compile.profile.findings
         ]
         text = (

@@ -18,6 +18,9 @@ import { lead, linked, plainText } from "./text.js";
  */
 const conversations = new Map();
 
+/** A conversation is not in the URL, so neither are its tables' settings. */
+const unkept = () => ({ name: "", get: () => null, set() {} });
+
 /** @type {(context: Context, endpoint: { host: string, model: string }) => HTMLElement} */
 export function chatCard(context, endpoint) {
   const { model, entry } = context;
@@ -111,7 +114,7 @@ function stepPart(context, { query, arguments: given, answer, error }) {
     if (body.hasChildNodes()) return;
     replace(
       body,
-      answer ? [lead(context, answer), note(answer.note), ...tables(context, answer)] : errorMessage(error),
+      answer ? [lead(context, answer), note(answer.note), ...tables(context, answer, unkept)] : errorMessage(error),
     );
   }
   const title = html("summary", {}, html("code", {}, html("b", {}, query), ` ${given}`), !answer && note(" failed"));

@@ -57,7 +57,9 @@ export async function askPane(context) {
       replace(figures);
     } else {
       replace(sentences, lead(context, answer), note(answer.note));
-      replace(figures, tables(context, answer));
+      /** @param {string} name */
+      const setting = (name) => context.setting(`${question.query}.${name}`);
+      replace(figures, tables(context, answer, setting));
     }
     area.removeAttribute("aria-busy");
   }

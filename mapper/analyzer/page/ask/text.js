@@ -3,12 +3,16 @@
 import { html } from "../dom.js";
 import { parameters } from "../location.js";
 import { select } from "../selection.js";
+import { withCode } from "../widgets/controls.js";
 
 /** @import { Shown } from "../frame.js" */
 /** @import { Answer, Link, Text } from "./answers.js" */
 
 /** @type {(shown: Shown, answer: Answer) => HTMLElement} */
-export const lead = (shown, { answer }) => html("p", { class: "lead" }, linked(shown, answer));
+export function lead(shown, { answer }) {
+  const parts = answer.parts.flatMap((part) => (typeof part === "string" ? withCode(part) : link(shown, part)));
+  return html("p", { class: "lead" }, parts);
+}
 
 /** @type {(shown: Shown, text: Text) => (string | HTMLElement)[]} */
 export const linked = (shown, { parts }) => parts.map((part) => (typeof part === "string" ? part : link(shown, part)));
@@ -32,8 +36,6 @@ export function link({ entry, entries }, { name, key, digest }) {
     event.preventDefault();
     select(key);
   }
-  /** @param {KeyboardEvent} event */
-  const keydown = (event) => event.key === "Enter" && event.stopPropagation();
   const title = dump === entry ? null : `In ${dump.name}`;
-  return html("a", { class: "mention", href: `#${target}`, title, click, keydown }, html("bdi", {}, name));
+  return html("a", { class: "mention", href: `#${target}`, title, click }, html("bdi", {}, name));
 }
