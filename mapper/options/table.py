@@ -80,6 +80,10 @@ class QuantizeSettings(OptionGroup):
     unpack_weights: bool = option(
         False, parsers.switch, "", "Drop the scales of 4-bit and block weights, so that their layers can run in INT8.",
     )
+    symmetric_io: bool = option(
+        False, parsers.switch, "", "Give calibrated 8-bit inputs and outputs AMD's codes: int8, with no zero point.",
+        details="A tensor with no negative values loses one bit.",
+    )
     bf16_layers: tuple[str, ...] = option(
         (), parsers.texts, "NAME", "Run a layer or an ONNX node in BF16; `*` and `?` are wildcards.",
         name="bf16_layer", repeatable=True,

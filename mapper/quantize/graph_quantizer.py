@@ -39,11 +39,16 @@ class GraphQuantizer:
     """Quantizes one graph, for any choice of BF16 layers. With no statistics only given types are integers."""
 
     def __init__(
-        self, graph: Graph, statistics: GraphStatistics | None, power_of_two: bool, bf16_inputs: Collection[str]
+        self,
+        graph: Graph,
+        statistics: GraphStatistics | None,
+        power_of_two: bool,
+        bf16_inputs: Collection[str],
+        symmetric: Collection[str],
     ) -> None:
         self.graph = graph
         self._power_of_two = power_of_two
-        self._storage = StoragePlanner(graph, statistics, power_of_two, bf16_inputs)
+        self._storage = StoragePlanner(graph, statistics, power_of_two, bf16_inputs, symmetric)
         self._statistics = statistics or {}
         self._arithmetic = ArithmeticPlanner(graph, self._statistics, power_of_two)
         self._integer_weights: dict[tuple[str, NumberType], IntegerWeights] = {}

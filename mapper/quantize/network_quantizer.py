@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from mapper.io.data import Executions
 from mapper.ir.network import Network, NpuSubgraph
+from mapper.options import QuantizeSettings
 from mapper.progress import Progress
 from mapper.quantize.calibration.observe import calibrate, calibrate_synthetic
 from mapper.quantize.calibration.statistics import GraphStatistics
@@ -25,7 +26,7 @@ class NetworkQuantizer:
         network: Network,
         calibration: Calibration,
         data: Executions | None,
-        power_of_two: bool,
+        settings: QuantizeSettings,
         progress: Progress,
     ) -> None:
         self.statistics: dict[int, GraphStatistics] = {}
@@ -44,8 +45,9 @@ class NetworkQuantizer:
             if statistics is not None and (calibration == "data" or joins_unlike_parts(graph, statistics)):
                 graph, statistics = equalize(graph, statistics)
                 self.statistics[step] = statistics
+            symmetric = {*graph.inputs, *graph.outputs} if settings.symmetric_io else set()
             self._quantizers[step] = GraphQuantizer(
-                graph, statistics, power_of_two, unlike | _state_tensors(network, step)
+                graph, statistics, settings.power_of_two_scales, unlike | _state_tensors(network, step), symmetric
             )
         self.network = map_graphs(network, lambda step, _: self._quantizers[step].graph)
         """Still in float32, and with the model's own outputs."""
@@ -65,4 +67,4 @@ def _state_tensors(network: Network, step: int) -> set[str]:
 
 def in_bf16(network: Network) -> Network:
     """Everything that the model does not quantize itself, in BF16."""
-    return NetworkQuantizer(network, "none", None, False, Progress()).build(float_weight_layers(network))
+    return NetworkQuantizer(network, "none", None, QuantizeSettings(), Progress()).build(float_weight_layers(network))

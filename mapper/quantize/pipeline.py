@@ -53,7 +53,7 @@ def quantize(
     if calibration == "model" and settings.precision != "bf16" and lacks_types(network):
         progress.warn(PARTLY_QUANTIZED_WARNING)
     float_layers = {*requested, *(float_weight_layers(network) if settings.precision == "bf16" else ())}
-    built = NetworkQuantizer(network, calibration, None, settings.power_of_two_scales, progress).build(float_layers)
+    built = NetworkQuantizer(network, calibration, None, settings, progress).build(float_layers)
     if data is None:
         if settings.precision == "auto" and calibration == "none":
             warn_if_coarse_on_noise(network, built, progress)
@@ -90,7 +90,7 @@ def _calibrated(
         test_data = TestData(tuple(synthetic_for(network)))
     else:
         data, test_data = divide(data, network, hold_out=settings.searches)
-    quantizer = NetworkQuantizer(network, calibration, data, settings.power_of_two_scales, progress)
+    quantizer = NetworkQuantizer(network, calibration, data, settings, progress)
     if layer := unbounded_layer(quantizer.network, quantizer.statistics):
         cause = f"on the calibration data, the input of {layer!r} holds NaN, infinity or huge values"
         if settings.precision != "auto":

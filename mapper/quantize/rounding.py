@@ -53,6 +53,12 @@ def byte_type(low: float, high: float, power_of_two: bool) -> NumberType:
     return NumberType("int8", scale, min(round(-low / scale), 255) - 128)
 
 
+def symmetric_type(number: NumberType, power_of_two: bool) -> NumberType:
+    """int8 with no zero point, over the range of an 8-bit type."""
+    least, most = ((end - number.zero_point) * number.scale for end in INTEGER_RANGES[number.dtype])
+    return NumberType("int8", _scale(max(most / 127.5, -least / 128), power_of_two))
+
+
 def int16_type(magnitude: float, power_of_two: bool) -> NumberType:
     return NumberType("int16", _scale((magnitude or 1.0) / INTEGER_RANGES["int16"][1], power_of_two))
 

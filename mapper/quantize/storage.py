@@ -11,6 +11,7 @@ from mapper.quantize.calibration.ranges import Distribution
 from mapper.quantize.calibration.statistics import GraphStatistics, Statistics
 from mapper.quantize.fragile import fragile_tensors
 from mapper.quantize.given import given_types
+from mapper.quantize.rounding import symmetric_type
 from mapper.quantize.structure import Groups, is_recurrent, multiplies, only_selects, stage_inputs
 from snapshot_format import operators as ops
 from snapshot_format.numbers import BF16, NumberType
@@ -36,7 +37,12 @@ class StoragePlanner:
     """Works out the 8-bit types once; `storage` then answers for any choice of BF16 layers."""
 
     def __init__(
-        self, graph: Graph, statistics: GraphStatistics | None, power_of_two: bool, in_bf16: Collection[str]
+        self,
+        graph: Graph,
+        statistics: GraphStatistics | None,
+        power_of_two: bool,
+        in_bf16: Collection[str],
+        symmetric: Collection[str],
     ) -> None:
         self._graph = graph
         self._given = given_types(graph)
@@ -54,6 +60,8 @@ class StoragePlanner:
             members = [statistics[name] for name in group]
             if all(each.is_finite for each in members):
                 number = Distribution(members).best_type(power_of_two)
+                if any(name in symmetric for name in group):
+                    number = symmetric_type(number, power_of_two)
                 if all(self._lost_shares(name, number) <= LOST_SHARES for name in group):
                     self._as_bytes.update(dict.fromkeys(group, number))
                     if not (self._has_flexible_consumer(group) and self._is_ruined(group, number)):

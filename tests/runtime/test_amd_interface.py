@@ -17,7 +17,7 @@ TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 def int8(tmp_path_factory):
     """AMD's codes: int8 with no zero point."""
     folder = tmp_path_factory.mktemp("int8") / "snapshot"
-    return compiled(conv_model(), folder, batch=3, precision="int8", power_of_two_scales=True)
+    return compiled(conv_model(), folder, batch=3, precision="int8", symmetric_io=True)
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +104,16 @@ def test_the_application_may_have_the_other_layout(conv, rgbx):
 def test_the_demos_codes_need_no_announcement(int8):
     runner = Runner(int8)
     assert sqnr_db(Y, runner(demo_codes(runner))[0]) > 25
+
+
+def test_the_demos_codes_serve_tensors_that_are_never_negative(tmp_path):
+    x = np.abs(X)
+    options = {"batch": 3, "precision": "int8", "calibration": {"x": x}, "symmetric_io": True}
+    runner = Runner(compiled(conv_model(), tmp_path / "snapshot", **options))
+    runner.set_output_native()
+    (codes,) = runner(np.rint(x * runner.input_coeffs[0]).clip(-128, 127).astype(np.int8))
+    found = codes[..., :12].transpose(TO_NCHW) / runner.output_coeffs[0]
+    assert codes.dtype == np.int8 and sqnr_db(reference(conv_model(), {"x": x})[0], found) > 30
 
 
 def test_a_zero_copy_application_finds_its_way_by_the_names_and_strides(int8):

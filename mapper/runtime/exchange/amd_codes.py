@@ -18,6 +18,8 @@ from mapper.runtime.saturation import saturates
 from mapper.target.arithmetic import Array
 from snapshot_format.manifest import NpuPort
 
+AMD_FLAGS: Final = "--precision int8 --symmetric-io"
+"""They give a snapshot AMD's codes."""
 _INT8: Final = np.iinfo(np.int8)
 _USUAL_MAGNITUDES: Final = (2.0**-24, 2.0**16)
 _MOST_UNUSUAL_SHARE: Final = 0.01
@@ -48,7 +50,8 @@ class CodeUsage:
             return
         raise MapperError(
             f"input {port.value!r} {fault}, and this application has read input_coeffs but not input_zero_points. "
-            "Give it values and let the Runner quantize, or make codes as input_zero_points and input_native_types say."
+            "Give it values, or make codes as input_zero_points and input_native_types say, "
+            f"or compile with {AMD_FLAGS}."
         )
 
     def check_values(self, port: NpuPort, arrays: Sequence[Array]) -> None:
@@ -125,5 +128,6 @@ def _fit_int8(array: Array) -> bool:
 def _missed_zero_point(port: NpuPort) -> str:
     return (
         f"output {port.value!r} has the zero point {port.type.zero_point}, and this application has read "
-        "output_coeffs but not output_zero_points. A value is (code - zero_point) / coeff: read both."
+        "output_coeffs but not output_zero_points. A value is (code - zero_point) / coeff: read both, "
+        f"or compile with {AMD_FLAGS}."
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from mapper.errors import MapperError
 from mapper.io.data.executions import shape_text
-from mapper.runtime.exchange.amd_codes import could_be_bf16_bits
+from mapper.runtime.exchange.amd_codes import AMD_FLAGS, could_be_bf16_bits
 from mapper.runtime.exchange.buffers import DdrBuffers, is_plain_bytes
 from mapper.runtime.exchange.endpoints import Endpoint, Form
 from mapper.runtime.exchange.tensor_group import TensorGroup
@@ -171,7 +171,7 @@ class FeedReader:
             raise MapperError(
                 f"{where} has the type {array.dtype}, and may hold values or codes. Say which: call "
                 f"set_input_quantized() for codes, which are {endpoint.dtype('quantized')} here, "
-                "or set_input_quantized(False) for values."
+                f"or set_input_quantized(False) for values. For AMD's int8 codes, compile with {AMD_FLAGS}."
             )
         return array.astype(wanted), form
 
