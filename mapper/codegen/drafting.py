@@ -8,7 +8,7 @@ from mapper.codegen.draft import AllocationGroup, Draft, DraftKernel
 from mapper.codegen.fragments import Fragment
 from mapper.codegen.operands import ColumnOperand, CurrentStep, OperandLoader
 from mapper.codegen.stores import Stores
-from mapper.codegen.weights import BlockKey, WeightsBuilder, WeightsLayout, block_key
+from mapper.codegen.weights import BlockKey, WeightsBuilder, WeightsLayout, block_key, constants_owners
 from mapper.errors import PlacementError
 from mapper.placement.cost.l1_tiling import best_tiling
 from mapper.placement.plan import Plan
@@ -56,6 +56,7 @@ class _Drafter:
         self._last_steps: dict[int, int] = {}
         self._made_on: dict[int, AllocationGroup] = {}
         self._column_operands: dict[tuple[str, int], dict[int, ColumnOperand]] = {}
+        self._owners = constants_owners(problem.graph, problem.specs)
         self._blocks: dict[str, list[_Fetched]] = defaultdict(list)
         self._fetches: list[tuple[AllocationGroup, int, int]] = []
         self._open_outputs: dict[tuple[str, Box], Fragment] = {}
@@ -119,7 +120,7 @@ class _Drafter:
         spec = self._problem.specs[now.layer]
         if not block_size_bytes(spec, 1):
             return {}
-        wanted = {call.column: block_key(now.layer, spec, call.output) for call in step.calls}
+        wanted = {call.column: block_key(self._owners[now.layer], spec, call.output) for call in step.calls}
         held = self._blocks[now.layer]
         fetched = next((each for each in held if wanted.items() <= each.keys.items()), None)
         if fetched is None:

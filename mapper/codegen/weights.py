@@ -1,14 +1,15 @@
 """The weights file: blocks of constants, striped over the DDR memories."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from mapper.codegen.draft import ALIGNMENT_BYTES, Array, Draft, RegionKey
-from mapper.ir.graph import DdrStripe, Graph, StoredWeights, Tensor
+from mapper.ir.graph import DdrStripe, Graph, Layer, StoredWeights, Tensor
 from mapper.placement.cuts import cut_span, whole_box
 from mapper.quantize.weights.constants import layer_constants, tensor_bytes
 from snapshot_format.boxes import Box
-from snapshot_format.constants import weights_per_channel
+from snapshot_format.constants import table_entries, weights_per_channel
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS, ceil_div, round_up
 from snapshot_format.program import Access
@@ -22,6 +23,18 @@ class BlockKey(NamedTuple):
     layer: str
     first_channel: int
     last_channel: int
+
+
+def constants_owners(graph: Graph, specs: Mapping[str, LayerSpec]) -> dict[str, str]:
+    """For each layer, the first one that has the very same weights, multipliers and tables."""
+    owners: dict[Hashable, str] = {}
+
+    def contents(layer: Layer, spec: LayerSpec) -> Hashable:
+        with_constants = (index for index in range(len(spec.stages)) if not index or table_entries(spec, index))
+        stages = tuple((index, spec.stages[index], spec.operand_type(index, 0)) for index in with_constants)
+        return (layer.stages[0].weights, stages) if layer.stages[0].weights else layer.name
+
+    return {layer.name: owners.setdefault(contents(layer, specs[layer.name]), layer.name) for layer in graph.layers}
 
 
 def block_key(name: str, layer: LayerSpec, output: Box) -> BlockKey:

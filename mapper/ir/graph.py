@@ -97,6 +97,8 @@ class Stage:
     weights: Weights | None = None
     """A Conv's. An already quantized model has IntegerWeights or BlockWeights from the start."""
     given_type: NumberType | None = None
+    weights_name: str = ""
+    """The model's constant that the weights were made from."""
 
     @property
     def is_clamped(self) -> bool:

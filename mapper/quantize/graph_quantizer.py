@@ -51,7 +51,7 @@ class GraphQuantizer:
         self._storage = StoragePlanner(graph, statistics, power_of_two, bf16_inputs, symmetric)
         self._statistics = statistics or {}
         self._arithmetic = ArithmeticPlanner(graph, self._statistics, power_of_two)
-        self._integer_weights: dict[tuple[str, NumberType], IntegerWeights] = {}
+        self._integer_weights: dict[tuple[Weights, float, NumberType], IntegerWeights] = {}
 
     def quantize(self, float_layers: Collection[str]) -> Graph:
         graph = self.graph
@@ -141,7 +141,7 @@ class GraphQuantizer:
             return real_weights(weights, given_scale)
         if isinstance(weights, IntegerWeights) and given_scale == operand.type.scale:
             return within_accumulator(weights)
-        key = (layer.name, operand.type)
+        key = (weights, given_scale, operand.type)
         if key not in self._integer_weights:
             self._integer_weights[key] = self._rounded_weights(layer, real_weights(weights, given_scale), operand.type)
         return self._integer_weights[key]

@@ -9,6 +9,7 @@ from mapper.ir.network import Network, NpuSubgraph
 from mapper.options import QuantizeSettings
 from mapper.progress import Progress
 from mapper.quantize.calibration.observe import calibrate, calibrate_synthetic
+from mapper.quantize.calibration.pooling import pooled_over_repeats
 from mapper.quantize.calibration.statistics import GraphStatistics
 from mapper.quantize.equalization.factors import equalize, joins_unlike_parts
 from mapper.quantize.equalization.input_units import unlike_inputs, with_even_channels
@@ -44,7 +45,8 @@ class NetworkQuantizer:
                     graph, statistics = with_even_channels(graph, statistics, name)
             if statistics is not None and (calibration == "data" or joins_unlike_parts(graph, statistics)):
                 graph, statistics = equalize(graph, statistics)
-                self.statistics[step] = statistics
+            if statistics is not None:
+                self.statistics[step] = statistics = pooled_over_repeats(graph, statistics)
             symmetric = {*graph.inputs, *graph.outputs} if settings.symmetric_io else set()
             self._quantizers[step] = GraphQuantizer(
                 graph, statistics, settings.power_of_two_scales, unlike | _state_tensors(network, step), symmetric

@@ -10,7 +10,7 @@ import numpy as np
 from mapper.frontend.lowering.layout import Layout, nearest_layout, whole_axes, with_channels
 from mapper.frontend.lowering.strided import Strided, length
 from mapper.frontend.model import CODE_TYPES, Array, Node, Operand
-from mapper.ir.graph import Layer, Stage, Tensor, Weights
+from mapper.ir.graph import FloatWeights, Layer, Stage, Tensor, Weights
 from mapper.ir.moves import slice_start
 from mapper.ir.names import UniqueNames
 from mapper.ir.sizes import MAX_FOOTPRINT_ELEMENTS
@@ -35,6 +35,7 @@ class Builder:
         self._tensor_names = tensor_names
         self._layer_names = layer_names
         self._moves: dict[tuple[str, ops.Move], str] = {}
+        self._weight_values: dict[tuple[str, tuple[int, ...]], list[Array]] = {}
         self._unattributed: dict[str, list[str]] = {}
         """For each value, the nodes before it that needed no layer. They are attributed to the next one."""
         self._node_name = ""
@@ -81,6 +82,7 @@ class Builder:
         shape: Shape,
         *,
         weights: Weights | None = None,
+        weights_name: str = "",
         minimum: float | None = None,
         maximum: float | None = None,
         given_type: NumberType | None = None,
@@ -89,14 +91,24 @@ class Builder:
         kind = ops.kind_of(operator)
         name = self._tensor_names.fresh(f"{self._result_name}/{kind}")
         operands = tuple(range(len(inputs)))
-        stage = Stage(
-            name, operator, operands, minimum=minimum, maximum=maximum, weights=weights, given_type=given_type
-        )
+        stage = Stage(name, operator, operands, minimum=minimum, maximum=maximum, given_type=given_type)
+        if weights is not None:
+            stage = replace(stage, weights=self._interned(weights_name, weights), weights_name=weights_name)
         layer_name = self._layer_names.fresh(f"{self._node_name}/move" if kind == "move" else self._node_name)
         self.layers[name] = Layer(layer_name, tuple(inputs), (stage,), (*self._source_nodes, self._node_name))
         self.tensors[name] = Tensor(name, shape, given_type=given_type)
         self._emitted.append(name)
         return name
+
+    def _interned(self, name: str, weights: Weights) -> Weights:
+        """The turns of a loop hold one array of values between them."""
+        if not name or not isinstance(weights, FloatWeights):
+            return weights
+        known = self._weight_values.setdefault((name, weights.values.shape), [])
+        if (values := next((each for each in known if np.array_equal(each, weights.values)), None)) is None:
+            known.append(weights.values)
+            return weights
+        return replace(weights, values=values)
 
     def constant(self, values: Array, given_type: NumberType | None = None) -> str:
         name = self._tensor_names.fresh(f"{self._result_name}/constant")

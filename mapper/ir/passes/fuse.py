@@ -16,6 +16,7 @@ from mapper.ir.passes.fuse_padding import absorb_padding
 from mapper.ir.passes.fuse_pixels import fold_pixel_preparation
 from mapper.ir.passes.fuse_splits import split_large_sums
 from mapper.ir.passes.fuse_stages import attach_to_producer, quantize_input
+from mapper.ir.passes.share_weights import share_weights
 
 _REWRITES: Final[tuple[Callable[[Editor, Layer], None], ...]] = (
     hoist_above_crop,
@@ -45,6 +46,6 @@ def _fused(subgraph: NpuSubgraph, names: UniqueNames) -> NpuSubgraph:
         for name in editor.in_order():
             if name in editor.layers:
                 rewrite(editor, editor.layers[name])
-    graph = editor.graph()
+    graph = share_weights(editor.graph())
     inputs = tuple(replace(port, tensor=name) for port, name in zip(subgraph.inputs, graph.inputs, strict=True))
     return NpuSubgraph(graph, inputs, subgraph.outputs)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mapper.ir.formula import is_homogeneous
 from mapper.ir.graph import FloatWeights, Graph, Layer, Stage, Tensor
+from mapper.ir.passes.share_weights import repeated_layers
 from mapper.quantize.fragile import fragile_tensors
 from mapper.quantize.structure import Groups, only_selects, operand_tensor, stage_inputs
 from snapshot_format import operators as ops
@@ -63,6 +64,7 @@ class _Tracer:
         self._graph = graph
         self._count = PINNED + 1
         self._ties: list[tuple[Variables, Variables]] = []
+        self._repeated = {layer.name for layers in repeated_layers(graph) for layer in layers}
         self._kept = {*graph.outputs, *fragile_tensors(graph)}
         for layer in reversed(graph.layers):
             if layer.output in self._kept and only_selects(layer):
@@ -112,7 +114,7 @@ class _Tracer:
         variables = [each for each in operands if each is not None]
         first = operands[0]
         match stage.operator:
-            case ops.Conv() if isinstance(stage.weights, FloatWeights):
+            case ops.Conv() if isinstance(stage.weights, FloatWeights) and layer.name not in self._repeated:
                 return self._fresh(channels)
             case ops.Elementwise(function) if variables and all(_can_scale(each, channels) for each in tensors):
                 return self._elementwise(function, operands, channels)

@@ -2,11 +2,15 @@
 
 import itertools
 
+import numpy as np
 import onnx.parser
 import pytest
 
+import mapper
 from mapper.frontend.onnx.limits import MAX_UNROLLED_NODES
 from tests.frontend.lowering.harness import check, cpu_reasons, lower
+from tests.onnx_builder import random_inputs, run_onnxruntime
+from tests.small_models import A080
 
 CONSTANTS = (
     "float[2, 2] w = {0.5, -0.2, 0.3, 0.4}, int64 zero = {0}, int64 one = {1}, int64 three = {3}, bool yes = {1}, "
@@ -94,3 +98,19 @@ def test_a_loop_that_is_too_long_stays_on_the_cpu_and_is_counted():
     network = lower(model)
     assert [reason.split(": ")[1] for reason in cpu_reasons(network).values()] == ["it takes 8,192 turns"]
     assert (network.macs_total, network.macs_npu) == (MAX_UNROLLED_NODES * 12, 0)
+
+
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_the_turns_share_one_copy_of_their_weights(tmp_path, precision):
+    body = "b (int64 i, bool go, float[1, 8, 64] v) => (bool go, float[1, 8, 64] n)"
+    body += "{ p = MatMul (v, big) s = Add (p, x) n = Tanh (s) }"
+    nodes = f"t = Constant <value = int64 {{12}}> () y = Loop (t, yes, x) <body = {body}>"
+    model = parsed("float[1, 8, 64] y", nodes, inputs="float[1, 8, 64] x")
+    weights = np.random.default_rng(0).normal(0, 0.08, (64, 64)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "big"))
+    options = {"ip": A080, "precision": precision, "strategy": "data_parallel"}
+    summary = mapper.compile(model, output=tmp_path / "s", calibration=random_inputs(model, 1, 8), **options)
+    assert summary["l3_bytes"]["weights"] < 2 * weights.size * (1 if precision == "int8" else 2)
+    feeds = random_inputs(model)
+    (actual,) = mapper.Runner(tmp_path / "s", own_device=True)([feeds["x"]])
+    np.testing.assert_allclose(actual, run_onnxruntime(model, feeds)[0], atol=0.1)

@@ -44,7 +44,8 @@ def dense(builder: Builder, view: Strided, axis: int, filters: Filters, outputs:
         return matrix.transpose(0, *order).reshape(outputs, *window)
 
     weights = replace(filters, arrange=arrange).weights(builder.tensors[source].given_type)
-    return result.view(builder.emit(ops.Conv(ops.Window(window[:2])), [source], result.tensor_shape, weights=weights))
+    operator, name = ops.Conv(ops.Window(window[:2])), filters.constant.name
+    return result.view(builder.emit(operator, [source], result.tensor_shape, weights=weights, weights_name=name))
 
 
 def block_dense(

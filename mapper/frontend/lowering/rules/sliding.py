@@ -27,7 +27,9 @@ def convolve(
     def emit(source: str, placed: Geometry, swapped: bool, shape: Shape) -> str:
         turned = replace(filters, arrange=lambda values: filters.arrange(values).swapaxes(1, 2)) if swapped else filters
         weights = turned.weights(builder.tensors[source].given_type)
-        return builder.emit(ops.Conv(placed.window, groups), [source], shape, weights=weights)
+        return builder.emit(
+            ops.Conv(placed.window, groups), [source], shape, weights=weights, weights_name=filters.constant.name
+        )
 
     return slide(builder, view, geometry, outputs, emit)
 
