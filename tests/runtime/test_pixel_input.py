@@ -24,6 +24,12 @@ STEMS = {
     "its own shift": ("s = Add(x, half) y = Conv<pads=[1,1,1,1]>(s, w)", 1),
     "two branches": ("a = Conv<pads=[1,1,1,1]>(x, w) b = Conv<pads=[2,0,0,2]>(x, w) y = Max(a, b)", 2),
     "blocks in channels": ("d = SpaceToDepth<blocksize=2>(x) y = Conv<pads=[1,1,1,1]>(d, w)", 1),
+    "Focus": (
+        "a = Slice(x, even, ends, sides, steps) b = Slice(x, odd, ends, sides, steps) "
+        "c = Slice(x, low, ends, sides, steps) d = Slice(x, right, ends, sides, steps) "
+        "f = Concat<axis=1>(a, c, d, b) y = Conv<pads=[1,1,1,1]>(f, w)",
+        1,
+    ),
     "a border that is no pixel": ("s = Add(x, nine) y = Conv<pads=[1,1,1,1]>(s, w)", 2),
     "no Conv first": ("m = MaxPool<kernel_shape=[2,2]>(x) y = Conv(m, w)", 3),
     "the CPU first": ("r = Round(x) y = Conv(r, w)", None),
@@ -32,8 +38,10 @@ STEMS = {
 
 def model_of(body, signature="float[N,3,6,10] x", channels=3):
     constants = {"pads": np.array([0, 0, 1, 1] * 2), "half": np.array(0.5, np.float32), "nine": np.array(9, np.float32)}
-    channels *= 4 if "SpaceToDepth" in body else 1
-    used = {name: value for name, value in constants.items() if f" {name})" in body}
+    pairs = {"even": (0, 0), "odd": (1, 1), "low": (1, 0), "right": (0, 1), "ends": (6, 10), "sides": (2, 3)}
+    constants |= {name: np.array(pair) for name, pair in (pairs | {"steps": (2, 2)}).items()}
+    channels *= 4 if "SpaceToDepth" in body or "Slice" in body else 1
+    used = {name: value for name, value in constants.items() if f" {name})" in body or f" {name}," in body}
     return from_text(f"stem ({signature}) => (float[N,C,H,W] y) {{ {body} }}", w=(8, channels, 3, 3), **used)
 
 
@@ -110,8 +118,8 @@ def test_run_and_verify_take_images_pixels_or_the_float_models_data(cli, tmp_pat
     for index, pixels in enumerate(RGB):
         Image.fromarray(pixels).save(f"images/{index}.png")
     np.save("floats.npy", FLOATS)
-    np.save("pixels.npy", RGB[..., ::-1])
-    pixel_snapshot("model.onnx", "snap", pixel_input="bgr", calibration="floats.npy")
+    np.save("pixels.npy", RGB[..., [2, 1, 0, 0]])
+    pixel_snapshot("model.onnx", "snap", pixel_input="bgrx", calibration="floats.npy")
     expected = reference(model_of(PADDED), {"x": FLOATS})[0]
     for data in ("images", "floats.npy", "pixels.npy"):
         assert "warning" not in cli("run", "snap", "--inputs", data, "--outputs", "out.npz").err

@@ -73,6 +73,8 @@ class _ImageLayout:
     width: int
     channels: int
     channels_first: bool
+    spare_bytes: int = 0
+    """After each pixel's channels."""
 
 
 def folder_shape(folder: Path, settings: ImageSettings) -> tuple[int, ...] | None:
@@ -99,7 +101,7 @@ def open_folder(folder: Path, inputs: Sequence[InputSpec], settings: ImageSettin
         order: ChannelOrder = "bgr" if coding.format.startswith("bgr") else "rgb"
         settings = ImageSettings(settings.size, channel_order=order, fit=settings.fit)
         count, height, width, channels = fixed_shape(spec)
-        layout = _ImageLayout(count, height, width, channels, channels_first=False)
+        layout = _ImageLayout(count, height, width, coding.colours, False, channels - coding.colours)
     else:
         layout = _layout_of(spec)
     _check_settings(spec, layout, settings)
@@ -222,6 +224,8 @@ def _as_input(pixels: NDArray[Any], spec: InputSpec, layout: _ImageLayout, setti
         pixels = pixels[..., [2, 1, 0, 3][: layout.channels]]
     if np.dtype(spec.dtype).kind == "f":
         pixels = (pixels - np.array(settings.mean)) / np.array(settings.std)
+    if layout.spare_bytes:
+        pixels = np.pad(pixels, [(0, 0), (0, 0), (0, 0), (0, layout.spare_bytes)])
     if layout.channels_first:
         pixels = pixels.transpose(0, 3, 1, 2)
     return np.ascontiguousarray(pixels, dtype=spec.dtype).reshape(fixed_shape(spec))
