@@ -139,6 +139,7 @@ def chain(compile, *layers):
             profile=replace(compile.layers[0].profile, critical=CriticalCycles(compute=critical_us * cycles)),
             span_cycles=(10 * index, 10 * index + 9),
             producers=(),
+            nodes=(f"node {index % 4}",),
             own_cycles={"compute": own_us * cycles},
         )
         for index, (critical_us, own_us) in enumerate(layers)
@@ -155,6 +156,7 @@ def chain(compile, *layers):
         pytest.param([(0, 30), (50, 50), (9, 9), (0, 50)], [-20, 20, 0, 0], id="a gain uncovers the neighbour"),
         pytest.param([(0, 50), (0, 50), (9, 9), (50, 50)], [-50, 0, 0, 50], id="they are no neighbours"),
         pytest.param([(50, 50), (0, 5), (9, 9), (0, 50)], [0, 0, 0, 0], id="a hidden layer gets faster"),
+        pytest.param([(5, 5), (0, 50), (9, 9), (0, 50), (30, 30)], [-15, 0, 0, 0, 0], id="a layer is split in two"),
     ],
 )
 def test_time_that_only_moved_to_a_neighbour_is_no_gain(library, after, net_us):

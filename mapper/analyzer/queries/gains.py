@@ -2,7 +2,8 @@
 
 A layer's latency is its time on the critical path, which also changes when the path merely takes another way: of two
 branches that run side by side, now the other ends last. So the part of a change that the layer's own work does not
-explain is set against the opposite changes of its neighbours. What cancels has only moved.
+explain is set against the opposite changes of its neighbours. What cancels has only moved. So has the time that
+goes from one layer to another of the same ONNX nodes, when they are fused or split in only one compile.
 """
 
 import itertools
@@ -65,7 +66,12 @@ def changes(before: Side, after: Side) -> list[Change]:
     pairs: list[_Pair] = [(old.get(name), new.get(name)) for name in new | old]
     causes = [_cause_changes(pair, before, after) for pair in pairs]
     own = [_own_changes(pair, each, before, after) for pair, each in zip(pairs, causes, strict=True)]
-    unexplained = [sum(each.values()) - _explained(each, parts) for each, parts in zip(causes, own, strict=True)]
+    totals = [sum(each.values()) for each in causes]
+    regrouped = _cancelled(totals, _kin(pairs))
+    unexplained = [
+        total - shared - _within(_explained(each, parts), total - shared)
+        for total, shared, each, parts in zip(totals, regrouped, causes, own, strict=True)
+    ]
     places = {layer: place for place, pair in enumerate(pairs) for layer in pair}
     neighbours = {
         (min(ends), max(ends))
@@ -74,7 +80,9 @@ def changes(before: Side, after: Side) -> list[Change]:
         for ends in [(places[first], places[second])]
     }
     moved = _cancelled(unexplained, sorted(neighbours, key=lambda ends: (ends[1] - ends[0], ends)))
-    return [Change(*pair, causes[place], own[place], moved[place]) for place, pair in enumerate(pairs)]
+    return [
+        Change(*pair, causes[place], own[place], regrouped[place] + moved[place]) for place, pair in enumerate(pairs)
+    ]
 
 
 def _by_name(compile: Compile) -> dict[tuple[str, int], Layer]:
@@ -111,6 +119,15 @@ def _explained(causes_us: dict[Cause, float], own_us: dict[Cause, float]) -> flo
 def _within(value: float, bound: float) -> float:
     """The nearest to `value` from 0 to `bound`."""
     return sorted((0.0, value, bound))[1]
+
+
+def _kin(pairs: Sequence[_Pair]) -> list[tuple[int, int]]:
+    """A layer that one compile lacks, with each that shares an ONNX node: fusing or splitting only hands work on."""
+    nodes = [{node for layer in pair if layer for node in layer.nodes} for pair in pairs]
+    lone = (place for place, pair in enumerate(pairs) if None in pair)
+    return [
+        (place, other) for place in lone for other, own in enumerate(nodes) if other != place and own & nodes[place]
+    ]
 
 
 def _neighbours(compile: Compile) -> Iterator[tuple[Layer, Layer]]:
