@@ -27,7 +27,8 @@ _AMDS_RULE: Final = "data_parallel"
 _ANY: Final = "any"
 
 
-@takes_options(*shared_options(*_PER_MODEL, "bf16_layer", "dp_size", "tp_size", "strategy"), "dump")
+# There is no --objective, since models that take turns on an IP cannot keep their weights in its L2.
+@takes_options(*shared_options(*_PER_MODEL, "bf16_layer", "dp_size", "tp_size", "strategy", "objective"), "dump")
 def plan(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files.")],
     device: Annotated[

@@ -43,7 +43,10 @@ class TimedNetworks:
             if any(dimension.dim_value < 1 for dimension in value.type.tensor_type.shape.dim[1:])
         }
         own_shapes = {name: shape for name, shape in self._shapes.items() if name in open_names}
-        options = Options(precision="int8" if row.precision == "int8" else "bf16", input_shape=own_shapes)
+        # The board's partition is a fact of the row, and must not follow the costs that are being fitted.
+        options = Options(
+            precision="int8" if row.precision == "int8" else "bf16", input_shape=own_shapes, partition="npu"
+        )
         model = pipeline.load(path, options, Progress())
         on_cpu = dict.fromkeys(_nodes_from(model, first_cpu_nodes), "the board ran it there")
         return pipeline.prepare(model, options, row.target, Progress(), on_cpu).quantized.network

@@ -28,7 +28,8 @@ def survey(planners: Iterable[Planner]) -> tuple[tuple[Part, ...], Planner, Time
         if planner.meets_demands(timed) and not has_answer:
             timed = planner.best_division()
         parts.append(_part(planner, timed))
-        if chosen is None or (not has_answer and parts[-1].margin > parts[chosen[0]].margin):
+        # Bounds often tie, and then the larger part comes closer.
+        if chosen is None or (not has_answer and parts[-1].margin >= parts[chosen[0]].margin):
             chosen = len(parts) - 1, planner, timed
     assert chosen
     index, planner, timed = chosen

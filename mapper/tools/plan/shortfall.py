@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from mapper.target.exchange_savings import LEAST_SAVING
 from mapper.tools.figures import host_parts, number
 from mapper.tools.plan.division import TimedDivision
 from mapper.tools.plan.results import Resource
@@ -75,11 +76,9 @@ def _host_cure(model: ModelTimings, timed: TimedDivision, index: int) -> str:
     candidate, own = timed.division[index], model.prepared.options.exchange
     times_ms = {each: model.host_time(candidate, each).total_ms for each in EXCHANGES[EXCHANGES.index(own) + 1 :]}
     stretch = timed.host_ms[index] / model.host_ms(candidate)
-    cheaper = [each for each, ms in times_ms.items() if ms < model.host_ms(candidate)]
-    for exchange in cheaper:
+    for exchange in times_ms:
         if model.demand.score(candidate.batch, timed.latencies_ms[index] + stretch * times_ms[exchange]) >= 1:
             return f"Try --exchange {exchange}, which cuts the host's time to {number(times_ms[exchange])} ms."
-    if cheaper:
-        least = number(times_ms[cheaper[-1]])
-        return f"--exchange {cheaper[-1]} cuts the host's time to {least} ms, which is not enough on this part."
-    return "No --exchange helps. Ask for less, move CPU nodes to the NPU, or choose a part with a faster host."
+    if (least_ms := min(times_ms.values(), default=math.inf)) < (1 - LEAST_SAVING) * model.host_ms(candidate):
+        return f"--exchange zero-copy cuts the host's time to {number(least_ms)} ms, which is not enough on this part."
+    return "No --exchange helps much. Ask for less, move CPU nodes to the NPU, or choose a part with a faster host."

@@ -1,6 +1,7 @@
 """What is known of one model's time on each of its candidates."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Final
 
@@ -35,10 +36,20 @@ class ModelTimings:
         strategy: str,
         progress: Progress,
     ) -> None:
-        self.prepared, self.demand, self.candidates, self.strategy = prepared, demand, tuple(candidates), strategy
+        self.prepared, self.demand, self.strategy = prepared, demand, strategy
         self.name, self._progress = prepared.model.name, progress
         self.placed: dict[IpAndBatch, Compiled] = {}
-        self._learn(prepared.for_target(candidates[0].target).quantized.network)
+        self._networks: dict[IpAndBatch, Network] = {}
+        self._host_ms: dict[IpAndBatch, float] = {}
+        self._bounds_ms: dict[IpAndBatch, float] = {}
+        self._rough_ms: dict[IpAndBatch, float] = {}
+        # The partition is chosen by time, so a small batch may leave the NPU less, or nothing.
+        by_network: dict[Network, list[IpAndBatch]] = defaultdict(list)
+        for candidate in candidates:
+            by_network[prepared.for_target(*candidate).quantized.network].append(candidate)
+        for network in [each for each in by_network if each.npu_subgraphs] or by_network:
+            self._learn(network, by_network[network])
+        self.candidates = tuple(each for each in candidates if each in self._networks)
 
     def place(self, candidate: IpAndBatch) -> None:
         if candidate in self.placed:
@@ -49,19 +60,21 @@ class ModelTimings:
         compiled = self.placed[candidate] = self.prepared.place(*candidate, self.strategy)
         if was_interrupted(compiled):
             raise KeyboardInterrupt
-        network = compiled.quantized.network
-        if network is not self._network:
+        expected = self._networks[candidate]
+        if compiled.quantized.network is not expected:
             # Layers that could not be placed have gone to the CPU, and the bounds must not count them.
-            self._learn(network)
+            alike = (each for each in self.candidates if self._networks[each] is expected and each not in self.placed)
+            self._learn(compiled.quantized.network, [candidate, *alike])
 
     def host_time(self, candidate: IpAndBatch, exchange: Exchange | None = None) -> HostTime:
         """With a core to itself. The exchange is the options' unless given."""
-        network = self.placed[candidate].quantized.network if candidate in self.placed else self._network
         options, host = self.prepared.options, candidate.target.device.host
-        return unplaced_host_time(network, options, host, candidate.batch, exchange or options.exchange)
+        return unplaced_host_time(
+            self._networks[candidate], options, host, candidate.batch, exchange or options.exchange
+        )
 
     def host_ms(self, candidate: IpAndBatch) -> float:
-        return self.host_time(candidate).total_ms if candidate in self.placed else self._host_ms[candidate]
+        return self._host_ms[candidate]
 
     def optimistic_ms(self, candidate: IpAndBatch) -> float:
         """The NPU's simulated time if it has been placed, else a time that no placement can beat."""
@@ -87,12 +100,11 @@ class ModelTimings:
     def workload(self, candidate: IpAndBatch) -> Workload:
         return Workload(self.name, candidate.target, tuple(each.program for each in self.placed[candidate].mapped))
 
-    def _learn(self, network: Network) -> None:
+    def _learn(self, network: Network, candidates: Sequence[IpAndBatch]) -> None:
         if not network.npu_subgraphs:
             raise MapperError(
                 f"no part of {self.name} runs on the NPU, so it needs no IP. Leave it out; `mapper check` says why."
             )
-        self._network = network
         graphs = [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
 
         def bound_ms(candidate: IpAndBatch) -> float:
@@ -100,13 +112,14 @@ class ModelTimings:
             problems = (Problem(graph, candidate.target, executions) for graph in graphs)
             return candidate.target.milliseconds(sum(map(lower_bound_cycles, problems)))
 
-        self._host_ms = {each: self.host_time(each).total_ms for each in self.candidates}
-        self._bounds_ms = {each: bound_ms(each) for each in self.candidates}
         long_run = _LONG_RUN * network.samples_per_execution
-        targets = {each.target for each in self.candidates}
+        targets = {each.target for each in candidates}
         sample_ms = {target: bound_ms(IpAndBatch(target, long_run)) / long_run for target in targets}
-        # A bound lets the layers' starts hide their work, or the reverse. In practice the two add up.
-        self._rough_ms = {each: self._bounds_ms[each] + each.batch * sample_ms[each.target] for each in self.candidates}
+        for each in candidates:
+            self._networks[each] = network
+            self._host_ms[each], self._bounds_ms[each] = self.host_time(each).total_ms, bound_ms(each)
+            # A bound lets the layers' starts hide their work, or the reverse. In practice the two add up.
+            self._rough_ms[each] = self._bounds_ms[each] + each.batch * sample_ms[each.target]
 
 
 def _difference(first: IpAndBatch, second: IpAndBatch) -> float:
