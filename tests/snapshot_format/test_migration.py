@@ -23,7 +23,8 @@ def test_transfers_lose_their_channels_and_get_one_slice():
     stored["instructions"] = [[*each[:5], 1] if each[0] == "transfer" else each for each in stored["instructions"]]
     for layer in stored["layers"][:2]:
         layer["spec"]["stages"][0]["operator"] |= {"blocks": None, "border": []}
-    assert json.loads(msgspec.json.encode(snapshot_format.load(OLD).programs[0])) == stored | {"control": []}
+    added = {"control": [], "first_control": [], "resident": []}
+    assert json.loads(msgspec.json.encode(snapshot_format.load(OLD).programs[0])) == stored | added
 
 
 def test_a_device_loses_two_overheads_and_its_fit_and_gains_defaults():
