@@ -46,13 +46,15 @@ class HostValue(Record, frozen=True):
     """A tensor of one execution on the host, under its ONNX name.
 
     `dtype` is numpy's name for its type. `shape` is null where it depends on the data. An input
-    `must_be_finite` where the NPU masks it by multiplying, which does not hide NaN or infinity.
+    `must_be_finite` where the NPU masks it by multiplying, which does not hide NaN or infinity. One with a
+    `fixed_value` was compiled as a constant, and every element must have that value.
     """
 
     name: str
     shape: tuple[Natural, ...] | None
     dtype: Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_]{0,31}$")]
     must_be_finite: bool = False
+    fixed_value: int | None = None
 
 
 class ImagePreparation(Record, frozen=True):

@@ -89,4 +89,6 @@ def _with_cpu_files(
 
 
 def _values(values: Sequence[Value]) -> tuple[stored.HostValue, ...]:
-    return tuple(stored.HostValue(value.name, value.shape, value.dtype, value.must_be_finite) for value in values)
+    return tuple(
+        stored.HostValue(each.name, each.shape, each.dtype, each.must_be_finite, each.fixed_value) for each in values
+    )

@@ -27,6 +27,7 @@ def _load(source: Source, options: Options, tokens: int) -> Model:
     model = load_model(
         source,
         input_shapes=options.input_shape,
+        input_values=options.input_value,
         data_shapes=data_shapes(options.calibration, options.images()),
         states={name.strip(): output.strip() for name, _, output in (each.partition("=") for each in options.states)},
         step=None if options.context is None else DecoderStep(options.context, tokens),

@@ -15,7 +15,7 @@ from mapper.compiler.backend import map_subgraph
 from mapper.compiler.collector import without_cycle_collection
 from mapper.compiler.loading import Source, load
 from mapper.compiler.prefill import prefill_options, reading_weights_of, with_prefill
-from mapper.compiler.prepare import Prepared, calibration_data, prepare
+from mapper.compiler.prepare import Prepared, calibration_data, prepare, warn_of_reading
 from mapper.errors import IllegalProgramError, MapperError, PlacementError
 from mapper.frontend import Model
 from mapper.frontend.partition import build_network
@@ -62,6 +62,7 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
     batch = stage_settings.batch_size(model, options, target)
     progress.step("Lowering")
     network = build_network(model, choice=stage_settings.partition_choice(model, options, target))
+    warn_of_reading(model, network, progress)
     has_data = calibration_data(network, options, progress) is not None
     calibration = calibration_kind(fuse(network), options.only(QuantizeSettings), has_data)
     coverage = build_coverage(

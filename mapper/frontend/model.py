@@ -63,6 +63,8 @@ class Operand:
     codes: Codes | None = None
     must_be_finite: bool = False
     """A model's input that reaches a mask which has become arithmetic."""
+    fixed_value: int | None = None
+    """Of a model's input that the nodes read as a constant."""
     blocks: BlockCodes | None = None
 
     @staticmethod
@@ -82,7 +84,9 @@ class Operand:
 
     def with_shape(self, shape: tuple[int, ...] | None) -> "Operand":
         kind = onnx.helper.make_tensor_type_proto(self.type.tensor_type.elem_type, shape)
-        return replace(Operand.of_type(self.name, kind), must_be_finite=self.must_be_finite)
+        return replace(
+            Operand.of_type(self.name, kind), must_be_finite=self.must_be_finite, fixed_value=self.fixed_value
+        )
 
     def reshaped(self, shape: Sequence[int]) -> "Operand":
         """Of a constant."""

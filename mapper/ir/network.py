@@ -20,6 +20,8 @@ class Value:
     dtype: str
     must_be_finite: bool = False
     """A model's input that a mask multiplies on the NPU, which would not hide NaN or infinity."""
+    fixed_value: int | None = None
+    """Of every element of a model's input that was compiled as a constant."""
 
 
 @dataclass(frozen=True)

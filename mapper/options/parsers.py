@@ -117,6 +117,19 @@ def input_shapes(value: object) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def input_values(value: object) -> dict[str, int]:
+    pairs = value.items() if isinstance(value, Mapping) else (str(each).rpartition("=")[::2] for each in _items(value))
+    values: dict[str, int] = {}
+    for name, given in pairs:
+        written = str(given).strip().lower()
+        if not name or not re.fullmatch(r"true|false|[+-]?[0-9]{1,18}", written):
+            raise MapperError(f"{name}={given} fixes no input. Write NAME=N, with a whole number, true or false.")
+        fixed = int({"true": "1", "false": "0"}.get(written, written))
+        if values.setdefault(str(name), fixed) != fixed:
+            raise MapperError(f"the input {name!r} is given two values. Remove one.")
+    return values
+
+
 def image_size(value: object) -> tuple[int, int]:
     sides = tuple(whole_number(side, 1, 1 << 15) for side in _items(value, "xX,"))
     if len(sides) not in (1, 2):

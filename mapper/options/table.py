@@ -45,6 +45,10 @@ class ModelOptions(OptionGroup):
         {}, parsers.input_shapes, "NAME=1x3x224x224", "Fix an input's open dimensions, other than the batch.",
         default_text="what the calibration data shows", repeatable=True,
     )
+    input_value: Mapping[str, int] = option(
+        {}, parsers.input_values, "NAME=N", "Fix an integer or boolean input, so that an If on it folds away.",
+        default_text="none", repeatable=True, details="It stays an input, and any other value is refused.",
+    )
     pixel_input: PixelFormat | None = choice(
         None, PixelFormat, "pixel format", "Take images as uint8 NHWC pixels, with their bytes in this order.",
         default_text="the model's floats", details="The first layer applies the image mean, std and channel order.",

@@ -16,6 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from mapper.errors import MapperError
+from mapper.io.data.executions import check_fixed_value
 from mapper.progress import Progress
 from mapper.runtime.board import Board, Reservation, Workload
 from mapper.runtime.exchange.amd_codes import refuse_int8_in_bf16
@@ -238,7 +239,7 @@ class Session(Tensors):
         if buffers:
             refuse_overlap(request)
         for endpoint in self.interface.inputs:
-            _check_finite(endpoint, feeds[endpoint.value.name])
+            _check_values(endpoint, feeds[endpoint.value.name])
         self._refuse_amd_codes(request)
         return request
 
@@ -307,7 +308,9 @@ class Session(Tensors):
         return result
 
 
-def _check_finite(endpoint: Endpoint, feed: TensorFeed) -> None:
+def _check_values(endpoint: Endpoint, feed: TensorFeed) -> None:
+    for array in feed.arrays:
+        check_fixed_value(endpoint.value, array)
     if endpoint.value.must_be_finite:
         arrays = map(endpoint.from_native, feed.arrays) if feed.form == "native" else feed.arrays
         if not all(np.isfinite(array).all() for array in arrays):

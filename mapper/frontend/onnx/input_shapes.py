@@ -1,8 +1,10 @@
-"""Fixing the inputs' open dimensions."""
+"""Fixing the inputs' open dimensions, and the values of those that choose a branch."""
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+import numpy as np
 import onnx
 
 from mapper.errors import MapperError
@@ -38,6 +40,22 @@ def fixed_inputs(values: Sequence[onnx.ValueInfoProto], given: Shapes, data: Sha
         check_tensor_size(value.name, shape)
         inputs.append(Operand.of_type(value.name, value.type).with_shape(shape))
     return tuple(inputs)
+
+
+def with_fixed_values(inputs: Sequence[Operand], values: Mapping[str, int]) -> tuple[Operand, ...]:
+    dtypes = {each.name: np.dtype(each.dtype) for each in inputs}
+    for name, value in values.items():
+        if name not in dtypes:
+            known = ", ".join(map(repr, dtypes))
+            raise MapperError(f"--input-value names {name!r}, which is not an input. The model's inputs are {known}.")
+        if (dtype := dtypes[name]).kind not in "iub":
+            raise MapperError(f"--input-value names {name!r}, which is {dtype}. Name an integer or boolean input.")
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if not least <= value <= most:
+            raise MapperError(
+                f"--input-value gives {name!r} the value {value}, but it is {dtype}. Give {least} to {most}."
+            )
+    return tuple(replace(each, fixed_value=values.get(each.name)) for each in inputs)
 
 
 def _declared(value: onnx.ValueInfoProto) -> _Dims | None:

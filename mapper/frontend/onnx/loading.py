@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
+import numpy as np
 import onnx
 
 from mapper.errors import MapperError
@@ -15,7 +16,7 @@ from mapper.frontend.onnx.dialects.blocked_layout import plain_layout
 from mapper.frontend.onnx.dialects.quark import uses_quark, without_quark
 from mapper.frontend.onnx.folding import fold
 from mapper.frontend.onnx.functions import inlined
-from mapper.frontend.onnx.input_shapes import Shapes, fixed_inputs
+from mapper.frontend.onnx.input_shapes import Shapes, fixed_inputs, with_fixed_values
 from mapper.frontend.onnx.limits import MAX_NESTING, MAX_NODES
 from mapper.frontend.onnx.protos import check_names, nested_nodes, stored_tensors, subgraphs
 from mapper.frontend.onnx.reading import embed, open_model, sparse_values, tensor_values
@@ -33,6 +34,7 @@ def load_model(
     source: Path | onnx.ModelProto,
     *,
     input_shapes: Shapes = _NO_SHAPES,
+    input_values: Mapping[str, int] | None = None,
     data_shapes: Shapes = _NO_SHAPES,
     states: Pairs | None = None,
     step: DecoderStep | None = None,
@@ -46,7 +48,9 @@ def load_model(
     if step is not None:
         decoder, shapes, caches = decoder_inputs(graph, constants, step, input_shapes)
         input_shapes, pairs = {**shapes, **input_shapes}, caches | pairs
-    inputs = fixed_inputs(variables, input_shapes, data_shapes)
+    inputs = with_fixed_values(fixed_inputs(variables, input_shapes, data_shapes), input_values or {})
+    for each in (each for each in inputs if each.fixed_value is not None):
+        constants[each.name] = Operand.constant(each.name, np.full(each.shape, each.fixed_value, each.dtype))
     protos, assumed = plain_layout(graph.node, constants, versions.opsets[""])
     model = fold(name, versions, inputs, constants.values(), protos, graph.output, stored_bytes, pairs)
     return replace(cut_batch(model), decoder=decoder, warnings=tuple(filter(None, [assumed])))

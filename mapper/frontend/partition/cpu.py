@@ -14,7 +14,7 @@ from snapshot_format.manifest import OperatorWork
 
 
 def host_value(operand: Operand) -> Value:
-    return Value(operand.name, operand.known_shape, operand.dtype, operand.must_be_finite)
+    return Value(operand.name, operand.known_shape, operand.dtype, operand.must_be_finite, operand.fixed_value)
 
 
 def cpu_work(nodes: Iterable[Node]) -> OperatorWork:

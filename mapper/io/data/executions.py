@@ -22,6 +22,8 @@ class InputSpec(Protocol):
     def shape(self) -> tuple[int, ...] | None: ...
     @property
     def dtype(self) -> str: ...
+    @property
+    def fixed_value(self) -> int | None: ...
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,11 @@ def fixed_shape(spec: InputSpec) -> tuple[int, ...]:
 
 def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "a scalar"
+
+
+def check_fixed_value(spec: InputSpec, array: NDArray[Any]) -> None:
+    if spec.fixed_value is not None and (others := array[array != spec.fixed_value]).size:
+        raise MapperError(
+            f"input {spec.name!r} holds {others.flat[0]}, but --input-value fixed it at {spec.fixed_value}. "
+            "Give that, or compile again for this value."
+        )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mapper.errors import MapperError
 from mapper.io.data.arrays import StoredArray, in_memory, open_arrays
-from mapper.io.data.executions import Execution, Executions, InputSpec, fixed_shape, shape_text
+from mapper.io.data.executions import Execution, Executions, InputSpec, check_fixed_value, fixed_shape, shape_text
 from mapper.io.data.images import ANY_CHANNELS, ImageSettings, folder_shape, open_folder
 from mapper.io.data.pixels import PixelCoding
 from mapper.progress import Progress
@@ -42,7 +42,7 @@ def open_data(
     if coding := images.coding:
         matched = [_as_pixels(label, array, spec, coding) for array, spec in zip(matched, inputs, strict=True)]
     executions = _limited(_join(label, matched, inputs), limit)
-    _refuse_nan(label, executions, inputs)
+    _check_values(label, executions, inputs)
     return executions
 
 
@@ -185,9 +185,10 @@ def _check_type(label: str, found: np.dtype[Any], spec: InputSpec) -> None:
     )
 
 
-def _refuse_nan(label: str, executions: Executions, inputs: Sequence[InputSpec]) -> None:
+def _check_values(label: str, executions: Executions, inputs: Sequence[InputSpec]) -> None:
     for index, execution in enumerate(executions):
         for array, spec in zip(execution, inputs, strict=True):
+            check_fixed_value(spec, array)
             if array.dtype.kind == "f" and np.isnan(array).any():
                 raise MapperError(
                     f"{label} has NaN in input {spec.name!r}, execution {index}. Remove or repair that execution."

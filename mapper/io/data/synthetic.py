@@ -17,12 +17,15 @@ def synthetic_data(inputs: Sequence[InputSpec], count: int, seed: int = 0) -> Ex
     def read() -> Iterator[Execution]:
         generator = np.random.default_rng(seed)
         for _ in range(count):
-            yield tuple(_random_array(generator, fixed_shape(each), np.dtype(each.dtype)) for each in inputs)
+            yield tuple(_random_array(generator, each) for each in inputs)
 
     return Executions(count, read)
 
 
-def _random_array(generator: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def _random_array(generator: np.random.Generator, spec: InputSpec) -> NDArray[Any]:
+    shape, dtype = fixed_shape(spec), np.dtype(spec.dtype)
+    if spec.fixed_value is not None:
+        return np.full(shape, spec.fixed_value, dtype)
     if dtype.kind in "OUS":
         return np.full(shape, "text", dtype=object)
     if dtype.kind in "iu" and dtype.itemsize == 1:

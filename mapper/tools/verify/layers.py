@@ -30,7 +30,8 @@ def lower_again(snapshot: Snapshot, model: Path, reference: Reference) -> Networ
     """The float network behind the snapshot. None if this model, or this version, divides it otherwise."""
     manifest = snapshot.manifest
     states = {state.input: state.output or "" for state in manifest.states}
-    loaded = load_model(model, input_shapes=reference.input_shapes, states=states)
+    fixed = {each.name: each.fixed_value for each in manifest.inputs if each.fixed_value is not None}
+    loaded = load_model(model, input_shapes=reference.input_shapes, input_values=fixed, states=states)
     if reference.coding:
         loaded = with_pixel_inputs(loaded, reference.coding)
     failsafe = {node.name: node.cpu_reason or "failsafe" for node in snapshot.details.nodes if node.failsafe}

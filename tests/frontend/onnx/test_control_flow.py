@@ -5,6 +5,7 @@ import onnx.parser
 import pytest
 
 import mapper
+from mapper.errors import MapperError
 from mapper.frontend.onnx import folding
 from tests.frontend.lowering.harness import check, cpu_reasons
 from tests.onnx_builder import random_inputs, run_onnxruntime
@@ -70,6 +71,36 @@ def test_the_shapes_that_an_ifs_branches_declare_are_not_believed(taken, other, 
         }}""")
     network = check(model, on_npu=False, feeds=random_inputs(model) | {"c": np.array(True)})
     assert ("after" not in cpu_reasons(network)) == on_npu
+
+
+BY_RATE = f"""g (float[2, 2] x, int64[2] rate) => (float[2, 2] y) <int64 usual = {{16000}}, {WEIGHTS}> {{
+    most = ReduceMax <keepdims = 0> (rate) c = Equal (most, usual)
+    y = If (c) <then_branch = t () => (float[] a) {{ a = MatMul (x, w) }},
+        else_branch = e () => (float[] b) {{ b = Neg (x) }}> }}"""
+
+
+def test_an_input_with_a_fixed_value_chooses_its_branch_and_refuses_others(tmp_path, cli):
+    model, x = parsed(BY_RATE), np.float32([[1, 2], [3, 4]])
+    onnx.save(model, path := tmp_path / "rate.onnx")
+    assert "--input-value" in cli("check", path).out
+    summary = mapper.compile(model, ip=A080, output=tmp_path / "s", input_value=["rate=16000"], strategy="greedy")
+    assert (summary["cpu_subgraphs"], summary["macs_npu"]) == (0, 4)
+    with mapper.Runner(tmp_path / "s", own_device=True) as runner:
+        np.testing.assert_array_equal(runner([x, np.array([16000, 16000])])[0], x @ [[1, -2], [3, 4]])
+        with pytest.raises(MapperError, match="holds 8000, but --input-value fixed it at 16000"):
+            runner([x, np.array([16000, 8000])])
+    cli("verify", tmp_path / "s", "--model", path)
+    with pytest.raises(MapperError, match="holds 1, but"):
+        mapper.compile(model, input_value={"rate": 16000}, calibration={"x": x, "rate": np.ones(2, np.int64)})
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [("rat=1", "not an input"), ("x=1", "is float32"), ("rate=0.5", "whole number"), ("16000", "fixes no input")],
+)
+def test_a_value_that_fits_no_input_is_refused(given, message):
+    with pytest.raises(MapperError, match=message):
+        mapper.compile(parsed(BY_RATE), input_value=given)
 
 
 OPAQUE = {
