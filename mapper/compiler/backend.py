@@ -68,7 +68,6 @@ def map_subgraph(
     require_placeable(problem)
     evaluate = PlanEvaluator(problem, output_formats)
     context = Context(problem, settings, evaluate, progress)
-    data_parallel = load_strategy("data_parallel")(Context(problem, SearchSettings(), evaluate, progress))
     if plan is not None and context.is_pinned:
         progress.warn("--dp-size and --tp-size have no effect with --plan. Edit the Plan's units instead.")
     if plan is None:
@@ -76,6 +75,7 @@ def map_subgraph(
         if not isinstance(plan, Plan):
             raise MapperError(f"strategy {settings.strategy!r} returned {type(plan).__name__}. It must return a Plan.")
     code, timeline = evaluate.build(plan)
+    unpinned = Context(problem, SearchSettings(), context.evaluate, progress) if context.is_pinned else context
     return MappedSubgraph(
         graph=problem.with_split_sums(plan.split_sums).graph,
         plan=plan,
@@ -83,7 +83,7 @@ def map_subgraph(
         weights_layout=code.weights,
         timeline=timeline,
         lower_bound_cycles=lower_bound_cycles(replace(problem, keeps_weights=bool(code.program.resident))),
-        data_parallel_cycles=evaluate(data_parallel),
+        data_parallel_cycles=context.evaluate(load_strategy("data_parallel")(unpinned)),
         history=tuple(context.history),
         output_formats=tuple(output_formats),
         interrupted=context.interrupted,

@@ -1,6 +1,7 @@
 """Simulates a strategy's candidate Sketches, and keeps the fastest Plan."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from mapper.errors import MapperError
 from mapper.io.forks import meanwhile
 from mapper.placement.context import Context
-from mapper.placement.cost.costed_plan import CostedPlan
+from mapper.placement.cost.costed_plan import CostedPlan, cost_plan
 from mapper.placement.plan import Plan, SplitSum
 from mapper.placement.sketch import Sketch
 
@@ -25,13 +26,11 @@ class _Timed(NamedTuple):
 
 
 class Candidates:
-    """`best` is always a legal Plan."""
-
-    def __init__(self, context: Context, first: Sketch) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self.best = context.complete(first)
-        self.cycles = context.evaluate(self.best)
-        self._seen = {self.best}
+        self.best: Plan | None = None
+        self.cycles = math.inf
+        self._seen: set[Plan] = set()
 
     def unseen(self, plans: Iterable[CostedPlan]) -> list[CostedPlan]:
         """Without repeats, and without those that have been added."""
@@ -72,13 +71,17 @@ class Candidates:
         return None
 
     def _keep(self, timed: _Timed | None) -> None:
-        if timed and timed.cycles < self.cycles:
-            self.best, self.cycles = timed
+        if timed:
+            self._context.simulated[timed.plan] = timed.cycles
+            if timed.cycles < self.cycles:
+                self.best, self.cycles = timed
 
 
 def with_best_prefetch(context: Context, sketch: Sketch) -> Plan:
     """A baseline's Plan. Fetching far ahead usually pays, but can get in the way."""
-    candidates = Candidates(context, replace(sketch, prefetch=PREFETCHES[0]))
-    for prefetch in PREFETCHES[1:]:
-        candidates.add(replace(sketch, prefetch=prefetch))
-    return candidates.best
+    far, near = (cost_plan(context.costs(sketch.units), replace(sketch, prefetch=blocks)) for blocks in PREFETCHES)
+    candidates = Candidates(context)
+    with candidates.adding(near) as add_near:
+        candidates.add_costed(far)
+        add_near()
+    return candidates.best or context.complete(near.draft)

@@ -28,8 +28,9 @@ class Context:
         self, problem: Problem, settings: SearchSettings, evaluate: Callable[[Plan], float], progress: Progress
     ) -> None:
         self.problem, self.settings, self.progress = problem, settings, progress
-        self.evaluate = evaluate
-        """A Plan's simulated cycles. It raises L2OverflowError if the Plan does not fit in L2."""
+        self._evaluate = evaluate
+        self.simulated: dict[Plan, float] = {}
+        """The cycles of Plans that another process has simulated."""
         self.history: list[SearchPoint] = []
         self.interrupted = False
         self._moves = 0
@@ -49,6 +50,10 @@ class Context:
     @property
     def is_pinned(self) -> bool:
         return bool(self.settings.dp_size or self.settings.tp_size)
+
+    def evaluate(self, plan: Plan) -> float:
+        """A Plan's simulated cycles. It raises L2OverflowError if the Plan does not fit in L2."""
+        return self.simulated.get(plan) or self._evaluate(plan)
 
     def note(self, cycles: float, move: str) -> None:
         """Counts one move, and adds it to the history if its estimate is the best so far."""

@@ -30,6 +30,8 @@ from snapshot_format.numbers import CHANNELS
 from snapshot_format.operators import Conv, Pool
 
 _FAR = LANE_REACH + 1
+_OVERLAPPED_SHARE = 0.8
+"""The pieces of one input move side by side, so most of their hand-overs hide behind those of one."""
 
 
 class InputEdge(NamedTuple):
@@ -41,6 +43,7 @@ class InputEdge(NamedTuple):
     is_constant: bool
     pieces: int
     """How many of the input's pieces an output reads."""
+    is_last_piece: bool
 
 
 class PlacedChain(NamedTuple):
@@ -131,7 +134,11 @@ class Costs:
         whole = whole_output(self.problem.specs[edge.producer], self.units.samples)
         # Beyond a lane's reach, all distances cost the same.
         offset = min(max(spot.first_column - source.first_column, -spot.split.count - _FAR), source.split.count + _FAR)
-        return InputLoad(*exchange(footprint, whole, source.split, offset, scattered, edge.pieces, self.rates))
+        staged_bytes, cycles, piece_cycles, relay_cycles = exchange(
+            footprint, whole, source.split, offset, scattered, edge.pieces, self.rates
+        )
+        hidden_cycles = 0.0 if edge.is_last_piece else _OVERLAPPED_SHARE * piece_cycles
+        return InputLoad(staged_bytes, cycles - hidden_cycles, piece_cycles - hidden_cycles, relay_cycles)
 
     def _read_slowdown(self, spot: Spot, edge: InputEdge, footprint: InputFootprint, striped: bool) -> float:
         rates, units = self.rates, self.units.count
@@ -171,6 +178,7 @@ class Costs:
                 sum(other.origin[:CHANNELS] == piece.origin[:CHANNELS] for other in graph.pieces(tensor))
                 if isinstance(self.problem.specs[name].operator, Conv | Pool)
                 else 1,
+                piece == graph.pieces(tensor)[-1],
             )
             for position, tensor in enumerate(self.problem.layers[name].inputs)
             for piece in graph.pieces(tensor)

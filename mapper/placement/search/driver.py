@@ -31,7 +31,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "fast": Effort(15, 2_000, 1, 1, 1, 0),
-    "normal": Effort(36, 7_000, 2, 2, 4, 2_000),
+    "normal": Effort(26, 5_000, 2, 2, 4, 2_000),
     "max": Effort(600, 200_000, 6, 5, 16, 100_000),
 }
 _BASELINE_CALLS = 4_000
@@ -42,15 +42,16 @@ Explore = Callable[[Context, list[CostedPlan]], Iterator[CostedPlan]]
 
 
 def search(context: Context, explore: Explore) -> Plan:
-    candidates = Candidates(context, data_parallel.sketch(context))
+    candidates = Candidates(context)
     baselines: list[CostedPlan] = []
     found: list[CostedPlan] = []
     try:
         baselines.extend(_baselines(context))
         if context.is_late:
             raise _OutOfTimeError
+        amd_rule = baselines[0]  # The summary gives its time in any case.
         baselines.sort(key=_cycles)
-        likely = _cheap(candidates.unseen(baselines), 1, _BASELINE_CALLS)
+        likely = candidates.unseen([amd_rule, *_cheap(candidates.unseen(baselines), 1, _BASELINE_CALLS)])
         with candidates.adding(*likely) as add_baselines:
             found.extend(explore(context, baselines))
             if context.is_late:
@@ -69,7 +70,7 @@ def search(context: Context, explore: Explore) -> Plan:
         context.interrupted |= isinstance(stop, KeyboardInterrupt)
         for each in sorted([*baselines, *found], key=_cycles)[:1]:
             candidates.add_costed(each)
-    return candidates.best
+    return candidates.best or data_parallel.place(context)
 
 
 class _OutOfTimeError(Exception):

@@ -37,14 +37,14 @@ class MoveKind(NamedTuple):
 
 
 MOVES = (
-    MoveKind("branches", branches.fork_sites, branches.side_by_side, 8, 6),
-    MoveKind("splits", resplit.window_sites, resplit.splits, 80),
-    MoveKind("tiles", resplit.tiled_sites, resplit.retile, 1, 1),
+    MoveKind("branches", branches.fork_sites, branches.side_by_side, 20, 6),
+    MoveKind("splits", resplit.window_sites, resplit.splits, 45),
+    MoveKind("tiles", resplit.tiled_sites, resplit.retile, 3, 1),
     MoveKind("chains", chains.region_sites, chains.depth_first, 10, 24),
     MoveKind("homes", resplit.spill_sites, resplit.homes, 20),
     MoveKind("order", order.waiting_sites, order.reorder, 1, 3),
     MoveKind("unchain", chains.chain_sites, chains.unchain, 1, 2),
-    MoveKind("pipelines", chains.region_sites, chains.pipelines, 20, 24),
+    MoveKind("pipelines", chains.region_sites, chains.pipelines, 50, 24),
     MoveKind("stages", chains.stage_sites, chains.restage, 2),
 )
 
