@@ -12,8 +12,7 @@ PLACEABLE_SHARE = 0.75
 
 # The room that weights may fill when they are fetched far ahead.
 PREFETCH_SHARE = 0.85
-"""Of all L2. Long-lived blocks are the hardest to pack round."""
-
+"""Of all L2, and of its lower memory tile. Long-lived blocks are the hardest to pack round."""
 RESIDENT_SHARE = 0.8
 """Of the room that no chain needs, for weights that stay between inferences."""
 

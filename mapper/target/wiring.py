@@ -94,6 +94,21 @@ def is_broadcast(target: Target, receivers: int, used_columns: int) -> bool:
     return receivers > 1 and (receivers == used_columns or receivers * lanes_rate > min(ddr_bytes_per_cycle(target)))
 
 
+@functools.lru_cache(maxsize=64)
+def lane_ddr_channels(target: Target) -> tuple[tuple[tuple[int, int], ...], ...]:
+    """For each lane, its DDR channels: the column, counted in the IP, and the number. A column gives it one at most."""
+    usable = [
+        (column - target.first_column, number) for column, number in target.ddr_channels if number < LANE_DDR_CHANNELS
+    ]
+    lanes = wiring_of(target).lanes
+    return tuple(tuple(dict(reversed(usable[lane::lanes])).items())[::-1] for lane in range(lanes))
+
+
+def direct_lanes(target: Target, column: int) -> int:
+    """The lanes on which DDR is near enough to send to this column alone."""
+    return sum(any(abs(at - column) <= LANE_REACH for at, _ in lane) for lane in lane_ddr_channels(target))
+
+
 def moves_directly(distance: int, sharers: int, boxes: int) -> bool:
     """Whether a box of L2 goes straight to each of its `sharers`, when that many `boxes` move at once.
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Final, NamedTuple
 
-from mapper.target.wiring import LANE_DDR_CHANNELS, LANE_REACH, LOWER, UPPER, Stream, wiring_of
+from mapper.target.wiring import LANE_REACH, LOWER, UPPER, Stream, lane_ddr_channels, wiring_of
 from snapshot_format.control import INTERFACE_ROW, Port, Side
 from snapshot_format.target import Target
 
@@ -85,12 +85,8 @@ class Route:
 class Router:
     def __init__(self, target: Target) -> None:
         self._wiring, self._rows = wiring_of(target), target.device.memory_rows
-        usable = [(column, number) for column, number in target.ddr_channels if number < LANE_DDR_CHANNELS]
-        channels = [Channel(column - target.first_column, INTERFACE_ROW, number) for column, number in usable]
-        lanes = self._wiring.lanes
         self._ddr = [
-            list({each.column: each for each in reversed(channels[lane::lanes])}.values())[::-1]
-            for lane in range(lanes)
+            [Channel(column, INTERFACE_ROW, number) for column, number in lane] for lane in lane_ddr_channels(target)
         ]
 
     def reads(self, column: int, tile: int) -> list[Route]:

@@ -15,6 +15,8 @@ class InputLoad(NamedTuple):
     """Of those, what each piece of it would pay again."""
     relay_cycles: float = 0.0
     """Of those, the ones that keep DDR busy."""
+    transfers: int = 0
+    """For each piece."""
     ddr_column_bytes: int = 0
     ddr_unit_bytes: float = 0.0
 
@@ -71,6 +73,8 @@ class ChainCost(NamedTuple):
     stages: tuple[StageCost, ...] = ()
     """Only if each layer has columns of its own."""
     stationary: bool = False
+    control_cycles: float = 0.0
+    """Of a chain of several layers, on the busiest controller."""
 
     def finish_cycles(self, fetched_cycles: float, overhead_cycles: float, ping_pong: bool) -> float:
         """The time from the start, when `fetched_cycles` of the weights came before it."""

@@ -24,7 +24,7 @@ from mapper.placement.problem import Problem
 from mapper.placement.sketch import Spot
 from mapper.placement.splits import good_splits
 from mapper.target.call_overheads import spilled_results
-from mapper.target.wiring import LANE_REACH, is_broadcast
+from mapper.target.wiring import LANE_REACH, direct_lanes, is_broadcast, wiring_of
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import CHANNELS
 from snapshot_format.operators import Conv, Pool
@@ -60,6 +60,8 @@ class PlacedChain(NamedTuple):
     """The layers whose outputs stay in L2 for later chains, with their bytes a column."""
     kept_bytes: int
     """The sum of those."""
+    least_fetch_cycles: float
+    """For its weights, if DDR reaches some of its columns on only a few lanes."""
 
     @property
     def wait_cycles(self) -> float:
@@ -76,6 +78,8 @@ class Costs:
         self.lower_bytes = PREFETCH_SHARE * self.device.memory_tile_bytes
         self.edges = {name: tuple(self._edges(name)) for name in problem.layers}
         self.layers_costed = 0
+        lanes = wiring_of(problem.target).lanes
+        self._lane_shortages = [lanes / (direct_lanes(problem.target, at) or lanes) for at in range(units.columns)]
         self._placed: dict[tuple[object, ...], PlacedChain] = {}
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._choosers: dict[tuple[LayerSpec, Grid, tuple[InputLoad, ...], bool, float, float], TileChooser] = {}
@@ -105,6 +109,13 @@ class Costs:
         results = spilled_results(self.problem.specs[name], is_output=name in self.problem.output_layers)
         return results * self.share(name, spot.split).output_bytes * self.rates.spill_cycles_per_byte
 
+    def least_fetch_cycles(self, name: str, spot: Spot) -> float:
+        """Of weights that go to one column each, on the lanes that reach the furthest of them."""
+        if spot.split.count > spot.split.channels or self.units.count > 1:
+            return 0.0
+        slowdown = max(self._lane_shortages[spot.first_column : spot.end_column])
+        return slowdown * self.rates.weights_cycles(self.share(name, spot.split).weight_bytes)
+
     def share(self, name: str, split: Grid) -> Cell:
         return share_of(self.problem.specs[name], self.units.samples, split)
 
@@ -130,15 +141,17 @@ class Costs:
         footprint = input_footprint(self.problem.specs[name], self.units.samples, spot.split, edge.position, edge.piece)
         if source is None or edge.producer is None:
             unit_bytes = footprint.unit_bytes * self._read_slowdown(spot, edge, footprint, striped)
-            return InputLoad(footprint.column_bytes, ddr_column_bytes=footprint.column_bytes, ddr_unit_bytes=unit_bytes)
+            return InputLoad(
+                footprint.column_bytes, transfers=1, ddr_column_bytes=footprint.column_bytes, ddr_unit_bytes=unit_bytes
+            )
         whole = whole_output(self.problem.specs[edge.producer], self.units.samples)
         # Beyond a lane's reach, all distances cost the same.
         offset = min(max(spot.first_column - source.first_column, -spot.split.count - _FAR), source.split.count + _FAR)
-        staged_bytes, cycles, piece_cycles, relay_cycles = exchange(
+        staged_bytes, cycles, piece_cycles, relay_cycles, transfers = exchange(
             footprint, whole, source.split, offset, scattered, edge.pieces, self.rates
         )
         hidden_cycles = 0.0 if edge.is_last_piece else _OVERLAPPED_SHARE * piece_cycles
-        return InputLoad(staged_bytes, cycles - hidden_cycles, piece_cycles - hidden_cycles, relay_cycles)
+        return InputLoad(staged_bytes, cycles - hidden_cycles, piece_cycles - hidden_cycles, relay_cycles, transfers)
 
     def _read_slowdown(self, spot: Spot, edge: InputEdge, footprint: InputFootprint, striped: bool) -> float:
         rates, units = self.rates, self.units.count
@@ -190,8 +203,11 @@ class Costs:
         chooser = self._chooser(layers)
         kept = tuple((layer.name, layer.spot, layer.share.output_bytes) for layer in layers if layer.stays)
         first, end = min(layer.spot.first_column for layer in layers), max(layer.spot.end_column for layer in layers)
+        fetch_cycles = max(self.least_fetch_cycles(name, spots[name]) for name in chain)
         spilled = tuple(name for name in waits if spots[name].home == "l3")
-        return PlacedChain(chooser, first, end, tuple(waits.items()), spilled, kept, sum(size for *_, size in kept))
+        return PlacedChain(
+            chooser, first, end, tuple(waits.items()), spilled, kept, sum(size for *_, size in kept), fetch_cycles
+        )
 
     def _chain_layer(
         self,

@@ -29,6 +29,8 @@ class ExchangeCost(NamedTuple):
     """Of those, the hand-overs, which each piece pays again if the input comes in several."""
     relay_cycles: float = 0.0
     """Of those, the ones that take DDR and lanes from layers on other columns too."""
+    transfers: int = 0
+    """Into one column, for each piece: one from every column that holds some of its channels."""
 
 
 class _Lack(NamedTuple):
@@ -73,7 +75,8 @@ def exchange(
     if not staged_bytes:
         return ExchangeCost()
     (all_cycles, relay_cycles), (piece_cycles, relay_delay_cycles) = cycles(1.0), cycles(0.0)
-    return ExchangeCost(staged_bytes, all_cycles, piece_cycles, relay_cycles - relay_delay_cycles)
+    transfers = max((min(lack.sources, split.channels) for lack in moved), default=1)
+    return ExchangeCost(staged_bytes, all_cycles, piece_cycles, relay_cycles - relay_delay_cycles, transfers)
 
 
 def _lack(footprint: InputFootprint, position: int, box: Box, whole: Box, split: Grid, scattered: bool) -> _Lack:

@@ -26,8 +26,8 @@ MIN_PIECE_BYTES = 4096
 """Below this, a second channel saves less than its set-up costs."""
 _COLUMN_ROUTE_WRITES, _LANE_ROUTE_WRITES = 110, 80
 """To set and clear the switches of a column that works, and of those that its lanes cross on their way to DDR."""
-CALL_TASKS, TRANSFER_TASKS = 7, 4
-"""About what a controller writes in one column for a kernel call, and to bring or send one box."""
+CALL_TASKS, TRANSFER_TASKS = 7, 3
+"""About what a controller writes in one column for a kernel call, and for both ends of a transfer."""
 _FIRST_TASKS = 6
 """Of a column, before its first kernel can start."""
 BROADCAST_COLUMNS = 3

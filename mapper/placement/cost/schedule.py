@@ -135,6 +135,8 @@ class ScheduleEstimate:
         start = max(arrival, *self.column_ends[first:end])
         fetch_start = fetch_end = streamed = 0.0
         if weights.blocks:
+            if placed.least_fetch_cycles > weights.cycles:
+                weights = weights._replace(cycles=placed.least_fetch_cycles)
             keeps_all = cost.stationary or isinstance(placed.chooser, StripeChooser)
             waiting = 0.0 if keeps_all else self._overhead + cost.block_cycles
             fetch_start, start, fetch_end = self._fetch(first, end, weights, start, waiting, room, books)
@@ -179,7 +181,7 @@ class ScheduleEstimate:
         """Stage by stage, since each starts when its own columns are free and its first rows exist."""
         slots = [self._add_stage(stage, 0.0, room) for stage in cost.stages[:-1]]
         moved = self._lanes.filled_until(slots[0].start, cost.map_traffic_cycles)
-        slots.append(self._add_stage(cost.stages[-1], moved, room))
+        slots.append(self._add_stage(cost.stages[-1], max(moved, slots[0].start + cost.control_cycles), room))
         self._lanes.book(slots[0].start, max(moved, slots[0].start + cost.lane_cycles))
         starts, ends, _, fetch_ends = zip(*slots, strict=True)
         fetch_start = min((slot.fetch_start for slot in slots if slot.fetch_end), default=0.0)

@@ -6,7 +6,7 @@ from collections import Counter
 from mapper.placement.cost.chain_cost import ChainCost, InputLoad, StageCost, Weights
 from mapper.placement.cost.chain_layers import ChainLayer, ChainMemory, Stripe, chain_memory, stripe_of
 from mapper.placement.cost.layer import kernel_cycles
-from mapper.placement.cost.rates import Rates
+from mapper.placement.cost.rates import CALL_TASKS, TRANSFER_TASKS, Rates
 from mapper.placement.plan import Grid
 from mapper.placement.problem import Problem
 from mapper.placement.steps import rows_reached
@@ -32,7 +32,7 @@ class StripeChooser:
         self._grids = [Grid(by_samples), *(Grid(by_samples, rows) for rows in _ROW_STRIPES if rows <= most_rows)]
         uses = Counter(column for layer in layers for column in range(layer.spot.first_column, layer.spot.end_column))
         self._shared_columns = {column for column, count in uses.items() if count > 1}
-        self._width = max(uses) + 1
+        self._width, self._columns = max(uses) + 1, len(uses)
         self._memories: dict[Grid, ChainMemory] = {}
         self._costs: dict[Grid, ChainCost] = {}
 
@@ -67,8 +67,8 @@ class StripeChooser:
         weights, traffic = self._weights(stages), self._traffic_cycles(stripes, grid)
         loads = [load for layer in self._layers for load in (*layer.outer, *layer.inner)]
         exchanges = [load.exchange_cycles + (grid.count - 1) * load.piece_cycles for load in loads]
-        lanes = max(exchanges)
-        busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, lanes)
+        lanes, control = max(exchanges), self._control_cycles(stripes, grid)
+        busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, lanes, control)
         tail = self._layers[-1].writing_cycles / grid.count
         rests = [stage.rest_cycles for stage in stages]
         return ChainCost(
@@ -81,9 +81,17 @@ class StripeChooser:
             weights=weights,
             block_cycles=self._rates.overhead_cycles + (sum if self._shared_columns else max)(rests),
             map_traffic_cycles=traffic + sum(load.relay_cycles for load in loads),
+            control_cycles=control,
             lane_cycles=(sum(exchanges) if self._shared_columns else lanes) + traffic,
             stages=() if self._shared_columns else stages,
         )
+
+    def _control_cycles(self, stripes: list[Stripe], grid: Grid) -> float:
+        tasks = 0
+        for layer, stripe in zip(self._layers, stripes, strict=True):
+            transfers = sum(load.transfers for load in (*layer.outer, *layer.inner)) + bool(layer.writes)
+            tasks += layer.spot.split.count * stripe.turns * grid.samples * (CALL_TASKS + TRANSFER_TASKS * transfers)
+        return self._rates.control_cycles(self._columns, tasks / self._columns)
 
     def _weights(self, stages: tuple[StageCost, ...]) -> Weights:
         column_bytes = [0] * self._width

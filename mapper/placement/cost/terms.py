@@ -82,6 +82,7 @@ class Terms:
         made_bytes = (costs.output_writes(name, spot) + (spot.home == "l3" and is_read)) * share.output_bytes
         moving += rates.writing_cycles(made_bytes, made_bytes * spot.split.count)
         fetch = rates.weights(1, share.weight_bytes, rates.fetched_bytes(spec, spot.split)).cycles
+        fetch = max(fetch, costs.least_fetch_cycles(name, spot))
         cycles = costs.overhead_cycles + compute + self._exposed_cycles(moving, compute)
         kept_bytes = share.output_bytes if spot.home == "l2" and is_read else 0
         return Own(compute, cycles, moving, fetch, share.weight_bytes, kept_bytes)

@@ -118,7 +118,7 @@ class TileChooser:
             ddr_lead += rates.map_cycles(load.ddr_column_bytes, load.ddr_unit_bytes) * part
             if load.exchange_cycles:
                 lead_share = max(lead_share, 1.0 if load.is_halo(whole_bytes) else piece / load.exchange_cycles)
-            pieces += fetches * bool(load.staged_bytes)
+            pieces += fetches * load.transfers
             turns += (fetches - 1) * self._read_turn_cycles * bool(load.ddr_column_bytes)
         weights, writing = self._weights(tiling), self._writing_cycles
         writing = max(writing, calls * self._write_turn_cycles) if writing else 0.0
