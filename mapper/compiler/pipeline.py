@@ -19,6 +19,7 @@ from mapper.compiler.prepare import Prepared, calibration_data, prepare, warn_of
 from mapper.errors import IllegalProgramError, MapperError, PlacementError
 from mapper.frontend import Model
 from mapper.frontend.partition import build_network
+from mapper.io.forks import meanwhile
 from mapper.io.output_guard import write_output
 from mapper.io.output_kinds import PLAN
 from mapper.ir.network import Network, NpuSubgraph
@@ -99,15 +100,28 @@ def _place(
             prepared = prepare(prepared.model, prepared.options, target, progress, {**prepared.failsafe, **unplaced})
     for node, reason in prepared.failsafe.items():
         progress.warn(f"node {node!r} cannot be placed on {target.ip}, and runs on the CPU: {reason}")
-    progress.step("Checking")
-    for subgraph in mapped:
-        if faults := check(subgraph.program, target):
-            raise IllegalProgramError([str(fault) for fault in faults])
     strategy = "plan" if options.plan else options.strategy
     precision, images = prepared.options.precision, prepared.options.images()
-    return Compiled(
+    compiled = Compiled(
         prepared.lowered, prepared.quantized, mapped, target, strategy, precision, batch, images, options.exchange
     )
+    progress.step("Checking")
+    _check(compiled)
+    return compiled
+
+
+def _check(compiled: Compiled) -> None:
+    """On a second core, while this one runs the simulations that every summary needs."""
+    programs = [each.program for each in compiled.mapped]
+    is_large = sum(len(program.instructions) * program.units for program in programs) > _WORTH_FORKING_INSTRUCTIONS
+    with meanwhile(
+        lambda: [str(fault) for program in programs for fault in check(program, compiled.target)],
+        is_worth_forking=is_large,
+    ) as find_faults:
+        if is_large:
+            _ = compiled.runs, compiled.leanings
+        if faults := find_faults():
+            raise IllegalProgramError(faults)
 
 
 def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:

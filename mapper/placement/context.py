@@ -82,15 +82,18 @@ class Context:
     def complete(self, sketch: Sketch, split_sums: tuple[SplitSum, ...] = ()) -> Plan:
         """A legal Plan: where the allocator finds no room, the layers there get as much less of L2 as was missing."""
         shortages: Shortages = {}
+        costs = self.costs(sketch.units, split_sums)
         while True:
-            plan = cost_plan(self.costs(sketch.units, split_sums), sketch, shortages).plan
+            plan = cost_plan(costs, sketch, shortages).plan
             try:
                 self.evaluate(plan)
             except L2OverflowError as error:
                 for name in error.layers:
                     if shortages.get(name, 0) > 2 * self.problem.target.device.l2_column_bytes:
                         raise PlacementError({name: "its buffers do not fit in a column's L2"}) from error
-                    shortages[name] = max(2 * shortages.get(name, 0), error.missing_bytes)
+                    # A copy that the estimate did not foresee calls for tiles before it calls for spills.
+                    is_first_copy = name not in shortages and costs.may_gather(name)
+                    shortages[name] = 0 if is_first_copy else max(2 * shortages.get(name, 0), error.missing_bytes)
             else:
                 return plan
 

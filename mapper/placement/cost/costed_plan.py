@@ -161,8 +161,9 @@ class _CostingPass:
     def _make_room(self, index: int, chain: tuple[str, ...]) -> _Fitted | None:
         budget_bytes, buffer_bytes = self._budget(chain)
         spilled = []
+        gathers = len(chain) == 1 and chain[0] in self._shortages and self._costs.may_gather(chain[0])
         while True:
-            placed = self._costs.place(chain, self.spots, self._chained)
+            placed = self._costs.place(chain, self.spots, self._chained, gathers=gathers)
             room_bytes = budget_bytes - self._held_bytes(placed)
             cost = placed.chooser.choose(room_bytes, buffer_bytes) if room_bytes >= 0 else None
             victim = self._victim(index, placed, cost, placed.chooser.choose(budget_bytes, buffer_bytes), room_bytes)

@@ -84,17 +84,23 @@ class Costs:
         self._outside: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._choosers: dict[tuple[LayerSpec, Grid, tuple[InputLoad, ...], bool, float, float], TileChooser] = {}
 
-    def place(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str] = ()) -> PlacedChain:
-        """`chained` holds the layers that are in chains of several."""
+    def place(
+        self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str] = (), *, gathers: bool = False
+    ) -> PlacedChain:
+        """`chained` holds the layers that are in chains of several. A chain that `gathers` reads nothing in place."""
         if chain not in self._outside:
             producers = (producer for name in chain for producer in self.problem.feeders[name] if producer not in chain)
             self._outside[chain] = tuple(dict.fromkeys(producers))
         outside = self._outside[chain]
-        key = (chain, *[spots[name] for name in chain], *[(spots[name], name in chained) for name in outside])
+        key = (chain, gathers, *[spots[name] for name in chain], *[(spots[name], name in chained) for name in outside])
         if key not in self._placed:
             self.layers_costed += len(chain)
-            self._placed[key] = self._place(chain, spots, chained)
+            self._placed[key] = self._place(chain, spots, chained, gathers)
         return self._placed[key]
+
+    def may_gather(self, name: str) -> bool:
+        """Whether an input is in several pieces, which codegen copies into one buffer if their parts are many."""
+        return len(self.edges[name]) > len(self.problem.layers[name].inputs)
 
     def output_writes(self, name: str, spot: Spot, *, striped: bool = False) -> float:
         """What writing a graph's output costs, counted in spills of the same size."""
@@ -197,9 +203,11 @@ class Costs:
             for piece in graph.pieces(tensor)
         ]
 
-    def _place(self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str]) -> PlacedChain:
+    def _place(
+        self, chain: tuple[str, ...], spots: Mapping[str, Spot], chained: Collection[str], gathers: bool
+    ) -> PlacedChain:
         waits: dict[str, float] = {}
-        layers = [self._chain_layer(name, chain, spots, chained, waits) for name in chain]
+        layers = [self._chain_layer(name, chain, spots, chained, gathers, waits) for name in chain]
         chooser = self._chooser(layers)
         kept = tuple((layer.name, layer.spot, layer.share.output_bytes) for layer in layers if layer.stays)
         first, end = min(layer.spot.first_column for layer in layers), max(layer.spot.end_column for layer in layers)
@@ -215,6 +223,7 @@ class Costs:
         chain: tuple[str, ...],
         spots: Mapping[str, Spot],
         chained: Collection[str],
+        gathers: bool,
         waits: dict[str, float],
     ) -> ChainLayer:
         spot, inputs = spots[name], len(self.problem.layers[name].inputs)
@@ -225,7 +234,7 @@ class Costs:
                 inner[edge.position] = _add(inner[edge.position], self.input_load(name, spot, edge, source))
                 continue
             source = source if source and source.home == "l2" else None
-            scattered = len(chain) > 1 and spot.split.rows > 1
+            scattered = gathers or (len(chain) > 1 and spot.split.rows > 1)
             scattered |= source is not None and edge.producer in chained and source.split.rows > 1
             load = self.input_load(name, spot, edge, source, scattered=scattered, striped=len(chain) > 1)
             outer[edge.position] = _add(outer[edge.position], load)
