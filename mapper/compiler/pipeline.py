@@ -43,6 +43,8 @@ from snapshot_format.target import Target
 
 __all__ = ["Prepared", "check_model", "compile_model", "load", "place", "prepare", "write"]
 
+_WORTH_FORKING_INSTRUCTIONS = 1000
+
 
 def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
     """The whole pipeline. Returns the summary and the snapshot's folder."""
