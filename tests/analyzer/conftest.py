@@ -55,7 +55,8 @@ def served(folder, tmp_path_factory):
     root = shutil.copytree(folder, tmp_path_factory.mktemp("served") / "dumps")
     shutil.copytree(ROOT / "tests/released/first/snapshot", root / "format_1")
     (root / "board.toml").write_text('base = "VE2802"\nname = "BOARD"\n[profile]\nname = "<b>x"\nspill_passes = 500\n')
-    compiled(conv_layers(2, 8, 16), root / "profiled", ip=f"{root / 'board.toml'}:O16_A080_M3")
+    profiled = {"ip": f"{root / 'board.toml'}:O16_A080_M3", "strategy": "greedy", "objective": "throughput"}
+    compiled(conv_layers(2, 8, 16), root / "profiled", **profiled)
     compiled(rounds_model(), root / "rounds", batch=12, precision="int8")
     for name, edit in EDITS.items():
         document = json.loads((root / "rounds/details.json").read_text())

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from snapshot_format.details import read_details
 from snapshot_format.details.mapping import ROLES
 from tests.analyzer.browser import column, facts, microseconds, number, times_us
 
@@ -84,9 +85,10 @@ def test_host_cpu_and_npu_add_up_to_the_time_from_end_to_end(analyzer, visit, ro
     canvas = analyzer.pane().get_by_label("Timeline", exact=True)
     canvas.press("Shift+ArrowDown")
     keys = canvas.evaluate(_WALK)
-    assert keys == ["host:0:0", "host:0:1", "host:1:0", "host:2:0", "host:2:1"]
+    assert keys == ["host:0:0", "host:0:1", "host:1:0", "host:1:1", "host:2:0", "host:2:1"]
     steps = [times_us(each["Time"])[0] for each in analyzer.properties_of(keys)]
-    assert (steps.pop(2), sum(steps)) == (shown(cpu), shown(host, 4))
+    assert (steps.pop(3), sum(steps)) == (shown(cpu), shown(host, 5))
+    assert cpu == shown(1000 * rounds.summary.host.times["float"].cpu_subgraphs_ms)
 
 
 def test_bytes_add_up_from_ports_to_layers_to_channels_to_the_summary(analyzer, visit, rounds):
@@ -119,6 +121,15 @@ def test_a_weight_stream_holds_all_its_ports(analyzer, visit, rounds):
     stream = facts(analyzer.properties)
     assert exact_bytes(stream["Size"]) == sum(sizes)
     assert exact_bytes(stream["Moved"]) == 3 * sum(sizes), "once a round"
+
+
+def test_resident_weights_are_not_shown_as_a_stream_of_every_batch(analyzer, visit, served):
+    summary = read_details(served / "profiled/details.json").summary
+    first = visit("profiled").locator(".figure[aria-label='First inference'] strong")
+    assert times_us(first.text_content()) == [shown(1000 * summary.first_inference_ms)]
+    chip = visit("profiled", "pane=mapped&select=weights:0:0").locator(".shape[data-key='weights:0:0']")
+    assert chip.text_content().endswith(", resident")
+    assert exact_bytes(facts(analyzer.properties)["Moved"]) == summary.l3_traffic_bytes.weights == 0
 
 
 def test_each_call_has_its_own_units_column_sample_and_time(analyzer, visit, rounds):

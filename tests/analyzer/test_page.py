@@ -7,6 +7,15 @@ from snapshot_format.details import read_details
 from tests.analyzer.browser import PANES, marked
 from tests.analyzer.models import AWKWARD_NAMES
 
+# Inside the page, since a busy machine would stretch the driver's two clicks too far apart.
+_DOUBLE_CLICK = """chart => {
+    const area = chart.querySelector(".nsewdrag");
+    const { x, y } = area.getBoundingClientRect();
+    for (const type of ["mousedown", "mouseup", "mousedown", "mouseup"]) {
+        area.dispatchEvent(new MouseEvent(type, { bubbles: true, buttons: 1, clientX: x + 5, clientY: y + 5 }));
+    }
+}"""
+
 
 def test_the_slowest_layer_is_one_click_away_and_followed_in_every_pane(analyzer, visit, digits):
     slowest = max(digits.profile.layers, key=lambda layer: layer.latency_cycles)
@@ -58,13 +67,24 @@ def test_two_panes_side_by_side_follow_each_other(analyzer, visit, digits):
     assert marked(left) == marked(right) == set()
 
 
-def test_a_click_in_a_chart_selects(analyzer, visit, digits):
+def test_in_a_chart_a_click_selects_a_drag_zooms_and_a_double_click_undoes_it(analyzer, visit, digits):
     pane = visit("digits", "pane=ddr")
     pane.locator("[aria-label='By column:channel'] .bars .point").first.click(force=True)
     channel = next(each for each in digits.profile.channels if each.direction == "read")
     analyzer.properties.get_by_text("DDR channel").wait_for()
     assert analyzer.selected_name() == f"read {channel.column}:{channel.channel}"
     assert analyzer.chart("By column:channel")[0]["marker"]["opacity"] == [1, 0.35, 0.35, 0.35]
+
+    chart, mouse = pane.locator(".chart").first, analyzer.page.mouse
+    box = chart.bounding_box()
+    mouse.move(box["x"] + 100, box["y"] + 80)
+    mouse.down()
+    mouse.move(box["x"] + 300, box["y"] + 200)
+    mouse.up()
+    analyzer.page.wait_for_function("location.hash.includes('by_channel_read=')")
+    analyzer.settle()
+    chart.evaluate(_DOUBLE_CLICK)
+    analyzer.page.wait_for_function("!location.hash.includes('by_channel_read=')")
 
 
 def test_the_memory_map_goes_to_the_selections_partition(analyzer, visit):
@@ -79,7 +99,7 @@ def test_every_kind_of_key_in_a_link_opens_or_selects_nothing(analyzer, visit):
     good += " buffer:0:0 partition:1 channel:0 column:16 finding:0 weights:0:0 core:16:7 host:0:1 host:1:0 routes:2:1"
     good += " control:0:0:0 kernel:0:0:0 moment:0:16:1:7000"
     bad = "layer:1:0 layer:0:999 layer:0 node:0:0 node:-1 port:0:0:99 column:0 constructor:0 <b>"
-    bad += " kernel:0:0:1 kernel:0:0:0:1 buffer:0:0:0:0 core:16:8 core:0:0 host:1:1 routes:1:0 control:0:0:999"
+    bad += " kernel:0:0:1 kernel:0:0:0:1 buffer:0:0:0:0 core:16:8 core:0:0 host:1:2 routes:1:0 control:0:0:999"
     bad += " moment:0:15:1:7000 moment:0:16:3:7000 moment:0:16:1:0 moment:0:16:1 kernel:0 weights:0:9"
     for key, shown in zip(good.split(), analyzer.properties_of(good.split()), strict=True):
         assert shown and not re.search("undefined|NaN", "".join(shown.values())), key

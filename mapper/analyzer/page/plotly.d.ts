@@ -6,5 +6,5 @@ declare const Plotly: {
 
 interface PlotlyElement extends HTMLElement {
   on(event: "plotly_click", listener: (event: { points: { customdata?: string }[] }) => void): void;
-  on(event: "plotly_relayout" | "plotly_doubleclick", listener: () => void): void;
+  on(event: "plotly_relayout", listener: (change: object) => void): void;
 }

@@ -20,7 +20,7 @@ import { layerSpans, roundsOf, routing } from "./clock.js";
 import { interval, TIMED } from "./describe_timed.js";
 import { hostStep, judgedExchange } from "./host.js";
 import { parseKey } from "./keys.js";
-import { totalBytes, weightPorts } from "./model.js";
+import { isResident, totalBytes, weightPorts } from "./model.js";
 import {
   channelName,
   parallelism,
@@ -40,6 +40,8 @@ import { roundCount, unitsAtWork } from "./units.js";
 /** @typedef {[label: string, value: string | null | false]} Fact A fact without a value is not shown. */
 /** @typedef {{ kind: string, name: string, facts: Fact[] }} Description */
 /** @typedef {(model: Model, ...indexes: number[]) => Description} Describer */
+
+const RESIDENT = "weights stay in L2, so only the first inference fetches all of these";
 
 /** @type {(model: Model, key: string) => Description} */
 export function describe(model, key) {
@@ -167,6 +169,7 @@ function port(model, partition, layerIndex, index) {
       ["Tensor", mapping.tensors[each.tensor]],
       ["Size", exactBytes(each.size_bytes) + perUnit(mapping)],
       ["Moved", each.batch_bytes !== null && `${exactBytes(each.batch_bytes)} a batch`],
+      ["Resident", isResident(each) && RESIDENT],
       ["Shared", each.shared && `one stream serves all ${unitsAtWork(mapping)} units`],
       ["From channels", from],
       ["To channels", to],
@@ -186,6 +189,7 @@ function weights(model, partition, index) {
       ["Of", ports.map((each) => `${mapping.tensors[each.tensor]}: ${bytes(each.size_bytes)}`).join("\n")],
       ["Shared", ports.every((each) => each.shared) && `one stream serves all ${unitsAtWork(mapping)} units`],
       ["Moved", `${exactBytes(profile.l3_bytes.weights)} a batch`],
+      ["Resident", ports.some(isResident) && RESIDENT],
     ],
   };
 }
@@ -194,7 +198,7 @@ function weights(model, partition, index) {
 function partition(model, number) {
   const each = model.details.partitions[number];
   const mapping = each.kind === "npu" ? each.mapping : null;
-  const onHost = (mapping ? [0, 1] : [0]).map((side) => hostStep(model, number, side, judgedExchange(model)));
+  const onHost = [0, 1].map((side) => hostStep(model, number, side, judgedExchange(model)));
   return {
     kind: "Partition",
     name: `${each.kind.toUpperCase()} partition ${number}`,

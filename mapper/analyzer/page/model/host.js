@@ -23,7 +23,7 @@ const WORK = [
   ["input_quantize_ms", "Quantizing", 0],
   ["input_reorder_ms", "Reordering", 0],
   ["input_copy_ms", "Copying", 0],
-  ["cpu_subgraphs_ms", "Operators", 0],
+  ["cpu_subgraphs_ms", "Operators", 1],
   ["output_copy_ms", "Copying", 1],
   ["output_reorder_ms", "Reordering", 1],
   ["output_dequantize_ms", "Dequantizing", 1],
@@ -36,13 +36,13 @@ const WORK = [
 export const judgedExchange = (model) => model.details.summary.exchange;
 
 /**
- * Side 0 is the work before an NPU partition, and side 1 that after it. A CPU partition is all on side 0.
+ * Side 0 is the work before a partition, and side 1 that after it. In a CPU partition, side 1 is its own.
  * @type {(model: Model, partition: number, side: number, exchange: Exchange) => HostStep}
  */
 export function hostStep(model, partition, side, exchange) {
   const { kind, host_times } = model.details.partitions[partition];
-  const [onCpu, time] = [kind === "cpu", host_times?.[exchange]];
-  const parts = WORK.filter(([, , own]) => onCpu || own === side)
+  const [onCpu, time] = [kind === "cpu" && side === 1, host_times?.[exchange]];
+  const parts = WORK.filter(([, , own]) => own === side)
     .map(([field, label]) => ({ label, microseconds: 1000 * (time?.[field] ?? 0) }))
     .filter(({ microseconds }) => microseconds > 0);
   return {

@@ -31,7 +31,7 @@ export function exists(model, key) {
   if (lists.has(kind)) return within(indexes, [lists.get(kind)]);
   if (kind === "column") return column >= 0 && rest.length === 0;
   if (kind === "core") return within(rest, [details.profile.core_cycles[column]?.length]);
-  if (kind === "host") return within(indexes, [details.partitions.length, partition?.kind === "npu" ? 2 : 1]);
+  if (kind === "host") return within(indexes, [details.partitions.length, 2]);
   return partition?.kind === "npu" && existsInPartition(model, partition, kind, rest);
 }
 

@@ -4,7 +4,7 @@ import { duration } from "../format.js";
 import { groupBy, lazy, range } from "../lists.js";
 import { unitsAtWork } from "./units.js";
 
-/** @import { Details, GraphLayer, L3Bytes, Lane, LayerProfile, MappedLayer, Mapping, NpuPartition } from "../details.js" */
+/** @import { Details, GraphLayer, L3Bytes, Lane, LayerProfile, MappedLayer, Mapping, NpuPartition, Port } from "../details.js" */
 
 /**
  * A mapped layer, with what the other stages and the profile say of it.
@@ -121,6 +121,12 @@ export const totalBytes = (sizes) => sizes.weights + sizes.ifm + sizes.ofm + siz
  */
 export const weightPorts = ({ ports }) =>
   [...ports.keys()].filter((port) => ports[port].route === "ddr_to_l2" && ports[port].role === "weights");
+
+/**
+ * Only weights that stay in L2 between inferences let a port move less in a batch than its size.
+ * @param {Port} port
+ */
+export const isResident = ({ batch_bytes, size_bytes }) => batch_bytes !== null && batch_bytes < size_bytes;
 
 /** @param {number[]} values */
 const rowsByValue = (values) => groupBy(values.keys(), (row) => values[row]);

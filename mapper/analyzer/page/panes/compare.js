@@ -172,10 +172,6 @@ function changeTable(context, rows) {
     key: (row) => row.key,
     columns: [
       nameColumn("Layer", (row) => row.name),
-      { title: "Other (sim. µs)", value: (row) => row.other_us, format: tenths },
-      { title: "This (sim. µs)", value: (row) => row.this_us, format: tenths },
-      { title: "Change (sim. µs)", value: (row) => row.change_us, format: signed },
-      { title: "Moved (sim. µs)", value: (row) => row.moved_us, format: signed },
       {
         title: "Net (sim. µs)",
         value: (row) => row.net_us,
@@ -184,7 +180,11 @@ function changeTable(context, rows) {
           html("span", { class: Math.abs(net_us) >= NOTICEABLE && (net_us < 0 ? "better" : "worse") }, signed(net_us)),
       },
       { title: "Cause", value: (row) => row.cause, width: 110 },
-      { title: "What changed", value: (row) => row.what_changed, width: 560 },
+      { title: "What changed", value: (row) => row.what_changed, width: 420 },
+      { title: "Other (sim. µs)", value: (row) => row.other_us, format: tenths },
+      { title: "This (sim. µs)", value: (row) => row.this_us, format: tenths },
+      { title: "Change (sim. µs)", value: (row) => row.change_us, format: signed },
+      { title: "Moved (sim. µs)", value: (row) => row.moved_us, format: signed },
     ],
   });
 }

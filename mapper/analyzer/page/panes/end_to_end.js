@@ -21,7 +21,7 @@ export function endToEnd(model) {
       const { key, name, onCpu, microseconds } = hostStep(model, number, side, exchange);
       return { key, name, place: PLACES[onCpu ? "cpu" : "host"], microseconds: microseconds ?? 0 };
     });
-    if (each.kind === "cpu") return [before];
+    if (each.kind === "cpu") return [before, after];
     const microseconds = model.microseconds(each.mapping.cycles);
     return [
       before,

@@ -21,13 +21,14 @@ export function weightStream({ partition, index, mapped }) {
   const ports = weightPorts(mapped).map((port) => mapped.ports[port]);
   if (!ports.length) return null;
   const [size_bytes, shared] = [sum(ports.map((port) => port.size_bytes)), ports.every((port) => port.shared)];
-  return { ...ports[0], key: `weights:${partition}:${index}`, size_bytes, shared };
+  const resident = ports.every((port) => port.batch_bytes === 0);
+  return { ...ports[0], key: `weights:${partition}:${index}`, size_bytes, shared, resident };
 }
 
 /** @param {Layer} layer */
 function l3Ports(layer) {
   const featureMaps = layer.mapped.ports
-    .map((port, index) => ({ ...port, key: `port:${layer.partition}:${layer.index}:${index}` }))
+    .map((port, index) => ({ ...port, resident: false, key: `port:${layer.partition}:${layer.index}:${index}` }))
     .filter(({ route, role }) => route.includes("ddr") && role !== "weights");
   const weights = weightStream(layer);
   return weights ? [weights, ...featureMaps] : featureMaps;
@@ -47,7 +48,7 @@ export function addL3(scene, layer, box, { top, leftmost }) {
   for (const [position, { key, ...port }] of shown.entries()) {
     const reads = port.route === "ddr_to_l2";
     const label = port.role === "spill" ? `Spill ${reads ? "read" : "written"}` : role(port.role).label;
-    const title = `${label} ${bytes(port.size_bytes)}${port.shared ? ", shared" : ""}`;
+    const title = `${label} ${bytes(port.size_bytes)}${port.resident ? ", resident" : port.shared ? ", shared" : ""}`;
     const name = port.role === "weights" ? undefined : `${label} ${layer.mapping.tensors[port.tensor]}`;
     scene.shapes.push({ x: 0, y, width: L3_WIDTH, height: HEIGHT, tone: `chip ${port.role}`, title, key, name });
     const middle = y + HEIGHT / 2;

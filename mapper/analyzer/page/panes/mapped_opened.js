@@ -58,9 +58,9 @@ export function openedLayer(scene, model, layer, { grid, folding, id, top }) {
 function addWeightStream(scene, layer, units) {
   const stream = weightStream(layer);
   if (!stream) return;
-  const { key, shared, size_bytes } = stream;
+  const { key, shared, resident, size_bytes } = stream;
   const y = units[0].y - 19;
-  const title = `${shared ? "Shared stream" : "Weight stream"}, ${bytes(size_bytes)}`;
+  const title = `${resident ? "Fetched once" : shared ? "Shared stream" : "Weight stream"}, ${bytes(size_bytes)}`;
   scene.shapes.push({ x: 0, y: y - 10, width: L3_WIDTH, height: 20, tone: "chip weights", title, key });
   for (const unit of units) {
     const path = `M${L3_WIDTH} ${y}H${unit.x + unit.width / 2}V${unit.y}`;

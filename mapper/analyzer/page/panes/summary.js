@@ -74,6 +74,7 @@ export function rangeLine(label, summary) {
 /** @param {Summary} summary */
 function figures(summary) {
   const { samples_per_s: rate, bound_ratio: ratio, data_parallel_ms: baseline, macs_npu, macs_total } = summary;
+  const { first_inference_ms, decoding } = summary;
   return [
     figure(
       "Latency",
@@ -95,8 +96,24 @@ function figures(summary) {
     figure(
       "GMACs on the NPU",
       significant(macs_npu / 1e9),
-      macs_total ? `a sample, ${percent(macs_npu / macs_total)} of all` : "the model has none",
+      summary.uncounted_nodes.length
+        ? `a sample; those of ${counted(summary.uncounted_nodes.length, "CPU node")} cannot be counted`
+        : macs_total
+          ? `a sample, ${percent(macs_npu / macs_total)} of all`
+          : "the model has none",
     ),
+    first_inference_ms !== null &&
+      figure(
+        "First inference",
+        duration(first_inference_ms * 1000),
+        `simulated; it loads ${bytes(summary.resident_bytes)} of weights that stay in L2`,
+      ),
+    decoding &&
+      figure(
+        "Decoding",
+        significant(1000 / decoding.token_ms),
+        `tokens/s end to end, at a context of ${decoding.context}`,
+      ),
   ];
 }
 

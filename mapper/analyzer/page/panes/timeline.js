@@ -44,7 +44,8 @@ export function timelinePane(context) {
     const strip = timelineStrip(model, chosen(setting("lanes"), LANES).split(","), setting("view"));
     const tools = [
       switcher("Lanes", setting("lanes"), LANES, showLanes),
-      note(`The host's breaks are not to scale.${merged ? " Spans close together are merged." : ""}`),
+      strip.segments.some(({ from, to }) => from === to) && note("The host's breaks are not to scale."),
+      merged && note("Spans close together are merged."),
     ];
     lanes.style.setProperty("--rows", `${strip.rows.length * strip.rowHeight}px`);
     replace(lanes, stripView(model, strip, tools, legend([...CAUSES, ...ROLES, ...(hasWaits(model) ? RULES : [])])));

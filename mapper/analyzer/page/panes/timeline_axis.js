@@ -50,7 +50,7 @@ function partsOf(model, partition) {
     const label = host.onCpu ? "CPU" : "Host";
     return host.onCpu || host.microseconds ? [{ label, start: 0, cycles: 0, host }] : [];
   }
-  if (!model.npuNumbers.includes(partition)) return onHost(0);
+  if (!model.npuNumbers.includes(partition)) return [...onHost(0), ...onHost(1)];
   const [setting, clearing] = routing(model, partition).map((time, side) =>
     time.cycles ? [{ ...time, label: "Routes", routes: `routes:${partition}:${side}` }] : [],
   );

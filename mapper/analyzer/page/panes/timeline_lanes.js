@@ -69,7 +69,7 @@ export function timelineStrip(model, kinds, viewSetting) {
   /** @type {(Row | false)[]} */
   const leading = [
     onHost.length > 0 && { label: "Host and CPU", bars: () => onHost },
-    control.length > 0 && { label: "Control", bars: () => control },
+    control.length > 0 && { label: hasWaits(model) ? "Control" : "Routes", bars: () => control },
     hasWaits(model) && { label: "Critical path", bars: () => onPath },
     hasWaits(model) && { label: "Waited for", bars: () => waits().map(linkBar), bright: true },
   ];

@@ -10,7 +10,7 @@ import { keptView } from "./kept_view.js";
 /** @import { Setting } from "../location.js" */
 /** @typedef {{ traces: object[], xaxis?: object, yaxis?: object, layout?: object }} Figure */
 
-const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false };
+const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize" };
 const AXIS = {
   gridcolor: RULE,
   linecolor: RULE,
@@ -90,8 +90,8 @@ export function chart(zoomSetting, height, figure) {
       const plot = await plotly.react(element, traces, whole, CONFIG);
       if (!before) {
         plot.on("plotly_click", ({ points: [point] }) => point.customdata && select(point.customdata));
-        plot.on("plotly_relayout", () => zoomTo(rangesOf(element)));
-        plot.on("plotly_doubleclick", () => zoomTo(null));
+        // A drag sets ranges, and a double click asks for automatic ones.
+        plot.on("plotly_relayout", (change) => zoomTo("xaxis.autorange" in change ? null : rangesOf(element)));
       }
     }
     showPointOfKeys();
