@@ -191,21 +191,14 @@ def test_the_critical_path_fills_the_latency_and_holds_each_layers_waits(analyze
     assert [each for each in skipped if abs(each) > 0.16] == shown(repeats, 3)
     assert (runs[0][1], sum(runs[-1])) == (0, shown(1000 * rounds.summary.latency_ms, 2))
 
-    # The layers run one after another, so their chains are the whole path but the routes and each round's last tokens.
-    total_us = 0
-    for mapping in (rounds.partitions[each].mapping for each in NPU_PARTITIONS):
-        total_us += microseconds(rounds, mapping.routing_cycles)
-        for each in mapping.timeline:
-            steps, last = each.waits.steps, each.waits.last
-            total_us += each.repeats * microseconds(rounds, each.cycles - steps.start_cycles[last] - steps.cycles[last])
+    # These layers run one after another, so each one's chain is its part of the critical path.
     for layer in rounds.profile.layers:
         analyzer.properties_of([f"layer:{layer.partition}:{layer.layer}"])
         working, waiting = times_us(analyzer.properties.locator(".waited").text_content())
         assert working == shown(microseconds(rounds, layer.critical.compute + layer.critical.overhead))
         items = analyzer.properties.locator(".wait .number").all_text_contents()
         assert sum(times_us(" ".join(items))) == shown(waiting, len(items) + 1)
-        total_us += working + waiting
-    assert total_us == shown(1000 * rounds.summary.latency_ms, 8)
+        assert working + waiting == shown(microseconds(rounds, layer.latency_cycles), 2)
 
 
 def test_an_older_dump_says_what_it_lacks_and_whose_times_it_shows(analyzer, visit, rounds):

@@ -1,7 +1,7 @@
 // The critical path, and what each layer waited for. Both are chains of steps in which each waited for the one before.
 
 import { distinct, groupBy, sum } from "../lists.js";
-import { roundsOf } from "./clock.js";
+import { roundsOf, routing } from "./clock.js";
 import { inUnit, servesAllUnits } from "./units.js";
 
 /** @import { Lane, Waits } from "../details.js" */
@@ -19,7 +19,7 @@ import { inUnit, servesAllUnits } from "./units.js";
  */
 /**
  * @typedef {object} Wait All of a layer's waiting for one thing, in all rounds.
- * @property {Link["kind"] | "streams"} kind
+ * @property {Link["kind"] | "streams" | "routes"} kind
  * @property {Layer} layer
  * @property {number | null} port
  * @property {Lane[]} lanes
@@ -67,15 +67,15 @@ export function controlBefore(model, round, waits, row) {
 }
 
 /**
- * From the round's start to a row of the steps.
- * @type {(model: Model, round: Round, waits: Waits, last: number) => Link[]}
+ * From the round's start to a row of the steps, and on to the round's end if that row sets it.
+ * @type {(model: Model, round: Round, waits: Waits, last: number | null) => Link[]}
  */
 function chain(model, round, waits, last) {
-  const links = [];
-  for (let row = last, done = false; !done; row = waits.steps.waited_for[row]) {
+  const links = last === waits.last ? [controlBefore(model, round, waits, waits.steps.item.length).link] : [];
+  for (let row = last; row !== null; ) {
     const { link, before, after } = controlBefore(model, round, waits, row);
     links.push(/** @type {Link} */ (before), link);
-    done = after === null;
+    row = after && waits.steps.waited_for[row];
   }
   return links.reverse().filter((link) => link.kind !== "control" || link.cycles > 0);
 }
@@ -86,9 +86,7 @@ function chain(model, round, waits, last) {
  */
 export function criticalPath(model, round) {
   const { waits } = round.timeline;
-  if (!waits) return [];
-  const { link: end } = controlBefore(model, round, waits, waits.steps.item.length);
-  return [...(waits.last === null ? [] : chain(model, round, waits, waits.last)), ...(end.cycles > 0 ? [end] : [])];
+  return waits ? chain(model, round, waits, waits.last) : [];
 }
 
 /**
@@ -125,11 +123,16 @@ export function waitsOf(model, layer) {
       };
     }),
   );
+  /** @type {Wait[]} */
   const waits = [...groupBy(parts, (part) => `${part.kind} ${part.layer.key} ${part.port}`).values()].map((own) => ({
     ...own[0],
     lanes: distinct(own.flatMap(({ lane }) => lane ?? [])),
     cycles: sum(own.map(({ cycles }) => cycles)),
   }));
+  // As in the profile, a partition's first layer pays for setting the switches, and its last for clearing them.
+  const [setting, clearing] = routing(model, layer.partition).map(({ cycles }) => cycles);
+  const routes = (layer.index === 0 ? setting : 0) + (layer.index === layer.mapping.layers.length - 1 ? clearing : 0);
+  waits.push({ kind: "routes", layer, port: null, lanes: [], cycles: routes });
   return {
     after: chains[0]?.after ?? null,
     working,

@@ -22,7 +22,7 @@ export function waitList(model, layer) {
   const rounds = roundCount(layer.mapping);
   const start = after
     ? ["It waited for a call of ", selectable(after.key, "inline", after.layer.name), " to end. From then"]
-    : ["From the start of its round"];
+    : ["From the start"];
   const sentence = html(
     "p",
     { class: "waited" },
@@ -33,7 +33,10 @@ export function waitList(model, layer) {
   /** @param {Wait} wait */
   function item(wait) {
     const { key, what, where } = inWords(wait, layer);
-    const bar = stackedBar([{ ...cause(wait.kind), value: wait.cycles }], waits[0].cycles);
+    const bar = stackedBar(
+      [{ ...cause(wait.kind === "routes" ? "control" : wait.kind), value: wait.cycles }],
+      waits[0].cycles,
+    );
     const time = html("span", { class: "number" }, model.time(wait.cycles));
     return selectable(key, "wait", html("b", {}, what), time, clippedName(where), bar);
   }
@@ -43,6 +46,10 @@ export function waitList(model, layer) {
 /** @type {(wait: Wait, waiter: Layer) => { key: string, what: string, where: string }} */
 function inWords({ kind, layer, port, lanes }, waiter) {
   if (kind === "control") return { key: layer.key, what: "Controllers", where: "descriptors, pushes and tokens" };
+  if (kind === "routes") {
+    const key = `routes:${layer.partition}:${layer.index ? 1 : 0}`;
+    return { key, what: "Routes", where: "setting or clearing the switches" };
+  }
   if (kind === "streams") return { key: layer.key, what: "Stream stalls", where: "inside its own calls" };
   if (port === null) return { key: layer.key, what: "Another layer's calls", where: layer.name };
   const own = layer.mapped.ports[port];
