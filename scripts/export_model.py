@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # noqa: TID251 (mapper is not installed here, and scripts/export_model turns the telemetry off)
 import scipy.io.wavfile
 import scipy.signal
 import torch

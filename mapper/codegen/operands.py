@@ -18,6 +18,9 @@ from snapshot_format.constants import block_size_bytes
 from snapshot_format.numbers import CHANNELS, padded_channels
 from snapshot_format.program import Access, Part, Role
 
+_STATE_PREFETCH_STEPS = 32
+"""A cache is as large as its block's weights, and like them waits for no layer."""
+
 
 @dataclass(slots=True)
 class ColumnOperand:
@@ -62,7 +65,7 @@ class OperandLoader:
     def __init__(self, problem: Problem, units: int, draft: Draft, stores: Stores, weights: WeightsBuilder) -> None:
         self._problem, self._units, self._draft, self._stores, self._weights = problem, units, draft, stores, weights
         self._device, self._wiring = problem.target.device, wiring_of(problem.target)
-        self._staging: dict[bool, AllocationGroup] = {}
+        self._staging: dict[tuple[bool, bool], AllocationGroup] = {}
 
     def tensor(
         self, now: CurrentStep, name: str, needs: dict[int, Box | None], in_l2: frozenset[str]
@@ -211,12 +214,15 @@ class OperandLoader:
 
     def _staged_array(self, now: CurrentStep, name: str, box: Box, columns: tuple[int, ...], just_made: bool) -> Array:
         # Only what exists before the previous kernel can arrive while that kernel runs.
-        if just_made not in self._staging:
-            self._staging[just_made] = group = self._draft.l2_group(now.layer, now.step, LOWER)
-            group.early = group.earliest = now.step if just_made else now.previous_step
         tensor = self._problem.graph.tensors[name]
+        key = just_made, tensor.is_state and name in self._problem.graph.inputs
+        if key not in self._staging:
+            self._staging[key] = group = self._draft.l2_group(now.layer, now.step, LOWER)
+            group.early = group.earliest = now.step if just_made else now.previous_step
+            if key[1]:
+                group.earliest = max(min(now.step - _STATE_PREFETCH_STEPS, group.early), 0)
         role: Role = "ifm" if tensor.data is None else "weights"
-        return self._draft.l2_array(self._staging[just_made], columns, box, tensor.type.element_bytes, role, name)
+        return self._draft.l2_array(self._staging[key], columns, box, tensor.type.element_bytes, role, name)
 
     def _fill(self, now: CurrentStep, name: str, box: Box, array: Array, from_l2: bool) -> list[int]:
         """Adds the transfers that bring `box` into `array`."""

@@ -14,7 +14,7 @@ from mapper.placement.cuts import whole_box
 from mapper.placement.plan import Units
 from mapper.placement.problem import Problem
 from mapper.target.wiring import wiring_of
-from snapshot_format.boxes import Box, overlap, subtract
+from snapshot_format.boxes import Box, overlap, shift, subtract
 from snapshot_format.layout import NativeFormat
 from snapshot_format.numbers import CHANNEL_GROUP
 from snapshot_format.program import Role
@@ -34,15 +34,17 @@ class Stores:
         self._in_ddr: dict[str, Fragments] = {}
         self._spills: dict[str, list[Array]] = {}
         self._memories = itertools.cycle(range(problem.target.ddr_memories))
-        self._outputs: dict[str, list[Array]] = {}
+        self._outputs: dict[str, list[list[Array]]] = defaultdict(list)
+        """For each layer's result, each sample's array of each output that takes all of it or a slice."""
         for port, name in enumerate(problem.graph.inputs):
             self._in_ddr[name] = Fragments()
             for array in self._port_arrays(name, RegionKey("input", 0, port), "ifm"):
                 self._in_ddr[name].add(Fragment(array.box, array, None))
         for port, (name, native) in enumerate(zip(problem.graph.outputs, formats, strict=True)):
-            self._outputs[name] = self._port_arrays(name, RegionKey("output", 0, port), "ofm")
-            for array in self._outputs[name] if native == "NC8HW8" else ():
+            arrays, (piece,) = self._port_arrays(name, RegionKey("output", 0, port), "ofm"), problem.graph.pieces(name)
+            for array in arrays if native == "NC8HW8" else ():
                 array.slice_channels = CHANNEL_GROUP
+            self._outputs[piece.tensor].append([replace(each, box=shift(each.box, *piece.start)) for each in arrays])
 
     def in_ddr(self, name: str) -> Fragments:
         if name not in self._in_ddr:
@@ -88,8 +90,9 @@ class Stores:
 
     def write_output(self, layer: int, source: Fragment, streams: int) -> None:
         for sample in range(source.box.n0, source.box.n1):
-            box = source.box._replace(n0=sample, n1=sample + 1)
-            self._write(layer, source, self._outputs[source.array.tensor][sample], box, streams)
+            for arrays in self._outputs[source.array.tensor]:
+                if box := overlap(source.box, arrays[sample].box):
+                    self._write(layer, source, arrays[sample], box, streams)
 
     def _spill(self, layer: int, step: int, source: Fragment, box: Box, streams: int) -> None:
         name = source.array.tensor
@@ -110,10 +113,13 @@ class Stores:
 
     def _port_arrays(self, name: str, region: RegionKey, role: Role) -> list[Array]:
         arrays = []
+        # An application's buffers for one sample lie in one memory. The runner deals the states over all of them.
+        first_memory = region.port if self._tensors[name].is_state and region.kind == "input" else 0
         for sample in range(self._units.samples):
+            memory = (first_memory + sample) % self._target.ddr_memories
             box = self._whole(name)._replace(n0=sample, n1=sample + 1)
             arrays.append(self._draft.array(box, self._tensors[name].type.element_bytes, role, name))
-            arrays[-1].region = region._replace(memory=sample % self._target.ddr_memories, sample=sample)
+            arrays[-1].region = region._replace(memory=memory, sample=sample)
         return arrays
 
     def _bands(self, name: str, made: Sequence[Box], read: Sequence[Box], most: int, *, are_all: bool) -> Bands:

@@ -77,6 +77,9 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
 @without_cycle_collection()
 def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
     """Maps and checks every NPU subgraph, and then those of a decoder's prefill."""
+    if options.objective == "throughput" and prepared.model.prefill:
+        progress.warn("no weights can stay in L2 for --objective throughput: the prefill shares it.")
+        options = replace(options, objective="latency")
     compiled = _place(prepared, options, target, progress)
     _warn_of_states_on_the_host(compiled, progress)
     if prepared.model.prefill is None:

@@ -26,6 +26,8 @@ class Tensor:
     """A constant's values, of `shape`: integer codes for an integer type, else float32."""
     given_type: NumberType | None = None
     """The type that an already quantized model gives it."""
+    is_state: bool = False
+    """An input that is kept from one call to the next, or the output that updates one."""
 
     @property
     def size_bytes(self) -> int:
@@ -161,7 +163,7 @@ class StoredWeights:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Layers are in a valid order, and none is dead. Outputs are distinct, each made by a layer."""
+    """Layers are in a valid order, and none is dead. Outputs are distinct, each made by a layer or a slice of one's."""
 
     tensors: Mapping[str, Tensor]
     layers: tuple[Layer, ...]

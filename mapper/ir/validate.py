@@ -46,8 +46,8 @@ def _graph_faults(graph: Graph) -> Iterator[str]:
             yield f"tensor {layer.output!r} is made twice"
         ready.add(layer.output)
         yield from (f"layer {layer.name!r}: {fault}" for fault in _layer_faults(graph, layer))
-    outputs = set(graph.outputs)
-    if len(outputs) < len(graph.outputs) or not outputs <= graph.producers.keys():
+    outputs = {piece.tensor for name in graph.outputs for piece in graph.pieces(name)}
+    if len(set(graph.outputs)) < len(graph.outputs) or not outputs <= graph.producers.keys():
         yield "the outputs are not distinct, or not each made by a layer"
     for layer in graph.layers:
         if layer.output not in outputs and not graph.consumers[layer.output]:

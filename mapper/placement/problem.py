@@ -64,7 +64,8 @@ class Problem:
 
     @cached_property
     def output_layers(self) -> frozenset[str]:
-        return frozenset(self.graph.producers[name].name for name in self.graph.outputs)
+        pieces = (piece for name in self.graph.outputs for piece in self.graph.pieces(name))
+        return frozenset(self.graph.producers[piece.tensor].name for piece in pieces)
 
     def unit_samples(self, unit_count: int) -> list[int]:
         """The samples that each of so many units can take at a time, fewest first."""

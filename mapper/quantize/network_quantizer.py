@@ -5,7 +5,7 @@ from collections.abc import Collection
 from threadpoolctl import threadpool_limits
 
 from mapper.io.data import Executions
-from mapper.ir.network import Network, NpuSubgraph
+from mapper.ir.network import Network
 from mapper.options import QuantizeSettings
 from mapper.progress import Progress
 from mapper.quantize.calibration.observe import calibrate, calibrate_synthetic
@@ -48,9 +48,7 @@ class NetworkQuantizer:
             if statistics is not None:
                 self.statistics[step] = statistics = pooled_over_repeats(graph, statistics)
             symmetric = {*graph.inputs, *graph.outputs} if settings.symmetric_io else set()
-            self._quantizers[step] = GraphQuantizer(
-                graph, statistics, settings.power_of_two_scales, unlike | _state_tensors(network, step), symmetric
-            )
+            self._quantizers[step] = GraphQuantizer(graph, statistics, settings.power_of_two_scales, unlike, symmetric)
         self.network = map_graphs(network, lambda step, _: self._quantizers[step].graph)
         """Still in float32, and with the model's own outputs."""
 
@@ -58,13 +56,6 @@ class NetworkQuantizer:
         # BLAS may sum in another order on more threads, and one last bit can change many rounded weights.
         with threadpool_limits(1):
             return map_graphs(self.network, lambda step, _: self._quantizers[step].quantize(float_layers))
-
-
-def _state_tensors(network: Network, step: int) -> set[str]:
-    """They are kept in BF16: one call's calibration does not show the range that a state grows to."""
-    subgraph, values = network.steps[step], {name for each in network.states for name in (each.input, each.update)}
-    assert isinstance(subgraph, NpuSubgraph)
-    return {port.tensor for port in (*subgraph.inputs, *subgraph.outputs) if port.value.name in values}
 
 
 def in_bf16(network: Network) -> Network:

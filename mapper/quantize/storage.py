@@ -55,7 +55,9 @@ class StoragePlanner:
             return
         self._statistics = statistics
         self.groups = list(self._sharing_groups(free))
-        self._in_bf16 = {*in_bf16, *fragile_tensors(graph)}
+        # One call's calibration does not show the range that a state grows to.
+        states = (name for name in free if graph.tensors[name].is_state)
+        self._in_bf16 = {*in_bf16, *fragile_tensors(graph), *states}
         for group in self.groups:
             members = [statistics[name] for name in group]
             if all(each.is_finite for each in members):

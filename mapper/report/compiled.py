@@ -19,7 +19,7 @@ from mapper.report.timeline_runs import program_runs
 from snapshot_format.layout import NativeFormat, native_format
 from snapshot_format.manifest import CpuStep, Exchange, NpuPort, NpuStep, Precision, Step
 from snapshot_format.program import Program
-from snapshot_format.residence import resident_values
+from snapshot_format.state.residence import resident_values
 from snapshot_format.target import Leanings, Target
 
 

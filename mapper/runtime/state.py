@@ -99,10 +99,12 @@ class StateStore:
         self._values = manifest.values()
         self._copies: dict[str, list[_InDdr | _OnHost]] = {name: [] for name in self._states}
         ports = {port.value: port for step in manifest.npu_steps for port in (*step.inputs, *step.outputs)}
+        numbers = {port.value: number for step in manifest.npu_steps for number, port in enumerate(step.inputs)}
         try:
             for state in states:
                 for index in range(manifest.executions):
-                    self._copies[state.input].append(self._copy(state, ports, index % manifest.target.ddr_memories))
+                    memory = (numbers.get(state.input, 0) + index) % manifest.target.ddr_memories
+                    self._copies[state.input].append(self._copy(state, ports, memory))
         except BaseException:
             self.close()
             raise

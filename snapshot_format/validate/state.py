@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from snapshot_format.manifest import HostValue, Manifest, NpuStep, Step
-from snapshot_format.residence import resident_values
 from snapshot_format.state import State
+from snapshot_format.state.residence import resident_values
 
 
 def state_faults(manifest: Manifest) -> Iterator[str]:

@@ -86,3 +86,13 @@ def test_blocks_that_run_across_the_outputs_are_expanded():
     codes = g.random.integers(-8, 8, (32, 32)).astype(ml_dtypes.int4)
     matrix = g.op("DequantizeLinear", codes, g.weights(32, 2), axis=1, block_size=16)
     check(g.model(g.op("MatMul", g.input("x", (1, 32)), matrix)))
+
+
+def test_unpacked_weights_run_in_integers():
+    model = model_of(*FORMS[0])
+    feeds = random_inputs(model)
+    snapshot = compiled(model, precision="int8", unpack_weights=True, calibration=feeds)
+    assert snapshot.programs[0].layers[0].spec.stages[0].arithmetic == "integer"
+    with Session(snapshot) as session:
+        (got,), (wanted,) = session([feeds["x"]]), run_onnxruntime(model, feeds)
+    assert np.abs(got - wanted).max() < 0.03 * np.abs(wanted).max()

@@ -7,6 +7,8 @@ import pytest
 import mapper
 from mapper.errors import MapperError
 from mapper.machine.ddr import Ddr
+from mapper.placement.search import driver
+from mapper.placement.strategies import local_search
 from mapper.progress import Progress
 from mapper.tools.verify.measure import measure_accuracy
 from snapshot_format.files.reading import load
@@ -20,7 +22,8 @@ TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, CONTEXT).tolist()
 @pytest.fixture(scope="module", params=["fused", "growing"])
 def decoder(request, tmp_path_factory):
     model, folder = language_model(request.param), tmp_path_factory.mktemp("decoder") / "snapshot"
-    options = {"context": CONTEXT, "strategy": "tensor_parallel", "ip": "VE2802_NPU_IP_O20_A048_M3"}
+    strategy = "tensor_parallel" if request.param == "fused" else "data_parallel"
+    options = {"context": CONTEXT, "strategy": strategy, "ip": "VE2802_NPU_IP_O20_A048_M3"}
     summary = mapper.compile(model, output=folder, prefill=CHUNK, **options)
     return model, folder, summary
 
@@ -74,6 +77,20 @@ def test_verify_takes_the_cache_as_an_input(decoder, tmp_path):
     snapshot = load(decoder[1])
     assert [each.name for each in snapshot.manifest.outputs] == ["logits"]
     assert measure_accuracy(snapshot, tmp_path / "model.onnx", None, None, Progress()).passed
+
+
+def test_a_long_decoder_takes_a_narrow_plan_without_a_search(tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "_MOST_SEARCHED_DECODER_LAYERS", 0)
+    monkeypatch.setattr(local_search, "_explore", None)
+    model, options = language_model("fused", layers=2), {"context": 32, "output": tmp_path / "out"}
+    baseline = mapper.compile(model, strategy="tensor_parallel", **options)
+    assert mapper.compile(model, **options)["latency_ms"] < baseline["latency_ms"]
+    program = load(tmp_path / "out").programs[0]
+    assert len({each.memory for each in program.regions if each.kind == "input"}) == 3
+    assert not [each for each in program.layers if each.spec.shape == (1, 1, SHARED * DEPTH)], "new rows are copied"
+    with mapper.Generator(tmp_path / "out") as generator:
+        wanted = run_onnxruntime(model, whole_sequence(model, TOKENS[:3]))[0][0, -1]
+        assert np.abs(generator.start(TOKENS[:3]) - wanted).max() < 0.03 * np.abs(wanted).max()
 
 
 def test_a_growing_cache_needs_positions_from_outside(tmp_path):

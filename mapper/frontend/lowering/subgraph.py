@@ -67,6 +67,9 @@ def lower_subgraph(
     for operand in outputs:
         port = _leave(builder, operand, producers[operand.name], leaving, fixed.get(operand.name))
         leaving[port.tensor] = port
+    kept = {name for state in states for name in (state.input, state.update)}
+    for port in (each for each in (*inputs, *leaving.values()) if each.value.name in kept):
+        builder.tensors[port.tensor] = replace(builder.tensors[port.tensor], is_state=True)
     return _assemble(builder, inputs, list(leaving.values()), fixed.keys())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mapper.ir.graph import Graph, Layer, Piece, View
 from mapper.ir.moves import slice_start
 from snapshot_format import operators as ops
-from snapshot_format.numbers import CHANNELS, WORD_BYTES, Shape
+from snapshot_format.numbers import CHANNEL_GROUP, CHANNELS, WORD_BYTES, Shape
 
 MAX_PIECES = 32
 """Each piece costs every consumer descriptors, so past this a copy is cheaper."""
@@ -30,7 +30,9 @@ def _pieces(graph: Graph, views: Mapping[str, View], layer: Layer) -> tuple[Piec
     stage, output = layer.stages[0], graph.tensors[layer.output]
     operands = [graph.tensors[layer.inputs[operand]] for operand in stage.operands]
     copies = len(layer.stages) == 1 and not stage.is_clamped
-    if not copies or layer.output in graph.outputs or any(operand.type != output.type for operand in operands):
+    if not copies or any(operand.type != output.type for operand in operands):
+        return None
+    if layer.output in graph.outputs and not _is_written_from_its_source(graph, views, layer):
         return None
     if isinstance(stage.operator, ops.Concat):
         pieces: list[Piece] = []
@@ -42,6 +44,13 @@ def _pieces(graph: Graph, views: Mapping[str, View], layer: Layer) -> tuple[Piec
     if isinstance(stage.operator, ops.Move) and (start := slice_start(stage.operator, operands[0].shape)):
         return tuple(_flatten(views, Piece(operands[0].name, start, output.shape, (0, 0, 0))))
     return None
+
+
+def _is_written_from_its_source(graph: Graph, views: Mapping[str, View], layer: Layer) -> bool:
+    """A cache's new rows are a slice of one layer's result. Copying them would add a layer to every block."""
+    output, source = graph.tensors[layer.output], layer.inputs[0]
+    is_slice = isinstance(layer.stages[0].operator, ops.Move) and source in graph.producers and source not in views
+    return output.is_state and is_slice and output.shape[CHANNELS] % CHANNEL_GROUP == 0
 
 
 def _flatten(views: Mapping[str, View], outer: Piece) -> list[Piece]:

@@ -73,7 +73,8 @@ def _ddr_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     channels, memories = ddr_bytes_per_cycle(target)
     writing_rate = min(channels, memories, problem.samples * memory_bytes_per_cycle(target.device))
     last_written = max(
-        depths[name].element * _start_cycles(problem) + problem.samples * tensors[name].size_bytes / writing_rate
+        depths[problem.graph.pieces(name)[0].tensor].element * _start_cycles(problem)
+        + problem.samples * tensors[name].size_bytes / writing_rate
         for name in problem.graph.outputs
     )
     read_bytes = weight_bytes + problem.samples * sum(input_bytes)

@@ -9,6 +9,7 @@ from mapper.placement.candidates import PREFETCHES, Candidates
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import CostedPlan, cost_plan
 from mapper.placement.plan import Plan
+from mapper.placement.search.narrow import narrow_sketches
 from mapper.placement.strategies import data_parallel, greedy, pipeline, tensor_parallel
 
 MIN_LAYERS = 20
@@ -34,6 +35,7 @@ EFFORTS = {
     "normal": Effort(26, 5_000, 2, 2, 4, 2_000),
     "max": Effort(600, 200_000, 6, 5, 16, 100_000),
 }
+_MOST_SEARCHED_DECODER_LAYERS = 150
 _BASELINE_CALLS = 4_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
@@ -51,6 +53,8 @@ def search(context: Context, explore: Explore) -> Plan:
             raise _OutOfTimeError
         amd_rule = baselines[0]  # The summary gives its time in any case.
         baselines.sort(key=_cycles)
+        if _is_settled_by_narrow_sketches(context, candidates, baselines[0]) and candidates.best:
+            return candidates.best
         likely = candidates.unseen([amd_rule, *_cheap(candidates.unseen(baselines), 1, _BASELINE_CALLS)])
         with candidates.adding(*likely) as add_baselines:
             found.extend(explore(context, baselines))
@@ -71,6 +75,22 @@ def search(context: Context, explore: Explore) -> Plan:
         for each in sorted([*baselines, *found], key=_cycles)[:1]:
             candidates.add_costed(each)
     return candidates.best or data_parallel.place(context)
+
+
+def _is_settled_by_narrow_sketches(context: Context, candidates: Candidates, baseline: CostedPlan) -> bool:
+    """Adds them. The moves follow the estimate, and gain little over them on a decoder that is slow to search."""
+    narrow = [cost_plan(context.costs(each.units), each) for each in narrow_sketches(context)]
+    if not narrow:
+        return False
+    with candidates.adding(*narrow[1:]) as add_others:
+        candidates.add_costed(narrow[0])
+        add_others()
+    context.note(min(map(_cycles, narrow)), "narrow")
+    if len(context.problem.layers) <= _MOST_SEARCHED_DECODER_LAYERS or context.settings.effort == "max":
+        return False
+    if baseline.cycles < candidates.cycles:
+        candidates.add_costed(baseline)
+    return True
 
 
 class _OutOfTimeError(Exception):
