@@ -255,12 +255,16 @@ def node_dataflow(nodes: Sequence[Node]) -> Dataflow[Node]:
 
 @dataclass(frozen=True)
 class RowWrite:
-    """A value is the value `target`, with `rows` written along `axis` at `positions`."""
+    """A value is the value `target`, with `rows` written along `axis` at `positions`.
+
+    With an `order`, the value is that once it is transposed so.
+    """
 
     target: str
     rows: str
     axis: int
     positions: str
+    order: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)

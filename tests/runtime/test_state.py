@@ -21,6 +21,10 @@ def streaming(kind, on_cpu=False):
         g.op("Tanh", g.op("Add", g.dense(past, 8), g.op("ReduceMean", rows, [1])), outputs=["next"])
     elif kind == "appended":
         g.op("Slice", g.op("Concat", past, rows, axis=1), [-5], [99], [1], outputs=["next"])
+    elif on_cpu:
+        places = g.op("Add", g.input("at", (1,), np.int64), [[0], [1]])
+        past_first, rows_first = (g.op("Transpose", each, perm=[1, 2, 0]) for each in (past, rows))
+        g.op("Transpose", g.op("ScatterND", past_first, places, rows_first), perm=[2, 0, 1], outputs=["next"])
     else:
         g.op("TensorScatter", past, rows, g.input("at", (1,), np.int64), mode="circular", outputs=["next"])
     y = g.op("Add", g.dense("next", 8), g.input("offset", SHAPE))

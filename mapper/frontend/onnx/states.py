@@ -55,7 +55,10 @@ def states_of(pairs: Pairs, scope: Scope) -> tuple[State, ...]:
 
 def _state(given: Operand, made: Operand, scope: Scope) -> State:
     source = _before_identities(made.name, scope)
-    if (write := scope.row_writes.get(source)) and _before_identities(write.target, scope) == given.name:
+    turned = scope.producer(source, "Transpose")
+    write = scope.row_writes.get(turned.input(0).name if turned else source)
+    order = tuple(turned.permutation()) if turned else None
+    if write and write.order == order and _before_identities(write.target, scope) == given.name:
         return State(given.name, "scattered", made.name, write.rows, write.axis, write.positions)
     if joined := _appending(given, source, scope):
         return State(given.name, "appended", made.name, joined.input(1).name, joined.axis(0))

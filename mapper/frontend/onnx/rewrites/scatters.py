@@ -45,7 +45,9 @@ def scatter(node: Node, scope: Scope) -> Protos | None:
     if write.axis is not None:
         shape = (*data.shape[: write.axis], count, *data.shape[write.axis + 1 :])
         rows = updates.name if updates.shape == shape else new.reshape(updates.name, shape)
-        scope.row_writes[result] = RowWrite(data.name, rows, write.axis, write.positions)
+        scope.row_writes[result] = _before_transposing(
+            new, RowWrite(data.name, rows, write.axis, write.positions), scope
+        )
     would_cut = result in scope.read and not is_cheap(updates, scope)
     if not would_cut or write.slots * count > _MAX_FACTORS or not scope.finiteness.require_finite(data, updates):
         return None if write.axis is None else [*new.protos, node.proto]
@@ -58,6 +60,16 @@ def scatter(node: Node, scope: Scope) -> Protos | None:
         new.add("Mul", [fresh, taken]) if count == 1 else new.add("MatMul", [taken, fresh], doc_string=ONLY_SELECTS)
     )
     return new.finish_reshaped(new.add("Add", [new.add("Mul", [old, kept]), placed]), data.shape)
+
+
+def _before_transposing(new: Replacement, write: RowWrite, scope: Scope) -> RowWrite:
+    """PyTorch's newer exporter brings the cache's token axis to the front for the write, and back again."""
+    if (turned := scope.producer(write.target, "Transpose")) is None:
+        return write
+    order = turned.permutation()
+    back = np.argsort(order).tolist()
+    rows = new.add("Transpose", [write.rows], perm=back)
+    return RowWrite(turned.input(0).name, rows, order[write.axis], write.positions, tuple(back))
 
 
 def _factors(new: Replacement, write: _Write, count: int, data: Operand) -> tuple[str, str]:
