@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from mapper.compiler.planned import unplanned_nodes
 from mapper.compiler.stage_settings import partition_choice
 from mapper.frontend import Model
 from mapper.frontend.partition import build_network, dropped_scales_warning
@@ -14,6 +15,7 @@ from mapper.ir.network import Network
 from mapper.ir.passes.fuse import fuse
 from mapper.ir.validate import validate_network
 from mapper.options import Options, QuantizeSettings
+from mapper.placement import read_plans
 from mapper.placement.cost.layer import layer_cycles
 from mapper.progress import Progress
 from mapper.quantize import Quantized, imprecise_nodes, needs_cpu, quantize, shortfall, without_outliers
@@ -40,8 +42,10 @@ def prepare(
     cycles = partial(layer_cycles, device=target.device)
     choice = partition_choice(model, options, target)
 
+    unplanned: dict[str, str] = {}
+
     def lower(imprecise: Mapping[str, str]) -> Network:
-        return _valid(build_network(model, failsafe=failsafe, imprecise=imprecise, choice=choice))
+        return _valid(build_network(model, failsafe=failsafe, imprecise={**unplanned, **imprecise}, choice=choice))
 
     def fuse_and_quantize(network: Network) -> Quantized:
         result = quantize(_valid(fuse(network)), settings, data, layer_cycles=cycles, progress=progress)
@@ -49,6 +53,11 @@ def prepare(
         return result
 
     progress.step("Lowering")
+    if options.plan and (unplanned := unplanned_nodes(model, read_plans(options.plan), lower)):
+        progress.warn(
+            f"{options.plan} has no layer for {next(iter(unplanned))!r}, so the CPU runs {len(unplanned)} of the nodes "
+            "that the NPU could. Compile without --plan to place them."
+        )
     lowered = lower({})
     warn_of_reading(model, lowered, progress)
     data = calibration_data(lowered, options, progress)

@@ -286,6 +286,8 @@ class Model:
     nodes: tuple[Node, ...]
     folded: tuple[tuple[str, str], ...] = ()
     """The name and operator of each node that folded away."""
+    unrolled: tuple[str, ...] = ()
+    """The Loops and Scans whose turns became nodes, which are named after them."""
     dropped_scales: tuple[tuple[str, str], ...] = ()
     """The name of each node whose scales a rewrite dropped, and what they were the scales of."""
     warnings: tuple[str, ...] = ()

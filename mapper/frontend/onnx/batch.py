@@ -23,7 +23,11 @@ def cut_batch(model: Model) -> Model:
         return replace(model, model_batch=batch, samples_per_execution=batch)
     try:
         return replace(
-            _one_sample(model, batch), folded=model.folded, dropped_scales=model.dropped_scales, model_batch=batch
+            _one_sample(model, batch),
+            folded=model.folded,
+            unrolled=model.unrolled,
+            dropped_scales=model.dropped_scales,
+            model_batch=batch,
         )
     except (MixesSamplesError, MapperError):
         return replace(model, model_batch=batch, samples_per_execution=batch)

@@ -69,7 +69,7 @@ def fold(
     folded = folder.folded + [(node.name, node.op_type) for node in folder.nodes if node.name not in kept]
     finite = scope.finiteness.finite_inputs
     inputs = [replace(each, must_be_finite=True) if each.name in finite else each for each in inputs]
-    model = Model(name, versions, tuple(inputs), results, tuple(live), tuple(folded))
+    model = Model(name, versions, tuple(inputs), results, tuple(live), tuple(folded), tuple(scope.unrolled))
     return replace(model, states=states, state_outputs=len(hidden), dropped_scales=tuple(scope.dropped_scales.items()))
 
 

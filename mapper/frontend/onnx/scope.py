@@ -24,6 +24,7 @@ class Scope:
     operands: dict[str, Operand]
     names: UniqueNames
     producers: dict[str, Node] = field(default_factory=dict)
+    unrolled: list[str] = field(default_factory=list)
     unrolled_nodes_left: int = 0
     dropped_scales: dict[str, str] = field(default_factory=dict)
     """By node, what they were the scales of."""

@@ -18,7 +18,7 @@ from mapper.frontend.partition.prices import Prices
 
 ISLAND: Final = "an island beside CPU nodes must repay its calls and conversions"
 EDGE: Final = "nodes at the edge of an NPU subgraph must not hand the CPU more to convert than they save it"
-_UNPLANNED: Final = "the given Plan has no layer for it"
+UNPLANNED: Final = "the given Plan has no layer for it"
 _DECODER_ISLAND: Final = "a decoder's step must not take an NPU subgraph of its own for nodes with no MACs"
 _MINOR_MAC_SHARE: Final = 0.01
 _LEAST_EDGE_GAIN: Final = 0.02
@@ -62,7 +62,7 @@ class _Scales:
         self._results = {each.name for each in model.outputs}
         self._states = {name for state in model.states for name in (state.input, state.output, state.update)}
         self._minor_macs = _MINOR_MAC_SHARE * sum(map(node_macs, model.nodes))
-        self._planned = None if choice.planned_layers is None else _nodes_named_in(choice.planned_layers)
+        self._planned = None if choice.planned_layers is None else nodes_named_in(choice.planned_layers)
 
     def islands(self) -> dict[str, str]:
         """Whole connected parts of NPU subgraphs."""
@@ -72,7 +72,7 @@ class _Scales:
             free = [island for island in islands if self._may_leave(island)]
             if self._planned is not None:
                 unplanned = (each for each in islands if self._planned.isdisjoint(_names(each)) and self._borders(each))
-                moved |= {node.name: _UNPLANNED for island in unplanned for node in island}
+                moved |= {node.name: UNPLANNED for island in unplanned for node in island}
             elif self._model.decoder:  # Its program for prompts must divide alike, whatever the sizes.
                 if len(free) == len(islands) and not any(map(node_macs, group)):
                     moved |= dict.fromkeys(_names(group), _DECODER_ISLAND)
@@ -174,6 +174,6 @@ def _values(nodes: Sequence[Node]) -> Collection[Operand]:
     return {each.name: each for node in nodes for each in (*node.variables, *node.outputs)}.values()
 
 
-def _nodes_named_in(layers: Collection[str]) -> set[str]:
+def nodes_named_in(layers: Collection[str]) -> set[str]:
     """A layer has its node's name, perhaps with a suffix."""
     return {*layers, *(re.sub(r"(/move|/part|~\d+)+$", "", name) for name in layers)}

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import mapper
+from mapper.frontend.lowering.rule import RULES
+from mapper.progress import MapperWarning
 from tests.frontend.lowering.harness import check, cpu_reasons, kinds, lower, run_network
 from tests.onnx_builder import GraphBuilder, random_inputs
+from tests.small_models import A080
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 WITH_NUMBERS = {"LeakyRelu": 1, "Elu": 1, "Affine": 2, "ScaledTanh": 2, "HardSigmoid": 2, "ThresholdedRelu": 1}
@@ -90,3 +94,18 @@ def test_a_large_cell_with_too_many_steps_stays_on_the_cpu_and_is_counted():
     network = lower(cell_model("RNN", 1025, units=408)[0])
     assert "may take 1,024 steps in all: it takes 1,025" in next(iter(cpu_reasons(network).values()))
     assert (network.macs_total, network.macs_npu) == (1025 * 408 * (5 + 408), 0)
+
+
+@pytest.mark.parametrize("subgraphs", [1, 2])
+def test_a_plan_from_when_a_node_had_no_rule_keeps_it_on_the_cpu(tmp_path, monkeypatch, subgraphs):
+    g = GraphBuilder()
+    steps = g.op("Transpose", g.conv(g.input("x", (1, 3, 9)), 6, 3), perm=[2, 0, 1])
+    y = g.op("LSTM", steps, g.weights(1, 16, 6), g.weights(1, 16, 4), hidden_size=4)
+    model = g.model(g.dense(g.op("Relu", y), 50) if subgraphs == 2 else y)
+    options = {"ip": A080, "output": tmp_path / "s", "precision": "bf16", "strategy": "data_parallel"}
+    with monkeypatch.context() as earlier:
+        earlier.delitem(RULES, "LSTM")
+        before = mapper.compile(model, save_plan=tmp_path / "plan.json", partition="npu", **options)
+    with pytest.warns(MapperWarning, match="has no layer for 'lstm2'"):
+        after = mapper.compile(model, plan=tmp_path / "plan.json", **options)
+    assert (after["npu_subgraphs"], after["latency_ms"]) == (subgraphs, before["latency_ms"])

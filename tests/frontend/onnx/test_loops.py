@@ -7,7 +7,9 @@ import onnx.parser
 import pytest
 
 import mapper
+from mapper.frontend.onnx import folding
 from mapper.frontend.onnx.limits import MAX_UNROLLED_NODES
+from mapper.progress import MapperWarning
 from tests.frontend.lowering.harness import check, cpu_reasons, lower
 from tests.onnx_builder import random_inputs, run_onnxruntime
 from tests.small_models import A080
@@ -114,3 +116,14 @@ def test_the_turns_share_one_copy_of_their_weights(tmp_path, precision):
     feeds = random_inputs(model)
     (actual,) = mapper.Runner(tmp_path / "s", own_device=True)([feeds["x"]])
     np.testing.assert_allclose(actual, run_onnxruntime(model, feeds)[0], atol=0.1)
+
+
+def test_a_plan_from_when_loops_were_not_unrolled_still_compiles(tmp_path, monkeypatch):
+    body = "b (int64 i, bool go, float[1, 3, 2] v) => (bool go, float[1, 3, 2] n) { p = MatMul (v, w) n = Tanh (p) }"
+    model = parsed("float[] y", f"a = MatMul (x, w) r = Loop (three, yes, a) <body = {body}> y = MatMul (r, w)")
+    options = {"ip": A080, "output": tmp_path / "s", "precision": "bf16", "strategy": "data_parallel"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(folding, "MAX_UNROLLED_NODES", 0)
+        mapper.compile(model, save_plan=tmp_path / "plan.json", partition="npu", **options)
+    with pytest.warns(MapperWarning, match="has no layer for"):
+        assert mapper.compile(model, plan=tmp_path / "plan.json", **options)["npu_subgraphs"] == 2

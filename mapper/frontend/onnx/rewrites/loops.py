@@ -30,6 +30,7 @@ def unroll(node: Node, scope: Scope) -> Protos | None:
     if cost > scope.unrolled_nodes_left or (not turns and any(outputs[len(carried) :])):
         return None
     scope.unrolled_nodes_left -= cost
+    scope.unrolled.append(node.name)
 
     new = Replacement(node, scope)
     stored = {tensor.name: new.constant(tensor_values(tensor)) for tensor in body.initializer}
