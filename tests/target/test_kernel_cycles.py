@@ -13,7 +13,7 @@ from snapshot_format.boxes import box_at
 from snapshot_format.expression import Step
 from snapshot_format.layer import PREVIOUS, LayerSpec, StageSpec, TensorSpec
 from snapshot_format.numbers import BF16, NumberType
-from snapshot_format.operators import Conv, Elementwise, Lookup, MatMul, Pool, Reduce, WeightBlocks, Window
+from snapshot_format.operators import Conv, Elementwise, Lookup, MatMul, Pool, Recurrent, Reduce, WeightBlocks, Window
 from snapshot_format.program import L1Tiling
 from snapshot_format.target import Profile
 from tests.target.fixed_device import AIE_ML, changed
@@ -168,3 +168,14 @@ def test_unpacking_costs_each_weight_four_vector_passes():
     )
     assert packed.vector_cycles - plain.vector_cycles == pytest.approx(16 * 256 * (2 / 32 + 2 / 16))
     assert (plain.weight_bytes, packed.weight_bytes) == (16 * (512 + 4), 16 * (128 + 16 + 4))
+
+
+def test_an_lstm_takes_its_steps_in_turn_and_reads_its_weights_once_if_they_fit():
+    shapes = [(10, 1, 512), (129, 1, 512), (2, 1, 128)]
+    lstm = layer(Recurrent("lstm", (SIGMOID.steps,) * 3), shapes, (11, 1, 128), BF16)
+    # A core's 16 units are one group. Each of its 4 x 16 turns loads 320 bytes, and each unit takes 32 vector passes.
+    step = 64 * 5 + 20 + 16 * (32 / 16 + 2 / 32) + TILE
+    held = cost(lstm, L1Tiling(1, 8, 1, 16, 128))
+    assert held.core_cycles == pytest.approx(10 * (step + 128 * 2 / 4))
+    assert (held.weight_bytes, held.ramp_cycles) == (129 * 512 * 2, 129 * 512 * 2 / 24)
+    assert cost(lstm, L1Tiling(1, 8, 1, 16, 64)).weight_bytes == 10 * held.weight_bytes

@@ -41,7 +41,7 @@ def _cpu_finding(network: Network, time: HostTime) -> Finding:
     is_open = any(step.work.unsized_nodes for step in network.cpu_subgraphs)
     message = (
         f"The CPU runs {len(nodes)} of the model's nodes ({', '.join(f'{count} {kind}' for kind, count in kinds)}), "
-        f"with {share_text(network.macs_total - network.macs_npu, network.macs_total)} of the MACs. They take "
+        f"with {_cpu_share(network)} of the MACs. They take "
         f"{'at least' if is_open else 'about'} {time_text(time.cpu_subgraphs_ms)}"
     )
     message += f", and their tensors {time_text(crossing_ms)} to leave and enter the NPU." if crossing_ms else "."
@@ -52,6 +52,12 @@ def _cpu_finding(network: Network, time: HostTime) -> Finding:
     )
     stake_ms = time.cpu_subgraphs_ms + crossing_ms
     return _finding("cpu_subgraphs", worst.name if worst else None, stake_ms or None, message, advice)
+
+
+def _cpu_share(network: Network) -> str:
+    if any(node.uncounted_reason for node in network.nodes):
+        return "an unknown share"
+    return share_text(network.macs_total - network.macs_npu, network.macs_total)
 
 
 def _finding(kind: str, node: str | None, stake_ms: float | None, message: str, advice: str) -> Finding:
