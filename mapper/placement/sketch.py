@@ -28,6 +28,8 @@ class Sketch:
     prefetch: int = 1
     keeps_weights: bool = True
     """Under --objective throughput, weights stay in L2 between inferences as far as it has room."""
+    puts_off_fetches: bool = True
+    """Weights come no sooner than the estimate finds of use."""
 
     @property
     def positions(self) -> Mapping[str, int]:

@@ -56,7 +56,8 @@ class CostedPlan:
     def plan(self) -> Plan:
         _, placed, costs, _, slots, _ = zip(*self.chains, strict=True)
         most = self.sketch.prefetch
-        ahead = blocks_ahead(placed, costs, slots, self.costs.lower_bytes) if most > 1 else [most] * len(slots)
+        puts_off = most > 1 and self.sketch.puts_off_fetches
+        ahead = blocks_ahead(placed, costs, slots, self.costs.lower_bytes) if puts_off else [most] * len(slots)
         chains = (self._chain(each, min(blocks, most)) for each, blocks in zip(self.chains, ahead, strict=True))
         return Plan(self.sketch.units, tuple(chains), self.costs.problem.split_sums)
 

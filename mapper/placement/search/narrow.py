@@ -9,7 +9,6 @@ import math
 from dataclasses import replace
 from typing import Final
 
-from mapper.placement.candidates import DEEP_PREFETCH
 from mapper.placement.context import Context
 from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.layer import kernel_cycles
@@ -22,6 +21,8 @@ from snapshot_format.numbers import CHANNELS, ROWS, WIDTH
 from snapshot_format.operators import Conv, MatMul, Softmax
 
 _MOST_TOKENS: Final = 64
+_BLOCKS_AHEAD: Final = 256
+"""Enough for the last layer's weights to come while DDR idles before it."""
 _COMPUTING_SHARES: Final = (0.5, 0.25)
 """Of a layer's fixed cost: how long each of its columns is to compute."""
 
@@ -68,7 +69,7 @@ def _sketch(costs: Costs, share: float) -> Sketch:
         else:
             split = Grid(rows=min(wanted, spec.shape[ROWS]))
             spots[name] = Spot(min(before[0].first_column if before else 0, columns - split.count), split)
-    return replace(layer_by_layer(costs.units, spots), prefetch=DEEP_PREFETCH)
+    return replace(layer_by_layer(costs.units, spots), prefetch=_BLOCKS_AHEAD, puts_off_fetches=False)
 
 
 def _even_share(heads: int, columns: int) -> int:
