@@ -208,12 +208,22 @@ def _check_fit(node: Node, outputs: Sequence[Operand]) -> None:
             raise invalid_node(node, "its kernel_shape is not that of its weights")
         if bias is not None and bias.size != outputs[0].shape[1]:
             raise invalid_node(node, "its bias is not one number a channel")
+    if node.kind in ("LSTM", "GRU", "RNN") and any(node.input(position).rank != 3 for position in range(3)):
+        raise invalid_node(node, "its input and its weights must have three axes")
+    if node.op_type == "GridSample" and not _grid_fits(*(node.input(position).shape for position in (0, 1))):
+        raise invalid_node(node, "its grid does not have a point for each image, with a number for each axis")
+    if node.kind == "LpNormalization" and not 0 <= node.axis(-1) < node.input(0).rank:
+        raise invalid_node(node, "its axis is not one of the input's")
     if node.kind == "Gemm" and (addend := node.optional(2)) is not None:
         pairs = zip(reversed(addend.shape), reversed(outputs[0].shape), strict=False)
         if addend.rank > 2 or any(size not in (1, whole) for size, whole in pairs):
             raise invalid_node(node, "its third input does not broadcast to the result")
     if node.kind in ("Conv", "MaxPool", "AveragePool") and node.input(0).size and not math.prod(outputs[0].shape):
         raise invalid_node(node, "its window is larger than its input")
+
+
+def _grid_fits(images: tuple[int, ...], grid: tuple[int, ...]) -> bool:
+    return len(images) == len(grid) > 2 and (grid[0], grid[-1]) == (images[0], len(images) - 2)
 
 
 def invalid_node(node: Node, cause: str) -> MapperError:

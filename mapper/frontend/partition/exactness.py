@@ -118,7 +118,7 @@ def _is_arithmetic(node: Node) -> bool:
 def _sums_products(node: Node) -> bool:
     """An outer product does not."""
     macs = node_macs(node)
-    return macs > 0 and macs > node.output.size
+    return macs > 0 and (node.output.known_shape is None or macs > node.output.size)
 
 
 def _may_make_large_angles(node: Node) -> bool:

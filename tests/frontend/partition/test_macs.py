@@ -39,6 +39,14 @@ DOUBTFUL = {
         loop("many", "yes", "again = Identity (no) c = Concat <axis = 1> (v, x)", "next = MatMul (c, w)"),
         0,
     ),
+    "turns depends on the data": (
+        parsed(
+            "float[] y",
+            """y = Loop (three, yes) <body = b (int64 i, bool go) => (bool again, float[1, 3, 2] p)
+                { p = MatMul (x, w) s = ReduceMax <keepdims = 0> (p) again = Less (s, s) }>""",
+        ),
+        12,
+    ),
     "depends on the data": (
         parsed("float[] y", "m = MatMul (x, w) u = Unique <axis = 1> (m) y = MatMul (u, w)"),
         12,

@@ -7,7 +7,7 @@ import numpy as np
 
 from mapper.frontend.lowering.builder import Builder, literal
 from mapper.frontend.lowering.filters import Filters
-from mapper.frontend.lowering.rule import rule
+from mapper.frontend.lowering.rule import limit, rule
 from mapper.frontend.lowering.rules.arithmetic import elementwise
 from mapper.frontend.lowering.rules.joining import padded
 from mapper.frontend.lowering.rules.matmul import dense
@@ -33,7 +33,17 @@ def _running_sum(builder: Builder, view: Strided, axis: int, exclusive: bool, re
     return builder.slice(builder.reshape(sums, (*before, count * block, *after)), axis, range(size))
 
 
-@rule("CumSum", becomes="A convolution with a triangle of ones; along a long axis, in blocks and then over them")
+@limit("the axis must be one of the input's")
+def _one_axis(node: Node) -> str | None:
+    axis, rank = node.input(1).values, node.input(0).rank
+    return None if axis.size == 1 and -rank <= axis.item() < rank else f"it is {axis.tolist()}"
+
+
+@rule(
+    "CumSum",
+    becomes="A convolution with a triangle of ones; along a long axis, in blocks and then over them",
+    limits=[_one_axis],
+)
 def _cumulative_sum(builder: Builder, node: Node) -> Strided:
     view, exclusive, reverse = builder.view(node.input(0)), node.attribute("exclusive"), node.attribute("reverse")
     return _running_sum(builder, view, int(node.input(1).values.item()) % view.rank, bool(exclusive), bool(reverse))

@@ -143,7 +143,7 @@ class _Unblocker:
         outputs, inputs, *window = stored.shape
         inner = block if inputs >= block else 1
         blocks = stored.reshape(outputs // block, inputs // inner, *window, inner, block)
-        bias = self._constants[proto.input[2]].values if any(proto.input[2:3]) else None
+        bias = self._constants[proto.input[2]].values.reshape(outputs) if any(proto.input[2:3]) else None
         return blocks.transpose(0, 5, 1, 4, 2, 3).reshape(stored.shape), bias
 
     def _plain(self, proto: onnx.NodeProto) -> list[onnx.NodeProto]:

@@ -17,7 +17,9 @@ _FIRST_WITH_AXES_AS_INPUT: Final = 13
 
 def unroll(node: Node, scope: Scope) -> Protos | None:
     body, is_loop = node.attribute("body"), node.kind == "Loop"
-    if not scope.unrolled_nodes_left or body.sparse_initializer or (turns := count_turns(node, scope.versions)) is None:
+    if not scope.unrolled_nodes_left or body is None or body.sparse_initializer:
+        return None
+    if (turns := count_turns(node, scope.versions)) is None:
         return None
     carried, scanned = carried_and_scanned(node)
     results = [value.name for value in body.output[is_loop:]]
