@@ -265,6 +265,8 @@ class RowWrite:
     axis: int
     positions: str
     order: tuple[int, ...] | None = None
+    blind: frozenset[str] = frozenset()
+    """The values made from `target` to which the old content of those rows makes no difference."""
 
 
 @dataclass(frozen=True)

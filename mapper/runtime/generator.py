@@ -27,6 +27,8 @@ class Generator:
         manifest, progress, board = snapshot.manifest, WarningProgress(), Board()
         if manifest.decoder is None:
             raise MapperError(f"{manifest.network} is not compiled as a decoder. Compile it with --context N.")
+        if manifest.samples_per_execution > 1:
+            raise MapperError(f"{manifest.network} is fixed at several sequences. Export it with a batch of 1.")
         self._decoder = decoder = manifest.decoder
         self._slides = any(state.kind == "appended" for state in manifest.states)
         self.length = 0

@@ -33,6 +33,7 @@ class _OnHost:
 
     def advance(self, state: State, update: Array, positions: Array | None) -> None:
         if positions is not None:
+            self.array = self.array.copy()  # The call's results may hold the old one.
             np.moveaxis(self.array, state.axis, 0)[positions.ravel()] = np.moveaxis(update, state.axis, 0)
         elif state.kind == "appended":
             joined = np.concatenate([self.array, update], state.axis)

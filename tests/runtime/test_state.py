@@ -1,5 +1,7 @@
 """A runner that keeps a state gives what onnxruntime does when each output is fed back."""
 
+import itertools
+
 import msgspec
 import numpy as np
 import pytest
@@ -21,14 +23,15 @@ def streaming(kind, on_cpu=False):
         g.op("Tanh", g.op("Add", g.dense(past, 8), g.op("ReduceMean", rows, [1])), outputs=["next"])
     elif kind == "appended":
         g.op("Slice", g.op("Concat", past, rows, axis=1), [-5], [99], [1], outputs=["next"])
-    elif on_cpu:
+    elif kind == "transposed":
         places = g.op("Add", g.input("at", (1,), np.int64), [[0], [1]])
         past_first, rows_first = (g.op("Transpose", each, perm=[1, 2, 0]) for each in (past, rows))
         g.op("Transpose", g.op("ScatterND", past_first, places, rows_first), perm=[2, 0, 1], outputs=["next"])
     else:
         g.op("TensorScatter", past, rows, g.input("at", (1,), np.int64), mode="circular", outputs=["next"])
     y = g.op("Add", g.dense("next", 8), g.input("offset", SHAPE))
-    return g.model(y, "next", *([g.op("Hardmax", past)] if on_cpu else []))
+    y = g.op("Add", y, past) if kind == "delayed" else y
+    return g.model(y, "next", *([g.op("Hardmax", rows if kind == "scattered" else past)] if on_cpu else []))
 
 
 def compiled(model, folder, **options):
@@ -38,13 +41,19 @@ def compiled(model, folder, **options):
 
 
 @pytest.mark.filterwarnings("ignore:the host keeps")
-@pytest.mark.parametrize("on_cpu", [False, True])
-@pytest.mark.parametrize("kind", ["replaced", "appended", "scattered"])
+@pytest.mark.parametrize(
+    ("kind", "on_cpu"),
+    [
+        *itertools.product(["replaced", "appended", "scattered"], [False, True]),
+        ("transposed", False),
+        ("delayed", False),
+    ],
+)
 def test_calls_follow_one_another(kind, on_cpu, tmp_path):
     model, random = streaming(kind, on_cpu), np.random.default_rng(0)
     folder = compiled(model, tmp_path, batch=2)
     manifest = load(folder).manifest
-    assert manifest.states[0].kind == kind
+    assert manifest.states[0].kind == {"transposed": "scattered", "delayed": "replaced"}.get(kind, kind)
     assert sum(port.resident for port in manifest.npu_steps[0].outputs) == (not on_cpu)
     offset, past = np.float32(random.normal(size=(2, 2, *SHAPE[1:])))
     with mapper.Runner(folder) as runner:

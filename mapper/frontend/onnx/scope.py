@@ -108,6 +108,11 @@ class Replacement:
         return result
 
     @property
+    def values(self) -> frozenset[str]:
+        """Those that its nodes make, and those of the node that it replaces."""
+        return frozenset(name for proto in (*self.protos, self._node.proto) for name in proto.output)
+
+    @property
     def shared(self) -> "Replacement":
         """Adds to the same nodes, but only what no rewrite has shared yet: every layer of a decoder has one mask."""
         return _Shared(self._node, self._scope, self.protos)

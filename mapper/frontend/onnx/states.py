@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mapper.errors import MapperError
-from mapper.frontend.model import Node, Operand
+from mapper.frontend.model import Node, Operand, RowWrite
 from mapper.frontend.onnx.limits import shape_text
 from mapper.frontend.onnx.scope import Scope
 from mapper.io.user_files import suggestion
@@ -58,7 +58,12 @@ def _state(given: Operand, made: Operand, scope: Scope) -> State:
     turned = scope.producer(source, "Transpose")
     write = scope.row_writes.get(turned.input(0).name if turned else source)
     order = tuple(turned.permutation()) if turned else None
-    if write and write.order == order and _before_identities(write.target, scope) == given.name:
+    if (
+        write
+        and write.order == order
+        and _before_identities(write.target, scope) == given.name
+        and _is_only_reader(write, given, scope)
+    ):
         return State(given.name, "scattered", made.name, write.rows, write.axis, write.positions)
     if joined := _appending(given, source, scope):
         return State(given.name, "appended", made.name, joined.input(1).name, joined.axis(0))
@@ -69,6 +74,17 @@ def _state(given: Operand, made: Operand, scope: Scope) -> State:
             "Give --input-shape so that the two are alike, or leave it out of --state."
         )
     return State(given.name, "replaced", made.name, made.name)
+
+
+def _is_only_reader(write: RowWrite, given: Operand, scope: Scope) -> bool:
+    """Any other would see the old rows or the new ones, as timing has it, if they were written in place."""
+    copies = {given.name}
+    for name, node in scope.producers.items():
+        if name not in write.blind and not copies.isdisjoint(node.reads):
+            if node.kind not in ("Identity", "Concat", "Transpose") or len(node.inputs) > 1:
+                return False
+            copies.add(name)
+    return copies.isdisjoint(scope.declared_shapes.keys() - {given.name})
 
 
 def _before_identities(name: str, scope: Scope) -> str:

@@ -37,29 +37,36 @@ def scatter(node: Node, scope: Scope) -> Protos | None:
         return None
     if scope.versions.opsets[""] < _FIRST_WITH_INTEGER_MAX or (indices is not None and not is_cheap(indices, scope)):
         return None
+    if max(data.shape) > _MAX_FACTORS:
+        return None
     result, new = node.proto.output[0], Replacement(node, scope)
     if result in scope.row_writes or (write := _FORMS[node.kind](new.shared, node, scope)) is None:
         return None
-    inner = data.size // (write.outer * write.slots)
-    count = updates.size // (write.outer * inner)
-    if write.axis is not None:
-        shape = (*data.shape[: write.axis], count, *data.shape[write.axis + 1 :])
-        rows = updates.name if updates.shape == shape else new.reshape(updates.name, shape)
-        scope.row_writes[result] = _before_transposing(
-            new, RowWrite(data.name, rows, write.axis, write.positions), scope
-        )
+    count = updates.size * write.slots // data.size
     would_cut = result in scope.read and not is_cheap(updates, scope)
-    if not would_cut or write.slots * count > _MAX_FACTORS or not scope.finiteness.require_finite(data, updates):
-        return None if write.axis is None else [*new.protos, node.proto]
+    blends = would_cut and write.slots * count <= _MAX_FACTORS and scope.finiteness.require_finite(data, updates)
+    if blends:
+        _blend(new, write, count, data, updates)
+    if write.axis is None:
+        return new.protos if blends else None
+    shape = (*data.shape[: write.axis], count, *data.shape[write.axis + 1 :])
+    rows = updates.name if updates.shape == shape else new.reshape(updates.name, shape)
+    found = RowWrite(data.name, rows, write.axis, write.positions, blind=new.values)
+    scope.row_writes[result] = _before_transposing(new, found, scope)
+    return new.protos if blends else [*new.protos, node.proto]
+
+
+def _blend(new: Replacement, write: _Write, count: int, data: Operand, updates: Operand) -> None:
     kept, taken = _factors(new.shared, write, count, data)
     before = data.shape[: write.axis] if write.axis is not None else (write.outer,)
     if write.axis is not None:
         kept, taken = (new.shared.reshape(each, (write.slots, -1)) for each in (kept, taken))
-    old, fresh = new.reshape(data.name, (*before, -1, inner)), new.reshape(updates.name, (*before, -1, inner))
+    inner = data.size // (write.outer * write.slots)
+    old, fresh = (new.reshape(each.name, (*before, -1, inner)) for each in (data, updates))
     placed = (
         new.add("Mul", [fresh, taken]) if count == 1 else new.add("MatMul", [taken, fresh], doc_string=ONLY_SELECTS)
     )
-    return new.finish_reshaped(new.add("Add", [new.add("Mul", [old, kept]), placed]), data.shape)
+    new.finish_reshaped(new.add("Add", [new.add("Mul", [old, kept]), placed]), data.shape)
 
 
 def _before_transposing(new: Replacement, write: RowWrite, scope: Scope) -> RowWrite:
@@ -69,7 +76,7 @@ def _before_transposing(new: Replacement, write: RowWrite, scope: Scope) -> RowW
     order = turned.permutation()
     back = np.argsort(order).tolist()
     rows = new.add("Transpose", [write.rows], perm=back)
-    return RowWrite(turned.input(0).name, rows, order[write.axis], write.positions, tuple(back))
+    return RowWrite(turned.input(0).name, rows, order[write.axis], write.positions, tuple(back), write.blind)
 
 
 def _factors(new: Replacement, write: _Write, count: int, data: Operand) -> tuple[str, str]:

@@ -52,7 +52,7 @@ def group_query_attention(node: Node, scope: Scope) -> Protos | None:
         if present := products.output_name(node, 1 + index):
             _write(new, present, past, rows, (cached, positions), max(longest, stored), dtype)
             if past and longest <= stored and query.samples == 1:
-                scope.row_writes[present] = RowWrite(past.name, rows.name, 2, positions)
+                scope.row_writes[present] = RowWrite(past.name, rows.name, 2, positions, blind=new.values)
     mask = visibility.additive_mask(shared, _conditions(shared, node, kept, (cached, length, positions)), dtype)
     scale, cap = node.attribute("scale") or None, node.attribute("softcap", 0.0)
     return products.merge_heads(new, products.attend(new, (query, *joined), [mask], dtype, scale=scale, cap=cap))
