@@ -212,6 +212,12 @@ def _check_fit(node: Node, outputs: Sequence[Operand]) -> None:
         raise invalid_node(node, "its input and its weights must have three axes")
     if node.op_type == "GridSample" and not _grid_fits(*(node.input(position).shape for position in (0, 1))):
         raise invalid_node(node, "its grid does not have a point for each image, with a number for each axis")
+    if node.kind == "AffineGrid" and node.input(0).shape != (
+        outputs[0].shape[0],
+        outputs[0].rank - 2,
+        outputs[0].rank - 1,
+    ):
+        raise invalid_node(node, "it does not have a matrix for each image, with a row for each axis")
     if node.kind == "LpNormalization" and not 0 <= node.axis(-1) < node.input(0).rank:
         raise invalid_node(node, "its axis is not one of the input's")
     if node.kind == "Gemm" and (addend := node.optional(2)) is not None:
