@@ -36,6 +36,8 @@ EFFORTS = {
     "max": Effort(600, 200_000, 6, 5, 16, 100_000),
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
+_DECODER_BASELINE_MARGIN = 1.25
+"""A large decoder's baseline is slow to simulate, so it must promise to be this much faster than the narrow Plan."""
 _BASELINE_CALLS = 4_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
@@ -88,7 +90,7 @@ def _is_settled_by_narrow_sketches(context: Context, candidates: Candidates, bas
     context.note(min(map(_cycles, narrow)), "narrow")
     if len(context.problem.layers) <= _MOST_SEARCHED_DECODER_LAYERS or context.settings.effort == "max":
         return False
-    if baseline.cycles < candidates.cycles:
+    if _DECODER_BASELINE_MARGIN * baseline.cycles < candidates.cycles:
         candidates.add_costed(baseline)
     return True
 

@@ -38,7 +38,9 @@ def narrow_sketches(context: Context) -> list[Sketch]:
     ]
     if not tokens or max(tokens) > _MOST_TOKENS:
         return []
-    return [_sketch(context.costs(context.units()), share) for share in _COMPUTING_SHARES]
+    # For a prompt the wider one gains little, and is slow to simulate.
+    shares = _COMPUTING_SHARES if max(tokens) == 1 else _COMPUTING_SHARES[:1]
+    return [_sketch(context.costs(context.units()), share) for share in shares]
 
 
 def _sketch(costs: Costs, share: float) -> Sketch:
