@@ -85,7 +85,7 @@ def place(prepared: Prepared, options: Options, target: Target, progress: Progre
     if prepared.model.prefill is None:
         return compiled
     prefill = prepare(prepared.model.prefill, prefill_options(prepared.options), target, progress)
-    return with_prefill(compiled, _place(prefill, prefill_options(options), target, progress, compiled))
+    return with_prefill(compiled, _place(prefill, prefill_options(options), target, progress, compiled), progress)
 
 
 def _place(

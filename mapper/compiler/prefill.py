@@ -1,6 +1,7 @@
 """A decoder's second program, which takes a prompt many tokens at a time. It reads the first one's weights."""
 
 from dataclasses import replace
+from typing import Final
 
 import msgspec
 
@@ -8,8 +9,11 @@ from mapper.codegen.shared_weights import stored_weights
 from mapper.errors import MapperError
 from mapper.ir.network import Network, NpuSubgraph
 from mapper.options import Options
+from mapper.progress import Progress
 from mapper.report.compiled import Compiled, MappedSubgraph
 from snapshot_format.validate.state import prefill_fault
+
+_MOST_GROWTH: Final = 1.25
 
 
 def prefill_options(options: Options) -> Options:
@@ -35,10 +39,16 @@ def reading_weights_of(decode: Compiled, network: Network) -> Network:
     return replace(network, steps=tuple(steps))
 
 
-def with_prefill(decode: Compiled, prefill: Compiled) -> Compiled:
+def with_prefill(decode: Compiled, prefill: Compiled, progress: Progress) -> Compiled:
     states = (each.quantized.network.states for each in (decode, prefill))
     if fault := prefill_fault(*zip(states, (decode.steps, prefill.steps), strict=True)):
         raise MapperError(f"{fault}. Give a --prefill well under the --context, or leave it out.")
+    own, both = (sum(sum(each.weights_layout.sizes_bytes) for each in one.mapped) for one in (decode, prefill))
+    if both > _MOST_GROWTH * own:
+        progress.warn(
+            f"the prefill makes the weights {both / own:.1f} times as large. It shares only those of layers that are "
+            "quantized alike, as they are with --precision bf16."
+        )
     mapped = tuple(_with_room_for(*pair) for pair in zip(decode.mapped, prefill.mapped, strict=True))
     return replace(decode, mapped=mapped, prefill=prefill)
 

@@ -36,5 +36,5 @@ def partition_choice(model: Model, options: Options, target: Target) -> EndToEnd
 
 
 def output_formats(subgraph: NpuSubgraph, options: Options) -> tuple[NativeFormat, ...]:
-    shapes = (subgraph.graph.tensors[port.tensor].shape for port in subgraph.outputs)
-    return tuple(native_format(shape, options.direct_nhwc) for shape in shapes)
+    tensors = (subgraph.graph.tensors[port.tensor] for port in subgraph.outputs)
+    return tuple(native_format(each.shape, options.direct_nhwc or each.is_state) for each in tensors)
