@@ -18,3 +18,5 @@ RESIDENT_SHARE = 0.8
 
 BUFFER_SHARE = 0.5
 """Of a memory tile, for one buffer. Larger ones pack badly."""
+BAND_SHARE = 0.3
+"""Of a memory tile, for a buffer that joins several tiles or stripes."""

@@ -109,6 +109,13 @@ def conflict_between(first: Workload, second: Workload) -> str | None:
     return None
 
 
+def _in_turn(programs: list[Program]) -> list[Program]:
+    """Programs that share an IP overwrite each other's resident weights, so every inference is a first one."""
+    if len(programs) == 1:
+        return programs
+    return [replace(program, control=program.first_control or program.control) for program in programs]
+
+
 def shared_latencies_ms(workloads: Sequence[Workload]) -> tuple[float, ...]:
     """Each one's simulated time from batch to batch while all are kept busy.
 
@@ -118,7 +125,10 @@ def shared_latencies_ms(workloads: Sequence[Workload]) -> tuple[float, ...]:
     for workload in workloads:
         if workload.programs:
             by_ip.setdefault(_ip(workload.target), []).append(workload)
-    jobs = [([program for each in group for program in each.programs], group[0].target) for group in by_ip.values()]
+    jobs = [
+        (_in_turn([program for each in group for program in each.programs]), group[0].target)
+        for group in by_ip.values()
+    ]
     ends = dict(zip(by_ip, simulate_together(jobs, keep_busy=True) if jobs else (), strict=True))
 
     def period_ms(target: Target) -> float:

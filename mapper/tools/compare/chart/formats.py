@@ -105,11 +105,12 @@ def _figure(picture: Picture) -> "Figure":
                 artist = figure.add_artist(Rectangle((x, y), width, height, facecolor=colour))
             case Line(points, colour, width, is_dashed):
                 xs, ys = zip(*points, strict=True)
-                style = (0, _DASHES) if is_dashed else "solid"
-                artist = figure.add_artist(Line2D(xs, ys, color=colour, linewidth=width, linestyle=style))
+                dashes = _DASHES if is_dashed else ()
+                artist = figure.add_artist(Line2D(xs, ys, color=colour, linewidth=width, linestyle=(0, dashes)))
             case Text(text, x, y, size, colour, anchor, is_bold, is_turned):
                 side = {"start": "left", "middle": "center", "end": "right"}[anchor]
-                artist = figure.add_artist(Label(x, y, text, color=colour, size=size, horizontalalignment=side))
+                artist = figure.add_artist(Label(x, y, text, color=colour, size=size))
+                artist.set(horizontalalignment=side)
                 artist.set(weight="bold" if is_bold else "normal", rotation=90 * is_turned, rotation_mode="anchor")
         artist.set(transform=from_top, zorder=0)
     return figure

@@ -126,8 +126,8 @@ def _draw_means(page: _Page, means: Means) -> None:
         spans = (
             (each.speedup, *each.speedup_range, ratio(each.speedup)),
             (each.end_to_end_speedup, *each.end_to_end_speedup_range, ratio(each.end_to_end_speedup)),
-            (*[each.latency_ms] * 3, number(each.latency_ms, 4)),
-            (*[each.bound_ratio] * 3, ratio(each.bound_ratio)),
+            (each.latency_ms, each.latency_ms, each.latency_ms, number(each.latency_ms, 4)),
+            (each.bound_ratio, each.bound_ratio, each.bound_ratio, ratio(each.bound_ratio)),
         )
         columns.append([Bar(*span, page.colours[each.strategy]) for span in spans])
     speedups, judged, latencies, bounds = zip(*columns, strict=True)
