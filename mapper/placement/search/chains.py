@@ -21,6 +21,8 @@ _PIPELINE_LENGTHS = (2, 3, 4)
 _MAX_STAGES = 10
 _STAGE_OVERHEADS = 1.7
 """To start a stage, make its first stripe and pass that on."""
+_TURNS_TO_HIDE = 3
+"""Hiding one end's transfers takes stripes, and each stripe starts every layer again."""
 _WORTH_SHARE = 0.04
 """Of a run's time. If it loses less to moving data, no chain can gain enough."""
 _SOLVE_WORK = 0.02
@@ -127,11 +129,12 @@ def _cycles_now(state: State, span: range) -> float:
 
 
 def _moves_data(state: State, span: range) -> bool:
-    """Whether both its ends touch DDR, and a fair share of its time is not computing."""
+    """Whether both its ends touch DDR, or one waits long for it, and a fair share of its time is not computing."""
     costed_chains, terms = state.costed.chains, state.terms
-    if not (costed_chains[span.start].cost.map_traffic_cycles and costed_chains[span.stop - 1].cost.map_traffic_cycles):
-        return False
     overhead, spots = state.costs.overhead_cycles, state.sketch.spots
+    ends = [costed_chains[index].cost.map_traffic_cycles for index in (span.start, span.stop - 1)]
+    if not all(ends) and max(ends) < _TURNS_TO_HIDE * len(span) * overhead:
+        return False
     computing = sum(overhead + terms.own(name, spots[name]).compute_cycles for name in _names(state, span))
     return computing < (1 - _WORTH_SHARE) * _cycles_now(state, span)
 

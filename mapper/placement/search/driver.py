@@ -12,7 +12,8 @@ from mapper.placement.plan import Plan
 from mapper.placement.search.narrow import narrow_sketches
 from mapper.placement.strategies import data_parallel, greedy, pipeline, tensor_parallel
 
-MIN_LAYERS = 20
+_LARGE_BATCH = 8
+_MIN_LAYERS = 20
 """A smaller graph gets the work of one so large."""
 
 
@@ -27,7 +28,9 @@ class Effort(NamedTuple):
     result_calls: int
 
     def work(self, context: Context) -> float:
-        return min(self.work_per_layer * max(len(context.problem.layers), MIN_LAYERS), self.most_work)
+        """A large batch gets more: it spills more, and its program takes far longer to generate anyway."""
+        work = min(self.work_per_layer * max(len(context.problem.layers), _MIN_LAYERS), self.most_work)
+        return work * min(1 + context.problem.samples // _LARGE_BATCH, 3)
 
 
 EFFORTS = {

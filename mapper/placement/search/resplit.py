@@ -25,6 +25,9 @@ def splits(state: State, site: str, rng: random.Random) -> Proposals:
     window = _window(state, site, rng.choice(_WINDOW_CHAINS))
     paths = [best_path(state, window, price * rng.uniform(0.5, 2)) for price in LANE_PRICES]
     options = {name: [state.sketch.spots[name], *(path[name] for path in paths)] for name in paths[0]}
+    if _is_tight(state, window):
+        for name, spots in options.items():
+            spots += _other_homes(state, name, spots[:2])
     yield from _solved(state, window, {name: list(dict.fromkeys(spots)) for name, spots in options.items()})
 
 
@@ -55,24 +58,28 @@ def retile(state: State, site: str, _rng: random.Random) -> Proposals:
 
 
 def spill_sites(state: State, rng: random.Random) -> list[str]:
-    """Windows round the memory peaks: those with a spill, or with tiles that L2 forces."""
-    spots, least_bytes = state.sketch.spots, _TIGHT_SHARE * state.costs.device.l2_column_bytes
-    tight = [
-        any(spots[name].home == "l3" for name in each.names) or each.room_bytes < least_bytes
-        for each in state.costed.chains
-    ]
-    return [site for site in window_sites(state, rng) if any(tight[state.positions[site] :][: _WINDOW_CHAINS[1]])]
+    return [site for site in window_sites(state, rng) if _is_tight(state, _window(state, site, _WINDOW_CHAINS[1]))]
 
 
 def homes(state: State, site: str, rng: random.Random) -> Proposals:
     window, spots = _window(state, site, rng.choice(_WINDOW_CHAINS[:2])), state.sketch.spots
     names = [chain[0] for chain in state.sketch.chains[window.start : window.stop] if len(chain) == 1]
-    options = {
-        name: [spots[name]._replace(home="l2"), spots[name]._replace(home="l3")]
-        for name in names
-        if state.costs.problem.readers[name]
-    }
+    options = {name: [spots[name], *_other_homes(state, name, [spots[name]])] for name in names}
     yield from _solved(state, window, options)
+
+
+def _other_homes(state: State, name: str, spots: list[Spot]) -> list[Spot]:
+    is_read = state.costs.problem.readers[name]
+    return [spot._replace(home="l2" if spot.home == "l3" else "l3") for spot in spots if is_read]
+
+
+def _is_tight(state: State, window: range) -> bool:
+    """Whether it has a memory peak: a spill, or tiles that L2 forces."""
+    spots, least_bytes = state.sketch.spots, _TIGHT_SHARE * state.costs.device.l2_column_bytes
+    return any(
+        each.room_bytes < least_bytes or any(spots[name].home == "l3" for name in each.names)
+        for each in state.costed.chains[window.start : window.stop]
+    )
 
 
 def _window(state: State, site: str, length: int) -> range:
