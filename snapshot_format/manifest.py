@@ -12,7 +12,7 @@ from snapshot_format.table import Count
 from snapshot_format.target import Target
 
 FORMAT_NAME: Final = "mapper-snapshot"
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 FIRST_VERSION_WITH_CONTROL: Final = 2
 MANIFEST_FILE: Final = "manifest.json"
 DETAILS_FILE: Final = "details.json"

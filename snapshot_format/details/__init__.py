@@ -18,7 +18,7 @@ from snapshot_format.summary import Summary
 from snapshot_format.target import Target
 
 DETAILS_FORMAT: Final = "mapper-details"
-DETAILS_VERSION: Final = 2
+DETAILS_VERSION: Final = 3
 
 
 class Details(Record, frozen=True, kw_only=True):

@@ -68,11 +68,12 @@ def chain_sites(state: State, _rng: random.Random) -> list[str]:
 
 
 def unchain(state: State, site: str, _rng: random.Random) -> Proposals:
-    """Frees a chain's first layer, its last, or all."""
+    """Frees all a chain's layers, its first or its last, or cuts it in the middle."""
     index, costs, chains = state.positions[site], state.costs, state.sketch.chains
     chain = chains[index]
     singles = tuple((name,) for name in chain)
-    for parts in dict.fromkeys((singles, (chain[:1], chain[1:]), (chain[:-1], chain[-1:]))) if len(chain) > 1 else ():
+    halves = ((chain[:at], chain[at:]) for at in (1, len(chain) - 1, len(chain) // 2))
+    for parts in dict.fromkeys((singles, *halves)) if len(chain) > 1 else ():
         spots = dict(state.sketch.spots)
         for name in (part[0] for part in parts if len(part) == 1):
             allowed = state.ranges[name]
