@@ -17,21 +17,11 @@ def meanwhile(work: Callable[[], _Result], *, is_worth_forking: bool) -> Iterato
 
     A fork inherits the caches, and needs no arguments pickled. multiprocessing forbids one in a Dask worker.
     """
-    if not is_worth_forking:
+    started = _start(work) if is_worth_forking and hasattr(os, "fork") else None
+    if started is None:
         yield work
         return
-    reading, writing = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # It takes no other thread's locks.
-        child = os.fork()
-    if not child:
-        try:
-            os.close(reading)
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            with os.fdopen(writing, "wb") as pipe:
-                pipe.write(pickle.dumps(work()))
-        finally:
-            os._exit(0)
-    os.close(writing)
+    child, reading = started
     with os.fdopen(reading, "rb") as answer:
 
         def result() -> _Result:
@@ -43,5 +33,30 @@ def meanwhile(work: Callable[[], _Result], *, is_worth_forking: bool) -> Iterato
         try:
             yield result
         finally:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
+            # In a program that ignores SIGCHLD, an ended child is gone already, and its number may be another's.
+            with contextlib.suppress(ChildProcessError, ProcessLookupError):
+                if not os.waitpid(child, os.WNOHANG)[0]:
+                    os.kill(child, signal.SIGKILL)
+                    os.waitpid(child, 0)
+
+
+def _start(work: Callable[[], object]) -> tuple[int, int] | None:
+    """The child and the pipe that it answers on, unless a limit on processes or memory leaves no room for it."""
+    reading, writing = os.pipe()
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # It takes no other thread's locks.
+            child = os.fork()
+    except OSError:
+        os.close(reading)
+        os.close(writing)
+        return None
+    if not child:
+        try:
+            os.close(reading)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            with os.fdopen(writing, "wb") as pipe:
+                pipe.write(pickle.dumps(work()))
+        finally:
+            os._exit(0)
+    os.close(writing)
+    return child, reading
