@@ -33,6 +33,7 @@ CASES = {
     "rounds": (split_model, {"ip": A080, "batch": 12}),
     "spread": (halo_model, {"ip": A128, "strategy": "tensor_parallel"}),
     "one_memory_row": (halo_model, {"ip": "VE2202_NPU_IP_O05_A024_M1", "batch": 2, "strategy": "tensor_parallel"}),
+    "resident": (halo_model, {"batch": 3, "strategy": "greedy", "objective": "throughput"}),
     "gen2": (halo_model, {"ip": "ve2-xc2ve3858", "batch": 3}),
 }
 
@@ -63,6 +64,14 @@ def test_one_thread_replays_it_and_moves_every_word(cli, folders, case):
         column = line["tile"]["column"]
         assert line["action"] == "wait" or column - target.first_column in target.controllers[line["controller"]]
         assert not line.get("ddr") or column in target.device.ddr.columns
+
+
+def test_later_inferences_leave_resident_weights_in_l2(cli, folders):
+    def regions(*flags):
+        lines = [json.loads(line) for line in cli("inspect", folders["resident"], "--control", *flags).out.splitlines()]
+        return {line["ddr"]["kind"] for line in lines if line.get("ddr")}
+
+    assert regions() - regions("--steady-state") == {"weights"}
 
 
 @pytest.mark.parametrize(

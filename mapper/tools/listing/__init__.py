@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from mapper.errors import MapperError
 from mapper.machine.checker import Verdict, judge
 from mapper.tools.listing.actions import ActionLines
@@ -13,8 +15,11 @@ from snapshot_format.snapshot import Snapshot
 from snapshot_format.target import Target
 
 
-def snapshot_lines(snapshot: Snapshot) -> Iterator[Line]:
-    """Raises MapperError before the first line unless every program has control and is legal."""
+def snapshot_lines(snapshot: Snapshot, *, steady_state: bool = False) -> Iterator[Line]:
+    """Those of the first inference, which loads any resident weights, or else of the later ones.
+
+    Raises MapperError before the first line unless every program has control and is legal.
+    """
     manifest = snapshot.manifest
     if not manifest.has_control:
         raise MapperError(
@@ -30,6 +35,8 @@ def snapshot_lines(snapshot: Snapshot) -> Iterator[Line]:
             )
     subgraphs = (index for index, step in enumerate(manifest.steps) if isinstance(step, NpuStep))
     for subgraph, program, verdict in zip(subgraphs, snapshot.programs, verdicts, strict=True):
+        if program.first_control and not steady_state:
+            program, verdict = replace(program, control=program.first_control), Verdict((), stints=verdict.first_stints)
         yield from program_lines(program, verdict, manifest.target, subgraph)
 
 

@@ -34,7 +34,8 @@ class Verdict(NamedTuple):
     stints: tuple[list[Stint], ...] = ()
     """Likewise its actions, in an order in which no wait depends on a later action."""
     first_flows: tuple[list[Flow], ...] = ()
-    """The operations of the first inference, if it has a control of its own."""
+    first_stints: tuple[list[Stint], ...] = ()
+    """Those of the first inference, if it has a control of its own."""
 
 
 def judge_control(program: Program, target: Target, conflicts: Conflicts, *, compare: bool) -> Verdict:
@@ -43,7 +44,7 @@ def judge_control(program: Program, target: Target, conflicts: Conflicts, *, com
     if first.faults:
         return first
     return _judge_rounds(program, program.control, program.resident, target, conflicts, compare)._replace(
-        first_flows=first.flows
+        first_flows=first.flows, first_stints=first.stints
     )
 
 
