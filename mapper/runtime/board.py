@@ -3,6 +3,7 @@
 import functools
 import gc
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -38,6 +39,16 @@ class Workload:
     @functools.cached_property
     def alone_ms(self) -> float:
         return shared_latencies_ms([self])[0]
+
+    @property
+    def uses_npu(self) -> bool:
+        return bool(self.programs or self.stored_ms)
+
+    @functools.cached_property
+    def in_turn(self) -> "Workload":
+        """Others on its IP overwrite its resident weights, so every inference is a first one."""
+        programs = tuple(replace(each, control=each.first_control or each.control) for each in self.programs)
+        return Workload(self.network, self.target, programs, self.stored_ms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,33 +120,25 @@ def conflict_between(first: Workload, second: Workload) -> str | None:
     return None
 
 
-def _in_turn(programs: list[Program]) -> list[Program]:
-    """Programs that share an IP overwrite each other's resident weights, so every inference is a first one."""
-    if len(programs) == 1:
-        return programs
-    return [replace(program, control=program.first_control or program.control) for program in programs]
-
-
 def shared_latencies_ms(workloads: Sequence[Workload]) -> tuple[float, ...]:
     """Each one's simulated time from batch to batch while all are kept busy.
 
     IPs run at once and share DDR. Workloads on one IP take turns, so each waits for all the others.
     """
+    users = Counter(_ip(each.target) for each in workloads if each.uses_npu)
     by_ip: dict[tuple[str, int, int], list[Workload]] = {}
     for workload in workloads:
         if workload.programs:
-            by_ip.setdefault(_ip(workload.target), []).append(workload)
-    jobs = [
-        (_in_turn([program for each in group for program in each.programs]), group[0].target)
-        for group in by_ip.values()
-    ]
+            ip = _ip(workload.target)
+            by_ip.setdefault(ip, []).append(workload.in_turn if users[ip] > 1 else workload)
+    jobs = [([program for each in group for program in each.programs], group[0].target) for group in by_ip.values()]
     ends = dict(zip(by_ip, simulate_together(jobs, keep_busy=True) if jobs else (), strict=True))
 
     def period_ms(target: Target) -> float:
         stored_ms = sum(each.stored_ms for each in workloads if _ip(each.target) == _ip(target))
         return stored_ms + (target.milliseconds(ends[_ip(target)][-1]) if _ip(target) in ends else 0.0)
 
-    return tuple(period_ms(each.target) if each.programs or each.stored_ms else 0.0 for each in workloads)
+    return tuple(period_ms(each.target) if each.uses_npu else 0.0 for each in workloads)
 
 
 def _ip(target: Target) -> tuple[str, int, int]:

@@ -51,6 +51,21 @@ def test_snapshots_on_one_ip_take_turns(cli, conv, rgbx):
     assert [each["latency_ms"] for each in models] == pytest.approx([period_ms] * 2)
 
 
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_neighbour_on_the_ip_makes_every_inference_a_first_one(cli, is_old):
+    old = Path(__file__).parents[1] / "released/first/snapshot"
+    ip = cli("inspect", old, "--json").json["ip"]
+    kept = compiled(dense_model(256), "kept", ip=ip, batch=1, strategy="tensor_parallel", objective="throughput")
+    summary = cli("inspect", kept, "--json").json
+    reloading_ms = summary["first_inference_ms"] - summary["latency_ms"]
+    assert reloading_ms > 0.1 * summary["latency_ms"]
+    other, own = cli("run", f"{old if is_old else compiled(rgbx_model(), 'new', ip=ip)}+{kept}", "--json").json[
+        "models"
+    ]
+    assert own["latency_ms"] == pytest.approx(other["alone_ms"] + summary["first_inference_ms"])
+    assert own["whole_graph_ms"] == pytest.approx(summary["end_to_end_ms"]["float"] + reloading_ms)
+
+
 def test_a_snapshot_of_format_1_shares_an_ip_and_keeps_its_stored_latency(cli):
     old = Path(__file__).parents[1] / "released/first/snapshot"
     stored = cli("inspect", old, "--json").json

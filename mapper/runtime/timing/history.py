@@ -52,7 +52,7 @@ class History:
         self._workload = workload
         self._inferences = Counter[_Inference]()
         self._local_ms: dict[LocalWork, array[float]] = {work: array("d") for work in get_args(LocalWork)}
-        self._latencies_ms: dict[tuple[Workload, ...], float] = {}
+        self._latencies_ms: dict[tuple[Workload, ...], tuple[float, ...]] = {}
 
     def __len__(self) -> int:
         return self._inferences.total()
@@ -64,11 +64,7 @@ class History:
 
     def latency_ms(self, workloads: tuple[Workload, ...]) -> float:
         """From batch to batch, with the turns of the others on its IP."""
-        if len(workloads) == 1:
-            return self._workload.alone_ms
-        if workloads not in self._latencies_ms:
-            self._latencies_ms[workloads] = shared_latencies_ms(workloads)[workloads.index(self._workload)]
-        return self._latencies_ms[workloads]
+        return self._latency_ms(self._workload, workloads)
 
     def rows(self) -> list[TimingRow]:
         """Work that never happened has no row."""
@@ -98,7 +94,16 @@ class History:
     def _own_ms(self, workloads: tuple[Workload, ...]) -> float:
         """Its own turn, while the other IPs keep the DDR busy."""
         others = self._on_its_ip(workloads)
-        return self.latency_ms(tuple(each for each in workloads if each not in others))
+        own = self._workload.in_turn if any(each.uses_npu for each in others) else self._workload
+        busy = (own if each is self._workload else each for each in workloads if each not in others)
+        return self._latency_ms(own, tuple(busy))
+
+    def _latency_ms(self, own: Workload, workloads: tuple[Workload, ...]) -> float:
+        if len(workloads) == 1:
+            return own.alone_ms
+        if workloads not in self._latencies_ms:
+            self._latencies_ms[workloads] = shared_latencies_ms(workloads)
+        return self._latencies_ms[workloads][workloads.index(own)]
 
     def _on_its_ip(self, workloads: tuple[Workload, ...]) -> list[Workload]:
         """IPs on one device are the same or disjoint, so the first column tells them apart."""
