@@ -76,13 +76,14 @@ def map_subgraph(
             raise MapperError(f"strategy {settings.strategy!r} returned {type(plan).__name__}. It must return a Plan.")
     code, timeline = evaluate.build(plan)
     unpinned = Context(problem, SearchSettings(), context.evaluate, progress) if context.is_pinned else context
+    keeps_weights = problem.keeps_weights or bool(code.program.resident)  # The bound is for any Plan.
     return MappedSubgraph(
         graph=problem.with_split_sums(plan.split_sums).graph,
         plan=plan,
         program=code.program,
         weights_layout=code.weights,
         timeline=timeline,
-        lower_bound_cycles=lower_bound_cycles(replace(problem, keeps_weights=bool(code.program.resident))),
+        lower_bound_cycles=lower_bound_cycles(replace(problem, keeps_weights=keeps_weights)),
         data_parallel_cycles=context.evaluate(load_strategy("data_parallel")(unpinned)),
         history=tuple(context.history),
         output_formats=tuple(output_formats),

@@ -103,6 +103,7 @@ def _place(
         except PlacementError as error:
             unplaced = _unplaced_nodes(network, error, prepared.failsafe)
             prepared = prepare(prepared.model, prepared.options, target, progress, {**prepared.failsafe, **unplaced})
+    _refuse_shared_residence(mapped, decode is not None or prepared.model.prefill is not None, options)
     for node, reason in prepared.failsafe.items():
         progress.warn(f"node {node!r} cannot be placed on {target.ip}, and runs on the CPU: {reason}")
     strategy = "plan" if options.plan else options.strategy
@@ -209,11 +210,15 @@ def _given_plans(subgraphs: tuple[NpuSubgraph, ...], options: Options) -> tuple[
             f"{options.plan} holds {len(plans)} Plans, and the model has {len(subgraphs)} NPU subgraphs. "
             "Start from the file that --save-plan writes for this model and these options."
         )
-    if len(plans) > 1 and any(layer.resident for plan in plans for layer in plan.layers):
-        raise MapperError(
-            f'{options.plan} keeps weights in L2, which {len(plans)} NPU subgraphs share. Remove "resident".'
-        )
     return plans
+
+
+def _refuse_shared_residence(mapped: tuple[MappedSubgraph, ...], has_prefill: bool, options: Options) -> None:
+    """Programs that take turns in one L2 would overwrite each other's resident weights."""
+    if (len(mapped) > 1 or has_prefill) and any(each.program.resident for each in mapped):
+        source = options.plan or f"strategy {options.strategy}"
+        sharers = "a step and the prefill" if has_prefill else f"{len(mapped)} NPU subgraphs"
+        raise MapperError(f'{source} keeps weights in L2, which {sharers} share. Remove "resident".')
 
 
 def _unplaced_nodes(network: Network, error: PlacementError, known: Mapping[str, str]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from mapper.target import resolve_target
 from snapshot_format.program import L2Buffer, Transfer
 from tests.placement.networks import dense, residual
 from tests.placement.support import context_of, mapped, outputs_of, quantized_graph, random_graph, random_plan
-from tests.small_models import A080, A304, from_text
+from tests.small_models import A080, A304, compiled, from_text, split_model
 from tests.targets import tiny_target
 
 
@@ -93,6 +93,23 @@ def test_resident_weights_speed_up_every_inference_but_the_first():
     assert first_cycles >= usual.lower_bound_cycles
     assert found.data_parallel_cycles == usual.data_parallel_cycles
     assert outputs_of(found, target) == outputs_of(usual, target)
+
+
+def test_the_bound_for_throughput_is_the_same_under_a_strategy_that_keeps_no_weights():
+    rule = mapped(dense(), resolve_target(A080), 3, objective="throughput", strategy="data_parallel")
+    assert not rule.program.resident
+    assert rule.lower_bound_cycles == resident().lower_bound_cycles
+
+
+def test_subgraphs_that_share_l2_cannot_keep_weights_there(tmp_path):
+    (tmp_path / "keep.py").write_text(
+        "from mapper.placement import Chain, LayerPlan, Plan, Units\n"
+        "def place(context):\n"
+        "    layers = (LayerPlan(name, resident=True) for name in context.problem.layers)\n"
+        "    return Plan(Units(1, 1), tuple(Chain((each,)) for each in layers))\n"
+    )
+    with pytest.raises(MapperError, match="keeps weights in L2, which 2 NPU subgraphs share"):
+        compiled(split_model(), tmp_path / "snapshot", strategy=f"{tmp_path / 'keep.py'}:place", partition="npu")
 
 
 @pytest.mark.parametrize("strategy", ["tensor_parallel", "greedy", "pipeline"])
