@@ -9,6 +9,7 @@ there, only gives the input shapes. Each other mode holds the search against som
 import argparse
 import contextlib
 import gc
+import math
 import os
 import statistics
 import sys
@@ -31,6 +32,7 @@ from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
 from mapper.options import Options
 from mapper.placement import Context, Plan, SearchSettings
+from mapper.placement.candidates import DEEP_PREFETCH
 from mapper.placement.cost import tilings
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.cost.costed_plan import cost_plan
@@ -38,6 +40,7 @@ from mapper.placement.problem import Problem
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, offers, starts
 from mapper.placement.sketch import sketch_of
+from mapper.placement.strategies import pipeline
 from mapper.progress import Progress
 from mapper.target import resolve_target
 from mapper.target.arithmetic import encode
@@ -45,9 +48,11 @@ from snapshot_format.numbers import padded_channels
 
 A304, A080 = "VE2802_NPU_IP_O00_A304_M3", "VE2802_NPU_IP_O16_A080_M3"
 CASES = {"A304 x1": (A304, False), "A304 native": (A304, True), "A080 x1": (A080, False)}
-BASELINES = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
+BASELINES = ("data_parallel", "tensor_parallel", "greedy", "pipeline")
 SEARCH, BOUND, PREFETCHED = "local_search", "bound", "other prefetch"
 OTHER_PREFETCHES = (4, 64)
+FAR_BEHIND, CLOSE = 1.3, 1.1
+"""A pipeline whose estimate is so far behind is not simulated. A baseline this close tries the other prefetches."""
 SEEDS = 5
 MOVES_OF = {
     "CP-SAT's splits and homes": {"splits", "homes"},
@@ -74,15 +79,21 @@ class Bench:
     def __init__(self, problem: Problem, row: Row) -> None:
         self.problem, self.row = problem, row
         self.evaluate = PlanEvaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
+        self.simulated: dict[Plan, float] = {}
 
     def context(self, seed: int = 0) -> Context:
-        return Context(self.problem, SearchSettings(seed=seed), self.evaluate, Progress())
+        context = Context(self.problem, SearchSettings(seed=seed), self.evaluate, Progress())
+        context.simulated = self.simulated
+        return context
+
+    def cycles(self, plan: Plan) -> float:
+        return self.context().evaluate(plan)
 
     def place(self, strategy: str, key: str = "", seed: int = 0) -> Plan:
         key, started_s = key or strategy, sum(os.times()[:4])
         plan = load_strategy(strategy)(self.context(seed))
         self.row.cpu_s[key] = self.row.cpu_s.get(key, 0.0) + sum(os.times()[:4]) - started_s
-        self.add(key, self.evaluate(plan))
+        self.add(key, self.cycles(plan))
         return plan
 
     def add(self, key: str, cycles: float) -> None:
@@ -124,15 +135,20 @@ def measure(how: Callable[[Bench], None], cases: Sequence[str], path: Path) -> l
 
 
 def measure_strategies(bench: Bench, *, checks: bool = True) -> None:
-    found = bench.place(SEARCH)
+    found, context = bench.place(SEARCH), bench.context()
     outputs = checks and bench.outputs(found)
-    estimate = cost_plan(bench.context().costs(found.units, found.split_sums), sketch_of(found)).cycles
-    bench.row.estimate_error = estimate / bench.evaluate(found) - 1
-    plans = {name: bench.place(name) for name in BASELINES}
+    estimate = cost_plan(context.costs(found.units, found.split_sums), sketch_of(found)).cycles
+    bench.row.estimate_error = estimate / bench.cycles(found) - 1
+    plans = {name: bench.place(name) for name in BASELINES[:-1]}
+    piped = replace(pipeline.sketch(context), prefetch=DEEP_PREFETCH)
+    if cost_plan(context.costs(piped.units), piped).cycles < FAR_BEHIND * min(map(bench.cycles, plans.values())):
+        plans["pipeline"] = bench.place("pipeline")
+    else:
+        bench.add("pipeline", math.inf)
     bench.row.is_exact &= not checks or outputs == bench.outputs(plans["data_parallel"])
-    best = min(plans.values(), key=bench.evaluate)
-    cycles = [bench.evaluate(best)]
-    for blocks in OTHER_PREFETCHES:
+    best = min(plans.values(), key=bench.cycles)
+    cycles = [bench.cycles(best)]
+    for blocks in OTHER_PREFETCHES if cycles[0] < CLOSE * bench.cycles(found) else ():
         chains = (
             structs.replace(chain, layers=tuple(structs.replace(layer, prefetch=blocks) for layer in chain.layers))
             for chain in best.chains
@@ -144,9 +160,9 @@ def measure_strategies(bench: Bench, *, checks: bool = True) -> None:
 
 
 def measure_annealing(bench: Bench) -> None:
-    """Annealing goes second, on costs that are already known, and so takes less time for its work."""
-    bench.place(SEARCH)
-    bench.place("annealing")
+    """Each starts with nothing simulated. Annealing goes second, and so finds some costs already known."""
+    for strategy in (SEARCH, "annealing"):
+        Bench(bench.problem, bench.row).place(strategy)
 
 
 def measure_seeds(bench: Bench) -> None:

@@ -6,6 +6,7 @@ import os
 import shutil
 import statistics
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -26,7 +27,8 @@ def call_all(server, calls):
         async with mcp.Client(server) as client:
             return (await client.list_tools()).tools, [await client.call_tool(*each) for each in calls]
 
-    return asyncio.run(session())
+    with ThreadPoolExecutor(1) as thread:  # The browser's driver may have a loop running in this one.
+        return thread.submit(asyncio.run, session()).result()
 
 
 def in_process(folder, *calls):

@@ -43,7 +43,7 @@ QUICK = ("--strategy", "data_parallel")
 PLACED_KEYS = {"columns", "latency_ms", "samples_per_s", "lower_bound_ms", "data_parallel_ms", "l3_bytes"}
 UNPLACED_KEYS = {
     *("network", "ip", "strategy", "precision", "batch", "timing_model", "macs_total", "macs_npu"),
-    *("npu_subgraphs", "cpu_subgraphs", "cpu_nodes", "calibration"),
+    *("npu_subgraphs", "cpu_subgraphs", "cpu_nodes", "calibration", "uncounted_nodes"),
 }
 
 

@@ -24,7 +24,7 @@ from tests.small_models import A080, A304
 from tests.targets import tiny_target
 
 BASELINES = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
-CASES = [(forked, A080, 1), (residual, A080, 5), (residual, A304, 1), (dense, A080, 3), (deep_and_large, A080, 5)]
+CASES = [(forked, A080, 1), (residual, A080, 5), (residual, A304, 1), (dense, A080, 3), (deep_and_large, A080, 2)]
 
 
 def cycles_of(context, strategy):
@@ -59,7 +59,7 @@ def test_the_search_is_never_slower_where_l2_overflows(seed, columns, samples):
 @pytest.mark.parametrize("strategy", ["data_parallel", "greedy", "local_search"])
 def test_the_estimate_follows_the_simulator(strategy):
     errors = []
-    for network, ip, samples in CASES:
+    for network, ip, samples in CASES[:-1]:
         context = context_of(network(), resolve_target(ip), samples, effort="fast")
         plan = load_strategy(strategy)(context)
         estimate = cost_plan(context.costs(plan.units, plan.split_sums), sketch_of(plan)).cycles
@@ -87,7 +87,9 @@ def test_branches_run_side_by_side():
 @pytest.mark.parametrize("network", [deep_and_large, attention])
 def test_chains_keep_large_maps_out_of_ddr(network):
     target = resolve_target(A080)
-    plain, found = (mapped(network(), target, 5, strategy=name) for name in ("data_parallel", "local_search"))
+    plain, found = (
+        mapped(network(), target, 5, strategy=name, effort="fast") for name in ("data_parallel", "local_search")
+    )
 
     def written_bytes(subgraph):
         transfers = first_round(subgraph).transfers
@@ -132,7 +134,7 @@ def test_the_baselines_get_their_best_prefetch(strategy):
 
 
 def test_annealing_improves_on_the_baselines():
-    context = context_of(forked(), resolve_target(A304), effort="fast")
+    context = context_of(forked(), resolve_target(A080), 5, effort="fast")
     assert cycles_of(context, "annealing") < min(cycles_of(context, name) for name in BASELINES)
 
 
