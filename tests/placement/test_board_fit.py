@@ -23,7 +23,8 @@ def resnet50():
     "row", [row for row in ROWS if row.model == "resnet50_224"], ids=lambda row: f"{row.target.ip}-{row.batch}"
 )
 def test_resnet50_matches_each_board(row):
-    found = mapped(resnet50(), row.target, row.batch, strategy=row.strategy)
+    units = row.target.columns // row.target.device.unit_columns if row.strategy == "tensor_parallel" else None
+    found = mapped(resnet50(), row.target, row.batch, strategy="data_parallel", tp_size=units)
     assert row.target.milliseconds(found.timeline.cycles) == pytest.approx(row.npu_ms, rel=0.1)
     if row.strategy == "data_parallel":  # AMD's logs show that it spills nothing.
         assert all(region.kind != "scratch" for region in found.program.regions)

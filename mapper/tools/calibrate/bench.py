@@ -15,10 +15,10 @@ from mapper.ir.passes.views import resolve_views
 from mapper.machine.simulator import simulate
 from mapper.machine.timeline import Timeline
 from mapper.options import Options
-from mapper.placement import Context, SearchSettings
+from mapper.placement import Context, Plan, SearchSettings
 from mapper.placement.placeable import require_placeable
 from mapper.placement.problem import Problem
-from mapper.placement.registry import load_strategy
+from mapper.placement.strategies import data_parallel, tensor_parallel
 from mapper.progress import Progress
 from mapper.report.leanings import leanings_of
 from mapper.tools.calibrate.constants import CONSTANTS, with_costs
@@ -33,7 +33,7 @@ _PROBE_SHARE: Final = 0.2
 
 
 class Prediction(NamedTuple):
-    """What `mapper compile` would make of a row."""
+    """A row's programs, with their times."""
 
     target: Target
     timed: tuple[tuple[Program, Timeline], ...]
@@ -61,6 +61,12 @@ class Prediction(NamedTuple):
         return slopes_ms
 
 
+def amd_plan(context: Context, row: BoardTiming) -> Plan:
+    """A board ran AMD's program, which fetches weights one block ahead however it spreads a sample."""
+    strategy = tensor_parallel if row.strategy == "tensor_parallel" else data_parallel
+    return context.complete(strategy.sketch(context))
+
+
 def costs_of(device: Device) -> Floats:
     return np.array([constant.cost(device) for constant in CONSTANTS], float)
 
@@ -82,7 +88,7 @@ class Bench:
             evaluate = PlanEvaluator(problem, stage_settings.output_formats(subgraph, Options()))
             try:
                 require_placeable(problem)
-                plan = load_strategy(row.strategy)(Context(problem, SearchSettings(), evaluate, Progress()))
+                plan = amd_plan(Context(problem, SearchSettings(), evaluate, Progress()), row)
             except MapperError as error:
                 raise MapperError(f"{row.model} on {row.target.ip}: {error}. Remove that row.") from None
             code, timeline = evaluate.build(plan)
