@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import random
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -150,6 +151,8 @@ def test_profile_prints_a_snapshot_and_says_what_is_left_out(cli, tmp_path):
     snapshot = compiled(split_model(), tmp_path / "snapshot")
     printed = cli("profile", snapshot, "--trace", "trace.json", "--csv", "ddr.csv").out
     assert all(words in printed for words in ("Simulated latency", "not counting 1 CPU subgraph", "DDR verdict"))
+    ddr_share = re.search(r"Critical path: .*DDR ([^,\n]+)", printed)[1]
+    assert f"DDR takes {ddr_share} of the critical path" in printed
     document = cli("profile", snapshot, "--json").json
     promised = "column channel direction bytes mean_mb_s running_cycles starvation_cycles backpressure_cycles"
     assert set(promised.split()) <= set(document["channels"][0])

@@ -67,7 +67,8 @@ def print_simulated(details: Details) -> None:
         _channels_title(profile, len(busy), f"idle {_NEARLY_IDLE_SHARE:.1%} of the time or more"),
         [_channel_row(each) | _state_row(each, profile.cycles) for each in busy],
     )
-    _print_verdict(profile)
+    # The verdict is on rates alone, and small transfers are slow even where nothing waits for them.
+    _print_verdict(profile, f"; DDR takes {share_text(causes['ddr'], profile.cycles)} of the critical path")
 
 
 def print_metrics(details: Details, metrics: Sequence[str]) -> None:
@@ -205,8 +206,8 @@ def _state_row(channel: ChannelProfile, cycles: int) -> Row:
     }
 
 
-def _print_verdict(profile: Profile | MeasuredProfile) -> None:
-    print_text(f"\nDDR verdict: {_VERDICTS[profile.verdict]}")
+def _print_verdict(profile: Profile | MeasuredProfile, stake: str = "") -> None:
+    print_text(f"\nDDR verdict: {_VERDICTS[profile.verdict]}{stake}")
     for each in profile.directions:
         print_text(
             f"  {each.direction}s: of {counted(each.layers, 'layer')}, {each.all_low_layers} low on all their channels "
