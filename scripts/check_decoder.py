@@ -2,7 +2,7 @@
 
 python scripts/check_decoder.py MODEL SNAPSHOT PROMPT.npz [--steps 64] [--held STATES.npz]
 
-PROMPT.npz is what scripts/export_models.py writes: `tokens`, and an array for each state that no output updates.
+PROMPT.npz is what scripts/export_model writes: `tokens`, and an array for each state that no output updates.
 --held gives the emulator its own such arrays, as `mapper run --outputs` writes them for an encoder.
 The history is onnxruntime's greedy text. It runs the whole sequence at each step, from an empty cache.
 """

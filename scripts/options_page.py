@@ -14,7 +14,7 @@ _INTRODUCTION = """\
 <!-- Written by scripts/options_page.py from mapper/options/table.py. -->
 
 `mapper.compile` takes these with underscores, and a zoo's manifest all but the last group.
-[Commands](commands.md) explains DATA, batches, variables and `vaisw.ini`.
+[Commands](commands.md) explains DATA, variables and `vaisw.ini`, and [Models](models.md) shapes and batches.
 """
 
 
