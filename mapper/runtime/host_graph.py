@@ -98,7 +98,7 @@ class HostGraph:
 
     def run(self, request: InferenceRequest, meter: Meter) -> _Results:
         """Each output's arrays: the application's buffers where it gave any."""
-        held = {**request.inputs, **self.states.feeds(request.executions)}
+        held = {**request.inputs, **self.states.feeds(self._own_states, self._values, request.executions)}
         results: _Results = {}
         for index, step in enumerate(self._steps):
             meter.call()

@@ -65,6 +65,10 @@ class _InDdr:
         self._first = 0
         self.array[...] = self._endpoint.as_native(values)[0]
 
+    def make_room(self, rows: int) -> None:
+        if self._first + self._rows + rows > len(self._all):
+            self._all[: self._rows], self._first = self.array.copy(), 0
+
     def target(self, state: State, rows: int, positions: Array | None) -> Array:
         """Where the NPU is to write the update."""
         if positions is not None:
@@ -77,8 +81,6 @@ class _InDdr:
             return self.array[places[0] : places[0] + rows]
         if state.kind == "replaced":
             return self._all[self._rows - self._first :][:rows]
-        if self._first + self._rows + rows > len(self._all):
-            self._all[: self._rows], self._first = self.array.copy(), 0
         return self._all[self._first + self._rows :][:rows]
 
     def advance(self, state: State, rows: int) -> None:
@@ -146,9 +148,14 @@ class StateStore:
             copy.set(np.asarray(part))
         self._unset.discard(name)
 
-    def feeds(self, executions: int) -> dict[str, TensorFeed]:
+    def feeds(self, states: Sequence[State], made: Mapping[str, HostValue], executions: int) -> dict[str, TensorFeed]:
+        """Before a call. A window that must move does so now, since the call reads it at the address given here."""
         for name in sorted(self._unset)[:1]:
             raise MapperError(f"the state {name!r} has no value yet. Give it one with set_state.")
+        for state in (each for each in states if each.kind == "appended"):
+            for copy in self._copies[state.input][:executions]:
+                if isinstance(copy, _InDdr):
+                    copy.make_room(_new_rows(state, made))
         return {
             name: TensorFeed(
                 "native" if self._is_in_ddr(name) else "model", tuple(each.array for each in copies[:executions])
@@ -177,7 +184,7 @@ class StateStore:
                 if isinstance(copy, _OnHost):
                     copy.advance(state, values[state.update or ""].arrays[index], _positions(state, values, index))
                 else:
-                    copy.advance(state, (made[state.update or ""].shape or ())[state.axis] if state.takes_rows else 0)
+                    copy.advance(state, _new_rows(state, made))
 
     def _is_in_ddr(self, name: str) -> bool:
         return isinstance(self._copies[name][0], _InDdr)
@@ -187,6 +194,10 @@ class StateStore:
             cure = "Choose one of state_names." if self._copies else "Declare it with --state when compiling."
             raise MapperError(f"there is no state {name!r}.{suggestion(str(name), self._copies)} {cure}")
         return self._copies[name]
+
+
+def _new_rows(state: State, made: Mapping[str, HostValue]) -> int:
+    return (made[state.update or ""].shape or ())[state.axis] if state.takes_rows else 0
 
 
 def _positions(state: State, values: Values, execution: int) -> Array | None:

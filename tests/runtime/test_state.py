@@ -74,6 +74,19 @@ def test_calls_follow_one_another(kind, on_cpu, tmp_path):
             np.testing.assert_allclose(runner.get_state("past"), past, atol=0.03)
 
 
+@pytest.mark.parametrize("added", [1, 2, 7])
+def test_the_oldest_rows_are_right_when_the_window_moves_back(added, tmp_path):
+    g = GraphBuilder()
+    joined = g.op("Concat", g.input("past", SHAPE), g.dense(g.input("x", (1, added, 8)), 8), axis=1)
+    model = g.model(g.dense(joined, 8), g.op("Slice", joined, [-5], [99], [1], outputs=["next"]))
+    folder, past = compiled(model, tmp_path, state="past=next"), np.zeros(SHAPE, np.float32)
+    assert any(port.resident for port in load(folder).manifest.npu_steps[0].outputs)
+    with mapper.Runner(folder) as runner:
+        for x in np.float32(np.random.default_rng(0).normal(size=(12, 1, added, 8))):
+            wanted, past = run_onnxruntime(model, {"past": past, "x": x})
+            np.testing.assert_allclose(runner([x])[0], wanted, atol=0.06)
+
+
 @pytest.fixture(scope="module")
 def scattered(tmp_path_factory):
     with pytest.warns(UserWarning, match="synthetic"):
