@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from mapper.errors import MapperError
-from mapper.frontend.model import Model, Operand
+from mapper.frontend.model import Model, Node, Operand
 from mapper.frontend.onnx.batch_rules import BatchDim, MixesSamplesError, NodeCut, batch_dim_after
 from mapper.frontend.onnx.folding import fold
 from mapper.frontend.onnx.limits import MAX_MODEL_BATCH
@@ -38,7 +38,16 @@ def _batch_of(model: Model) -> int:
     lengths = {operand.shape[0] if operand.rank else 1 for operand in model.inputs}
     if len(lengths) != 1 or all(operand.rank < 2 for operand in model.inputs):
         return 1
-    return batch if 1 <= (batch := lengths.pop()) <= MAX_MODEL_BATCH else 1
+    batch = lengths.pop()
+    return batch if 1 <= batch <= MAX_MODEL_BATCH and not any(_steps_over(node, batch) for node in model.nodes) else 1
+
+
+def _steps_over(node: Node, length: int) -> bool:
+    """A recurrent layer takes that many steps, and cannot hold as many samples. PyTorch puts time first by default."""
+    if node.kind not in ("LSTM", "GRU", "RNN") or node.attribute("layout"):
+        return False
+    shape = node.input(0).known_shape or ()
+    return len(shape) == 3 and shape[0] == length and shape[1] % length != 0
 
 
 def _one_sample(model: Model, batch: int) -> Model:

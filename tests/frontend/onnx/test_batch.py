@@ -67,3 +67,11 @@ def test_mixed_samples_stay_one_execution(name):
     network = network_of(MIXED[name])
     assert (network.model_batch, network.samples_per_execution, network.inputs[0].shape) == (3, 3, (3, 2, 5, 6))
     assert network.nodes[0].macs == 4 * 2 * 9 * 5 * 6
+
+
+def test_the_steps_of_a_recurrent_layer_are_not_samples():
+    g = GraphBuilder()
+    network = check(
+        g.model(g.op("GRU", g.input("x", (6, 2, 4)), g.weights(1, 9, 4), g.weights(1, 9, 3), hidden_size=3))
+    )
+    assert (network.model_batch, network.macs_total) == (1, 6 * 2 * 9 * (4 + 3))
