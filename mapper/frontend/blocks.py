@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from snapshot_format.numbers import ceil_div
 from snapshot_format.operators import WeightBlocks
 
-_BITS: Final = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
+CODE_BITS: Final = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ def of_quantized_matrix(
     codes: NDArray[Any], scales: NDArray[Any], zero_points: NDArray[Any] | None, axis: int, size: int
 ) -> BlockCodes | None:
     """DequantizeLinear's form, if it has blocks or under 8 bits. With no `size`, each index of `axis` has a scale."""
-    bits = _BITS.get(codes.dtype.name)
+    bits = CODE_BITS.get(codes.dtype.name)
     if bits is None or codes.ndim != 2 or not codes.size or (bits == 8 and not size):
         return None
     if zero_points is None:

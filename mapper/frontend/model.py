@@ -66,6 +66,8 @@ class Operand:
     fixed_value: int | None = None
     """Of a model's input that the nodes read as a constant."""
     blocks: BlockCodes | None = None
+    was_quantized: bool = False
+    """A constant that follows from codes of 8 bits or fewer, even if neither `codes` nor `blocks` can hold those."""
 
     @staticmethod
     def of_type(name: str, kind: onnx.TypeProto) -> "Operand":

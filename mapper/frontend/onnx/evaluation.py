@@ -5,7 +5,7 @@ from typing import Final
 
 import numpy as np
 
-from mapper.frontend.blocks import of_quantized_matrix
+from mapper.frontend.blocks import CODE_BITS, of_quantized_matrix
 from mapper.frontend.model import Array, Codes, Node, Operand, Versions
 from mapper.frontend.onnx.inference import invalid_node
 from mapper.frontend.onnx.protos import subgraphs
@@ -26,7 +26,7 @@ def evaluate(node: Node, versions: Versions) -> tuple[Operand, ...] | None:
     if node.variables or node.too_large_to_fold or not is_foldable(node):
         return None
     if (quick := _without_runtime(node)) is not None:
-        return (_with_blocks(node, quick),)
+        return (_with_origin(node, quick),)
     if not all(each.is_plain or not each.type.WhichOneof("value") for each in node.outputs):
         return None
     try:
@@ -36,18 +36,20 @@ def evaluate(node: Node, versions: Versions) -> tuple[Operand, ...] | None:
     if not all(isinstance(result, np.ndarray) for result in results):
         return None
     return tuple(
-        _with_blocks(node, Operand.constant(output.name, result))
+        _with_origin(node, Operand.constant(output.name, result))
         for output, result in zip(node.outputs, results, strict=True)
     )
 
 
-def _with_blocks(node: Node, result: Operand) -> Operand:
+def _with_origin(node: Node, result: Operand) -> Operand:
+    result = replace(result, was_quantized=any(each.was_quantized for each in node.inputs))
     if node.kind == "Cast" and result.is_float:
         return replace(result, blocks=node.input(0).blocks)
     if node.op_type != "DequantizeLinear":
         return result
     arrays = node.input(0).values, node.input(1).values, node.constant(2)
-    return replace(result, blocks=of_quantized_matrix(*arrays, node.axis(1), node.attribute("block_size", 0)))
+    blocks = of_quantized_matrix(*arrays, node.axis(1), node.attribute("block_size", 0))
+    return replace(result, blocks=blocks, was_quantized=node.input(0).dtype in CODE_BITS)
 
 
 def is_foldable(node: Node) -> bool:

@@ -17,7 +17,8 @@ def dropped_scales_warning(model: Model, network: Network) -> str | None:
     by_kind: dict[str, list[str]] = defaultdict(list)
     for name, kind in model.dropped_scales:
         by_kind[kind].append(name)
-    stages = ((layer, layer.stages[0]) for each in network.npu_subgraphs for layer in each.graph.layers)
+    stages = [(layer, layer.stages[0]) for each in network.npu_subgraphs for layer in each.graph.layers]
+    on_npu = {name for layer, _ in stages for name in layer.nodes}
     in_float = {
         name
         for layer, stage in stages
@@ -25,7 +26,7 @@ def dropped_scales_warning(model: Model, network: Network) -> str | None:
         for name in layer.nodes
     }
     for node in model.nodes:
-        if node.name in in_float and _has_integer_weights(node):
+        if (node.name in in_float and _has_integer_weights(node)) or (node.name in on_npu and _has_lost_codes(node)):
             by_kind[_UNTYPED_INPUT].append(node.name)
     if not by_kind:
         return None
@@ -38,7 +39,12 @@ def dropped_scales_warning(model: Model, network: Network) -> str | None:
 
 def _has_integer_weights(node: Node) -> bool:
     """A bias has one axis."""
-    return any((each.codes or each.blocks) and each.rank > 1 for each in node.inputs)
+    return any((each.codes or each.was_quantized) and each.rank > 1 for each in node.inputs)
+
+
+def _has_lost_codes(node: Node) -> bool:
+    """A stack of matrices is no layer's weights, but a constant operand, which keeps only plain 8-bit codes."""
+    return node.kind == "MatMul" and any(each.was_quantized and not (each.codes or each.blocks) for each in node.inputs)
 
 
 def _some(names: list[str]) -> str:

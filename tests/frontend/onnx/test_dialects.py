@@ -135,6 +135,31 @@ def test_only_dropped_scales_are_warned_of(tmp_path):
         mapper.compile(model, ip=A080, output=tmp_path / "s", precision="bf16", strategy="data_parallel")
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, np.int8])
+def test_block_scales_that_cannot_stay_packed_are_warned_of(dtype):
+    g = GraphBuilder(opset=21)
+    weights = g.op("DequantizeLinear", np.ones((4, 32, 1, 1), dtype), g.weights(4, 2, 1, 1), axis=1, block_size=16)
+    assert "('blocked')" in warning_of(g.model(g.op("Conv", g.input("x", (1, 32, 2, 2)), weights, name="blocked")))
+    stack = g.op("Reshape", weights, [32, 2, 2])
+    assert "('stacked')" in warning_of(g.model(g.op("MatMul", "x", stack, name="stacked")))
+    flat = g.op("Transpose", g.op("Flatten", weights))
+    assert "('flat')" in warning_of(
+        g.model(g.op("MatMul", g.op("ReduceMean", "x", [2, 3], keepdims=0), flat, name="flat"))
+    )
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_weights_that_the_model_rounds_to_4_bits_stay_packed(dtype):
+    g = GraphBuilder(opset=21)
+    scales, zero_points = 0.1 + np.abs(g.weights(3, 8, scale=0.1)), g.random.integers(0, 8, (3, 8)).astype(dtype)
+    codes = g.op("QuantizeLinear", g.weights(40, 8, scale=1.0), scales, zero_points, axis=0, block_size=16)
+    weights = g.op("DequantizeLinear", codes, scales, zero_points, axis=0, block_size=16)
+    model = g.model(g.op("MatMul", g.input("x", (1, 40)), weights))
+    check(model)
+    assert [node.input(1).blocks.bits for node in load_model(model).nodes] == [4]
+    assert warning_of(model) is None
+
+
 def test_a_dynamically_quantized_lstm_runs_on_the_npu():
     g = GraphBuilder()
     codes = [g.random.integers(-60, 60, (2, size, 16)).astype(np.int8) for size in (5, 4)]

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from mapper.frontend.blocks import CODE_BITS
 from mapper.frontend.model import CODE_TYPES, Array, Node
 from mapper.frontend.onnx.protos import copy_of
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
@@ -44,6 +45,17 @@ def _through_bf16(node: Node, scope: Scope) -> Protos | None:
     if narrowing is None or node.input(0).dtype != "bfloat16" or not narrowing.input(0).is_float:
         return None
     return Replacement(node, scope).finish("Cast", [narrowing.input(0).name], to=node.attribute("to"))
+
+
+def quantize(node: Node, scope: Scope) -> Protos | None:
+    """Float weights that the model itself rounds to under 8 bits. onnxruntime cannot return such codes to folding."""
+    given, code_type = node.optional(2), node.attribute("output_dtype") or onnx.TensorProto.UINT8
+    dtype = np.dtype(given.dtype if given else onnx.helper.tensor_dtype_to_np_dtype(code_type))
+    if node.variables or CODE_BITS.get(dtype.name, 8) == 8 or node.input(1).dtype != "float32":
+        return None
+    new, limits = Replacement(node, scope), ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    steps = np.rint(node.input(0).values / _spread(node, 1)) + _spread(node, 2)
+    return new.finish("Identity", [new.constant(np.clip(steps, limits.min, limits.max).astype(np.int8), dtype)])
 
 
 def dequantize(node: Node, scope: Scope) -> Protos | None:

@@ -25,6 +25,7 @@ _REWRITES: Final[dict[str, Rewrite]] = {
     "Where": lambda node, scope: where_as_arithmetic(node, scope) or where_as_pieces(node, scope),
     "Trilu": simplifications.triangle,
     "Cast": conversions.cast,
+    "QuantizeLinear": conversions.quantize,
     "DequantizeLinear": conversions.dequantize,
     "com.microsoft.DequantizeLinear": conversions.dequantize,
     "Range": simplifications.scalar_range,
