@@ -150,6 +150,14 @@ def test_a_spelled_out_cache_that_a_scatter_writes(form, positions):
     assert [each.name for each in network.inputs if each.must_be_finite] == ["x", "past"]
 
 
+@pytest.mark.parametrize("spread", [(2, 1, 1), (2, 1, 8)])
+def test_a_row_whose_position_differs_by_sample_or_element(spread):
+    g = GraphBuilder()
+    rows, at = g.dense(g.input("x", (2, 1, 8)), 8), g.op("Expand", g.input("at", spread, int), [2, 1, 8])
+    cache = g.op("ScatterElements", g.input("past", (2, 6, 8)), at, rows, axis=-2)
+    check_whole(g, [g.dense(cache, 4), cache], at=g.random.integers(-6, 6, spread))
+
+
 def test_a_scatter_that_nothing_reads_stays_exact_on_the_cpu():
     g = GraphBuilder()
     rows = g.dense(g.input("x", (1, 2, 1, 8)), 8)

@@ -40,10 +40,12 @@ def scatter(node: Node, scope: Scope) -> Protos | None:
     if max(data.shape) > _MAX_FACTORS:
         return None
     result, new = node.proto.output[0], Replacement(node, scope)
-    if result in scope.row_writes or (write := _FORMS[node.kind](new.shared, node, scope)) is None:
+    if result in scope.row_writes:
         return None
-    count = updates.size * write.slots // data.size
     would_cut = result in scope.read and not is_cheap(updates, scope)
+    if (write := _FORMS[node.kind](new.shared, node, scope)) is None:
+        return _blend_elements(new, node, scope) if would_cut and node.kind == "ScatterElements" else None
+    count = updates.size * write.slots // data.size
     blends = would_cut and write.slots * count <= _MAX_FACTORS and scope.finiteness.require_finite(data, updates)
     if blends:
         _blend(new, write, count, data, updates)
@@ -67,6 +69,21 @@ def _blend(new: Replacement, write: _Write, count: int, data: Operand, updates: 
         new.add("Mul", [fresh, taken]) if count == 1 else new.add("MatMul", [taken, fresh], doc_string=ONLY_SELECTS)
     )
     new.finish_reshaped(new.add("Add", [new.add("Mul", [old, kept]), placed]), data.shape)
+
+
+def _blend_elements(new: Replacement, node: Node, scope: Scope) -> Protos | None:
+    """One new row, whose positions may differ by sample or by element."""
+    (data, indices, updates), axis, shared = node.inputs, node.axis(0), new.shared
+    if indices.is_constant or indices.shape != (*data.shape[:axis], 1, *data.shape[axis + 1 :]):
+        return None
+    if data.size > _MAX_FACTORS or not scope.finiteness.require_finite(data, updates):
+        return None
+    slots = np.arange(data.shape[axis]).reshape(-1, *[1] * (data.rank - axis - 1))
+    positions = shared.checked_index(indices.name, len(slots), "position_must_fit_the_cache")
+    hits = shared.add("Equal", [shared.integers(slots), positions])
+    one, zero = (shared.constant(each, data.dtype) for each in (1, 0))
+    kept, taken = (shared.add("Where", [hits, *pair]) for pair in ((zero, one), (one, zero)))
+    return new.finish("Add", [new.add("Mul", [data.name, kept]), new.add("Mul", [updates.name, taken])])
 
 
 def _before_transposing(new: Replacement, write: RowWrite, scope: Scope) -> RowWrite:
