@@ -126,10 +126,8 @@ class ScheduleEstimate:
             arrival = begin = max(arrival, ready)
             if cycles:  # Of other chains' traffic, only what goes through DDR is sure to be in the way.
                 shared_cycles = min(cycles, cost.map_traffic_cycles)
-                arrival, lead_cycles = (
-                    lanes.filled_until(begin, shared_cycles) + cycles - shared_cycles,
-                    lead_cycles + cycles,
-                )
+                arrival = lanes.filled_until(begin, shared_cycles) + cycles - shared_cycles
+                lead_cycles += cycles
                 if books:
                     lanes.book(begin - LEFT_OVER_CYCLES, arrival)
         start = max(arrival, *self.column_ends[first:end])
