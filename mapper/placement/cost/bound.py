@@ -10,6 +10,7 @@ from mapper.ir.graph import Layer
 from mapper.placement.cost.shares import layer_weight_bytes
 from mapper.placement.cuts import whole_output
 from mapper.placement.problem import Problem, footprint_kind, read_from
+from mapper.placement.split_sums import possible_parts
 from mapper.target.call_overheads import spilled_results
 from mapper.target.dma import ddr_bytes_per_cycle, memory_bytes_per_cycle, spill_cycles_per_byte
 from mapper.target.kernel_cycles import slowdown
@@ -52,13 +53,21 @@ def _late_work_cycles(problem: Problem, depths: Mapping[str, _Depth]) -> float:
     target, start_cycles = problem.target, _start_cycles(problem)
     reading_rate, byte_cycles = min(ddr_bytes_per_cycle(target)), spill_cycles_per_byte(target, 1)
     work, weight_bytes, bound = 0.0, -target.columns * target.device.l2_column_bytes, 0.0
-    for layer in sorted(problem.graph.layers, key=lambda layer: -depths[layer.output].element):
+
+    def starts_before(layer: Layer) -> int:
+        """A part of a split sum needs only some of the input, which may be its shallowest."""
+        if possible_parts(problem.graph, layer):
+            pieces = problem.graph.pieces(layer.inputs[layer.stages[0].operands[0]])
+            return min(depths[piece.tensor].element for piece in pieces)
+        return depths[layer.output].element - 1
+
+    for layer in sorted(problem.graph.layers, key=starts_before, reverse=True):
         spec = problem.specs[layer.name]
         work += target.device.profile.layer_overhead_cycles + least_column_cycles(spec, problem.samples, target.device)
         results = problem.samples * spilled_results(spec, is_output=layer.name in problem.output_layers)
         work += results * problem.graph.tensors[layer.output].size_bytes * byte_cycles
         weight_bytes += layer_weight_bytes(spec)
-        release = (depths[layer.output].element - 1) * start_cycles
+        release = starts_before(layer) * start_cycles
         bound = max(bound, release + max(work / target.columns, weight_bytes / reading_rate))
     return bound
 
