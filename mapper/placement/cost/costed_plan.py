@@ -21,6 +21,8 @@ Shortages = dict[str, int]
 """By layer, the bytes of L2 that its chain must leave unused, because the allocator found no room there."""
 
 _SLACK_WEIGHT = 0.02
+_LEAST_ROOM_SHARE = 1 / 8
+"""No shortage leaves less of L2. Finer tiles would free next to nothing, and take millions of calls."""
 _BROADCAST_ROOM = 0.2
 """Of the room for prefetching, where most weights are not broadcast: codegen serves those first."""
 
@@ -192,7 +194,8 @@ class _CostingPass:
             return costs.usable_bytes, costs.buffer_bytes
         near = (each for name in chain for each in (name, *costs.problem.readers[name]))
         buffer_bytes = costs.buffer_bytes / (2 if any(each in shortages for each in near) else 1)
-        return max(costs.usable_bytes - max(shortages.get(name, 0) for name in chain), 0), buffer_bytes
+        room_bytes = costs.usable_bytes - max(shortages.get(name, 0) for name in chain)
+        return max(room_bytes, _LEAST_ROOM_SHARE * costs.usable_bytes), buffer_bytes
 
     def _held_bytes(self, placed: PlacedChain) -> int:
         first, end = placed.first_column, placed.end_column

@@ -24,8 +24,7 @@ _MAX_CALLS = 4_000
 class StripeChooser:
     def __init__(self, problem: Problem, samples: int, layers: list[ChainLayer], rates: Rates) -> None:
         self._problem, self._samples, self._layers, self._rates = problem, samples, layers, rates
-        halves = zip(rows_reached(problem, [layer.name for layer in layers], 1, 2), layers, strict=True)
-        self._lead_rows = [reached - ceil_div(layer.spec.shape[ROWS], 2) for reached, layer in halves]
+        self._lead_rows = _lead_rows(problem, layers)
         by_samples = ceil_div(samples, max(layer.spot.split.samples for layer in layers))
         most_rows = max(layer.spec.shape[ROWS] // layer.spot.split.rows for layer in layers)
         most_rows = min(most_rows, _MAX_CALLS // (by_samples * sum(layer.spot.split.count for layer in layers)))
@@ -167,6 +166,16 @@ class StripeChooser:
         if layer.spot.split.rows > 1 and load.is_halo(whole_bytes):  # Every stripe has the halo rows.
             return load.exchange_cycles * min(grid.rows, 2) / grid.samples
         return load.piece_cycles + (load.exchange_cycles - load.piece_cycles) / grid.count
+
+
+def _lead_rows(problem: Problem, layers: list[ChainLayer]) -> list[int]:
+    """How far each layer runs ahead: as far as halfway through, or by all its rows if the first stripe needs them."""
+    names, heights = [layer.name for layer in layers], [layer.spec.shape[ROWS] for layer in layers]
+    halfway, at_first = (rows_reached(problem, names, 1, stripes) for stripes in (2, max(heights)))
+    return [
+        rows if first == rows > 1 else half - ceil_div(rows, 2)
+        for rows, half, first in zip(heights, halfway, at_first, strict=True)
+    ]
 
 
 def _reads(part_bytes: int, whole_bytes: int, stripes: int) -> float:
