@@ -26,6 +26,10 @@ def footprints(layer: LayerSpec, output: Box) -> list[Box | None]:
             if rows[0] < rows[1] and width[0] < width[1] and channels[0] < channels[1]:
                 samples = (0, 1) if tensor.constant else (output.n0, output.n1)
                 boxes[operand] = Box(*samples, *rows, *width, *channels)
+    for prologue in layer.prologues:
+        if (prepared := boxes[prologue.prepared]) is not None:
+            for index, box in zip(prologue.inputs, footprints(layer.prologue_layer(prologue), prepared), strict=True):
+                boxes[index] = box
     return boxes
 
 

@@ -1,10 +1,10 @@
-"""What a kernel computes: one primitive, then pointwise stages fused behind it."""
+"""What a kernel computes: one primitive, with prologues before it and pointwise stages fused behind it."""
 
 from typing import Final, Literal
 
 from snapshot_format.numbers import NumberType, Shape
 from snapshot_format.operators import Operator
-from snapshot_format.record import Record, Signed
+from snapshot_format.record import Natural, Record, Signed
 
 PREVIOUS: Final = -1
 """As an operand: the result of the stage before."""
@@ -36,8 +36,21 @@ class TensorSpec(Record, frozen=True):
     """A constant has one copy, sample 0, which serves every sample."""
 
 
-class LayerSpec(Record, frozen=True, cache_hash=True):
-    """Each input is an operand exactly once. Stages after the first are Elementwise or Lookup.
+class Prologue(Record, frozen=True):
+    """A small layer that every core runs for itself, in L1, on what it reads of the input `prepared`.
+
+    The stages' operands index `inputs`, which index the layer's and include `prepared`. The result has that input's
+    shape and type, and stands in for it. All stages are pointwise, in float arithmetic, except that the first operand
+    of a product may first be normalized, or made a softmax, over its channels.
+    """
+
+    prepared: Natural
+    inputs: tuple[Natural, ...]
+    stages: tuple[StageSpec, ...]
+
+
+class LayerSpec(Record, frozen=True, cache_hash=True, omit_defaults=True):
+    """Each input is an operand exactly once, or serves one prologue. Stages after the first are Elementwise or Lookup.
 
     Every stage's result has the shape `shape`.
     """
@@ -45,6 +58,11 @@ class LayerSpec(Record, frozen=True, cache_hash=True):
     stages: tuple[StageSpec, ...]
     inputs: tuple[TensorSpec, ...]
     shape: Shape
+    prologues: tuple[Prologue, ...] = ()
+
+    def prologue_layer(self, prologue: Prologue) -> "LayerSpec":
+        inputs = tuple(self.inputs[index] for index in prologue.inputs)
+        return LayerSpec(prologue.stages, inputs, self.inputs[prologue.prepared].shape)
 
     @property
     def operator(self) -> Operator:

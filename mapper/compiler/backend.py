@@ -6,13 +6,13 @@ from dataclasses import replace
 from mapper.codegen.generate import Code, generate
 from mapper.errors import L2OverflowError, MapperError
 from mapper.ir.graph import Graph
-from mapper.ir.passes.views import resolve_views
 from mapper.machine.simulator import simulate
 from mapper.machine.timeline import Timeline
 from mapper.placement import Context, Plan, SearchSettings
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.placeable import require_placeable
 from mapper.placement.problem import Problem
+from mapper.placement.prologues import graph_to_place
 from mapper.placement.registry import load_strategy
 from mapper.placement.validate import validate_plan
 from mapper.progress import Progress
@@ -64,7 +64,10 @@ def map_subgraph(
 ) -> MappedSubgraph:
     """Raises PlacementError, naming the layers that no Plan can fit on the target."""
     progress = progress or Progress()
-    problem = Problem(resolve_views(graph), target, samples, settings.objective == "throughput")
+    planned = frozenset(each.layer for each in plan.layers) if plan else frozenset()
+    problem = Problem(
+        graph_to_place(graph, target.device, planned), target, samples, settings.objective == "throughput"
+    )
     require_placeable(problem)
     evaluate = PlanEvaluator(problem, output_formats)
     context = Context(problem, settings, evaluate, progress)

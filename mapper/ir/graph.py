@@ -116,6 +116,8 @@ class Layer:
     stages: tuple[Stage, ...]
     nodes: tuple[str, ...]
     """The ONNX nodes that it came from."""
+    prologues: tuple[spec.Prologue, ...] = ()
+    """Only a graph that is ready for placement has any."""
 
     @property
     def output(self) -> str:
@@ -201,4 +203,4 @@ class Graph:
         )
         tensors = (self.tensors[name] for name in layer.inputs)
         inputs = tuple(spec.TensorSpec(each.shape, each.type, each.data is not None) for each in tensors)
-        return spec.LayerSpec(stages, inputs, self.tensors[layer.output].shape)
+        return spec.LayerSpec(stages, inputs, self.tensors[layer.output].shape, layer.prologues)

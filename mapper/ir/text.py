@@ -1,10 +1,12 @@
 """A graph as text, a line for each stage."""
 
+from collections.abc import Sequence
+
 import msgspec
 
-from mapper.ir.graph import Graph, Layer, Stage, Tensor
+from mapper.ir.graph import Graph, Stage, Tensor
 from snapshot_format import operators as ops
-from snapshot_format.layer import PREVIOUS
+from snapshot_format.layer import PREVIOUS, StageSpec
 from snapshot_format.numbers import NumberType
 
 _LISTED_POSITIONS = 6
@@ -18,7 +20,10 @@ def graph_text(graph: Graph) -> str:
         lines.append(f"view {_tensor(graph.tensors[name])} of {pieces}")
     for layer in graph.layers:
         lines.append(f"layer {layer.name!r} -> {_tensor(graph.tensors[layer.output])}")
-        lines += [f"    {_stage(layer, stage)}" for stage in layer.stages]
+        for prologue in layer.prologues:
+            names = [layer.inputs[index] for index in prologue.inputs]
+            lines += [f"    on {layer.inputs[prologue.prepared]!r}: {_stage(names, each)}" for each in prologue.stages]
+        lines += [f"    {_stage(layer.inputs, stage, stage.given_type)}" for stage in layer.stages]
     lines += [f"output {name!r}" for name in graph.outputs]
     return "\n".join(lines) + "\n"
 
@@ -32,13 +37,13 @@ def _type(kind: NumberType, given: NumberType | None = None) -> str:
     return text if given in (None, kind) else f"{text} given {_type(given or kind)}"
 
 
-def _stage(layer: Layer, stage: Stage) -> str:
-    operands = ["previous" if operand == PREVIOUS else repr(layer.inputs[operand]) for operand in stage.operands]
+def _stage(inputs: Sequence[str], stage: Stage | StageSpec, given_type: NumberType | None = None) -> str:
+    operands = ["previous" if operand == PREVIOUS else repr(inputs[operand]) for operand in stage.operands]
     bounds = [
         f"{key}={bound:g}" for key, bound in (("min", stage.minimum), ("max", stage.maximum)) if bound is not None
     ]
     arguments = ", ".join(operands + _settings(stage.operator) + bounds)
-    return f"{ops.kind_of(stage.operator)}({arguments}) -> {_type(stage.result, stage.given_type)}"
+    return f"{ops.kind_of(stage.operator)}({arguments}) -> {_type(stage.result, given_type)}"
 
 
 def _settings(record: msgspec.Struct) -> list[str]:

@@ -17,7 +17,7 @@ from mapper.machine.timeline import Round, Routing, Timeline
 from snapshot_format.program import Program
 from snapshot_format.target import Evidence, Target
 
-_REVISION: Final = "7e0c75"
+_REVISION: Final = "cff631"
 """A digest of the times of fixed programs. tests/machine/test_timing_revision.py gives the new one when they change."""
 _STUCK: Final = "the simulator needs a program that the checker passes"
 

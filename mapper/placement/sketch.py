@@ -30,6 +30,8 @@ class Sketch:
     """Under --objective throughput, weights stay in L2 between inferences as far as it has room."""
     puts_off_fetches: bool = True
     """Weights come no sooner than the estimate finds of use."""
+    avoids_tiles: bool = False
+    """A layer makes one call on each column if L2 has room, though the estimate would hide its fetches behind tiles."""
 
     @property
     def positions(self) -> Mapping[str, int]:

@@ -35,5 +35,9 @@ class CallOverheads:
         """After a call of `previous_layer` on the same column."""
         output = kernel.output.access
         is_output = self._buffers[output.buffer].tensor in self._outputs
-        spilled_bytes = math.prod(output.tile) * spilled_results(self._layers[kernel.layer].spec, is_output=is_output)
+        layer = self._layers[kernel.layer].spec
+        spilled_bytes = math.prod(output.tile) * spilled_results(layer, is_output=is_output)
+        for prologue in layer.prologues:
+            prepared_bytes = sum(math.prod(part.access.tile) for part in kernel.inputs[prologue.prepared])
+            spilled_bytes += prepared_bytes * spilled_results(layer.prologue_layer(prologue), is_output=False)
         return (kernel.layer != previous_layer) * self._layer_cycles + spilled_bytes * self._byte_cycles

@@ -52,7 +52,8 @@ def tile_bytes(work: Work, pixels: int, channels: int, depth: int) -> int:
     streamed = inputs + channels * work.weight_bytes * share + outputs * (work.output_bytes + work.side_bytes)
     sums = outputs * ACCUMULATOR_BYTES if share < 1 else 0
     unpacked = channels * min(depth, work.terms) * BF16.element_bytes if work.unpack_cycles else 0
-    return math.ceil(_PING_PONG * streamed) + unpacked + sums + TABLE_COPIES * work.table_bytes
+    prepared = math.ceil(pixels * work.pixel_bytes) if work.prologue_cycles else 0
+    return math.ceil(_PING_PONG * streamed) + unpacked + prepared + sums + TABLE_COPIES * work.table_bytes
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -103,6 +104,8 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     tiles = output_tiles * depth_tiles
     vector = group_turns * loop_cycles(work, pixels, channels, tiling, core) + tiles * core.tile_cycles
     vector += group_turns * channels * work.terms * weight_passes * work.unpack_cycles
+    if work.prologue_cycles:  # Cores that share a pixel each prepare it.
+        vector += group_turns * input_passes * (pixels * work.prologue_cycles + pixel_tiles * core.tile_cycles)
     vector += work.border_bytes / (core.store_bytes * pixel_cores)
     vector *= slowdown(device)
 
@@ -117,6 +120,8 @@ def kernel_cost(work: Work, tiling: L1Tiling, device: Device) -> KernelCost:
     one_tile = (load / tiles, vector / tiles, store / output_tiles)
     slowest = max(range(3), key=(load, vector, store).__getitem__)
     ramp = sum(one_tile) - one_tile[slowest]
+    if work.prologue_cycles:  # It starts only when the first pixels are there at their whole depth.
+        ramp += tile_pixels * work.pixel_bytes / core_rate
     weight_bytes = work.groups * weight_bytes + work.table_bytes
     constant_bytes = weight_bytes if work.has_weights else work.table_bytes
     busiest = max(vector, core_input, core_output)

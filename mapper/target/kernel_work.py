@@ -9,7 +9,7 @@ from snapshot_format.boxes import Box
 from snapshot_format.constants import block_size_bytes
 from snapshot_format.expression import Step
 from snapshot_format.footprint import footprints
-from snapshot_format.layer import PREVIOUS, LayerSpec
+from snapshot_format.layer import PREVIOUS, LayerSpec, Prologue
 from snapshot_format.numbers import (
     CHANNEL_GROUP,
     CHANNELS,
@@ -74,11 +74,32 @@ class Work(NamedTuple):
     """How often, in a step of a recurrent kernel, every core needs what all the others have just made."""
     unpack_cycles: float = 0.0
     """Vector cycles that turn one packed weight into BF16, each time that a core loads it."""
+    prologue_cycles: float = 0.0
+    """Vector cycles that prepare the first operand at one position, each time that a core loads it."""
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def kernel_work(layer: LayerSpec, output: Box, core: Core) -> Work:
     reads = footprints(layer, output)
+    work = _stages_work(layer, output, reads, core)
+    for prologue in layer.prologues:
+        work = _with_prologue(work, layer, prologue, core)
+    return work
+
+
+def _with_prologue(work: Work, layer: LayerSpec, prologue: Prologue, core: Core) -> Work:
+    """Its other inputs come up with the operand, for every element, even if they are the same for many."""
+    own = layer.prologue_layer(prologue)
+    passes = {ops.Softmax: _SOFTMAX_PASSES, ops.Normalize: _NORMALIZE_PASSES}.get(type(own.operator), 0)
+    cycles = passes / core.bf16_lanes + _finish_cycles(own, core)
+    extra_bytes = sum(layer.inputs[index].type.element_bytes for index in prologue.inputs if index != prologue.prepared)
+    if prologue.prepared in layer.stages[0].operands:
+        elements = round_up(work.terms, core.bf16_lanes)
+        return work._replace(pixel_bytes=work.pixel_bytes + work.terms * extra_bytes, prologue_cycles=elements * cycles)
+    return work._replace(side_bytes=work.side_bytes + extra_bytes, finish_cycles=work.finish_cycles + cycles)
+
+
+def _stages_work(layer: LayerSpec, output: Box, reads: list[Box | None], core: Core) -> Work:
     samples, rows, width, _ = output.extent
     real_channels = min(output.c1, layer.shape[CHANNELS]) - output.c0
     pixels = samples * rows * width

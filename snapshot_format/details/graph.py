@@ -34,7 +34,7 @@ class GraphTensor(Record, frozen=True):
 
 
 class GraphStage(Record, frozen=True):
-    """A primitive. A layer's stages after the first are fused behind it."""
+    """A primitive. A layer's stages run in one kernel: any prologues, its main primitive, and those behind that."""
 
     kind: str
     """conv, matmul, pool, elementwise, lookup, reduce, softmax, normalize, resize, move or concat."""

@@ -7,7 +7,7 @@ from typing import Final, assert_never
 from snapshot_format import operators as ops
 from snapshot_format.constants import weights_per_channel
 from snapshot_format.expression import FUNCTIONS, Step
-from snapshot_format.layer import PREVIOUS, LayerSpec, StageSpec
+from snapshot_format.layer import PREVIOUS, LayerSpec, Prologue, StageSpec
 from snapshot_format.limits import MAX_VALUE_ELEMENTS
 from snapshot_format.numbers import (
     CHANNELS,
@@ -43,8 +43,9 @@ def _faults(layer: LayerSpec, max_window: float) -> Iterator[str]:
             yield f"the shape {shape} does not hold 1 to {MAX_VALUE_ELEMENTS} elements"
     for number_type in (*(tensor.type for tensor in layer.inputs), *(stage.result for stage in layer.stages)):
         yield from _type_faults(number_type)
-    read = sorted(operand for stage in layer.stages for operand in stage.operands if operand != PREVIOUS)
-    if read != list(range(len(layer.inputs))):
+    read = [operand for stage in layer.stages for operand in stage.operands if operand != PREVIOUS]
+    serving = (index for prologue in layer.prologues for index in prologue.inputs if index != prologue.prepared)
+    if sorted((*read, *serving)) != list(range(len(layer.inputs))):
         yield "its inputs are not each an operand exactly once"
     for index, stage in enumerate(layer.stages):
         if (PREVIOUS in stage.operands) != (index > 0):
@@ -53,6 +54,37 @@ def _faults(layer: LayerSpec, max_window: float) -> Iterator[str]:
             yield f"a {ops.kind_of(stage.operator)} cannot follow another stage"
         for fault in _stage_faults(layer, index, max_window):
             yield f"its {ops.kind_of(stage.operator)} {fault}"
+    prepared = {prologue.prepared for prologue in layer.prologues}
+    if len(prepared) < len(layer.prologues) or not prepared.issubset(read):
+        yield "its prologues do not each prepare another operand"
+    for prologue in layer.prologues:
+        yield from (f"in a prologue, {fault}" for fault in _prologue_faults(layer, prologue, max_window))
+
+
+def _prologue_faults(layer: LayerSpec, prologue: Prologue, max_window: float) -> Iterator[str]:
+    if prologue.inputs.count(prologue.prepared) != 1:
+        yield "the operand that it prepares is not one of its inputs"
+    own, operand = layer.prologue_layer(prologue), layer.inputs[prologue.prepared]
+    yield from _faults(own, max_window)
+    if own.result != operand.type or operand.constant or any(stage.arithmetic != "float" for stage in own.stages):
+        yield "the result must have the type of an operand that is no constant, and come from float arithmetic"
+    is_pointwise = isinstance(own.operator, ops.Elementwise | ops.Lookup)
+    if prologue.prepared not in layer.stages[0].operands:
+        if not is_pointwise or operand.shape != layer.shape:
+            yield "a later stage's operand must have the layer's shape, and only pointwise stages"
+    elif prologue.prepared != layer.stages[0].operands[0] or not _sums_whole_pixels(layer):
+        yield "only a dense Conv's or an unpacked MatMul's first operand can be prepared"
+    elif not is_pointwise:
+        over_channels = isinstance(own.operator, ops.Normalize | ops.Softmax) and own.operator.axes == (CHANNELS,)
+        if not over_channels or prologue.inputs[own.stages[0].operands[0]] != prologue.prepared:
+            yield "the first stage must be pointwise, or a normalization or softmax of the operand's channels"
+
+
+def _sums_whole_pixels(layer: LayerSpec) -> bool:
+    operator = layer.operator
+    if isinstance(operator, ops.MatMul):
+        return not operator.packed[0] or operator.heads == 1
+    return isinstance(operator, ops.Conv) and operator.groups == 1 and operator.window == ops.Window()
 
 
 def _type_faults(number_type: NumberType) -> Iterator[str]:

@@ -14,9 +14,9 @@ import tomli_w
 import snapshot_format
 from snapshot_format.expression import Step
 from snapshot_format.files.encoding import encode_program
-from snapshot_format.layer import LayerSpec, StageSpec, TensorSpec
+from snapshot_format.layer import PREVIOUS, LayerSpec, Prologue, StageSpec, TensorSpec
 from snapshot_format.numbers import BF16, NumberType
-from snapshot_format.operators import Conv, Lookup, Move, Window
+from snapshot_format.operators import Conv, Elementwise, Lookup, Move, Softmax, Window
 from tests.machine.random_layers import PRIMITIVES, random_layer
 from tests.machine.timing_probes import DEVICES, FOLDER, LAYERS_FILE, program_file, target_of
 from tests.small_models import compiled, from_text
@@ -74,6 +74,10 @@ def _layers():
     ):
         stage = StageSpec(operator, (0,), number, "integer" if number.is_integer else "float")
         yield LayerSpec((stage,), (TensorSpec(source, number),), shape)
+    rows, dense = TensorSpec((3, 1, 200), BF16), StageSpec(Conv(), (0,), BF16)
+    product, total = StageSpec(Elementwise("mul"), (0, 1), BF16), StageSpec(Elementwise("add"), (PREVIOUS, 1), BF16)
+    for prologue in (Prologue(0, (0,), (StageSpec(Softmax((2,)), (0,), BF16),)), Prologue(1, (1, 2), (product,))):
+        yield LayerSpec((dense, total), (rows,) * (1 + len(prologue.inputs)), rows.shape, (prologue,))
 
 
 if __name__ == "__main__":

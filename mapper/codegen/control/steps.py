@@ -145,6 +145,7 @@ def _kernel_step(program: Program, target: Target, kernel: Kernel) -> tuple[Kern
     box = box_at(kernel.output.origin, (*pixels, output_bytes // layer.spec.result.element_bytes))
     cost = _kernel_cost(kernel_work(layer.spec, box, device.core), kernel.tiling, device)
     passes = dict(zip(layer.spec.stages[0].operands, (cost.input_passes, cost.weight_passes), strict=False))
+    passes |= {at: passes.get(each.prepared, 1) for each in layer.spec.prologues for at in each.inputs}
     reads = [(part.access, passes.get(at, 1)) for at, parts in enumerate(kernel.inputs) for part in parts]
     reads += [(kernel.constants, cost.weight_passes)] if kernel.constants else []
     spans, places = [], []

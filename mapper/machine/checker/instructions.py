@@ -154,6 +154,8 @@ def _touch(first: Access, second: Access) -> bool:
 
 def _works_in_place(layer: LayerSpec, position: int) -> bool:
     """Whether each element of an input is needed only for the output element that would replace it."""
+    if any(position in prologue.inputs for prologue in layer.prologues):
+        return False
     stage = next(stage for stage in layer.stages if position in stage.operands)
     tensor = layer.inputs[position]
     alike = tensor.shape == layer.shape and tensor.type.element_bytes == layer.result.element_bytes

@@ -12,6 +12,7 @@ from snapshot_format import operators as ops
 from snapshot_format.boxes import Box
 from snapshot_format.constants import TABLE_ENTRY, block_size_bytes, channel_record, table_entries
 from snapshot_format.errors import SnapshotError
+from snapshot_format.footprint import footprints
 from snapshot_format.layer import PREVIOUS, LayerSpec, TensorSpec
 
 
@@ -23,6 +24,11 @@ def compute(layer: LayerSpec, box: Box, inputs: Sequence[KernelOperand], constan
     if constants.size != (size_bytes := block_size_bytes(layer, box.c1 - box.c0)):
         raise SnapshotError(f"it needs {size_bytes} bytes of constants but has {constants.size}")
     operands = dict(enumerate(inputs))
+    for prologue in layer.prologues:
+        if (read := footprints(layer, box)[prologue.prepared]) is not None:
+            own_inputs = [inputs[index] for index in prologue.inputs]
+            prepared = compute(layer.prologue_layer(prologue), read, own_inputs, constants[:0])
+            operands[prologue.prepared] = KernelOperand(layer.inputs[prologue.prepared], [(read, prepared)])
     for index, stage in enumerate(layer.stages):
         if isinstance(stage.operator, ops.Conv):
             entry, count = channel_record(layer), box.c1 - box.c0

@@ -138,6 +138,7 @@ class _CostingPass:
     def __init__(self, costs: Costs, sketch: Sketch, shortages: Shortages) -> None:
         self._costs, self._chains, self._shortages = costs, sketch.chains, shortages
         self._positions, self._chained = sketch.positions, sketch.chained
+        self._avoids_tiles = sketch.avoids_tiles
         self._resident = [0] * costs.units.columns
         self._live: dict[str, tuple[Spot, int]] = {}
         self._leaving: dict[int, list[str]] = {}
@@ -175,6 +176,8 @@ class _CostingPass:
             spilled.append(victim)
             self._release(victim)
             self.spots[victim] = self.spots[victim]._replace(home="l3")
+        if self._avoids_tiles and isinstance(placed.chooser, TileChooser):
+            cost = placed.chooser.untiled(room_bytes, buffer_bytes) or cost
         if cost is None and len(chain) > 1:
             for name in spilled:
                 self.spots[name] = self.spots[name]._replace(home="l2")

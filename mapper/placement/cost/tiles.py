@@ -48,6 +48,11 @@ class TileChooser:
             or self._best(room_bytes, tile_bytes, ping_pong=False)
         )
 
+    def untiled(self, room_bytes: float, buffer_bytes: float) -> ChainCost | None:
+        (tiling,) = self._share.orders(Grid(), 1)
+        fits = tiling.double_bytes <= room_bytes and tiling.largest_buffer_bytes <= buffer_bytes
+        return self._cost(tiling, self._untiled_cycles, ping_pong=True) if fits else None
+
     def smallest(self) -> ChainCost | None:
         """The tiling that needs the least L2, if even that fits."""
         self._consider_all()

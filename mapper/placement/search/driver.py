@@ -39,8 +39,6 @@ EFFORTS = {
     "max": Effort(600, 200_000, 6, 5, 16, 100_000),
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
-_DECODER_BASELINE_MARGIN = 1.25
-"""A large decoder's baseline is slow to simulate, so it must promise to be this much faster than the narrow Plan."""
 _BASELINE_CALLS = 4_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
@@ -58,7 +56,7 @@ def search(context: Context, explore: Explore) -> Plan:
             raise _OutOfTimeError
         amd_rule = baselines[0]  # The summary gives its time in any case.
         baselines.sort(key=_cycles)
-        if _is_settled_by_narrow_sketches(context, candidates, baselines[0]) and candidates.best:
+        if _is_settled_by_narrow_sketches(context, candidates, baselines[0], amd_rule) and candidates.best:
             return candidates.best
         likely = candidates.unseen([amd_rule, *_cheap(candidates.unseen(baselines), 1, _BASELINE_CALLS)])
         with candidates.adding(*likely) as add_baselines:
@@ -82,20 +80,22 @@ def search(context: Context, explore: Explore) -> Plan:
     return candidates.best or data_parallel.place(context)
 
 
-def _is_settled_by_narrow_sketches(context: Context, candidates: Candidates, baseline: CostedPlan) -> bool:
-    """Adds them. The moves follow the estimate, and gain little over them on a decoder that is slow to search."""
+def _is_settled_by_narrow_sketches(context: Context, candidates: Candidates, *baselines: CostedPlan) -> bool:
+    """Adds them. The moves follow the estimate, and gain little over them on a decoder that is slow to search.
+
+    That one is settled between them and the `baselines`.
+    """
     narrow = [cost_plan(context.costs(each.units), each) for each in narrow_sketches(context)]
     if not narrow:
         return False
-    with candidates.adding(*narrow[1:]) as add_others:
-        candidates.add_costed(narrow[0])
+    settles = len(context.problem.layers) > _MOST_SEARCHED_DECODER_LAYERS and context.settings.effort != "max"
+    plans = candidates.unseen([*narrow, *(baselines if settles else ())])
+    with candidates.adding(*plans[1::2]) as add_others:
+        for each in plans[::2]:
+            candidates.add_costed(each)
         add_others()
     context.note(min(map(_cycles, narrow)), "narrow")
-    if len(context.problem.layers) <= _MOST_SEARCHED_DECODER_LAYERS or context.settings.effort == "max":
-        return False
-    if _DECODER_BASELINE_MARGIN * baseline.cycles < candidates.cycles:
-        candidates.add_costed(baseline)
-    return True
+    return settles
 
 
 class _OutOfTimeError(Exception):

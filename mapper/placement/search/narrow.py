@@ -1,10 +1,11 @@
 """Sketches for a decoder's step, whose layers are so small that starting one takes longer than computing it.
 
-Each layer gets only the columns that repay their exchanges, and attention keeps each shared head on one column, so that
-its cache is fetched once, in long runs. The estimate sees neither that a cache comes far ahead, nor how many small
+Each layer gets only the columns that repay their exchanges, and attention keeps each shared head on columns of its own,
+so that its cache is fetched once. The estimate sees neither that a cache comes far ahead, nor how many small
 transfers get in one another's way. So these are judged by the simulator alone.
 """
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Final
@@ -14,16 +15,19 @@ from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cuts import whole_output
 from mapper.placement.plan import Grid
+from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
 from mapper.placement.splits import rows_or_channels
+from mapper.target.kernel_work import layer_macs
+from mapper.target.wiring import LANE_REACH
 from snapshot_format.layer import LayerSpec
-from snapshot_format.numbers import CHANNELS, ROWS, WIDTH
+from snapshot_format.numbers import CHANNEL_GROUP, CHANNELS, ROWS, WIDTH, ceil_div
 from snapshot_format.operators import Conv, MatMul, Softmax
 
 _MOST_TOKENS: Final = 64
 _BLOCKS_AHEAD: Final = 256
 """Enough for the last layer's weights to come while DDR idles before it."""
-_COMPUTING_SHARES: Final = (0.5, 0.25)
+_COMPUTING_SHARES: Final = (0.25, 0.5)
 """Of a layer's fixed cost: how long each of its columns is to compute."""
 
 
@@ -39,7 +43,7 @@ def narrow_sketches(context: Context) -> list[Sketch]:
     if not tokens or max(tokens) > _MOST_TOKENS:
         return []
     # For a prompt the wider one gains little, and is slow to simulate.
-    shares = _COMPUTING_SHARES if max(tokens) == 1 else _COMPUTING_SHARES[:1]
+    shares = _COMPUTING_SHARES if max(tokens) == 1 else _COMPUTING_SHARES[1:]
     return [_sketch(context.costs(context.units()), share) for share in shares]
 
 
@@ -49,9 +53,9 @@ def _sketch(costs: Costs, share: float) -> Sketch:
     spots: dict[str, Spot] = {}
     fetched_bytes = [0] * columns
 
-    def emptiest(name: str, split: Grid) -> Spot:
+    def emptiest(name: str, split: Grid, within: range = range(columns)) -> Spot:
         """Layers take turns over the columns, so that all of L2 and every DDR channel serve their fetches."""
-        first = min(range(columns - split.count + 1), key=lambda at: sum(fetched_bytes[at : at + split.count]))
+        first = min(within[: len(within) - split.count + 1], key=lambda at: sum(fetched_bytes[at : at + split.count]))
         cell = costs.share(name, split)
         for column in range(first, first + split.count):
             fetched_bytes[column] += sum(cell.input_bytes) + cell.weight_bytes
@@ -62,16 +66,37 @@ def _sketch(costs: Costs, share: float) -> Sketch:
         by_heads = next((each for each in before if each.split.width > 1), None)
         wanted = min(math.ceil(kernel_cycles(spec, whole_output(spec, 1), costs.device) / budget_cycles), columns)
         if isinstance(spec.operator, MatMul | Softmax) and by_heads:
-            spots[name] = Spot(by_heads.first_column, _by_heads(spec, by_heads.split.width))
+            split = _by_heads(spec, by_heads.split.width)
+            spots[name] = Spot(by_heads.first_column + (by_heads.split.count - split.count) // 2, split)
         elif isinstance(spec.operator, MatMul) and (heads := _even_share(spec.operator.matrices(1), columns)) > 1:
-            spots[name] = emptiest(name, _by_heads(spec, heads))
+            spots[name] = emptiest(name, _by_heads_and_keys(spec, heads, wanted, columns))
+        elif len(siblings := _siblings(problem, name)) > 1:
+            within = _own_columns(siblings, name, columns)
+            spots[name] = emptiest(name, rows_or_channels(spec, min(wanted, len(within))), within)
         elif isinstance(spec.operator, Conv | MatMul):
             split = rows_or_channels(spec, wanted)
             spots[name] = next((each for each in before if each.split == split), None) or emptiest(name, split)
         else:
             split = Grid(rows=min(wanted, spec.shape[ROWS]))
             spots[name] = Spot(min(before[0].first_column if before else 0, columns - split.count), split)
-    return replace(layer_by_layer(costs.units, spots), prefetch=_BLOCKS_AHEAD, puts_off_fetches=False)
+    sketch = layer_by_layer(costs.units, spots)
+    return replace(sketch, prefetch=_BLOCKS_AHEAD, puts_off_fetches=False, avoids_tiles=True)
+
+
+def _siblings(problem: Problem, name: str) -> dict[str, int]:
+    """A Conv and the others that wait for the same layers, each with its MACs."""
+    feeders = problem.feeders[name]
+    if not feeders or not isinstance(problem.specs[name].operator, Conv):
+        return {}
+    alike = (each for each in problem.readers[feeders[0]] if problem.feeders[each] == feeders)
+    return {each: layer_macs(problem.specs[each]) for each in alike if isinstance(problem.specs[each].operator, Conv)}
+
+
+def _own_columns(siblings: dict[str, int], name: str, columns: int) -> range:
+    """In proportion to its work, so that they all run side by side."""
+    sums = [0, *itertools.accumulate(siblings.values())]
+    first, end = (columns * each // sums[-1] for each in sums[list(siblings).index(name) :][:2])
+    return range(first, max(end, first + 1))
 
 
 def _even_share(heads: int, columns: int) -> int:
@@ -82,3 +107,12 @@ def _by_heads(spec: LayerSpec, count: int) -> Grid:
     if spec.shape[WIDTH] >= count:
         return Grid(width=count)
     return rows_or_channels(spec, count) if spec.shape[CHANNELS] >= count else Grid()
+
+
+def _by_heads_and_keys(spec: LayerSpec, heads: int, wanted: int, columns: int) -> Grid:
+    """Scores are also cut along the keys, as far as the column that takes a head next stays within a move's reach."""
+    split = _by_heads(spec, heads)
+    if split.width == 1 or spec.shape[ROWS] > 1:
+        return split
+    most = min(columns // heads, 1 + 2 * LANE_REACH // heads, ceil_div(spec.shape[CHANNELS], CHANNEL_GROUP))
+    return Grid(width=heads, channels=min(ceil_div(wanted, heads), most))

@@ -46,7 +46,7 @@ def stage_graph(graph: Graph, node_indexes: Mapping[str, int]) -> StageGraph:
 
     def graph_layer(layer: Layer) -> GraphLayer:
         spec = graph.spec(layer)
-        stages = tuple(_stage(spec, index) for index in range(len(spec.stages)))
+        stages = tuple(_stage(*each) for each in _in_order(spec))
         output = tensor_indexes[layer.output]
         return GraphLayer(layer.name, stages, tensors(layer.inputs), output, nodes(layer.nodes), layer_macs(spec))
 
@@ -78,8 +78,14 @@ def stage_graph(graph: Graph, node_indexes: Mapping[str, int]) -> StageGraph:
 
 def kernel_name(layer: LayerSpec) -> str:
     """Such as `int8 conv + add`."""
-    functions = " + ".join(function_name(layer, index) for index in range(len(layer.stages)))
+    functions = " + ".join(function_name(*each) for each in _in_order(layer))
     return f"{'int8' if layer.stages[0].arithmetic == 'integer' else 'bf16'} {functions}"
+
+
+def _in_order(layer: LayerSpec) -> list[tuple[LayerSpec, int]]:
+    """The stages of the prologues, and then the layer's own."""
+    parts = (*map(layer.prologue_layer, layer.prologues), layer)
+    return [(part, index) for part in parts for index in range(len(part.stages))]
 
 
 def function_name(layer: LayerSpec, stage_index: int) -> str:

@@ -11,13 +11,13 @@ from mapper.compiler.backend import PlanEvaluator
 from mapper.compiler.collector import without_cycle_collection
 from mapper.errors import MapperError
 from mapper.ir.network import Network
-from mapper.ir.passes.views import resolve_views
 from mapper.machine.simulator import simulate
 from mapper.machine.timeline import Timeline
 from mapper.options import Options
 from mapper.placement import Context, Plan, SearchSettings
 from mapper.placement.placeable import require_placeable
 from mapper.placement.problem import Problem
+from mapper.placement.prologues import graph_to_place
 from mapper.placement.strategies import data_parallel, tensor_parallel
 from mapper.progress import Progress
 from mapper.report.leanings import leanings_of
@@ -84,7 +84,8 @@ class Bench:
         network, target = self._networks.of(row), replace(row.target, device=device)
         timed = []
         for subgraph in network.npu_subgraphs:
-            problem = Problem(resolve_views(subgraph.graph), target, row.batch // network.samples_per_execution)
+            graph = graph_to_place(subgraph.graph, device)
+            problem = Problem(graph, target, row.batch // network.samples_per_execution)
             evaluate = PlanEvaluator(problem, stage_settings.output_formats(subgraph, Options()))
             try:
                 require_placeable(problem)

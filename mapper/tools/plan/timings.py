@@ -7,9 +7,9 @@ from typing import Final
 
 from mapper.errors import MapperError
 from mapper.ir.network import Network
-from mapper.ir.passes.views import resolve_views
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.problem import Problem
+from mapper.placement.prologues import graph_to_place
 from mapper.progress import Progress
 from mapper.report import Compiled
 from mapper.runtime.board import Workload
@@ -105,11 +105,14 @@ class ModelTimings:
             raise MapperError(
                 f"no part of {self.name} runs on the NPU, so it needs no IP. Leave it out; `mapper check` says why."
             )
-        graphs = [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
+        graphs = {
+            device: [graph_to_place(subgraph.graph, device) for subgraph in network.npu_subgraphs]
+            for device in {each.target.device for each in candidates}
+        }
 
         def bound_ms(candidate: IpAndBatch) -> float:
             executions = candidate.batch // network.samples_per_execution
-            problems = (Problem(graph, candidate.target, executions) for graph in graphs)
+            problems = (Problem(graph, candidate.target, executions) for graph in graphs[candidate.target.device])
             return candidate.target.milliseconds(sum(map(lower_bound_cycles, problems)))
 
         long_run = _LONG_RUN * network.samples_per_execution
