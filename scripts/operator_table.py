@@ -10,6 +10,7 @@ from mapper.frontend.lowering.support import COMMON_LIMITS, FIXED_CONDITION, FIX
 from mapper.frontend.onnx.rewrites.fused_operators import FUSED_KINDS
 from mapper.frontend.onnx.rewrites.qlinear import QUANTIZED_KINDS
 from mapper.frontend.onnx.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
+from mapper.frontend.partition.accumulators import ACCUMULATOR
 from mapper.frontend.partition.exactness import ANGLES, COORDINATES, INFINITY, INTEGER_ARITHMETIC, NAN_TEST
 from mapper.frontend.partition.grouping import OPAQUE
 from mapper.frontend.partition.standardising import STANDARDISING
@@ -33,6 +34,7 @@ def page() -> str:
         PHASES,
         DURATIONS,
         DYNAMIC_SCALES,
+        ACCUMULATOR,
         COORDINATES,
         NAN_TEST,
         INFINITY,

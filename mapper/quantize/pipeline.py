@@ -20,6 +20,7 @@ from mapper.quantize.mixed.selection import float_weight_layers, last_layers, la
 from mapper.quantize.network_quantizer import NetworkQuantizer, in_bf16
 from mapper.quantize.settings import Accuracy, Quantized
 from mapper.quantize.sqnr import FLOOR_DB
+from mapper.quantize.states import unbounded_readers, with_carried_states
 from mapper.quantize.structure import map_graphs
 from snapshot_format.layer import LayerSpec
 from snapshot_format.manifest import Calibration
@@ -29,6 +30,7 @@ SYNTHETIC_WARNING = (
     "calibrated on synthetic data: the timings hold, but the accuracy does not. Give --calibration DATA for real use."
 )
 TOO_LITTLE_DATA = "the calibration data has too few distinct inputs to set INT8's scales and test them"
+GROWING_STATE = "it reads what follows from a state that can grow past any calibrated range"
 PARTLY_QUANTIZED_WARNING = (
     "the model leaves some Conv or MatMul in float, so those run in BF16. Give --calibration DATA to quantize them too."
 )
@@ -48,7 +50,9 @@ def quantize(
     if settings.unpack_weights:
         network = map_graphs(network, lambda _, graph: with_unpacked_weights(graph))
     requested = _requested_layers(network, settings)
+    data = data and with_carried_states(data, network)
     if calibration in ("data", "synthetic"):
+        requested = dict.fromkeys(unbounded_readers(network), GROWING_STATE) | requested
         return _calibrated(network, settings, data, requested, layer_cycles, progress)
     if calibration == "model" and settings.precision != "bf16" and lacks_types(network):
         progress.warn(PARTLY_QUANTIZED_WARNING)

@@ -15,6 +15,7 @@ from mapper.target.arithmetic import Array, storage_dtype
 from snapshot_format.manifest import HostValue, Manifest, NpuPort
 from snapshot_format.numbers import ROWS
 from snapshot_format.state import State
+from snapshot_format.state.updates import next_value
 
 Values = Mapping[str, TensorFeed]
 
@@ -32,14 +33,7 @@ class _OnHost:
         self.array = values.copy()
 
     def advance(self, state: State, update: Array, positions: Array | None) -> None:
-        if positions is not None:
-            self.array = self.array.copy()  # The call's results may hold the old one.
-            np.moveaxis(self.array, state.axis, 0)[positions.ravel()] = np.moveaxis(update, state.axis, 0)
-        elif state.kind == "appended":
-            joined = np.concatenate([self.array, update], state.axis)
-            self.array = joined.take(range(update.shape[state.axis], joined.shape[state.axis]), state.axis)
-        else:
-            self.array = np.array(update)
+        self.array = next_value(state, self.array, update, positions)
 
 
 class _InDdr:

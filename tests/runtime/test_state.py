@@ -11,6 +11,7 @@ from mapper.errors import MapperError
 from snapshot_format.files.reading import load
 from snapshot_format.validate.manifest import manifest_fault
 from tests.onnx_builder import GraphBuilder, run_onnxruntime
+from tests.small_models import from_text
 
 SHAPE = (1, 5, 8)
 
@@ -128,3 +129,50 @@ def test_a_damaged_state_is_refused(scattered, change):
 def test_a_wrong_declaration_is_refused(state, message, tmp_path):
     with pytest.raises(MapperError, match=message):
         compiled(streaming("replaced"), tmp_path, state=state)
+
+
+_STREAMS = {
+    "sum": "u = MatMul(x, w) v = Abs(u) r = Relu(past) next = Add(r, v) a = MatMul(next, w) y = Add(a, u)",
+    "delay": "next = MatMul(x, w) a = MatMul(past, w) r = Relu(a) y = MatMul(r, w)",
+    "cell": "u = MatMul(x, w) a = MatMul(past, w) s = Add(u, a) next = Tanh(s) y = MatMul(past, w)",
+}
+
+
+@pytest.mark.parametrize("precision", ["auto", "int8"])
+@pytest.mark.parametrize("kind", _STREAMS)
+def test_a_stream_stays_accurate_though_the_calibration_data_has_small_states(kind, precision, tmp_path):
+    model = from_text(
+        f"g (float[1,16] x, float[1,16] past) => (float[1,16] y, float[1,16] next) {{ {_STREAMS[kind]} }}", w=(16, 16)
+    )
+    given, past, stream = np.random.default_rng(0).standard_normal((3, 48, 1, 16), np.float32)
+    calibration = {"x": given[:, 0], "past": past[:, 0] / 20}
+    options = {"state": ["past=next"], "strategy": "data_parallel", "precision": precision}
+    summary = mapper.compile(model, output=tmp_path / "out", calibration=calibration, **options)
+    past, signal, noise = np.zeros_like(past[0]), 0.0, 0.0
+    with mapper.Runner(tmp_path / "out") as runner:
+        for x in stream:
+            wanted, past = run_onnxruntime(model, {"x": x, "past": past})
+            signal, noise = signal + np.sum(wanted**2), noise + np.sum((runner([x])[0] - wanted) ** 2)
+    assert 10 * np.log10(signal / noise) > 25
+    layers = load(tmp_path / "out").programs[0].layers
+    assert any(each.spec.stages[0].arithmetic == "integer" for each in layers)
+    assert any("can grow" in each["reason"] for each in summary["promoted"]) == (kind == "sum")
+
+
+@pytest.mark.parametrize(("kept", "on_host"), [(1.0, True), (0.999, True), (0.5, False)])
+def test_a_long_sum_loses_no_terms(kept, on_host, tmp_path, recwarn):
+    model = from_text(
+        f"""g (float[1,16] x, float[1,16] past) => (float[1,16] y, float[1,16] next) {{
+        k = Constant<value_float={kept}>() old = Mul(past, k)
+        u = MatMul(x, w) next = Add(old, u) y = MatMul(next, w) }}""",
+        w=(16, 16),
+    )
+    folder, x = compiled(model, tmp_path, state=["past=next"]), np.ones((1, 16), np.float32)
+    assert any("the host keeps" in str(each.message) for each in recwarn) == on_host
+    term = run_onnxruntime(model, {"x": x, "past": 0 * x})[1]
+    with mapper.Runner(folder) as runner:
+        runner.set_state("past", 600 * term)
+        for _ in range(20):
+            runner([x])
+        wanted = term * (600 * kept**20 + sum(kept**power for power in range(20)))
+        assert np.abs(runner.get_state("past") - wanted).max() < 0.01 * np.abs(wanted).max()

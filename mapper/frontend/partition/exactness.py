@@ -9,6 +9,7 @@ import numpy as np
 from mapper.frontend.lowering.builder import LARGEST_CONSTANT
 from mapper.frontend.lowering.rule import RULES
 from mapper.frontend.model import Model, Node
+from mapper.frontend.partition.accumulators import accumulating_nodes
 from mapper.frontend.partition.macs import node_macs
 from mapper.frontend.partition.standardising import standardising_nodes
 
@@ -32,6 +33,7 @@ def inexact_nodes(model: Model, reasons: Mapping[str, str]) -> dict[str, str]:
     from_integers = _made_from_integers(model)
     tested = _tested_for_nan(model)
     wanted = standardising_nodes(model) | _encodings(model) | _coordinates(model, reasons) | tested
+    wanted |= accumulating_nodes(model)
     found = {name: why for name, why in wanted.items() if name not in reasons}
     cpu_consumer: dict[str, str] = {}
     escapes: dict[str, bool] = defaultdict(bool, {output.name: True for output in model.outputs})
