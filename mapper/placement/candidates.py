@@ -6,17 +6,28 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from mapper.errors import MapperError
+from msgspec import structs
+
+from mapper.errors import L2OverflowError, MapperError
 from mapper.io.forks import meanwhile
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import CostedPlan, cost_plan
-from mapper.placement.plan import Plan, SplitSum
+from mapper.placement.plan import Chain, Plan, SplitSum
 from mapper.placement.sketch import Sketch
 
 DEEP_PREFETCH = 1 << 20
 """As far ahead as is of use and L2 has room."""
 PREFETCHES = (DEEP_PREFETCH, 1)
-_WORTH_FORKING_CALLS = 600
+_OTHER_PREFETCHES: tuple[Callable[[int], int], ...] = (
+    lambda blocks: min(blocks * 3 // 2 + 1, DEEP_PREFETCH),
+    lambda blocks: max(blocks * 2 // 3, min(blocks, 4)),
+    lambda _: DEEP_PREFETCH,
+    lambda _: 4,
+    lambda _: 16,
+    lambda _: 1,
+)
+"""From a layer's blocks ahead to others, the likeliest to gain first."""
+_WORTH_FORKING_CALLS = 200
 """A smaller program is simulated sooner than a process is copied."""
 
 
@@ -48,15 +59,28 @@ class Candidates:
         self._context.progress.step("Simulating the candidates")
         self._keep(self._timed(sketch, split_sums))
 
-    @contextlib.contextmanager
-    def adding(self, *plans: CostedPlan) -> Iterator[Callable[[], None]]:
+    def adding(self, *plans: CostedPlan) -> contextlib.AbstractContextManager[Callable[[], None]]:
         """Simulates on a second core. The function that it gives waits for that, and adds the results."""
         self._seen.update(each.plan for each in plans)
         calls = sum(each.kernel_calls for each in plans)
-        with meanwhile(
-            lambda: [self._timed(each.draft, each.plan.split_sums) for each in plans],
-            is_worth_forking=calls > _WORTH_FORKING_CALLS,
-        ) as results:
+        return self._meanwhile(lambda: [self._timed(each.draft, each.plan.split_sums) for each in plans], calls)
+
+    def try_prefetches(self, most_calls: int) -> None:
+        """Of the fastest Plan, two at a time while they are so cheap. The estimate knows least of what waits in L2."""
+        if (plan := self.best) is None:
+            return
+        others = dict.fromkeys(_with_prefetch(plan, blocks_ahead) for blocks_ahead in _OTHER_PREFETCHES)
+        waiting = [each for each in others if each not in self._context.simulated]
+        calls = plan.kernel_calls * plan.units.count
+        del waiting[most_calls // (2 * calls) * 2 :]
+        with self._meanwhile(lambda: [*map(self._timed_plan, waiting[1::2])], calls * (len(waiting) // 2)) as add_rest:
+            for each in waiting[::2]:
+                self._keep(self._timed_plan(each))
+            add_rest()
+
+    @contextlib.contextmanager
+    def _meanwhile(self, work: Callable[[], list[_Timed | None]], calls: int) -> Iterator[Callable[[], None]]:
+        with meanwhile(work, is_worth_forking=calls > _WORTH_FORKING_CALLS) as results:
 
             def add() -> None:
                 for timed in results():
@@ -66,7 +90,11 @@ class Candidates:
 
     def _timed(self, sketch: Sketch, split_sums: tuple[SplitSum, ...]) -> _Timed | None:
         with contextlib.suppress(MapperError):
-            plan = self._context.complete(sketch, split_sums)
+            return self._timed_plan(self._context.complete(sketch, split_sums))
+        return None
+
+    def _timed_plan(self, plan: Plan) -> _Timed | None:
+        with contextlib.suppress(L2OverflowError):
             return _Timed(plan, self._context.evaluate(plan))
         return None
 
@@ -75,6 +103,14 @@ class Candidates:
             self._context.simulated[timed.plan] = timed.cycles
             if timed.cycles < self.cycles:
                 self.best, self.cycles = timed
+
+
+def _with_prefetch(plan: Plan, blocks_ahead: Callable[[int], int]) -> Plan:
+    def changed(chain: Chain) -> Chain:
+        layers = (structs.replace(each, prefetch=blocks_ahead(each.prefetch)) for each in chain.layers)
+        return structs.replace(chain, layers=tuple(layers))
+
+    return structs.replace(plan, chains=tuple(map(changed, plan.chains)))
 
 
 def with_best_prefetch(context: Context, sketch: Sketch) -> Plan:

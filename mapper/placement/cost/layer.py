@@ -13,15 +13,12 @@ from snapshot_format.boxes import Box
 from snapshot_format.layer import LayerSpec
 from snapshot_format.target import Device
 
-_CALL_TASKS = 16
-"""The descriptors and pushes that a controller writes for one small call in each of its columns."""
-
 
 @functools.lru_cache(maxsize=1 << 17)
 def kernel_cycles(layer: LayerSpec, output: Box, device: Device) -> float:
     """One call on a column that nothing else disturbs; infinite if it cannot fit in L1."""
     best = best_tiling(kernel_work(layer, output, device.core), device)
-    return max(best[1], _CALL_TASKS * device.control.task_cycles) + call_cycles(device) if best else math.inf
+    return best[1] + call_cycles(device) if best else math.inf
 
 
 def call_cycles(device: Device) -> float:

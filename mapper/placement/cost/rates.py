@@ -82,6 +82,12 @@ class Rates(NamedTuple):
         return self.device.overheads.ddr_read_cycles + _FIRST_TASKS * self.task_cycles + self.hand_over_cycles
 
     @property
+    def block_cycles(self) -> float:
+        """What starting a block of weights takes from the lanes and the controllers, which other layers need too."""
+        lanes = self.inbound / self.stream
+        return self.device.overheads.ddr_read_cycles + self.hand_over_cycles + lanes * self.task_cycles
+
+    @property
     def ddr(self) -> float:
         return min(self.channels, self.memories)
 

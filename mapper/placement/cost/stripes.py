@@ -28,6 +28,8 @@ class StripeChooser:
         by_samples = ceil_div(samples, max(layer.spot.split.samples for layer in layers))
         most_rows = max(layer.spec.shape[ROWS] // layer.spot.split.rows for layer in layers)
         most_rows = min(most_rows, _MAX_CALLS // (by_samples * sum(layer.spot.split.count for layer in layers)))
+        if self._lead_rows[0] == layers[0].spec.shape[ROWS]:  # Its first stripe would be all of it.
+            most_rows = 1
         self._grids = [Grid(by_samples), *(Grid(by_samples, rows) for rows in _ROW_STRIPES if rows <= most_rows)]
         uses = Counter(column for layer in layers for column in range(layer.spot.first_column, layer.spot.end_column))
         self._shared_columns = {column for column, count in uses.items() if count > 1}
@@ -66,7 +68,7 @@ class StripeChooser:
         weights, traffic = self._weights(stages), self._traffic_cycles(stripes, grid)
         loads = [load for layer in self._layers for load in (*layer.outer, *layer.inner)]
         exchanges = [load.exchange_cycles + (grid.count - 1) * load.piece_cycles for load in loads]
-        lanes, control = max(exchanges), self._control_cycles(stripes, grid)
+        lanes, control = (sum if self._shared_columns else max)(exchanges), self._control_cycles(stripes, grid)
         busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, lanes, control)
         tail = self._layers[-1].writing_cycles / grid.count
         rests = [stage.rest_cycles for stage in stages]
@@ -81,7 +83,7 @@ class StripeChooser:
             block_cycles=self._rates.overhead_cycles + (sum if self._shared_columns else max)(rests),
             map_traffic_cycles=traffic + sum(load.relay_cycles for load in loads),
             control_cycles=control,
-            lane_cycles=(sum(exchanges) if self._shared_columns else lanes) + traffic,
+            lane_cycles=lanes + traffic,
             stages=() if self._shared_columns else stages,
         )
 

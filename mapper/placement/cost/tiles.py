@@ -75,7 +75,8 @@ class TileChooser:
         return self._alone_cycles(self._cost(tiling, compute, ping_pong=True))
 
     def _alone_cycles(self, cost: ChainCost) -> float:
-        return cost.alone_cycles(self._exchange_cycles, self._rates.overhead_cycles)
+        alone_cycles = cost.alone_cycles(self._exchange_cycles, self._rates.overhead_cycles)
+        return alone_cycles + cost.weights.blocks * self._rates.block_cycles
 
     def _best(self, room_bytes: float, buffer_bytes: float, *, ping_pong: bool) -> ChainCost | None:
         best, best_cycles, trials = None, math.inf, 0

@@ -39,7 +39,7 @@ EFFORTS = {
     "max": Effort(600, 200_000, 6, 5, 16, 100_000),
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
-_BASELINE_CALLS = 4_000
+_LIKELY_BASELINES, _BASELINE_CALLS = 3, 4_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
 Explore = Callable[[Context, list[CostedPlan]], Iterator[CostedPlan]]
@@ -58,8 +58,8 @@ def search(context: Context, explore: Explore) -> Plan:
         baselines.sort(key=_cycles)
         if _is_settled_by_narrow_sketches(context, candidates, baselines[0], amd_rule) and candidates.best:
             return candidates.best
-        likely = candidates.unseen([amd_rule, *_cheap(candidates.unseen(baselines), 1, _BASELINE_CALLS)])
-        with candidates.adding(*likely) as add_baselines:
+        likely = _cheap(candidates.unseen(baselines)[:_LIKELY_BASELINES], 1, _BASELINE_CALLS)
+        with candidates.adding(*candidates.unseen([amd_rule, *likely])) as add_baselines:
             found.extend(explore(context, baselines))
             if context.is_late:
                 raise _OutOfTimeError
@@ -73,6 +73,8 @@ def search(context: Context, explore: Explore) -> Plan:
         for each in candidates.unseen(baselines):
             if each.cycles < candidates.cycles and not context.is_late:
                 candidates.add_costed(each)
+        if not context.is_late:
+            candidates.try_prefetches(effort.result_calls)
     except (KeyboardInterrupt, _OutOfTimeError) as stop:
         context.interrupted |= isinstance(stop, KeyboardInterrupt)
         for each in sorted([*baselines, *found], key=_cycles)[:1]:
@@ -125,6 +127,6 @@ def _cheap(plans: list[CostedPlan], least: int, most_calls: int) -> list[CostedP
 
 
 def _varied(found: list[CostedPlan]) -> list[CostedPlan]:
-    """The best; the first, which no move has fitted to the estimate's errors; the best unprefetched; the rest."""
+    """The best; the first, which no move has fitted to the estimate's errors; the rest."""
     best, *others = sorted(found, key=_cycles)
-    return [best, found[0], cost_plan(best.costs, replace(best.sketch, prefetch=1)), *others]
+    return [best, found[0], *others]
