@@ -65,14 +65,14 @@ class Candidates:
         calls = sum(each.kernel_calls for each in plans)
         return self._meanwhile(lambda: [self._timed(each.draft, each.plan.split_sums) for each in plans], calls)
 
-    def try_prefetches(self, most_calls: int) -> None:
-        """Of the fastest Plan, two at a time while they are so cheap. The estimate knows least of what waits in L2."""
+    def try_prefetches(self, least: int, most_calls: int) -> None:
+        """Of the fastest Plan: so many, and more while they are cheap. The estimate knows least of what waits in L2."""
         if (plan := self.best) is None:
             return
         others = dict.fromkeys(_with_prefetch(plan, blocks_ahead) for blocks_ahead in _OTHER_PREFETCHES)
         waiting = [each for each in others if each not in self._context.simulated]
         calls = plan.kernel_calls * plan.units.count
-        del waiting[most_calls // (2 * calls) * 2 :]
+        del waiting[max(least, most_calls // (2 * calls) * 2) :]  # In pairs, for two cores.
         with self._meanwhile(lambda: [*map(self._timed_plan, waiting[1::2])], calls * (len(waiting) // 2)) as add_rest:
             for each in waiting[::2]:
                 self._keep(self._timed_plan(each))

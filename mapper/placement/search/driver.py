@@ -1,6 +1,7 @@
 """What every searching strategy does round its moves: it starts from the baselines, and simulates the best few."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -26,6 +27,8 @@ class Effort(NamedTuple):
     results: int
     """How many are simulated at most, and the kernel calls that any after the second may take in all."""
     result_calls: int
+    close_prefetches: int
+    """How many other prefetches are simulated at any cost, if a baseline is close behind."""
 
     def work(self, context: Context) -> float:
         """A large batch gets more: it spills more, and its program takes far longer to generate anyway."""
@@ -34,11 +37,12 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(15, 2_000, 1, 1, 1, 0),
-    "normal": Effort(26, 5_000, 2, 2, 4, 2_000),
-    "max": Effort(600, 200_000, 6, 5, 16, 100_000),
+    "fast": Effort(15, 2_000, 1, 1, 1, 0, 0),
+    "normal": Effort(26, 5_000, 2, 2, 4, 2_000, 4),
+    "max": Effort(600, 200_000, 6, 5, 16, 100_000, 6),
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
+_CLOSE = 1.01
 _LIKELY_BASELINES, _BASELINE_CALLS = 3, 4_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
@@ -74,7 +78,9 @@ def search(context: Context, explore: Explore) -> Plan:
             if each.cycles < candidates.cycles and not context.is_late:
                 candidates.add_costed(each)
         if not context.is_late:
-            candidates.try_prefetches(effort.result_calls)
+            simulated = (context.simulated.get(each.plan, math.inf) for each in baselines)
+            is_close = min(simulated) < _CLOSE * candidates.cycles
+            candidates.try_prefetches(effort.close_prefetches * is_close, effort.result_calls)
     except (KeyboardInterrupt, _OutOfTimeError) as stop:
         context.interrupted |= isinstance(stop, KeyboardInterrupt)
         for each in sorted([*baselines, *found], key=_cycles)[:1]:

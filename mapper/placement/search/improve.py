@@ -3,26 +3,27 @@
 import contextlib
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from mapper.errors import PlacementError
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import cost_plan
-from mapper.placement.search import branches, chains, order, resplit
+from mapper.placement.search import branches, chains, order, reschedule, resplit
 from mapper.placement.search.state import Proposal, Proposals, State
 from mapper.placement.search.work import COSTING_WORK, work_done
 
 _MIN_GAIN = 1e-4
-_LARGE_GAIN = 0.015
+_LARGE_GAIN = 0.01
+_MOST_EXTENSION = 3
 _KEPT_STATES = 24
 _DISTINCT_GAIN = 0.01
 """States that differ by less are not both worth simulating."""
 _DECAY = 0.8
 """How much of a kind's gain and work is left after each further try."""
-_BASE_GAIN_RATE = 2e-5
-"""The relative gain for a unit of work that a kind is credited with when it has shown none."""
+_BASE_GAIN = 1e-3
+"""The relative gain that a kind is credited with when it has shown none."""
 _SITE_WORK = 0.1
 
 
@@ -36,9 +37,10 @@ class MoveKind(NamedTuple):
     """For deterministic moves: how many chains from the site it reads. It is not repeated until they change."""
 
 
+BRANCHES = MoveKind("branches", branches.fork_sites, branches.side_by_side, 40, 6)
 MOVES = (
-    MoveKind("branches", branches.fork_sites, branches.side_by_side, 20, 6),
     MoveKind("splits", resplit.window_sites, resplit.splits, 45),
+    MoveKind("schedule", reschedule.parallel_sites, reschedule.reschedule, 90),
     MoveKind("tiles", resplit.tiled_sites, resplit.retile, 3, 1),
     MoveKind("chains", chains.region_sites, chains.depth_first, 10, 24),
     MoveKind("homes", resplit.spill_sites, resplit.homes, 20),
@@ -61,14 +63,14 @@ class _MoveStats:
 
     @property
     def draw_weight(self) -> float:
-        return self.gain / self.work + _BASE_GAIN_RATE / (1 + self.idle_sweeps) ** 2
+        return (self.gain + _BASE_GAIN / (1 + self.idle_sweeps) ** 2) / self.work
 
 
 def improve(
-    context: Context, state: State, work: float, patience_sweeps: int, only: str | None = None
+    context: Context, state: State, work: float, patience_sweeps: int, moves: Sequence[MoveKind]
 ) -> tuple[list[State], float]:
     """Some of the states that it went through, the best last, and the work that it did. Ctrl-C ends it early."""
-    search = _NeighbourhoodSearch(context, state, only)
+    search = _NeighbourhoodSearch(context, state, moves)
     try:
         search.run(work, patience_sweeps)
     except KeyboardInterrupt:
@@ -83,18 +85,18 @@ def improve(
 class _NeighbourhoodSearch:
     """`state` is always the best so far, so the search can be stopped at any moment."""
 
-    def __init__(self, context: Context, state: State, only: str | None) -> None:
+    def __init__(self, context: Context, state: State, moves: Sequence[MoveKind]) -> None:
         self.state, self._context, self.spent = state, context, 0.0
         self.earlier_states: deque[State] = deque(maxlen=_KEPT_STATES)
         """The last few best states before that one."""
         self._rng = random.Random(context.settings.seed)
         self._seen: set[tuple[object, ...]] = set()
-        self._stats = [_MoveStats(move) for move in MOVES if only in (None, move.name)]
+        self._stats = [_MoveStats(move) for move in moves]
 
     def run(self, budget_work: float, patience_sweeps: int) -> None:
         """Ends when the work is spent, or each kind has swept the graph that often in a row for nothing.
 
-        A large gain near the end earns more work, up to as much again.
+        A large gain near the end earns more work.
         """
         planned_work = budget_work
         while self.spent < budget_work and not self._context.is_late:
@@ -106,7 +108,7 @@ class _NeighbourhoodSearch:
                 before_cycles = self.state.costed.cycles
                 self.spent += self._try(stats, stats.pending_sites.popleft())
                 if self.state.costed.cycles < (1 - _LARGE_GAIN) * before_cycles:
-                    budget_work = min(max(budget_work, self.spent + planned_work / 2), 2 * planned_work)
+                    budget_work = min(max(budget_work, self.spent + planned_work / 2), _MOST_EXTENSION * planned_work)
             else:
                 stats.pending_sites.extend(stats.move.sites(self.state, self._rng))
                 stats.sweep_gained = False

@@ -72,7 +72,9 @@ class _Step:
         near = (*inherited, *(self._spots[reader].split for reader in self._fixed_readers[:1]))
         splits = (*offered_splits(costs, name, width), *(each for each in near if costs.can_split(name, each, width)))
         spots = dict.fromkeys((own, *(Spot(first, split, own.home) for split in splits)))
-        most_bytes = max(self._room_bytes / 2, self._terms.own(name, own).kept_bytes)
+        if own.first_column < first or own.end_column > first + width:
+            del spots[own]
+        most_bytes = max(self._room_bytes / 2, self._terms.own(name, next(iter(spots))).kept_bytes)
         return [spot for spot in spots if self._terms.own(name, spot).kept_bytes <= most_bytes]
 
     def extend(self, paths: list[_Path], spot: Spot) -> _Path:

@@ -6,7 +6,7 @@ import random
 from mapper.placement.search.offers import offered_splits
 from mapper.placement.search.paths import LANE_PRICES, best_path
 from mapper.placement.search.state import Proposals, State
-from mapper.placement.search.window import choose_spots
+from mapper.placement.search.window import solve_window
 from mapper.placement.sketch import Spot
 
 _WINDOW_CHAINS = (12, 20, 32)
@@ -90,7 +90,7 @@ def _solved(state: State, window: range, options: dict[str, list[Spot]]) -> Prop
     """All the solver's changes; or else, since its terms are only close to the estimate, one run of them at a time."""
     if all(len(spots) == 1 for spots in options.values()):
         return
-    chosen = choose_spots(state, window, options, _SOLVE_WORK)
+    chosen = solve_window(state, window, options, _SOLVE_WORK).spots
     runs: list[dict[str, Spot]] = [{}]
     for name, spot in chosen.items():
         if spot != state.sketch.spots[name]:

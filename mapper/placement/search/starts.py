@@ -10,7 +10,7 @@ from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cuts import whole_output
 from mapper.placement.plan import Units
-from mapper.placement.search.improve import improve
+from mapper.placement.search.improve import BRANCHES, improve
 from mapper.placement.search.paths import LANE_PRICES, best_path
 from mapper.placement.search.state import State, initial_state
 from mapper.placement.search.sums import gainful_sums, promising_sums
@@ -89,7 +89,7 @@ def _branched_out(context: Context, state: State) -> State:
     if spilling > _SPILLING_SHARE * max(each.slot.end for each in costed_chains):
         return state
     work = min(_BRANCHING_WORK_PER_LAYER * len(state.ranges), _MOST_BRANCHING_WORK)
-    return improve(context, state, work, 1, only="branches")[0][-1]
+    return improve(context, state, work, 1, [BRANCHES])[0][-1]
 
 
 def other_units(context: Context) -> list[Units]:

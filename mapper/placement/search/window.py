@@ -30,24 +30,37 @@ class _Choice(NamedTuple):
         return _Sum.weighted_sum(self.picks, values)
 
 
-def choose_spots(
-    state: State, window: range, options: Mapping[str, Sequence[Spot]], work: float, time_limit_s: float | None = None
-) -> dict[str, Spot]:
-    """Only layers that are alone in their chain can have options. The result is empty if CP-SAT finds nothing."""
-    model = _WindowModel(state, window, options)
+class Solution(NamedTuple):
+    spots: dict[str, Spot]
+    order: list[int]
+    """The window's chains, as they start."""
+
+
+def solve_window(
+    state: State,
+    window: range,
+    options: Mapping[str, Sequence[Spot]],
+    work: float,
+    time_limit_s: float | None = None,
+    *,
+    reorders: bool = False,
+) -> Solution:
+    """Only layers that are alone in their chain can have options. Nothing changes if CP-SAT finds nothing."""
+    model = _WindowModel(state, window, options, reorders)
     solver = solve(model.model, work, time_limit_s)
     if solver is None:
-        return {}
-    return {
+        return Solution({}, list(window))
+    spots = {
         name: next(spot for spot, pick in zip(*choice, strict=True) if solver.value(pick))
         if (choice := model.choices.get(name))
         else spots[0]
         for name, spots in options.items()
     }
+    return Solution(spots, sorted(window, key=lambda index: solver.value(model.starts[index])))
 
 
 class _WindowModel:
-    def __init__(self, state: State, window: range, options: Mapping[str, Sequence[Spot]]) -> None:
+    def __init__(self, state: State, window: range, options: Mapping[str, Sequence[Spot]], reorders: bool) -> None:
         self._state, self._window, self._terms = state, window, state.terms
         self._chains = state.costed.chains
         self._before = self._chains[max(window.start - _CHAINS_BEFORE, 0) : window.start]
@@ -56,7 +69,7 @@ class _WindowModel:
         self._horizon = ticks(8 * (max(self._chains[index].slot.end for index in window) - self._origin)) + (1 << 16)
         self.model = cp_model.CpModel()
         self.choices = {name: self._choice(name, spots) for name, spots in options.items() if len(spots) > 1}
-        self._starts = {index: self._time() for index in window}
+        self.starts = {index: self._time() for index in window}
         self._ends = {index: self._time() for index in window}
         self._makespan = self._time()
         self._busy: dict[int, list[_Sum | int]] = {index: [self._own_time(index)] for index in window}
@@ -64,9 +77,12 @@ class _WindowModel:
         for index in window:
             self._add_edges(index)
         for index in window:
-            self.model.add(self._ends[index] >= self._starts[index] + _Sum.sum(self._busy[index]))
+            self.model.add(self._ends[index] >= self.starts[index] + _Sum.sum(self._busy[index]))
             self.model.add(self._makespan >= self._ends[index])
-        self._add_columns()
+        if reorders:
+            self._add_rectangles()
+        else:
+            self._add_columns()
         self._add_memory()
         stream = self._add_weights()
         busy = _Sum.sum([term for terms in self._busy.values() for term in terms])
@@ -104,7 +120,7 @@ class _WindowModel:
                     continue
                 wait, streaming, lanes = self._pair_terms(producer, name)
                 ended = ticks(max(costed_chains[at].slot.end - self._origin, -overhead))
-                self.model.add(self._starts[index] >= self._ends.get(at, ended) + wait)
+                self.model.add(self.starts[index] >= self._ends.get(at, ended) + wait)
                 if len(costed_chains[index].names) == 1:
                     self._busy[index].append(streaming)
                     self._lanes[index].append(lanes)
@@ -146,7 +162,7 @@ class _WindowModel:
         spans = {index: self._column_spans(index) for index in self._window}
         before: dict[int, set[int]] = {index: set() for index in self._window}
         for later in self._window:
-            self.model.add(self._starts[later] >= self._columns_free(spans[later]))
+            self.model.add(self.starts[later] >= self._columns_free(spans[later]))
             names, positions = self._chains[later].names, self._state.positions
             producers = {positions[producer] for name in names for producer in self._problem.feeders[name]}
             for earlier in reversed(range(self._window.start, later)):
@@ -154,10 +170,28 @@ class _WindowModel:
                     continue
                 meets = [[low < end and first < high for low, high in spans[later]] for first, end in spans[earlier]]
                 if all(itertools.chain(*meets)) or earlier in producers:
-                    self.model.add(self._starts[later] >= self._ends[earlier])
+                    self.model.add(self.starts[later] >= self._ends[earlier])
                     before[later] |= before[earlier] | {earlier}
                 elif any(itertools.chain(*meets)):
                     self._order_if_sharing(earlier, later, meets)
+
+    def _add_rectangles(self) -> None:
+        """Chains take their columns in any order."""
+        model, across, along, widths = self.model, [], [], []
+        for index in self._window:
+            spans, name = self._column_spans(index), self._chains[index].names[0]
+            model.add(self.starts[index] >= self._value(name, [self._columns_free([span]) for span in spans]))
+            edges = []
+            for values in (*zip(*spans, strict=True), [end - first for first, end in spans]):
+                edges.append(edge := model.new_int_var_from_domain(cp_model.Domain.from_values(values), ""))
+                model.add(edge == self._value(name, values))
+            first, end, width = edges
+            cycles = model.new_int_var(1, self._horizon, "")
+            across.append(model.new_interval_var(first, width, end, ""))
+            along.append(model.new_interval_var(self.starts[index], cycles, self._ends[index], ""))
+            widths.append(width)
+        model.add_no_overlap_2d(across, along)
+        model.add_cumulative(along, widths, self._state.costs.units.columns)
 
     def _columns_free(self, spans: list[tuple[int, int]]) -> int:
         """When the chains before the window have left these columns."""
@@ -174,7 +208,7 @@ class _WindowModel:
             return self.choices[name].picks if name in self.choices else [self.model.new_constant(1)]
 
         shares = self.model.new_bool_var("")
-        self.model.add(self._starts[later] >= self._ends[earlier]).only_enforce_if(shares)
+        self.model.add(self.starts[later] >= self._ends[earlier]).only_enforce_if(shares)
         targets = literals(later)
         for source, row in zip(literals(earlier), meets, strict=True):
             apart = [target for target, meet in zip(targets, row, strict=True) if not meet]
@@ -233,7 +267,7 @@ class _WindowModel:
             if cost.weights.blocks:
                 late = [max(ticks(own.fetch_cycles - own.lead_cycles(room_bytes)), -self._horizon) for own in owns]
                 tails = [ticks(min(own.cycles / 2, self._state.costs.overhead_cycles)) for own in owns]
-                self.model.add(done >= self._starts[index] + self._value(names[0], late))
+                self.model.add(done >= self.starts[index] + self._value(names[0], late))
                 self.model.add(self._ends[index] >= done + self._value(names[0], tails))
         later = [each.cost for each in self._chains[self._window.stop :]]
         backlog = sum(cost.lane_cycles + cost.weights.ddr_cycles - cost.cycles for cost in later)

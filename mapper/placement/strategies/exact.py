@@ -43,7 +43,7 @@ def _solve(context: Context, _baselines: list[CostedPlan]) -> Iterator[CostedPla
         state = initial_state(context, cost_plan(costs, start))
         options = {name: _options(state, name) for name in context.problem.layers}
         work = _SOLVE_WORK[context.settings.effort]
-        spots = window.choose_spots(state, range(len(options)), options, work, context.seconds_left)
+        spots = window.solve_window(state, range(len(options)), options, work, context.seconds_left).spots
         state = replace(state, costed=cost_plan(costs, state.sketch.with_spots(spots)))
         context.note(state.costed.cycles, "exact")
         yield state.costed

@@ -18,7 +18,7 @@ def place(context: Context) -> Plan:
 
 
 def _explore(context: Context, baselines: list[CostedPlan]) -> Iterator[CostedPlan]:
-    from mapper.placement.search.improve import improve  # OR-Tools takes a second to import.
+    from mapper.placement.search.improve import MOVES, improve  # OR-Tools takes a second to import.
     from mapper.placement.search.starts import starting_points
 
     effort = EFFORTS[context.settings.effort]
@@ -30,6 +30,6 @@ def _explore(context: Context, baselines: list[CostedPlan]) -> Iterator[CostedPl
         likely_gain = _MAX_LIKELY_GAIN if start.sketch.units.samples == 1 else 1.0
         if start.costed.cycles <= likely_gain * best_cycles and not context.is_late:
             share = 1.0 if start is starts[-1] else _FIRST_SHARE
-            states, spent = improve(context, start, share * work, effort.patience_sweeps)
+            states, spent = improve(context, start, share * work, effort.patience_sweeps, MOVES)
             work, best_cycles = max(work - spent, (1 - share) * work), min(best_cycles, states[-1].costed.cycles)
             yield from (state.costed for state in states)
