@@ -27,16 +27,16 @@ from mapper.compiler.backend import PlanEvaluator
 from mapper.compiler.pipeline import load, prepare
 from mapper.errors import MapperError
 from mapper.ir.graph import Graph
-from mapper.ir.passes.views import resolve_views
 from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
 from mapper.options import Options
 from mapper.placement import Context, Plan, SearchSettings
-from mapper.placement.candidates import DEEP_PREFETCH
+from mapper.placement.candidates import DEEP_PREFETCH, Candidates
 from mapper.placement.cost import tilings
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.problem import Problem
+from mapper.placement.prologues import graph_to_place
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, offers, starts
 from mapper.placement.sketch import sketch_of
@@ -56,11 +56,11 @@ FAR_BEHIND, CLOSE = 1.3, 1.1
 SEEDS = 5
 MOVES_OF = {
     "CP-SAT's splits and homes": {"splits", "homes"},
-    "branches": {"branches"},
+    "CP-SAT's schedules": {"schedule"},
     "chains and pipelines": {"chains", "pipelines", "stages", "unchain"},
     "any move": {move.name for move in improve.MOVES},
 }
-FREEDOMS = ("paths", "fewer columns", "split sums", "stationary weights", *MOVES_OF)
+FREEDOMS = ("paths", "fewer columns", "split sums", "stationary weights", "branches", *MOVES_OF, "other prefetches")
 
 
 @dataclass
@@ -79,21 +79,15 @@ class Bench:
     def __init__(self, problem: Problem, row: Row) -> None:
         self.problem, self.row = problem, row
         self.evaluate = PlanEvaluator(problem, ["NHWC8"] * len(problem.graph.outputs))
-        self.simulated: dict[Plan, float] = {}
 
     def context(self, seed: int = 0) -> Context:
-        context = Context(self.problem, SearchSettings(seed=seed), self.evaluate, Progress())
-        context.simulated = self.simulated
-        return context
-
-    def cycles(self, plan: Plan) -> float:
-        return self.context().evaluate(plan)
+        return Context(self.problem, SearchSettings(seed=seed), self.evaluate, Progress())
 
     def place(self, strategy: str, key: str = "", seed: int = 0) -> Plan:
         key, started_s = key or strategy, sum(os.times()[:4])
         plan = load_strategy(strategy)(self.context(seed))
         self.row.cpu_s[key] = self.row.cpu_s.get(key, 0.0) + sum(os.times()[:4]) - started_s
-        self.add(key, self.cycles(plan))
+        self.add(key, self.evaluate(plan))
         return plan
 
     def add(self, key: str, cycles: float) -> None:
@@ -117,7 +111,7 @@ def load_graphs(path: Path) -> list[Graph]:
     data = path.with_suffix(".calibration.npz")
     model = load(path, Options(calibration=data if data.exists() else None), Progress())
     network = prepare(model, Options(precision="int8"), resolve_target(A304), Progress()).quantized.network
-    return [resolve_views(subgraph.graph) for subgraph in network.npu_subgraphs]
+    return [graph_to_place(subgraph.graph, resolve_target(A304).device) for subgraph in network.npu_subgraphs]
 
 
 def measure(how: Callable[[Bench], None], cases: Sequence[str], path: Path) -> list[Row]:
@@ -138,17 +132,17 @@ def measure_strategies(bench: Bench, *, checks: bool = True) -> None:
     found, context = bench.place(SEARCH), bench.context()
     outputs = checks and bench.outputs(found)
     estimate = cost_plan(context.costs(found.units, found.split_sums), sketch_of(found)).cycles
-    bench.row.estimate_error = estimate / bench.cycles(found) - 1
+    bench.row.estimate_error = estimate / bench.evaluate(found) - 1
     plans = {name: bench.place(name) for name in BASELINES[:-1]}
     piped = replace(pipeline.sketch(context), prefetch=DEEP_PREFETCH)
-    if cost_plan(context.costs(piped.units), piped).cycles < FAR_BEHIND * min(map(bench.cycles, plans.values())):
+    if cost_plan(context.costs(piped.units), piped).cycles < FAR_BEHIND * min(map(bench.evaluate, plans.values())):
         plans["pipeline"] = bench.place("pipeline")
     else:
         bench.add("pipeline", math.inf)
     bench.row.is_exact &= not checks or outputs == bench.outputs(plans["data_parallel"])
-    best = min(plans.values(), key=bench.cycles)
-    cycles = [bench.cycles(best)]
-    for blocks in OTHER_PREFETCHES if cycles[0] < CLOSE * bench.cycles(found) else ():
+    best = min(plans.values(), key=bench.evaluate)
+    cycles = [bench.evaluate(best)]
+    for blocks in OTHER_PREFETCHES if cycles[0] < CLOSE * bench.evaluate(found) else ():
         chains = (
             structs.replace(chain, layers=tuple(structs.replace(layer, prefetch=blocks) for layer in chain.layers))
             for chain in best.chains
@@ -192,6 +186,8 @@ def without(freedom: str) -> Iterator[None]:
             "plain_splits",
             lambda finest, columns, _: (each for each in plain_splits(finest, columns, ()) if 2 * each.count > columns),
         ),
+        "branches": (starts, "_branched_out", lambda _, state: state),
+        "other prefetches": (Candidates, "try_prefetches", lambda *_: None),
         "split sums": (starts, "promising_sums", lambda *_: ()),
         "stationary weights": (
             tilings.ColumnShare,

@@ -43,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             # A model's names may hold letters that the terminal's encoding lacks.
             stream.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # Python would spend a second looking for cycles on its way out.
+    if arguments is None and sys.argv[1:2] == ["compile"]:
+        gc.disable()  # And as long again after a compile, whose few cycles end with this process anyway.
     try:
         _application()(args=arguments, prog_name="mapper")
     except MapperError as error:

@@ -1,7 +1,10 @@
 """From one quantized subgraph to its program: placement, steered by codegen and the simulator."""
 
+import pickle
 from collections.abc import Sequence
 from dataclasses import replace
+
+import msgspec
 
 from mapper.codegen.generate import Code, generate
 from mapper.errors import L2OverflowError, MapperError
@@ -9,6 +12,7 @@ from mapper.ir.graph import Graph
 from mapper.machine.simulator import simulate
 from mapper.machine.timeline import Timeline
 from mapper.placement import Context, Plan, SearchSettings
+from mapper.placement.context import Evaluation
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.placeable import require_placeable
 from mapper.placement.problem import Problem
@@ -18,6 +22,7 @@ from mapper.placement.validate import validate_plan
 from mapper.progress import Progress
 from mapper.report.compiled import MappedSubgraph
 from snapshot_format.layout import NativeFormat
+from snapshot_format.program import Program
 from snapshot_format.target import Target
 
 
@@ -29,27 +34,46 @@ class PlanEvaluator:
         self._cycles: dict[Plan, float] = {}
         self._overflows: dict[Plan, tuple[tuple[str, ...], int]] = {}
         self._kept: dict[Plan, tuple[Code, Timeline]] = {}
+        self._adopted: Evaluation | None = None
 
     def __call__(self, plan: Plan) -> float:
         if plan not in self._cycles:
             self.build(plan)
         return self._cycles[plan]
 
+    def export(self, plan: Plan) -> Evaluation:
+        """With its code, if it is the fastest so far."""
+        cycles = self(plan)
+        if plan not in self._kept or cycles > min(self._cycles.values()):
+            return Evaluation(plan, cycles, None)
+        code, _ = self._kept[plan]
+        return Evaluation(plan, cycles, pickle.dumps((msgspec.msgpack.encode(code.program), code.weights)))
+
+    def adopt(self, evaluation: Evaluation) -> None:
+        self._cycles[evaluation.plan] = evaluation.cycles
+        if evaluation.code and evaluation.cycles <= min(self._cycles.values()):
+            self._adopted = evaluation
+
     def build(self, plan: Plan) -> tuple[Code, Timeline]:
         if plan in self._overflows:
             raise L2OverflowError(*self._overflows[plan])
         if plan not in self._kept:
-            problem = validate_plan(self._problem, plan)
-            try:
-                code = generate(problem, plan, self._formats)
-            except L2OverflowError as error:
-                self._overflows[plan] = error.layers, error.missing_bytes
-                raise
+            code = self._code(plan)
             timeline = simulate(code.program, self._problem.target)
             self._cycles[plan] = timeline.cycles
             best = sorted(self._kept, key=self._cycles.__getitem__)[:1]
             self._kept = {each: self._kept[each] for each in best} | {plan: (code, timeline)}
         return self._kept[plan]
+
+    def _code(self, plan: Plan) -> Code:
+        if self._adopted and self._adopted.code and self._adopted.plan == plan:
+            program, weights = pickle.loads(self._adopted.code)
+            return Code(msgspec.msgpack.decode(program, type=Program), weights)
+        try:
+            return generate(validate_plan(self._problem, plan), plan, self._formats)
+        except L2OverflowError as error:
+            self._overflows[plan] = error.layers, error.missing_bytes
+            raise
 
 
 def map_subgraph(
@@ -78,7 +102,7 @@ def map_subgraph(
         if not isinstance(plan, Plan):
             raise MapperError(f"strategy {settings.strategy!r} returned {type(plan).__name__}. It must return a Plan.")
     code, timeline = evaluate.build(plan)
-    unpinned = Context(problem, SearchSettings(), context.evaluate, progress) if context.is_pinned else context
+    unpinned = Context(problem, SearchSettings(), evaluate, progress) if context.is_pinned else context
     keeps_weights = problem.keeps_weights or bool(code.program.resident)  # The bound is for any Plan.
     return MappedSubgraph(
         graph=problem.with_split_sums(plan.split_sums).graph,

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from msgspec import structs
 
@@ -20,9 +19,9 @@ DEEP_PREFETCH = 1 << 20
 PREFETCHES = (DEEP_PREFETCH, 1)
 _OTHER_PREFETCHES: tuple[Callable[[int], int], ...] = (
     lambda blocks: min(blocks * 3 // 2 + 1, DEEP_PREFETCH),
+    lambda _: 4,
     lambda blocks: max(blocks * 2 // 3, min(blocks, 4)),
     lambda _: DEEP_PREFETCH,
-    lambda _: 4,
     lambda _: 16,
     lambda _: 1,
 )
@@ -31,16 +30,12 @@ _WORTH_FORKING_CALLS = 200
 """A smaller program is simulated sooner than a process is copied."""
 
 
-class _Timed(NamedTuple):
-    plan: Plan
-    cycles: float
-
-
 class Candidates:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.best: Plan | None = None
         self.cycles = math.inf
+        self.simulated: dict[Plan, float] = {}
         self._seen: set[Plan] = set()
 
     def unseen(self, plans: Iterable[CostedPlan]) -> list[CostedPlan]:
@@ -57,52 +52,57 @@ class Candidates:
     def add(self, sketch: Sketch, split_sums: tuple[SplitSum, ...] = ()) -> None:
         """A Sketch that cannot be made legal just drops out."""
         self._context.progress.step("Simulating the candidates")
-        self._keep(self._timed(sketch, split_sums))
+        self._keep(self._completed(sketch, split_sums))
 
     def adding(self, *plans: CostedPlan) -> contextlib.AbstractContextManager[Callable[[], None]]:
         """Simulates on a second core. The function that it gives waits for that, and adds the results."""
         self._seen.update(each.plan for each in plans)
-        calls = sum(each.kernel_calls for each in plans)
-        return self._meanwhile(lambda: [self._timed(each.draft, each.plan.split_sums) for each in plans], calls)
+        completed = (self._completed(each.draft, each.plan.split_sums) for each in plans)
+        return self._meanwhile(completed, sum(each.kernel_calls for each in plans))
 
     def try_prefetches(self, least: int, most_calls: int) -> None:
         """Of the fastest Plan: so many, and more while they are cheap. The estimate knows least of what waits in L2."""
         if (plan := self.best) is None:
             return
         others = dict.fromkeys(_with_prefetch(plan, blocks_ahead) for blocks_ahead in _OTHER_PREFETCHES)
-        waiting = [each for each in others if each not in self._context.simulated]
+        waiting = [each for each in others if each not in self.simulated]
         calls = plan.kernel_calls * plan.units.count
         del waiting[max(least, most_calls // (2 * calls) * 2) :]  # In pairs, for two cores.
-        with self._meanwhile(lambda: [*map(self._timed_plan, waiting[1::2])], calls * (len(waiting) // 2)) as add_rest:
+        with self._meanwhile(map(self._fitting, waiting[1::2]), calls * (len(waiting) // 2)) as add_others:
             for each in waiting[::2]:
-                self._keep(self._timed_plan(each))
-            add_rest()
+                self._keep(self._fitting(each))
+            add_others()
 
     @contextlib.contextmanager
-    def _meanwhile(self, work: Callable[[], list[_Timed | None]], calls: int) -> Iterator[Callable[[], None]]:
-        with meanwhile(work, is_worth_forking=calls > _WORTH_FORKING_CALLS) as results:
+    def _meanwhile(self, plans: Iterator[Plan | None], calls: int) -> Iterator[Callable[[], None]]:
+        evaluator = self._context.evaluator
+        with meanwhile(
+            lambda: [evaluator.export(plan) for plan in plans if plan], is_worth_forking=calls > _WORTH_FORKING_CALLS
+        ) as evaluations:
 
             def add() -> None:
-                for timed in results():
-                    self._keep(timed)
+                for each in evaluations():
+                    evaluator.adopt(each)
+                    self._keep(each.plan)
 
             yield add
 
-    def _timed(self, sketch: Sketch, split_sums: tuple[SplitSum, ...]) -> _Timed | None:
+    def _completed(self, sketch: Sketch, split_sums: tuple[SplitSum, ...]) -> Plan | None:
         with contextlib.suppress(MapperError):
-            return self._timed_plan(self._context.complete(sketch, split_sums))
+            return self._context.complete(sketch, split_sums)
         return None
 
-    def _timed_plan(self, plan: Plan) -> _Timed | None:
+    def _fitting(self, plan: Plan) -> Plan | None:
         with contextlib.suppress(L2OverflowError):
-            return _Timed(plan, self._context.evaluate(plan))
+            self._context.evaluate(plan)
+            return plan
         return None
 
-    def _keep(self, timed: _Timed | None) -> None:
-        if timed:
-            self._context.simulated[timed.plan] = timed.cycles
-            if timed.cycles < self.cycles:
-                self.best, self.cycles = timed
+    def _keep(self, plan: Plan | None) -> None:
+        if plan:
+            self.simulated[plan] = cycles = self._context.evaluate(plan)
+            if cycles < self.cycles:
+                self.best, self.cycles = plan, cycles
 
 
 def _with_prefetch(plan: Plan, blocks_ahead: Callable[[int], int]) -> Plan:

@@ -1,8 +1,7 @@
 """What a strategy is given: the problem, the user's settings, and the means to evaluate a Plan."""
 
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from mapper.errors import L2OverflowError, MapperError, PlacementError
 from mapper.options import SearchSettings
@@ -23,14 +22,26 @@ class SearchPoint(NamedTuple):
     move: str
 
 
+class Evaluation(NamedTuple):
+    """What one process tells another of a Plan."""
+
+    plan: Plan
+    cycles: float
+    code: bytes | None
+    """Its program, which is far quicker to decode than to generate again."""
+
+
+class Evaluator(Protocol):
+    def __call__(self, plan: Plan) -> float: ...
+
+    def export(self, plan: Plan) -> Evaluation: ...
+
+    def adopt(self, evaluation: Evaluation) -> None: ...
+
+
 class Context:
-    def __init__(
-        self, problem: Problem, settings: SearchSettings, evaluate: Callable[[Plan], float], progress: Progress
-    ) -> None:
-        self.problem, self.settings, self.progress = problem, settings, progress
-        self._evaluate = evaluate
-        self.simulated: dict[Plan, float] = {}
-        """The cycles of Plans that another process has simulated."""
+    def __init__(self, problem: Problem, settings: SearchSettings, evaluator: Evaluator, progress: Progress) -> None:
+        self.problem, self.settings, self.evaluator, self.progress = problem, settings, evaluator, progress
         self.history: list[SearchPoint] = []
         self.interrupted = False
         self._moves = 0
@@ -53,7 +64,7 @@ class Context:
 
     def evaluate(self, plan: Plan) -> float:
         """A Plan's simulated cycles. It raises L2OverflowError if the Plan does not fit in L2."""
-        return self.simulated.get(plan) or self._evaluate(plan)
+        return self.evaluator(plan)
 
     def note(self, cycles: float, move: str) -> None:
         """Counts one move, and adds it to the history if its estimate is the best so far."""

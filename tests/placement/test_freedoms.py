@@ -157,11 +157,12 @@ def test_the_checker_guards_resident_weights():
 
 
 def test_a_chain_counts_a_whole_map_that_its_first_stripe_needs():
-    text = "se (float[1,8,64,64] x) => (float[1,64,64,64] y) { c = Conv(x, w) m = GlobalAveragePool(c) y = Mul(c, m) }"
+    text = """se (float[1,8,64,64] x) => (float[1,8,64,64] z, float[1,64,64,64] y) {
+        z = Sigmoid(x) c = Conv(x, w) m = GlobalAveragePool(c) y = Mul(c, m) }"""
     context = context_of(quantized_graph(from_text(text, w=(64, 8, 1, 1))), resolve_target(A080))
     names, costs = tuple(context.problem.layers), context.costs(Units(1, 1))
     chooser = costs.place(names, dict.fromkeys(names, Spot(0, Grid()))).chooser
     map_bytes = 64**3
-    fitting = [chooser.choose(share * map_bytes, costs.buffer_bytes) for share in (0.99, 3)]
+    fitting = [chooser.choose(share * map_bytes, costs.buffer_bytes) for share in (0.99, 4)]
     assert fitting[0] is None
     assert fitting[1].working_bytes > map_bytes

@@ -1,17 +1,21 @@
 """The search: never worse than the others, near the reference, repeatable, and stoppable."""
 
 import math
+import random
 import statistics
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
 from mapper.errors import MapperError
-from mapper.placement import Grid, Units, candidates
+from mapper.placement import Grid, Spot, Units, candidates
 from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
-from mapper.placement.sketch import sketch_of
+from mapper.placement.search.reschedule import reschedule
+from mapper.placement.search.state import initial_state
+from mapper.placement.sketch import layer_by_layer, sketch_of
 from mapper.report.runs import WRITE
 from mapper.report.timeline_runs import program_runs
 from mapper.target import resolve_target
@@ -19,8 +23,8 @@ from mapper.target.dma import memory_bytes_per_cycle
 from mapper.target.kernel_cycles import peak_macs_per_cycle
 from mapper.target.kernel_work import layer_macs
 from tests.placement.networks import attention, deep_and_large, dense, forked, residual
-from tests.placement.support import context_of, cramped, mapped, outputs_of, random_graph
-from tests.small_models import A080, A304
+from tests.placement.support import context_of, cramped, mapped, outputs_of, quantized_graph, random_graph
+from tests.small_models import A080, A304, from_text
 from tests.targets import tiny_target
 
 BASELINES = ("data_parallel", "tensor_parallel", "pipeline", "greedy")
@@ -190,3 +194,25 @@ def test_the_problem_has_its_documented_attributes():
     problem = context_of(forked(), resolve_target(A080)).problem
     edges = {(producer, name) for name in problem.specs for producer in problem.feeders[name]}
     assert edges == {(name, consumer) for name in problem.specs for consumer in problem.readers[name]} != set()
+
+
+def test_cp_sat_runs_independent_layers_side_by_side():
+    text = """two (float[1,8,4,4] x) => (float[1,8,4,4] y, float[1,8,4,4] z) {
+        a = Conv(x, k) y = Conv(a, l) b = Conv(x, m) z = Conv(b, n) }"""
+    graph = quantized_graph(from_text(text, **dict.fromkeys("klmn", (8, 8, 1, 1))))
+    context = context_of(graph, resolve_target(A080))
+    in_turn = layer_by_layer(context.units(), dict.fromkeys(context.problem.layers, Spot(0, Grid())))
+    state = initial_state(context, cost_plan(context.costs(in_turn.units), in_turn))
+    (proposal,) = reschedule(state, in_turn.chains[0][0], random.Random(0))
+    before, after = (context.evaluate(context.complete(each)) for each in (in_turn, proposal.sketch))
+    assert after < before - context.problem.target.device.profile.layer_overhead_cycles
+
+
+def test_a_program_from_another_process_is_the_one_that_it_generated():
+    graph, target = residual(), resolve_target(A080)
+    there, here = context_of(graph, target), context_of(graph, target)
+    plan = load_strategy("tensor_parallel")(there)
+    there.evaluator.build(plan)
+    here.evaluator.adopt(there.evaluator.export(plan))
+    with mock.patch("mapper.compiler.backend.generate", side_effect=AssertionError):
+        assert here.evaluator.build(plan)[0] == there.evaluator.build(plan)[0]

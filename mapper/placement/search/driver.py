@@ -38,12 +38,12 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "fast": Effort(15, 2_000, 1, 1, 1, 0, 0),
-    "normal": Effort(26, 5_000, 2, 2, 4, 2_000, 4),
+    "normal": Effort(20, 4_000, 2, 2, 4, 2_000, 2),
     "max": Effort(600, 200_000, 6, 5, 16, 100_000, 6),
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
 _CLOSE = 1.01
-_LIKELY_BASELINES, _BASELINE_CALLS = 3, 4_000
+_BASELINE_CALLS = 3_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
 Explore = Callable[[Context, list[CostedPlan]], Iterator[CostedPlan]]
@@ -62,7 +62,7 @@ def search(context: Context, explore: Explore) -> Plan:
         baselines.sort(key=_cycles)
         if _is_settled_by_narrow_sketches(context, candidates, baselines[0], amd_rule) and candidates.best:
             return candidates.best
-        likely = _cheap(candidates.unseen(baselines)[:_LIKELY_BASELINES], 1, _BASELINE_CALLS)
+        likely = _cheap(candidates.unseen(baselines), 1, _BASELINE_CALLS)
         with candidates.adding(*candidates.unseen([amd_rule, *likely])) as add_baselines:
             found.extend(explore(context, baselines))
             if context.is_late:
@@ -78,7 +78,7 @@ def search(context: Context, explore: Explore) -> Plan:
             if each.cycles < candidates.cycles and not context.is_late:
                 candidates.add_costed(each)
         if not context.is_late:
-            simulated = (context.simulated.get(each.plan, math.inf) for each in baselines)
+            simulated = (candidates.simulated.get(each.plan, math.inf) for each in baselines)
             is_close = min(simulated) < _CLOSE * candidates.cycles
             candidates.try_prefetches(effort.close_prefetches * is_close, effort.result_calls)
     except (KeyboardInterrupt, _OutOfTimeError) as stop:

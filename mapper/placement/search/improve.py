@@ -16,7 +16,7 @@ from mapper.placement.search.work import COSTING_WORK, work_done
 
 _MIN_GAIN = 1e-4
 _LARGE_GAIN = 0.01
-_MOST_EXTENSION = 3
+_MOST_EXTENSION = 4
 _KEPT_STATES = 24
 _DISTINCT_GAIN = 0.01
 """States that differ by less are not both worth simulating."""
