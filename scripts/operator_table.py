@@ -6,7 +6,7 @@ python scripts/operator_table.py
 from pathlib import Path
 
 from mapper.frontend.lowering.rule import RULES
-from mapper.frontend.lowering.support import COMMON_LIMITS, FIXED_CONDITION, FIXED_TURNS
+from mapper.frontend.lowering.support import COMMON_LIMITS, FEW_STEP_LAYERS, FIXED_CONDITION, FIXED_TURNS
 from mapper.frontend.onnx.rewrites.fused_operators import FUSED_KINDS
 from mapper.frontend.onnx.rewrites.qlinear import QUANTIZED_KINDS
 from mapper.frontend.onnx.running_sums import DURATIONS, DYNAMIC_SCALES, PHASES
@@ -28,6 +28,7 @@ def page() -> str:
         *(limit.requirement for limit in COMMON_LIMITS),
         FIXED_CONDITION,
         FIXED_TURNS,
+        FEW_STEP_LAYERS,
         INTEGER_ARITHMETIC,
         STANDARDISING,
         ANGLES,

@@ -1,19 +1,26 @@
 """Whether a node can run on the NPU, and if not, why."""
 
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
 
 from mapper.frontend.lowering import rules as _registered  # noqa: F401
 from mapper.frontend.lowering.rule import RULES, Limit, limit
+from mapper.frontend.lowering.rules.recurrent.cells import CELLS
+from mapper.frontend.lowering.rules.recurrent.sequences import step_layers
 from mapper.frontend.model import Node, Operand
 from mapper.frontend.onnx.control_flow import CONTROL_FLOW
-from mapper.frontend.onnx.limits import MAX_UNROLLED_NODES, shape_text
+from mapper.frontend.onnx.limits import MAX_STEP_LAYERS, MAX_UNROLLED_NODES, shape_text
 
 _MAX_RANK: Final = 12
 _READ_INTEGERS: Final = ("DequantizeLinear", "LSTM", "GRU", "RNN")
 FIXED_CONDITION: Final = "an If's condition must be constant, or follow from inputs that --input-value fixes"
-FIXED_TURNS: Final = f"the counts of Loops and Scans must be fixed, and unroll to {MAX_UNROLLED_NODES:,} nodes at most"
+FIXED_TURNS: Final = (
+    f"the counts of Loops and Scans must be fixed, and unroll to at most {MAX_UNROLLED_NODES:,} nodes and "
+    f"{MAX_STEP_LAYERS:,} products"
+)
+FEW_STEP_LAYERS: Final = f"the steps of all LSTMs, GRUs and RNNs together must take {MAX_STEP_LAYERS:,} layers at most"
 TOO_LARGE_TO_FOLD: Final = "it computes constants that are too large to fold while compiling"
 
 
@@ -69,6 +76,19 @@ def _control_flow_reason(node: Node) -> str:
     if node.kind == "If":
         return f"{FIXED_CONDITION}: {node.proto.input[0]!r} is computed at run time"
     return f"{FIXED_TURNS}: " + ("its count is not" if node.turns is None else f"it takes {node.turns:,} turns")
+
+
+def overlong_cells(nodes: Iterable[Node]) -> dict[str, str]:
+    """Of nodes that could all lower, the recurrent ones that would pass the limit, each with the reason."""
+    found, left = {}, MAX_STEP_LAYERS
+    for node in (each for each in nodes if each.kind in CELLS):
+        if (layers := step_layers(node)) <= left:
+            left -= layers
+        else:
+            found[node.name] = (
+                f"{FEW_STEP_LAYERS}: it takes {layers:,}, and {left:,} are left. Take fewer steps a call, with --state"
+            )
+    return found
 
 
 def cpu_reason(node: Node) -> str | None:

@@ -11,6 +11,11 @@ MAX_MODEL_BATCH: Final = 1024
 MAX_NESTING: Final = 16
 MAX_UNROLLED_NODES: Final = 8192
 """Of all Loops and Scans together. One that would pass it stays on the CPU."""
+MAX_STEP_LAYERS: Final = 1024
+"""Of the layers that the steps of all recurrent nodes become, and of the products in all unrolled turns.
+
+Each costs a compile about a tenth of a second and 3 MB.
+"""
 MAX_TENSOR_ELEMENTS: Final = 1 << 31
 MAX_COMPUTED_BYTES: Final = 1 << 33
 """Of the constants that a model computes, beyond the size of what they are computed from."""

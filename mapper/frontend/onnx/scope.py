@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
 from mapper.frontend.model import Codes, Node, Operand, RowWrite, Versions
+from mapper.frontend.onnx.limits import MAX_STEP_LAYERS
 from mapper.frontend.onnx.rewrites.finiteness import Finiteness
 from mapper.ir.names import UniqueNames
 
@@ -26,6 +27,7 @@ class Scope:
     producers: dict[str, Node] = field(default_factory=dict)
     unrolled: list[str] = field(default_factory=list)
     unrolled_nodes_left: int = 0
+    unrolled_products_left: int = MAX_STEP_LAYERS
     dropped_scales: dict[str, str] = field(default_factory=dict)
     """By node, what they were the scales of."""
     read: Collection[str] = ()

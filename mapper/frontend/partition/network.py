@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from mapper.frontend.lowering import cpu_reason, lower_subgraph
+from mapper.frontend.lowering import cpu_reason, lower_subgraph, overlong_cells
 from mapper.frontend.model import Model, Node, Operand
 from mapper.frontend.partition.cpu import cpu_subgraph, host_value
 from mapper.frontend.partition.end_to_end import EndToEnd, with_quicker_on_cpu
@@ -66,6 +66,7 @@ def build_network(
 def cpu_reasons(model: Model, sent: Mapping[str, str], choice: EndToEnd | None) -> dict[str, str]:
     """Each node that runs on the CPU, with the reason. Those of `sent` are given."""
     unsupported = {node.name: why for node in model.nodes if (why := sent.get(node.name) or cpu_reason(node))}
+    unsupported |= overlong_cells(node for node in model.nodes if node.name not in unsupported)
     reasons = unsupported | inexact_nodes(model, unsupported)
     return with_quicker_on_cpu(model, reasons, choice) if choice else reasons
 

@@ -5,6 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import mapper
+from mapper.frontend.lowering import support
 from mapper.frontend.lowering.rule import RULES
 from mapper.progress import MapperWarning
 from tests.frontend.lowering.harness import check, cpu_reasons, kinds, lower, run_network
@@ -92,8 +93,17 @@ def test_a_long_sequence_takes_few_layers_and_one_copy_of_the_weights():
 
 def test_a_large_cell_with_too_many_steps_stays_on_the_cpu_and_is_counted():
     network = lower(cell_model("RNN", 1025, units=408)[0])
-    assert "may take 1,024 steps in all: it takes 1,025" in next(iter(cpu_reasons(network).values()))
+    assert "must take 1,024 layers at most: it takes 1,025" in next(iter(cpu_reasons(network).values()))
     assert (network.macs_total, network.macs_npu) == (1025 * 408 * (5 + 408), 0)
+
+
+def test_cells_share_one_limit_on_their_layers(monkeypatch):
+    monkeypatch.setattr(support, "MAX_STEP_LAYERS", 20)
+    g = GraphBuilder()
+    x = g.input("x", (3, 1, 8))
+    cells = [g.op(kind, x, *(g.weights(1, GATES[kind] * 8, 8) for _ in "wr"), hidden_size=8) for kind in GATES]
+    (reason,) = cpu_reasons(check(g.model(*cells), on_npu=False)).values()
+    assert "it takes 9, and 8 are left" in reason
 
 
 @pytest.mark.parametrize("subgraphs", [1, 2])

@@ -8,7 +8,7 @@ import pytest
 
 import mapper
 from mapper.frontend.onnx import folding
-from mapper.frontend.onnx.limits import MAX_UNROLLED_NODES
+from mapper.frontend.onnx.limits import MAX_STEP_LAYERS, MAX_UNROLLED_NODES
 from mapper.progress import MapperWarning
 from tests.frontend.lowering.harness import check, cpu_reasons, lower
 from tests.onnx_builder import random_inputs, run_onnxruntime
@@ -94,12 +94,13 @@ def test_a_scan_takes_any_axes_and_directions(axis, backwards, turned):
     assert network.macs_npu * network.samples_per_execution == 3 * 12
 
 
-def test_a_loop_that_is_too_long_stays_on_the_cpu_and_is_counted():
+@pytest.mark.parametrize("turns", [MAX_STEP_LAYERS + 1, MAX_UNROLLED_NODES])
+def test_a_loop_that_is_too_long_stays_on_the_cpu_and_is_counted(turns):
     model = loop("many", "yes", "again = Identity (go)")
-    next(each for each in model.graph.initializer if each.name == "many").int64_data[0] = MAX_UNROLLED_NODES
+    next(each for each in model.graph.initializer if each.name == "many").int64_data[0] = turns
     network = lower(model)
-    assert [reason.split(": ")[1] for reason in cpu_reasons(network).values()] == ["it takes 8,192 turns"]
-    assert (network.macs_total, network.macs_npu) == (MAX_UNROLLED_NODES * 12, 0)
+    assert [reason.split(": ")[1] for reason in cpu_reasons(network).values()] == [f"it takes {turns:,} turns"]
+    assert (network.macs_total, network.macs_npu) == (turns * 12, 0)
 
 
 @pytest.mark.parametrize("precision", ["int8", "bf16"])

@@ -13,6 +13,7 @@ from mapper.frontend.onnx.reading import tensor_values
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
 
 _FIRST_WITH_AXES_AS_INPUT: Final = 13
+_PRODUCTS: Final = ("Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulNBits", "Einsum")
 
 
 def unroll(node: Node, scope: Scope) -> Protos | None:
@@ -29,9 +30,12 @@ def unroll(node: Node, scope: Scope) -> Protos | None:
         return None
     once, repeated = _apart(node, body, dataflow(in_order(body.node)).needed_for(results))
     cost = turns * max(sum(1 for _ in nested_nodes(repeated)), 1)
-    if cost > scope.unrolled_nodes_left or (not turns and any(outputs[len(carried) :])):
+    products = turns * sum(proto.op_type in _PRODUCTS for proto in nested_nodes(repeated))
+    is_too_long = cost > scope.unrolled_nodes_left or products > scope.unrolled_products_left
+    if is_too_long or (not turns and any(outputs[len(carried) :])):
         return None
     scope.unrolled_nodes_left -= cost
+    scope.unrolled_products_left -= products
     scope.unrolled.append(node.name)
 
     new = Replacement(node, scope)

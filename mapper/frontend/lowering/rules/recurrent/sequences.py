@@ -35,16 +35,26 @@ from snapshot_format.numbers import ceil_div
 
 _FEW_STEPS: Final = 3
 """So many can run in INT8, and cost little more than the kernel and the layers around it."""
-_MAX_UNROLLED_STEPS: Final = 1024
+_STEP_LAYERS: Final = {"LSTM": 4, "GRU": 3, "RNN": 1}
 _MAX_CALL_SUMS: Final = 32 * 1024
 _MAX_CALL_STEPS: Final = 256
 """Of one sequence in one layer. Its sums must fit a memory tile beside the weights."""
 _MAX_BYTE: Final = 255
 
 
-def _fits_kernel(node: Node) -> bool:
+def _takes_kernel(node: Node) -> bool:
     _, sums, units = node.input(R).shape
-    return sums * (units + 1) <= MAX_FOOTPRINT_ELEMENTS
+    return steps_and_sequences(node)[0] > _FEW_STEPS and sums * (units + 1) <= MAX_FOOTPRINT_ELEMENTS
+
+
+def _kernel_calls(node: Node) -> int:
+    return ceil_div(steps_and_sequences(node)[0], min(_MAX_CALL_SUMS // node.input(R).shape[1], _MAX_CALL_STEPS))
+
+
+def step_layers(node: Node) -> int:
+    """The layers of a recurrent node that grow in number with its steps."""
+    each_way = _kernel_calls(node) if _takes_kernel(node) else steps_and_sequences(node)[0] * _STEP_LAYERS[node.kind]
+    return directions(node) * each_way
 
 
 def _by_step(builder: Builder, source: Source) -> Strided:
@@ -88,7 +98,7 @@ def _in_kernel(
     weights, zeros = builder.constant(matrix[:, None]), literal(np.zeros((1, sequences, cell.units)))
     parts: Sequence[Source] = [each or zeros for each in state[: operator.states]]
     carried = concat(builder, parts, STEPS) if any(state) else literal(np.zeros((len(parts), *zeros.shape[1:])))
-    calls = ceil_div(steps, min(_MAX_CALL_SUMS // sums.shape[FEATURES], _MAX_CALL_STEPS))
+    calls = _kernel_calls(cell.node)
     history = []
     for start, stop in itertools.pairwise(steps * call // calls for call in range(calls + 1)):
         given, *masks = (builder.slice(each, STEPS, range(start, stop)) for each in (sums, running) if each)
@@ -112,7 +122,7 @@ def _direction(builder: Builder, cell: Cell, running: Strided | None) -> list[St
 
     source = _steps_first(builder, node, node.input(X))
     sequence = ordered(source if isinstance(source, Strided) else _by_step(builder, source))
-    run = _in_kernel if steps > _FEW_STEPS and _fits_kernel(node) else unrolled
+    run = _in_kernel if _takes_kernel(node) else unrolled
     state = State(_initial(builder, cell, INITIAL_H), _initial(builder, cell, INITIAL_C))
     history, state = run(builder, cell, sequence, state, running and ordered(running))
     history = builder.slice(history, STEPS, order)
@@ -122,14 +132,6 @@ def _direction(builder: Builder, cell: Cell, running: Strided | None) -> list[St
     started = builder.slice(running, STEPS, range(1))
     last = (each and elementwise(builder, "mul", each, started) for each in state)
     return [elementwise(builder, "mul", history, running), *last]
-
-
-@limit(
-    f"a cell with over {MAX_FOOTPRINT_ELEMENTS:,} weights of its state may take {_MAX_UNROLLED_STEPS:,} steps in all"
-)
-def _few_enough_layers(node: Node) -> str | None:
-    steps = steps_and_sequences(node)[0] * directions(node)
-    return f"it takes {steps:,}" if steps > _MAX_UNROLLED_STEPS and not _fits_kernel(node) else None
 
 
 @limit(f"sequence_lens must be constant for over {_MAX_BYTE} steps")
@@ -145,7 +147,6 @@ def _lengths_fit_bytes(node: Node) -> str | None:
     limits=[
         one_of("direction", "forward", "reverse", "bidirectional"),
         well_formed,
-        _few_enough_layers,
         _lengths_fit_bytes,
     ],
     data_inputs=(X, LENGTHS, INITIAL_H, INITIAL_C),
