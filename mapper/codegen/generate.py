@@ -24,4 +24,5 @@ def generate(problem: Problem, plan: Plan, output_formats: Sequence[NativeFormat
     """Raises L2OverflowError if the Plan's buffers do not fit in L2."""
     draft, weights = draft_program(problem, plan, output_formats)
     places = place_groups(draft, problem.target, plan.units.columns)
-    return Code(add_control(emit(problem, plan.units, draft, places, weights), problem.target), weights)
+    program = emit(problem, plan.units, draft, places, weights)
+    return Code(add_control(program, problem.target, plan.memory_streams), weights)

@@ -10,6 +10,7 @@ from snapshot_format.record import Record
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 20)]
 Index = Annotated[int, msgspec.Meta(ge=0, le=1 << 20)]
 Home = Literal["l2", "l3"]
+MOST_MEMORY_STREAMS = 64
 
 
 class Grid(Record, frozen=True, omit_defaults=True, cache_hash=True):
@@ -87,6 +88,8 @@ class Plan(Record, frozen=True, cache_hash=True):
     units: Units
     chains: tuple[Chain, ...]
     split_sums: tuple[SplitSum, ...] = ()
+    memory_streams: Annotated[int, msgspec.Meta(ge=0, le=MOST_MEMORY_STREAMS)] = 0
+    """The schedule counts on so many long transfers at a time on each DDR memory; with 0, on any number."""
 
     @property
     def layers(self) -> Iterator[LayerPlan]:

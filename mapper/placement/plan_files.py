@@ -38,7 +38,8 @@ def plans_json(plans: Sequence[Plan]) -> bytes:
             for chain in plan.chains
         ]
         sums = f'"split_sums": {line(plan.split_sums)}, ' if plan.split_sums else ""
-        subgraphs.append(f'{{"units": {line(plan.units)}, {sums}"chains": {listed(chains, 1)}}}')
+        streams = f'"memory_streams": {plan.memory_streams}, ' if plan.memory_streams else ""
+        subgraphs.append(f'{{"units": {line(plan.units)}, {sums}{streams}"chains": {listed(chains, 1)}}}')
     return f'{{"plan_format": {PLAN_FORMAT}, "subgraphs": {listed(subgraphs, 0)}}}\n'.encode()
 
 

@@ -32,6 +32,7 @@ class Sketch:
     """Weights come no sooner than the estimate finds of use."""
     avoids_tiles: bool = False
     """A layer makes one call on each column if L2 has room, though the estimate would hide its fetches behind tiles."""
+    memory_streams: int = 0
 
     @property
     def positions(self) -> Mapping[str, int]:
@@ -59,4 +60,5 @@ def sketch_of(plan: Plan) -> Sketch:
         {layer.layer: Spot(layer.first_column, layer.split, layer.home) for layer in plan.layers},
         max(layer.prefetch for layer in plan.layers),
         any(layer.resident for layer in plan.layers),
+        memory_streams=plan.memory_streams,
     )

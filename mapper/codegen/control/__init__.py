@@ -11,12 +11,13 @@ from snapshot_format.target import Target
 from snapshot_format.validate.control import control_units
 
 
-def add_control(program: Program, target: Target) -> Program:
+def add_control(program: Program, target: Target, memory_streams: int = 0) -> Program:
     """Raises L2OverflowError if a kernel call needs more descriptors than a memory tile has."""
-    first_control = _control(program, target, frozenset()) if program.resident else ()
-    return replace(program, control=_control(program, target, frozenset(program.resident)), first_control=first_control)
 
+    def control(left_out: frozenset[int]) -> tuple[Control, ...]:
+        steps = steps_of(program, target, left_out)
+        schedulers = (Scheduler(program, target, steps, units, memory_streams) for units in control_units(program))
+        return tuple(control_of(scheduler.run(), target) for scheduler in schedulers)
 
-def _control(program: Program, target: Target, left_out: frozenset[int]) -> tuple[Control, ...]:
-    steps = steps_of(program, target, left_out)
-    return tuple(control_of(Scheduler(program, target, steps, units).run(), target) for units in control_units(program))
+    first_control = control(frozenset()) if program.resident else ()
+    return replace(program, control=control(frozenset(program.resident)), first_control=first_control)

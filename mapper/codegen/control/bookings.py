@@ -1,5 +1,6 @@
 """Finds each transfer the first time at which a lane and its DDR memory have room for it."""
 
+import itertools
 import math
 from collections import defaultdict
 from typing import NamedTuple
@@ -33,10 +34,11 @@ class Demand(NamedTuple):
 
 
 class Bookings:
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, memory_streams: int) -> None:
         self._program, self._device = program, target.device
         self._lanes = [Lane(target.columns) for _ in range(wiring_of(target).lanes)]
         self._memories = [Calendar() for _ in range(target.ddr_memories)]
+        self._streams = {memory: [Calendar() for _ in range(memory_streams)] for memory in self._memories}
         self._last_fetches: dict[tuple[int, int], float] = defaultdict(float)
         """By column and row. Fewer lanes reach the upper tile, so the lower one's weights may use the rest."""
         self._reaction_cycles = target.device.control.reaction_cycles
@@ -76,6 +78,9 @@ class Bookings:
     def book(self, options: list[Option], ready: float, demand: Demand, due: float = 0.0) -> tuple[Route, float, float]:
         """Takes the first option that ends by `due`, or else the one that starts soonest."""
         cycles, memory, memory_cycles = demand
+        if memory and self._streams[memory] and memory_cycles >= self._device.overheads.ddr_read_cycles:
+            streams = self._streams[memory]
+            return _book_stream(options, streams, ready, max(cycles, len(streams) * memory_cycles))
         while True:
             if memory:  # It starts so late that its memory's share comes while it holds the lane.
                 ready = max(ready, memory.filled_until(ready, memory_cycles) - cycles)
@@ -94,3 +99,16 @@ class Bookings:
         if memory:
             memory.book(start, served, 0.0)
         return best.route, start, start + cycles
+
+
+def _book_stream(
+    options: list[Option], streams: list[Calendar], ready: float, cycles: float
+) -> tuple[Route, float, float]:
+    """A long transfer counts on only a share of its memory, so it is seldom late for a short one behind it."""
+    start, best, taken = math.inf, options[0], streams[0]
+    for option, stream in itertools.product(options, streams):
+        if (gap := common_gap([stream, *option.needed], ready, cycles, start)) < start:
+            start, best, taken = gap, option, stream
+    for calendar in (taken, *best.booked):
+        calendar.book(start, start + cycles)
+    return best.route, start, start + cycles

@@ -20,11 +20,13 @@ from snapshot_format.target import Target
 
 
 class Scheduler:
-    def __init__(self, program: Program, target: Target, steps: dict[int, Step], units: int) -> None:
+    def __init__(
+        self, program: Program, target: Target, steps: dict[int, Step], units: int, memory_streams: int
+    ) -> None:
         self._program, self._target, self._steps, self._device = program, target, steps, target.device
         self._bases = [unit * program.unit_columns for unit in range(units)]
         self._router = Router(target)
-        self._bookings = Bookings(program, target)
+        self._bookings = Bookings(program, target, memory_streams)
         self._reaction_cycles = target.device.control.reaction_cycles
         self._overheads = CallOverheads(program, target)
         self._options = functools.cache(self._find_options)

@@ -61,7 +61,7 @@ class CostedPlan:
         puts_off = most > 1 and self.sketch.puts_off_fetches
         ahead = blocks_ahead(placed, costs, slots, self.costs.lower_bytes) if puts_off else [most] * len(slots)
         chains = (self._chain(each, min(blocks, most)) for each, blocks in zip(self.chains, ahead, strict=True))
-        return Plan(self.sketch.units, tuple(chains), self.costs.problem.split_sums)
+        return Plan(self.sketch.units, tuple(chains), self.costs.problem.split_sums, self.sketch.memory_streams)
 
     @property
     def kernel_calls(self) -> int:

@@ -14,10 +14,11 @@ from mapper.placement.context import Context
 from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cuts import whole_output
-from mapper.placement.plan import Grid
+from mapper.placement.plan import MOST_MEMORY_STREAMS, Grid
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Sketch, Spot, layer_by_layer
 from mapper.placement.splits import rows_or_channels
+from mapper.target.dma import memory_bytes_per_cycle
 from mapper.target.kernel_work import layer_macs
 from mapper.target.wiring import LANE_REACH
 from snapshot_format.layer import LayerSpec
@@ -27,8 +28,10 @@ from snapshot_format.operators import Conv, MatMul, Softmax
 _MOST_TOKENS: Final = 64
 _BLOCKS_AHEAD: Final = 256
 """Enough for the last layer's weights to come while DDR idles before it."""
-_COMPUTING_SHARES: Final = (0.25, 0.5)
+_COMPUTING_SHARES: Final = (0.5, 0.25)
 """Of a layer's fixed cost: how long each of its columns is to compute."""
+_OVERBOOKING: Final = 1.5
+"""A memory serves this many times the streams that would fill it, since each idles while it starts."""
 
 
 def narrow_sketches(context: Context) -> list[Sketch]:
@@ -42,9 +45,11 @@ def narrow_sketches(context: Context) -> list[Sketch]:
     ]
     if not tokens or max(tokens) > _MOST_TOKENS:
         return []
-    # For a prompt the wider one gains little, and is slow to simulate.
-    shares = _COMPUTING_SHARES if max(tokens) == 1 else _COMPUTING_SHARES[1:]
-    return [_sketch(context.costs(context.units()), share) for share in shares]
+    costs, (narrower, wider) = context.costs(context.units()), _COMPUTING_SHARES
+    if max(tokens) > 1:  # For a prompt the wider one gains little, and is slow to simulate.
+        return [_sketch(costs, narrower)]
+    streams = math.ceil(_OVERBOOKING * memory_bytes_per_cycle(costs.device) / costs.device.streams.bytes_per_cycle)
+    return [replace(_sketch(costs, narrower), memory_streams=min(streams, MOST_MEMORY_STREAMS)), _sketch(costs, wider)]
 
 
 def _sketch(costs: Costs, share: float) -> Sketch:
