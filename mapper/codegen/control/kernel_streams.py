@@ -61,7 +61,10 @@ def call_streams(reads: tuple[Span, ...], output: Span, cost: KernelCost, target
     ports = [[stream.port for stream in tile.feeds] for tile in tiles]
     if not _fits(_count_kinds(reads), ports):
         reads = tuple(span._replace(repeats=1) for span in reads)
-    loads = {kind: size_bytes / rate for kind, size_bytes in _traffic_bytes(reads, cost).items()}
+    traffic_bytes = _traffic_bytes(reads, cost)
+    loads: dict[_Kind, float] = defaultdict(float)
+    for span, size_bytes in zip(reads, traffic_bytes, strict=True):
+        loads[span.tile, span.repeats] += size_bytes / rate
     results, storing = tiles[output.tile].results, cost.down_bytes / rate
     floor = max(cost.core_cycles, storing / len(results))
     counts = _feed_counts(loads, _least_counts(reads, ports, device.memory_dma), ports, floor, worth_cycles)
@@ -72,8 +75,8 @@ def call_streams(reads: tuple[Span, ...], output: Span, cost: KernelCost, target
     feeds = []
     for kind, count in counts.items():
         streams, free[kind[0]] = free[kind[0]][:count], free[kind[0]][count:]
-        feeds += _chains(reads, kind, streams, device.memory_dma)
-    written = _chains((output,), (output.tile, 1), results[:stores], device.memory_dma)
+        feeds += _chains(reads, traffic_bytes, kind, streams, device.memory_dma)
+    written = _chains((output,), (_words(output.levels),), (output.tile, 1), results[:stores], device.memory_dma)
     return CallStreams(tuple(feeds), tuple(written), cost.ramp_cycles + max(floor, storing / stores))
 
 
@@ -81,18 +84,11 @@ def _words(levels: Levels) -> int:
     return math.prod(count for count, _ in levels)
 
 
-def _traffic_bytes(reads: Sequence[Span], cost: KernelCost) -> dict[_Kind, float]:
+def _traffic_bytes(reads: Sequence[Span], cost: KernelCost) -> list[float]:
     """A call's constants are its last span, and the others share the rest of its traffic by their words."""
-    maps = reads[:-1] if cost.constant_bytes else reads
-    word_bytes = (cost.up_bytes - cost.constant_bytes) / max(
-        sum(_words(span.levels) * span.repeats for span in maps), 1
-    )
-    traffic: dict[_Kind, float] = defaultdict(float)
-    for span in maps:
-        traffic[span.tile, span.repeats] += _words(span.levels) * span.repeats * word_bytes
-    for span in reads[len(maps) :]:
-        traffic[span.tile, span.repeats] += cost.constant_bytes
-    return traffic
+    words = [_words(span.levels) * span.repeats for span in (reads[:-1] if cost.constant_bytes else reads)]
+    word_bytes = (cost.up_bytes - cost.constant_bytes) / max(sum(words), 1)
+    return [*(count * word_bytes for count in words), *[cost.constant_bytes] * (len(reads) - len(words))]
 
 
 def _count_kinds(reads: Sequence[Span]) -> dict[_Kind, int]:
@@ -123,29 +119,31 @@ def _feed_counts(
     return min(tries, key=lambda each: each[0])[1] if tries else {}
 
 
-def _chains(spans: Sequence[Span], kind: _Kind, streams: Sequence[Stream], dma: Dma) -> list[Chain]:
-    """Cuts the spans of one kind into near-equal chains, between turns of their outermost loops."""
-    left_words = sum(_words(span.levels) for span in spans if span[:2] == kind)
+def _chains(
+    spans: Sequence[Span], traffic_bytes: Sequence[float], kind: _Kind, streams: Sequence[Stream], dma: Dma
+) -> list[Chain]:
+    """Cuts the spans of one kind into chains of near-equal traffic, between turns of their outermost loops."""
+    left_bytes = sum(size for span, size in zip(spans, traffic_bytes, strict=True) if span[:2] == kind)
     chains: list[list[Slice]] = [[]]
-    room_words = share_words = left_words / len(streams)
+    room_bytes = share_bytes = left_bytes / len(streams)
     call_offset = 0
     for index, span in enumerate(spans):
         *inner, (count, step) = span.levels
-        turn_words, done = _words(tuple(inner)), 0
+        turn_words, turn_bytes, done = _words(tuple(inner)), traffic_bytes[index] / count, 0
         while span[:2] == kind and done < count:
             is_last = len(chains) == len(streams)
-            if not is_last and chains[-1] and room_words < max(_SLIVER_SHARE * share_words, turn_words / 2):
-                room_words = share_words = left_words / (len(streams) - len(chains))
+            if not is_last and chains[-1] and room_bytes < max(_SLIVER_SHARE * share_bytes, turn_bytes / 2):
+                room_bytes = share_bytes = left_bytes / (len(streams) - len(chains))
                 chains.append([])
                 continue
             turns = count - done
-            if not is_last and turns * turn_words > room_words + _SLIVER_SHARE * share_words:
-                turns = max(round(room_words / turn_words), 1)
+            if not is_last and turn_bytes and turns * turn_bytes > room_bytes + _SLIVER_SHARE * share_bytes:
+                turns = max(round(room_bytes / turn_bytes), 1)
             pattern = levels_pattern((*inner, (turns, step)), dma)
             assert pattern is not None, "part of a walkable access is walkable"
             chains[-1].append(Slice(index, done * step, pattern, call_offset + done * turn_words))
             done += turns
-            room_words -= turns * turn_words
-            left_words -= turns * turn_words
+            room_bytes -= turns * turn_bytes
+            left_bytes -= turns * turn_bytes
         call_offset += count * turn_words
     return [Chain(kind[0], stream, kind[1], tuple(slices)) for stream, slices in zip(streams, chains, strict=False)]
