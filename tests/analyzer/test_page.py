@@ -81,10 +81,10 @@ def test_in_a_chart_a_click_selects_a_drag_zooms_and_a_double_click_undoes_it(an
     mouse.down()
     mouse.move(box["x"] + 300, box["y"] + 200)
     mouse.up()
-    analyzer.page.wait_for_function("location.hash.includes('by_channel_read=')")
+    analyzer.page.wait_for_function("() => location.hash.includes('by_channel_read=')")
     analyzer.settle()
     chart.evaluate(_DOUBLE_CLICK)
-    analyzer.page.wait_for_function("!location.hash.includes('by_channel_read=')")
+    analyzer.page.wait_for_function("() => !location.hash.includes('by_channel_read=')")
 
 
 def test_the_memory_map_goes_to_the_selections_partition(analyzer, visit):

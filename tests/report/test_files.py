@@ -103,7 +103,7 @@ def test_the_dump_stays_in_its_folder_and_keeps_names_as_text(details, tmp_path)
         (lambda data: data[: len(data) // 2], "is damaged"),
         (lambda data: b"", "is damaged"),
         (lambda data: b'{"name": 1}', "is not a details.json"),
-        (lambda data: data.replace(b'"format_version":2', b'"format_version":3,"more":1'), "Upgrade mapper"),
+        (lambda data: re.sub(rb'("format_version":\d+)', rb'\g<1>0,"more":1', data), "Upgrade mapper"),
         (lambda data: data.replace(b'"optimized_layer":1', b'"optimized_layer":7'), "optimized layer 7"),
         (lambda data: data.replace(b'"resident":[', b'"resident":[0,'), "differ in length"),
     ],

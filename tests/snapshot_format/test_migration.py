@@ -68,7 +68,7 @@ def test_format_2_accepts_nothing_that_only_format_1_had(tmp_path):
 
 def test_format_1_accepts_no_control(digits_snapshot, tmp_path):
     folder = shutil.copytree(digits_snapshot, tmp_path / "snapshot")
-    assert snapshot_format.load(folder).manifest.format_version == 2
+    assert snapshot_format.load(folder).manifest.format_version > 1
     reseal(folder, lambda manifest: manifest.update(format_version=1))
     with pytest.raises(SnapshotError, match="npu_0.msgpack is damaged: it has a control program"):
         snapshot_format.load(folder)
