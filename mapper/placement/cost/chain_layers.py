@@ -1,5 +1,6 @@
 """The layers of a chain, their stripes, and the L2 that the chain needs."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from mapper.placement.cuts import largest_cell, whole_output
 from mapper.placement.l2_shares import CHAIN_GROWTH
 from mapper.placement.plan import Grid
 from mapper.placement.sketch import Spot
+from snapshot_format.footprint import footprints
 from snapshot_format.layer import LayerSpec
 from snapshot_format.numbers import ROWS, ceil_div
 
@@ -109,9 +111,20 @@ def chain_memory(
             later = [positions[name] for name in consumers[layer.name] if name in positions]
             leads = (stripes[at].lead_rows * layer.spec.shape[ROWS] / layers[at].spec.shape[ROWS] for at in later)
             lag_rows = stripe.lead_rows - min(leads, default=stripe.lead_rows)
-            # A halo reaches as far back as ahead, and keeps whole stripes alive.
-            kept = min(math.ceil(2 * max(lag_rows, 0) / stripe.rows), stripe.turns)
+            # A halo reaches as far back as ahead, or under a stride only back, and keeps whole stripes alive.
+            has_halo = stripe.turns > 1 and any(_rereads_rows(layers[at].spec) for at in later)
+            kept = min(max(math.ceil(2 * lag_rows / stripe.rows), has_halo), stripe.turns)
             hold(layer, 0, len(layers), kept * made_bytes)
             last = max(later, default=index) + bool(layer.writes)
             hold(layer, index, last, made_bytes * max(stripe.first_growth - kept, 1))
     return ChainMemory(int(CHAIN_GROWTH * changes.cumsum(axis=0).max()), int(largest_bytes))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _rereads_rows(layer: LayerSpec) -> bool:
+    """Whether its lower half reads some of the rows that its upper half has read."""
+    whole, half = whole_output(layer, 1), layer.shape[ROWS] // 2
+    if not half:
+        return False
+    upper, lower = (footprints(layer, box)[0] for box in (whole._replace(h1=half), whole._replace(h0=half)))
+    return bool(upper and lower and lower.h0 < upper.h1)

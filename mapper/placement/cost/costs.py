@@ -18,7 +18,7 @@ from mapper.placement.cost.shares import Cell, InputFootprint, input_footprint, 
 from mapper.placement.cost.stripes import StripeChooser
 from mapper.placement.cost.tiles import TileChooser
 from mapper.placement.cuts import finest_grid, whole_box, whole_output
-from mapper.placement.l2_shares import BUFFER_SHARE, PREFETCH_SHARE, USABLE_SHARE
+from mapper.placement.l2_shares import BAND_SHARE, BUFFER_SHARE, PREFETCH_SHARE, USABLE_SHARE
 from mapper.placement.plan import Grid, Units
 from mapper.placement.problem import Problem
 from mapper.placement.sketch import Spot
@@ -30,6 +30,7 @@ from snapshot_format.numbers import CHANNELS
 from snapshot_format.operators import Conv, Pool
 
 _FAR = LANE_REACH + 1
+_BAND_FILL = 0.75
 _OVERLAPPED_SHARE = 0.8
 """The pieces of one input move side by side, so most of their hand-overs hide behind those of one."""
 
@@ -182,6 +183,11 @@ class Costs:
             self._choosers[key] = TileChooser(layer, self.rates)
         return self._choosers[key]
 
+    def _bands(self, name: str, spot: Spot) -> int:
+        """The buffers in which a chain's stripes wait on one column. Whole stripes seldom fill one."""
+        band_bytes = _BAND_FILL * BAND_SHARE * self.device.memory_tile_bytes
+        return math.ceil(self.share(name, spot.split).output_bytes / band_bytes)
+
     def _port_slowdown(self, spot: Spot, striped: bool) -> float:
         """Stripes take a unit's samples in turn."""
         return self.rates.port_slowdown(spot.split.samples if striped else self.units.samples)
@@ -235,8 +241,13 @@ class Costs:
                 continue
             source = source if source and source.home == "l2" else None
             scattered = gathers or (len(chain) > 1 and spot.split.rows > 1)
-            scattered |= source is not None and edge.producer in chained and source.split.rows > 1
-            load = self.input_load(name, spot, edge, source, scattered=scattered, striped=len(chain) > 1)
+            pieces = edge.pieces
+            if source and edge.producer and edge.producer in chained:
+                scattered |= source.split.rows > 1
+                pieces *= self._bands(edge.producer, source) if len(chain) == 1 else 1
+            load = self.input_load(
+                name, spot, edge._replace(pieces=pieces), source, scattered=scattered, striped=len(chain) > 1
+            )
             outer[edge.position] = _add(outer[edge.position], load)
             if edge.producer:
                 waits[edge.producer] = waits.get(edge.producer, 0.0) + load.exchange_cycles
