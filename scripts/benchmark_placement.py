@@ -57,7 +57,7 @@ SEEDS = 5
 MOVES_OF = {
     "CP-SAT's splits and homes": {"splits", "homes"},
     "CP-SAT's schedules": {"schedule"},
-    "chains and pipelines": {"chains", "pipelines", "stages", "unchain"},
+    "chains and pipelines": {"chains", "pipelines", "stages", "unchain", "borders"},
     "any move": {move.name for move in improve.MOVES},
 }
 FREEDOMS = ("paths", "fewer columns", "split sums", "stationary weights", "branches", *MOVES_OF, "other prefetches")

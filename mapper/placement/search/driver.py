@@ -43,6 +43,8 @@ EFFORTS = {
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
 _CLOSE = 1.01
+_CLOSE_UNITS = 1.15
+"""The estimate errs alike for Plans on the same units, but by this much between those on others."""
 _BASELINE_CALLS = 3_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
@@ -133,6 +135,7 @@ def _cheap(plans: list[CostedPlan], least: int, most_calls: int) -> list[CostedP
 
 
 def _varied(found: list[CostedPlan]) -> list[CostedPlan]:
-    """The best; the first, which no move has fitted to the estimate's errors; the rest."""
+    """The best; the best on other units, if it is close; the first, which no move has fitted to the estimate's errors."""
     best, *others = sorted(found, key=_cycles)
-    return [best, found[0], *others]
+    close = (each for each in others if each.cycles < _CLOSE_UNITS * best.cycles)
+    return [best, *[each for each in close if each.sketch.units != best.sketch.units][:1], found[0], *others]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mapper.errors import PlacementError
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import cost_plan
-from mapper.placement.search import branches, chains, order, reschedule, resplit
+from mapper.placement.search import borders, branches, chains, order, reschedule, resplit
 from mapper.placement.search.state import Proposal, Proposals, State
 from mapper.placement.search.work import COSTING_WORK, work_done
 
@@ -43,6 +43,7 @@ MOVES = (
     MoveKind("schedule", reschedule.parallel_sites, reschedule.reschedule, 90),
     MoveKind("tiles", resplit.tiled_sites, resplit.retile, 3, 1),
     MoveKind("chains", chains.region_sites, chains.depth_first, 10, 24),
+    MoveKind("borders", borders.border_sites, borders.move_border, 1, 4),
     MoveKind("homes", resplit.spill_sites, resplit.homes, 20),
     MoveKind("order", order.waiting_sites, order.reorder, 1, 3),
     MoveKind("unchain", chains.chain_sites, chains.unchain, 1, 2),

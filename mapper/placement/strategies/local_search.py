@@ -26,9 +26,7 @@ def _explore(context: Context, baselines: list[CostedPlan]) -> Iterator[CostedPl
     yield from (start.costed for start in starts[:1])
     starts, work, best_cycles = starts[: effort.starts], effort.work(context), starts[0].costed.cycles
     for start in starts:
-        # A unit of several samples makes a far larger program, so it must promise a gain from the outset.
-        likely_gain = _MAX_LIKELY_GAIN if start.sketch.units.samples == 1 else 1.0
-        if start.costed.cycles <= likely_gain * best_cycles and not context.is_late:
+        if start.costed.cycles <= _MAX_LIKELY_GAIN * best_cycles and not context.is_late:
             share = 1.0 if start is starts[-1] else _FIRST_SHARE
             states, spent = improve(context, start, share * work, effort.patience_sweeps, MOVES)
             work, best_cycles = max(work - spent, (1 - share) * work), min(best_cycles, states[-1].costed.cycles)
