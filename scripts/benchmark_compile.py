@@ -3,6 +3,7 @@
 
 benchmark_compile.py models FOLDER [NAME ...]   each model, at the default effort
 benchmark_compile.py peer MODEL PYTHON          against Stream, which PYTHON has installed
+benchmark_compile.py vela MODEL TFLITE VELA     against Arm's Vela, on the same network
 benchmark_compile.py scale                      ten times the depth, image area and batch
 benchmark_compile.py auto MODEL ...             auto against int8, with NAME.calibration.npz
 """
@@ -10,6 +11,7 @@ benchmark_compile.py auto MODEL ...             auto against int8, with NAME.cal
 import argparse
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -28,6 +30,14 @@ import pathlib, sys, stream, stream.api
 hardware = pathlib.Path(stream.__file__).parent / "inputs/examples/hardware/tpu_like_quad_core.yaml"
 stream.api.evaluate_mapping(str(hardware), sys.argv[1], sys.argv[2])
 """
+_VELA_OPTIONS = (
+    "--accelerator-config=ethos-u65-512",
+    "--config=Arm/vela.ini",
+    "--system-config=Ethos_U65_High_End",
+    "--memory-mode=Dedicated_Sram",
+    "--arena-cache-size=393216",
+)
+_VELA_RUNS = 5
 _BLOCKS, _SIDE, _BATCH = 16, 112, 19
 
 
@@ -90,6 +100,17 @@ def time_peer(model: Path, python: str, scratch: Path) -> None:
     print(f"mapper is {theirs.wall_s / ours.wall_s:.0f}x faster, {theirs.cpu_s / ours.cpu_s:.0f}x by CPU time")
 
 
+def time_vela(model: Path, tflite: Path, vela: str, scratch: Path) -> None:
+    """In turns, so that both meet the same load. Vela's input is quantized already."""
+    ratios = []
+    for _ in range(_VELA_RUNS):
+        ours = compile_model(model, scratch, "--ip=VE2802_NPU_IP_O16_A080_M3")
+        theirs = run([vela, str(tflite.resolve()), *_VELA_OPTIONS], scratch)
+        print(f"mapper: {ours}; Vela: {theirs}", flush=True)
+        ratios.append(ours.wall_s / theirs.wall_s)
+    print(f"mapper takes {statistics.median(ratios):.2f}x Vela's time, at the median")
+
+
 def residual_network(blocks: int, side: int, path: Path) -> Path:
     """Bottleneck blocks of three layers, whose widths vary so that few layers are alike."""
     generator = np.random.default_rng(0)
@@ -138,6 +159,10 @@ def main() -> None:
     models.add_argument("names", nargs="*")
     peer.add_argument("model", type=Path)
     peer.add_argument("python", type=os.path.abspath)
+    vela = commands.add_parser("vela")
+    vela.add_argument("model", type=Path)
+    vela.add_argument("tflite", type=Path)
+    vela.add_argument("vela", type=os.path.abspath)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.command == "models":
@@ -146,6 +171,8 @@ def main() -> None:
             time_auto(arguments.models, Path(scratch))
         elif arguments.command == "peer":
             time_peer(arguments.model, arguments.python, Path(scratch))
+        elif arguments.command == "vela":
+            time_vela(arguments.model, arguments.tflite, arguments.vela, Path(scratch))
         else:
             time_scale(Path(scratch))
 

@@ -135,7 +135,7 @@ def _cheap(plans: list[CostedPlan], least: int, most_calls: int) -> list[CostedP
 
 
 def _varied(found: list[CostedPlan]) -> list[CostedPlan]:
-    """The best; the best on other units, if it is close; the first, which no move has fitted to the estimate's errors."""
+    """The best; a close one on other units; the first, which no move has fitted to the estimate's errors."""
     best, *others = sorted(found, key=_cycles)
     close = (each for each in others if each.cycles < _CLOSE_UNITS * best.cycles)
     return [best, *[each for each in close if each.sketch.units != best.sketch.units][:1], found[0], *others]
