@@ -41,8 +41,9 @@ def shortfall(model: ModelTimings, timed: TimedDivision, index: int) -> Shortfal
     if is_met(timed.turns_ms[index] + host_ms):
         cause = f"DDR fails: sharing it stretches the NPU's {number(timed.turns_ms[index])} ms to {number(npu_ms)}."
         return Shortfall("ddr", cause, "Ask less of one model, or choose a part with more DDR memories.")
-    # Where the host misses the demand by itself, no NPU would help.
-    if host_ms > npu_ms or (is_met(npu_ms) and not is_met(host_ms)):
+    # Where the host misses the demand by itself, no NPU would help. Else it is to blame only if it could do less.
+    can_do_less = model.prepared.options.exchange != EXCHANGES[-1]
+    if (host_ms > npu_ms and can_do_less) if is_met(host_ms) else (host_ms > npu_ms or is_met(npu_ms)):
         cause = f"The host fails: it needs {number(host_ms)} ms a batch ({host_parts(model.host_time(candidate))})."
         return Shortfall("host", cause, _host_cure(model, timed, index) + _threads_hint(model, timed, index))
     left_ms = min(limit.allowed_ms - limit.wait_ms for limit in demand.limits(candidate.batch)) - host_ms
