@@ -103,6 +103,14 @@ def test_a_loop_that_is_too_long_stays_on_the_cpu_and_is_counted(turns):
     assert (network.macs_total, network.macs_npu) == (turns * 12, 0)
 
 
+def test_an_inner_loops_products_count_once():
+    inner = """next = Loop (three, yes, v) <body = c (int64 j, bool on, float[1, 3, 2] u)
+        => (bool still, float[1, 3, 2] t) { still = Identity (on) p = MatMul (u, w) t = Tanh (p) }>"""
+    model = loop("many", "yes", "again = Identity (go)", inner)
+    next(each for each in model.graph.initializer if each.name == "many").int64_data[0] = MAX_STEP_LAYERS // 3
+    assert not cpu_reasons(lower(model))
+
+
 @pytest.mark.parametrize("precision", ["int8", "bf16"])
 def test_the_turns_share_one_copy_of_their_weights(tmp_path, precision):
     body = "b (int64 i, bool go, float[1, 8, 64] v) => (bool go, float[1, 8, 64] n)"

@@ -1,6 +1,6 @@
 """A Loop or Scan with a fixed count, as a copy of its body for each turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
 import onnx
@@ -8,7 +8,15 @@ import onnx
 from mapper.frontend.model import Node, Operand
 from mapper.frontend.onnx.control_flow import FIRST_CARRIED, carried_and_scanned, count_turns, loop_counters, scan_axes
 from mapper.frontend.onnx.evaluation import RANDOM
-from mapper.frontend.onnx.protos import dataflow, defined_names, in_order, nested_nodes, read_names, rename_values
+from mapper.frontend.onnx.protos import (
+    dataflow,
+    defined_names,
+    in_order,
+    nested_nodes,
+    read_names,
+    rename_values,
+    subgraphs,
+)
 from mapper.frontend.onnx.reading import tensor_values
 from mapper.frontend.onnx.scope import Protos, Replacement, Scope
 
@@ -35,7 +43,7 @@ def unroll(node: Node, scope: Scope) -> Protos | None:
     if is_too_long or (not turns and any(outputs[len(carried) :])):
         return None
     scope.unrolled_nodes_left -= cost
-    scope.unrolled_products_left -= products
+    scope.unrolled_products_left -= turns * _own_products(repeated)
     scope.unrolled.append(node.name)
 
     new = Replacement(node, scope)
@@ -63,6 +71,14 @@ def unroll(node: Node, scope: Scope) -> Protos | None:
         if output:
             _stack(new, scope, history[::-1] if backwards else history, axis, output)
     return new.protos
+
+
+def _own_products(protos: Iterable[onnx.NodeProto]) -> int:
+    """Without those of inner loops, which pay when they are unrolled."""
+    outside = (proto for proto in protos if proto.op_type not in ("Loop", "Scan"))
+    return sum(
+        (proto.op_type in _PRODUCTS) + sum(_own_products(graph.node) for graph in subgraphs(proto)) for proto in outside
+    )
 
 
 def _apart(node: Node, body: onnx.GraphProto, protos: Protos) -> tuple[Protos, Protos]:
