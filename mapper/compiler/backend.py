@@ -90,7 +90,7 @@ def map_subgraph(
     progress = progress or Progress()
     planned = frozenset(each.layer for each in plan.layers) if plan else frozenset()
     problem = Problem(
-        graph_to_place(graph, target.device, planned), target, samples, settings.objective == "throughput"
+        graph_to_place(graph, target.device, samples, planned), target, samples, settings.objective == "throughput"
     )
     require_placeable(problem)
     evaluate = PlanEvaluator(problem, output_formats)

@@ -19,10 +19,12 @@ from snapshot_format.target import Device
 from snapshot_format.validate.layer import layer_fault
 
 
-def graph_to_place(graph: Graph, device: Device, planned: Collection[str] = ()) -> Graph:
+def graph_to_place(graph: Graph, device: Device, samples: int = 1, planned: Collection[str] = ()) -> Graph:
     """With views and prologues. The layers that a given Plan has `planned` stay as they are."""
     graph = resolve_views(graph)
-    editor = _Editor(graph, device)
+    if not any(isinstance(layer.stages[0].operator, ops.MatMul) for layer in graph.layers):
+        return graph  # Dense layers alone wait for their weights, which hides a small layer's start.
+    editor = _Editor(graph, device, samples)
     stored = {*graph.outputs, *(piece.tensor for view in graph.views.values() for piece in view.pieces)}
     free = [each for each in graph.layers if each.name not in planned and each.output not in stored]
     small = [layer for layer in free if _has_few_pixels(graph, layer, device) and layer.stages[0].arithmetic == "float"]
@@ -58,7 +60,8 @@ def _ends_with_sibling(graph: Graph, layer: Layer) -> bool:
 
 
 class _Editor:
-    def __init__(self, graph: Graph, device: Device) -> None:
+    def __init__(self, graph: Graph, device: Device, samples: int) -> None:
+        self._samples = samples
         self._tensors, self._device, self._consumers = dict(graph.tensors), device, graph.consumers
         self._graph = replace(graph, tensors=self._tensors)
         self._layers = {layer.name: layer for layer in graph.layers}
@@ -81,8 +84,9 @@ class _Editor:
         own = Tensor(earlier[-1].name, self._tensors[layer.output].shape, earlier[-1].result)
         self._tensors[own.name] = own
         joining = replace(last, operands=tuple(int(each == PREVIOUS) for each in last.operands))
-        if self._runs_in_readers(Layer(name, (layer.inputs[-1], own.name), (joining,), layer.nodes)):
-            self._layers[name] = Layer(self._names.fresh(f"{name}/part"), layer.inputs[:-1], (*earlier,), layer.nodes)
+        if self._runs_in_readers(Layer(name, (layer.inputs[-1], own.name), (joining,), layer.nodes[-1:])):
+            nodes = layer.nodes[:-1] or layer.nodes
+            self._layers[name] = Layer(self._names.fresh(f"{name}/part"), layer.inputs[:-1], (*earlier,), nodes)
         else:
             del self._tensors[own.name]
 
@@ -126,5 +130,6 @@ class _Editor:
         return all_cycles < start_cycles + self._cycles(small)
 
     def _cycles(self, layer: Layer) -> float:
+        """For the whole batch, since a layer starts only once for it."""
         spec = self._graph.spec(layer)
-        return kernel_cycles(spec, whole_output(spec, 1), self._device)
+        return kernel_cycles(spec, whole_output(spec, self._samples), self._device)

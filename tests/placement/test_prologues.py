@@ -56,6 +56,18 @@ def test_many_rows_keep_their_layers(tmp_path):
     assert not any(layer.prologues for layer in compile_and_run(tmp_path / "out", 5, strategy="data_parallel")[2])
 
 
+def test_a_large_batch_and_a_graph_without_attention_keep_their_layers(tmp_path):
+    def prologue_count(ending, batch):
+        ports = "g (float[1,4,256] x, float[1,256,256] k) => (float[1,4,256] y)"
+        text = f"{ports} {{ n = LayerNormalization(x, gain) d = MatMul(n, w) y = {ending} }}"
+        model = from_text(text, gain=(256,), w=(256, 256))
+        mapper.compile(model, output=tmp_path / "out", precision="bf16", batch=batch, strategy="data_parallel")
+        return sum(len(layer.spec.prologues) for layer in snapshot_format.load(tmp_path / "out").programs[0].layers)
+
+    assert prologue_count("MatMul(d, k)", 1) == 1
+    assert prologue_count("MatMul(d, k)", 64) == prologue_count("Relu(d)", 1) == 0
+
+
 _NORMALIZE = StageSpec(Normalize((2,), 1e-5), (0,), FLOAT32)
 _SCALE = StageSpec(Elementwise("mul"), (PREVIOUS, 1), BF16)
 _ROW = TensorSpec((1, 1, 512), BF16)

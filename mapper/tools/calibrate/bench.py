@@ -84,8 +84,8 @@ class Bench:
         network, target = self._networks.of(row), replace(row.target, device=device)
         timed = []
         for subgraph in network.npu_subgraphs:
-            graph = graph_to_place(subgraph.graph, device)
-            problem = Problem(graph, target, row.batch // network.samples_per_execution)
+            samples = row.batch // network.samples_per_execution
+            problem = Problem(graph_to_place(subgraph.graph, device, samples), target, samples)
             evaluate = PlanEvaluator(problem, stage_settings.output_formats(subgraph, Options()))
             try:
                 require_placeable(problem)

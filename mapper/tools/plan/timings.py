@@ -1,11 +1,13 @@
 """What is known of one model's time on each of its candidates."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Final
 
 from mapper.errors import MapperError
+from mapper.ir.graph import Graph
 from mapper.ir.network import Network
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.problem import Problem
@@ -18,6 +20,7 @@ from mapper.tools.plan.demands import ModelDemand
 from mapper.tools.prepared_model import PreparedModel, unplaced_host_time, was_interrupted
 from snapshot_format.manifest import Exchange
 from snapshot_format.summary import HostTime
+from snapshot_format.target import Device
 
 _LONG_RUN: Final = 1024
 """Executions enough for the bound to show their work rather than their start."""
@@ -105,15 +108,16 @@ class ModelTimings:
             raise MapperError(
                 f"no part of {self.name} runs on the NPU, so it needs no IP. Leave it out; `mapper check` says why."
             )
-        graphs = {
-            device: [graph_to_place(subgraph.graph, device) for subgraph in network.npu_subgraphs]
-            for device in {each.target.device for each in candidates}
-        }
+
+        @functools.cache
+        def graphs(device: Device, executions: int) -> list[Graph]:
+            return [graph_to_place(subgraph.graph, device, executions) for subgraph in network.npu_subgraphs]
 
         def bound_ms(candidate: IpAndBatch) -> float:
             executions = candidate.batch // network.samples_per_execution
-            problems = (Problem(graph, candidate.target, executions) for graph in graphs[candidate.target.device])
-            return candidate.target.milliseconds(sum(map(lower_bound_cycles, problems)))
+            target = candidate.target
+            problems = (Problem(graph, target, executions) for graph in graphs(target.device, executions))
+            return target.milliseconds(sum(map(lower_bound_cycles, problems)))
 
         long_run = _LONG_RUN * network.samples_per_execution
         targets = {each.target for each in candidates}
