@@ -5,10 +5,12 @@ from collections.abc import Iterable
 
 from mapper.placement.cost.chain_cost import ChainCost, Weights
 from mapper.placement.cost.chain_layers import ChainLayer
+from mapper.placement.cost.ddr_layout import run_slowdown
 from mapper.placement.cost.layer import call_cycles, kernel_cycles
 from mapper.placement.cost.rates import CALL_TASKS, TRANSFER_TASKS, Rates
 from mapper.placement.cost.tilings import ColumnShare, Tiling
 from mapper.placement.plan import Grid
+from snapshot_format.footprint import footprints
 
 _EXACT_TRIALS = 3
 """Tilings are ranked roughly, and only this many have their kernels tiled in L1."""
@@ -109,6 +111,16 @@ class TileChooser:
         passes = 1 if tiling.channels_outer or tiling.stationary else tiles.count // tiles.channels
         return self._rates.weights(passes * tiles.channels, passes * whole_bytes, passes * self._weight_bytes)
 
+    def _run_slowdown(self, tiling: Tiling, position: int) -> float:
+        """A block of an input's channels has a short run in DDR for each pixel."""
+        if tiling.tiles.channels == 1:
+            return 1.0
+        layer = self._share.layer
+        part, whole = (footprints(layer, cell.box)[position] for cell in (tiling.cell, self._share.cell))
+        if not (part and whole) or part.extent[-1] == whole.extent[-1]:
+            return 1.0
+        return run_slowdown(part, whole, layer.inputs[position].type.element_bytes, self._device.ddr)
+
     def _cost(self, tiling: Tiling, compute_cycles: float, *, ping_pong: bool) -> ChainCost:
         rates, overheads, calls = self._rates, self._device.overheads, tiling.tiles.count
         compute_cycles += self._spill_cycles
@@ -116,11 +128,12 @@ class TileChooser:
         inputs = zip(
             self._share.loads, tiling.fetches, tiling.cell.input_bytes, self._share.cell.input_bytes, strict=True
         )
-        for load, fetches, part_bytes, whole_bytes in inputs:
+        for position, (load, fetches, part_bytes, whole_bytes) in enumerate(inputs):
             part = part_bytes / whole_bytes if whole_bytes else 1.0
             exchange += fetches * (piece := load.piece_cycles + (load.exchange_cycles - load.piece_cycles) * part)
             column_bytes += load.ddr_column_bytes * fetches * part
-            read_bytes += load.ddr_unit_bytes * fetches * part
+            if load.ddr_unit_bytes:
+                read_bytes += load.ddr_unit_bytes * fetches * part * self._run_slowdown(tiling, position)
             ddr_lead += rates.map_cycles(load.ddr_column_bytes, load.ddr_unit_bytes) * part
             if load.exchange_cycles:
                 lead_share = max(lead_share, 1.0 if load.is_halo(whole_bytes) else piece / load.exchange_cycles)
