@@ -43,19 +43,19 @@ EFFORTS = {
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
 _CLOSE = 1.01
-_CLOSE_UNITS = 1.15
-"""The estimate errs alike for Plans on the same units, but by this much between those on others."""
+_CLOSE_START = 1.15
+"""The estimate errs alike for the Plans that come of one start, but by this much between starts."""
 _BASELINE_CALLS = 3_000
 """The best baseline is always simulated, and the next ones while they take no more kernel calls in all."""
 
-Explore = Callable[[Context, list[CostedPlan]], Iterator[CostedPlan]]
-"""From the baselines, best first, it yields each Sketch that might be the fastest, as soon as it has it."""
+Explore = Callable[[Context, list[CostedPlan]], Iterator[list[CostedPlan]]]
+"""From the baselines, best first, it yields for each start the Sketches that might be the fastest, the best last."""
 
 
 def search(context: Context, explore: Explore) -> Plan:
     candidates = Candidates(context)
     baselines: list[CostedPlan] = []
-    found: list[CostedPlan] = []
+    found: list[list[CostedPlan]] = []
     try:
         baselines.extend(_baselines(context))
         if context.is_late:
@@ -85,7 +85,7 @@ def search(context: Context, explore: Explore) -> Plan:
             candidates.try_prefetches(effort.close_prefetches * is_close, effort.result_calls)
     except (KeyboardInterrupt, _OutOfTimeError) as stop:
         context.interrupted |= isinstance(stop, KeyboardInterrupt)
-        for each in sorted([*baselines, *found], key=_cycles)[:1]:
+        for each in sorted(itertools.chain(baselines, *found), key=_cycles)[:1]:
             candidates.add_costed(each)
     return candidates.best or data_parallel.place(context)
 
@@ -134,8 +134,8 @@ def _cheap(plans: list[CostedPlan], least: int, most_calls: int) -> list[CostedP
     return plans[: least + sum(total <= most_calls for total in calls)]
 
 
-def _varied(found: list[CostedPlan]) -> list[CostedPlan]:
-    """The best; a close one on other units; the first, which no move has fitted to the estimate's errors."""
-    best, *others = sorted(found, key=_cycles)
-    close = (each for each in others if each.cycles < _CLOSE_UNITS * best.cycles)
-    return [best, *[each for each in close if each.sketch.units != best.sketch.units][:1], found[0], *others]
+def _varied(found: list[list[CostedPlan]]) -> list[CostedPlan]:
+    """The best; a close one from another start; the first, which no move has fitted to the estimate's errors."""
+    best, *others = sorted((each[-1] for each in found), key=_cycles)
+    close = [each for each in others if each.cycles < _CLOSE_START * best.cycles]
+    return [best, *close[:1], found[0][0], *close[1:], *sorted(itertools.chain(*found), key=_cycles)]

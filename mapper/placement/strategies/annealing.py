@@ -23,7 +23,7 @@ def place(context: Context) -> Plan:
     return search(context, _anneal)
 
 
-def _anneal(context: Context, baselines: list[CostedPlan]) -> Iterator[CostedPlan]:
+def _anneal(context: Context, baselines: list[CostedPlan]) -> Iterator[list[CostedPlan]]:
     best = current = next(each for each in baselines if each.sketch.prefetch == DEEP_PREFETCH)
     rng, layers = random.Random(context.settings.seed), len(context.problem.layers)
     terms = context.terms(best.costs)
@@ -42,7 +42,7 @@ def _anneal(context: Context, baselines: list[CostedPlan]) -> Iterator[CostedPla
             best = current
         earlier = best if done < 0.5 else earlier
         context.note(best.cycles, "annealing")
-    yield from (earlier, best)
+    yield [earlier, best]
 
 
 def _uncut_chains(costed: CostedPlan) -> int:

@@ -32,7 +32,7 @@ def place(context: Context) -> Plan:
     return search(context, _solve)
 
 
-def _solve(context: Context, _baselines: list[CostedPlan]) -> Iterator[CostedPlan]:
+def _solve(context: Context, _baselines: list[CostedPlan]) -> Iterator[list[CostedPlan]]:
     from mapper.placement.search import chains, starts, window  # OR-Tools takes a second to import.
 
     for units in (context.units(), *starts.other_units(context)):
@@ -46,10 +46,10 @@ def _solve(context: Context, _baselines: list[CostedPlan]) -> Iterator[CostedPla
         spots = window.solve_window(state, range(len(options)), options, work, context.seconds_left).spots
         state = replace(state, costed=cost_plan(costs, state.sketch.with_spots(spots)))
         context.note(state.costed.cycles, "exact")
-        yield state.costed
+        yield [state.costed]
         for move in (chains.depth_first, chains.pipelines):
             if proposal := next(move(state, state.sketch.chains[0][0], random.Random(0)), None):
-                yield cost_plan(costs, proposal.sketch)
+                yield [cost_plan(costs, proposal.sketch)]
 
 
 def _options(state: State, name: str) -> list[Spot]:

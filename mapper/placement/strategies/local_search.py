@@ -17,17 +17,16 @@ def place(context: Context) -> Plan:
     return search(context, _explore)
 
 
-def _explore(context: Context, baselines: list[CostedPlan]) -> Iterator[CostedPlan]:
+def _explore(context: Context, baselines: list[CostedPlan]) -> Iterator[list[CostedPlan]]:
     from mapper.placement.search.improve import MOVES, improve  # OR-Tools takes a second to import.
     from mapper.placement.search.starts import starting_points
 
     effort = EFFORTS[context.settings.effort]
     starts = starting_points(context, baselines)
-    yield from (start.costed for start in starts[:1])
     starts, work, best_cycles = starts[: effort.starts], effort.work(context), starts[0].costed.cycles
     for start in starts:
-        if start.costed.cycles <= _MAX_LIKELY_GAIN * best_cycles and not context.is_late:
+        if start.costed.cycles <= _MAX_LIKELY_GAIN * best_cycles:
             share = 1.0 if start is starts[-1] else _FIRST_SHARE
             states, spent = improve(context, start, share * work, effort.patience_sweeps, MOVES)
             work, best_cycles = max(work - spent, (1 - share) * work), min(best_cycles, states[-1].costed.cycles)
-            yield from (state.costed for state in states)
+            yield [state.costed for state in (start, *states)]
