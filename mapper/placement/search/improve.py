@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mapper.errors import PlacementError
 from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import cost_plan
-from mapper.placement.search import borders, branches, chains, order, reschedule, resplit
+from mapper.placement.search import align, borders, branches, chains, order, reschedule, resplit
 from mapper.placement.search.state import Proposal, Proposals, State
 from mapper.placement.search.work import COSTING_WORK, work_done
 
@@ -41,6 +41,7 @@ BRANCHES = MoveKind("branches", branches.fork_sites, branches.side_by_side, 40, 
 MOVES = (
     MoveKind("splits", resplit.window_sites, resplit.splits, 45),
     MoveKind("schedule", reschedule.parallel_sites, reschedule.reschedule, 90),
+    MoveKind("align", align.exchange_sites, align.align, 1, 2),
     MoveKind("tiles", resplit.tiled_sites, resplit.retile, 3, 1),
     MoveKind("chains", chains.region_sites, chains.depth_first, 10, 24),
     MoveKind("borders", borders.border_sites, borders.move_border, 1, 4),
