@@ -1,11 +1,15 @@
 """What the generated control must be like, beyond being legal."""
 
+import itertools
+
 import pytest
 from msgspec.structs import replace
 
+from mapper.codegen.control.kernel_streams import Span, call_streams
 from mapper.machine.checker import check
 from mapper.machine.simulator import simulate
 from mapper.target import resolve_target
+from mapper.target.kernel_cycles import KernelCost
 from snapshot_format.program import Kernel, L2Buffer, Transfer
 from tests.placement.networks import residual
 from tests.placement.support import context_of, mapped, outputs_of, quantized_graph, random_graph, random_sketch
@@ -24,6 +28,19 @@ def test_halos_are_read_where_they_lie():
         program.buffers[part.access.buffer].columns[0] - each.column for each in kernels for part in each.inputs[0]
     }
     assert holders == {-1, 0, 1}
+
+
+def test_a_calls_streams_carry_equal_traffic_though_a_map_is_read_more_often_than_the_weights():
+    words, passes = 12_000, 7
+    reads = tuple(Span(0, 1, ((100, 1), (words // 100, 200))) for _ in ("map", "constants"))
+    cost = KernelCost(100, 100, 0, 4 * words * (passes + 1), 4, 4 * words, 4 * words, passes, 1)
+    feeds = call_streams(reads, Span(1, 1, ((1, 1),)), cost, resolve_target(A080)).feeds
+    starts = sorted(each.call_offset_words for chain in feeds for each in chain.slices)
+    lengths = {start: end - start for start, end in itertools.pairwise([*starts, 2 * words])}
+    traffic = [
+        sum(lengths[each.call_offset_words] * (1 if each.span else passes) for each in chain.slices) for chain in feeds
+    ]
+    assert len(traffic) > 1 and max(traffic) < 1.25 * min(traffic)
 
 
 def test_a_spread_program_is_less_than_twice_as_slow_at_the_highest_cost_of_a_write():

@@ -59,7 +59,7 @@ def test_split_sums_change_no_output(seed):
 
 
 def test_the_search_splits_a_long_sum_with_few_outputs():
-    graph = quantized_graph(from_text("m (float[1,20000] x) => (float[1,8] y) { y = MatMul(x, w) }", w=(20000, 8)))
+    graph = quantized_graph(from_text("m (float[1,32000] x) => (float[1,8] y) { y = MatMul(x, w) }", w=(32000, 8)))
     target = resolve_target(A304)
     found, plain = (mapped(graph, target, strategy=name) for name in ("local_search", "greedy"))
     assert found.plan.split_sums

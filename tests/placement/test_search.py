@@ -1,5 +1,6 @@
 """The search: never worse than the others, near the reference, repeatable, and stoppable."""
 
+import contextlib
 import math
 import random
 import statistics
@@ -13,9 +14,11 @@ from mapper.placement import Grid, Spot, Units, candidates
 from mapper.placement.cost.costed_plan import cost_plan
 from mapper.placement.registry import load_strategy
 from mapper.placement.search import improve, starts
+from mapper.placement.search.align import align
+from mapper.placement.search.borders import move_border
 from mapper.placement.search.reschedule import reschedule
 from mapper.placement.search.state import initial_state
-from mapper.placement.sketch import layer_by_layer, sketch_of
+from mapper.placement.sketch import Sketch, layer_by_layer, sketch_of
 from mapper.report.runs import WRITE
 from mapper.report.timeline_runs import program_runs
 from mapper.target import resolve_target
@@ -206,6 +209,32 @@ def test_cp_sat_runs_independent_layers_side_by_side():
     (proposal,) = reschedule(state, in_turn.chains[0][0], random.Random(0))
     before, after = (context.evaluate(context.complete(each)) for each in (in_turn, proposal.sketch))
     assert after < before - context.problem.target.device.profile.layer_overhead_cycles
+
+
+def gain_of_move(move, context, sketch, site):
+    """Simulated, for the proposal that the estimate prefers."""
+    state = initial_state(context, cost_plan(context.costs(sketch.units), sketch))
+    proposals = move(state, site, random.Random(0))
+    proposed = [next(proposals).sketch]
+    with contextlib.suppress(StopIteration):
+        while True:
+            proposed.append(proposals.send(state).sketch)
+    best = min(proposed, key=lambda each: cost_plan(state.costs, each).cycles)
+    return context.evaluate(context.complete(sketch)) / context.evaluate(context.complete(best))
+
+
+def test_moving_a_border_takes_a_spilled_map_into_the_chain():
+    context = context_of(deep_and_large(), resolve_target(A080), 5)
+    *chained, last = context.problem.layers
+    sketch = Sketch(Units(5, 2), (tuple(chained), (last,)), dict.fromkeys((*chained, last), Spot(0, Grid(width=2))))
+    assert gain_of_move(move_border, context, sketch, chained[0]) > 1.3
+
+
+def test_aligning_moves_a_whole_run_of_layers_to_its_neighbours_columns():
+    context = context_of(residual(), resolve_target(A080))
+    names = list(context.problem.layers)
+    spots = dict.fromkeys(names[:3], Spot(0, Grid(rows=10))) | dict.fromkeys(names[3:], Spot(0, Grid(width=4)))
+    assert gain_of_move(align, context, layer_by_layer(context.units(), spots), names[3]) > 1.1
 
 
 def test_a_program_from_another_process_is_the_one_that_it_generated():
