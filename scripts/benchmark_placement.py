@@ -57,6 +57,7 @@ SEEDS = 5
 MOVES_OF = {
     "CP-SAT's splits and homes": {"splits", "homes"},
     "CP-SAT's schedules": {"schedule"},
+    "aligning": {"align"},
     "chains and pipelines": {"chains", "pipelines", "stages", "unchain", "borders"},
     "any move": {move.name for move in improve.MOVES},
 }

@@ -46,7 +46,7 @@ def _sketches(state: State, index: int) -> Iterator[Sketch]:
 
 def _regrouped(state: State, span: range, parts: tuple[tuple[str, ...], ...]) -> Sketch:
     """Their outputs and inputs go back to L2, and the estimate spills again what it must."""
-    sketch, costs, spots = state.sketch, state.costs, {}
+    sketch, costs, spots = state.sketch, state.costs, dict[str, Spot]()
     for part in parts:
         first, width = state.ranges[part[0]]
         alone = {part[0]: Spot(first, costs.splits(part[0], width, 2)[0])}
