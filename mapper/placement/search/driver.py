@@ -42,7 +42,7 @@ EFFORTS = {
     "max": Effort(600, 200_000, 6, 5, 16, 100_000, 6),
 }
 _MOST_SEARCHED_DECODER_LAYERS = 150
-_CLOSE = 1.01
+_CLOSE = 1.02
 _CLOSE_START = 1.15
 """The estimate errs alike for the Plans that come of one start, but by this much between starts."""
 _BASELINE_CALLS = 3_000
