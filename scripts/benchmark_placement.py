@@ -196,7 +196,10 @@ def without(freedom: str) -> Iterator[None]:
             lambda *arguments: [each for each in orders(*arguments) if not each.stationary],
         ),
     }
-    with mock.patch.object(*patches.get(freedom, (improve, "MOVES", moves))):
+    with (
+        mock.patch.object(*patches.get(freedom, (improve, "MOVES", moves))),
+        mock.patch.object(starts, "AGAINST_SPILLS", [move for move in improve.AGAINST_SPILLS if move in moves]),
+    ):
         yield
 
 

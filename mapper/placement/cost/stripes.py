@@ -15,6 +15,7 @@ from snapshot_format.numbers import ROWS, ceil_div
 _ROW_STRIPES = (2, 3, 4, 6, 8, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320)
 _INTERFERENCE = 0.08
 """The share of the shorter of computing and moving data that is not hidden, however fine the stripes."""
+_HIDING_KERNELS = 2
 _WORTH_MORE_CALLS = 0.99
 """Finer stripes are taken only if they cut the time to this share."""
 _MAX_CALLS = 4_000
@@ -70,13 +71,14 @@ class StripeChooser:
         exchanges = [load.exchange_cycles + (grid.count - 1) * load.piece_cycles for load in loads]
         lanes, control = (sum if self._shared_columns else max)(exchanges), self._control_cycles(stripes, grid)
         busy, moving = self._busy_cycles(stages), max(traffic + weights.ddr_cycles, lanes, control)
+        overlapped = max(busy, moving) + min(busy, moving) * max(1 / grid.count, _INTERFERENCE)
         tail = self._layers[-1].writing_cycles / grid.count
         rests = [stage.rest_cycles for stage in stages]
         return ChainCost(
             cuts=grid,
             channels_outer=False,
             working_bytes=working_bytes,
-            cycles=max(busy, moving) + min(busy, moving) * max(1 / grid.count, _INTERFERENCE) + tail,
+            cycles=max(overlapped, busy + self._stall_cycles(stages) * (1 - 1 / grid.count)) + tail,
             lead_share=stages[0].first_need,
             ddr_lead_cycles=self._rates.reading_cycles(self._layers[0].outer) * stages[0].first_need,
             weights=weights,
@@ -85,6 +87,16 @@ class StripeChooser:
             control_cycles=control,
             lane_cycles=lanes + traffic,
             stages=() if self._shared_columns else stages,
+        )
+
+    def _stall_cycles(self, stages: tuple[StageCost, ...]) -> float:
+        """On shared columns a stripe's buffer is soon needed again, so only the next few kernels hide its spill."""
+        if not self._shared_columns:
+            return 0.0
+        times = [self._rates.overhead_cycles + stage.first_cycles + stage.rest_cycles for stage in stages] * 2
+        return sum(
+            max(layer.writing_cycles - sum(times[index + 1 :][:_HIDING_KERNELS]), 0.0)
+            for index, layer in enumerate(self._layers)
         )
 
     def _control_cycles(self, stripes: list[Stripe], grid: Grid) -> float:

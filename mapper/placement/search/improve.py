@@ -51,6 +51,7 @@ MOVES = (
     MoveKind("pipelines", chains.region_sites, chains.pipelines, 50, 24),
     MoveKind("stages", chains.stage_sites, chains.restage, 2),
 )
+AGAINST_SPILLS = tuple(move for move in MOVES if move.name in ("tiles", "chains", "borders", "order", "unchain"))
 
 
 @dataclass

@@ -10,7 +10,7 @@ from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.layer import kernel_cycles
 from mapper.placement.cuts import whole_output
 from mapper.placement.plan import Units
-from mapper.placement.search.improve import BRANCHES, improve
+from mapper.placement.search.improve import AGAINST_SPILLS, BRANCHES, improve
 from mapper.placement.search.paths import LANE_PRICES, best_path
 from mapper.placement.search.state import State, initial_state
 from mapper.placement.search.sums import gainful_sums, promising_sums
@@ -21,6 +21,7 @@ from snapshot_format.numbers import ceil_div
 _ARRANGEMENT_MARGIN = 1.1
 _SPILLING_SHARE = 0.1
 _BRANCHING_WORK_PER_LAYER, _MOST_BRANCHING_WORK = 8, 2_000
+_CHAINING_WORK = 2_000
 _MAX_ARRANGEMENTS = {"fast": 0, "normal": 2, "max": 6}
 
 
@@ -29,7 +30,7 @@ def starting_points(context: Context, baselines: list[CostedPlan]) -> list[State
     states = [initial_state(context, each) for each in baselines if each.sketch.prefetch == DEEP_PREFETCH]
     states.append(path := _with_split_sums(context, _along_best_path(context, context.costs(context.units()))))
     if not context.is_late:
-        states.append(_branched_out(context, path))
+        states.append((_chained_up if _spills_much(path) else _branched_out)(context, path))
     if not context.is_late and context.problem.samples > 1:
         states.append(_initial(context, context.costs(context.units()), pipeline.sketch(context, context.units())))
     states += (_along_best_path(context, context.costs(units), LANE_PRICES[1:2]) for units in other_units(context))
@@ -79,15 +80,20 @@ def _with_split_sums(context: Context, whole: State) -> State:
     return best
 
 
-def _branched_out(context: Context, state: State) -> State:
-    """Assigns the columns to branches before any other move, whose chains and ranges would stand in the way.
-
-    Where spills take much of the time, chains gain more, and narrow ranges would stand in theirs.
-    """
+def _spills_much(state: State) -> bool:
+    """Then chains gain more than branches, whose narrow ranges would stand in their way."""
     costed_chains, spots = state.costed.chains, state.sketch.spots
     spilling = sum(each.cost.map_traffic_cycles for each in costed_chains if spots[each.names[0]].home == "l3")
-    if spilling > _SPILLING_SHARE * max(each.slot.end for each in costed_chains):
-        return state
+    return spilling > _SPILLING_SHARE * max(each.slot.end for each in costed_chains)
+
+
+def _chained_up(context: Context, state: State) -> State:
+    """Settles the chains first. They take many cheap steps, for which the solvers' moves would leave no work."""
+    return improve(context, state, _CHAINING_WORK, 1, AGAINST_SPILLS)[0][-1]
+
+
+def _branched_out(context: Context, state: State) -> State:
+    """Assigns the columns to branches before any other move, whose chains and ranges would stand in the way."""
     work = min(_BRANCHING_WORK_PER_LAYER * len(state.ranges), _MOST_BRANCHING_WORK)
     return improve(context, state, work, 1, [BRANCHES])[0][-1]
 
