@@ -5,9 +5,10 @@ batches and strategies. Nothing before `write` touches the disk.
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from mapper.compiler import destinations, stage_settings
 from mapper.compiler.assemble import assemble
@@ -36,6 +37,7 @@ from mapper.quantize import (
 from mapper.report import Compiled, build_coverage, build_details, write_dump
 from mapper.report.compiled import MappedSubgraph
 from mapper.target import resolve_target
+from snapshot_format.details import Details
 from snapshot_format.files import writing
 from snapshot_format.manifest import NpuStep
 from snapshot_format.summary import Coverage, Summary
@@ -44,6 +46,7 @@ from snapshot_format.target import Target
 __all__ = ["Prepared", "check_model", "compile_model", "load", "place", "prepare", "write"]
 
 _WORTH_FORKING_INSTRUCTIONS = 1000
+_Result = TypeVar("_Result")
 
 
 def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
@@ -55,7 +58,9 @@ def compile_model(source: Source, options: Options, progress: Progress) -> tuple
     _check_early(model, options, target, progress)
     prepared = prepare(model, options, target, progress)
     with without_cycle_collection():
-        return write(place(prepared, options, target, progress), folder, options, progress), folder
+        compiled = _unchecked(prepared, options, target, progress)
+        details = _checked(compiled, build_details, progress)
+        return _write(compiled, details, folder, options, progress), folder
 
 
 def check_model(source: Source, options: Options, progress: Progress) -> tuple[Coverage, Network]:
@@ -76,7 +81,13 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
 
 @without_cycle_collection()
 def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
-    """Maps and checks every NPU subgraph, and then those of a decoder's prefill."""
+    """Maps and checks every NPU subgraph, and those of a decoder's prefill."""
+    compiled = _unchecked(prepared, options, target, progress)
+    _checked(compiled, lambda each: (each.runs, each.leanings), progress)  # Every summary needs these simulations.
+    return compiled
+
+
+def _unchecked(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
     if options.objective == "throughput" and prepared.model.prefill:
         progress.warn("no weights can stay in L2 for --objective throughput: the prefill shares it.")
         options = replace(options, objective="latency")
@@ -108,32 +119,33 @@ def _place(
         progress.warn(f"node {node!r} cannot be placed on {target.ip}, and runs on the CPU: {reason}")
     strategy = "plan" if options.plan else options.strategy
     precision, images = prepared.options.precision, prepared.options.images()
-    compiled = Compiled(
+    return Compiled(
         prepared.lowered, prepared.quantized, mapped, target, strategy, precision, batch, images, options.exchange
     )
+
+
+def _checked(compiled: Compiled, work: Callable[[Compiled], _Result], progress: Progress) -> _Result:
+    """The result of `work`, if every program is legal. Large ones are checked on a second core while it runs."""
     progress.step("Checking")
-    _check(compiled)
-    return compiled
-
-
-def _check(compiled: Compiled) -> None:
-    """On a second core, while this one runs the simulations that every summary needs."""
-    programs = [each.program for each in compiled.mapped]
+    programs = [each.program for one in (compiled, compiled.prefill) if one for each in one.mapped]
     is_large = sum(len(program.instructions) * program.units for program in programs) > _WORTH_FORKING_INSTRUCTIONS
     with meanwhile(
         lambda: [str(fault) for program in programs for fault in check(program, compiled.target)],
         is_worth_forking=is_large,
     ) as find_faults:
-        if is_large:
-            _ = compiled.runs, compiled.leanings
+        result = work(compiled)
         if faults := find_faults():
             raise IllegalProgramError(faults)
+    return result
 
 
 def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:
     """Writes the snapshot, then the other files that the options ask for."""
+    return _write(compiled, build_details(compiled), folder, options, progress)
+
+
+def _write(compiled: Compiled, details: Details, folder: Path, options: Options, progress: Progress) -> Summary:
     progress.step("Writing the snapshot")
-    details = build_details(compiled)
     qdq = export_qdq(compiled.quantized.network) if options.export_qdq else None
     writing.write(assemble(compiled, details), folder)
     if options.save_plan:
