@@ -83,7 +83,8 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
 def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
     """Maps and checks every NPU subgraph, and those of a decoder's prefill."""
     compiled = _unchecked(prepared, options, target, progress)
-    _checked(compiled, lambda each: (each.runs, each.leanings), progress)  # Every summary needs these simulations.
+    if compiled.mapped:
+        _checked(compiled, lambda each: (each.runs, each.leanings), progress)  # Every summary needs these simulations.
     return compiled
 
 
