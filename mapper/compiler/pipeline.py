@@ -4,11 +4,11 @@
 batches and strategies. Nothing before `write` touches the disk.
 """
 
+import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from mapper.compiler import destinations, stage_settings
 from mapper.compiler.assemble import assemble
@@ -46,7 +46,6 @@ from snapshot_format.target import Target
 __all__ = ["Prepared", "check_model", "compile_model", "load", "place", "prepare", "write"]
 
 _WORTH_FORKING_INSTRUCTIONS = 1000
-_Result = TypeVar("_Result")
 
 
 def compile_model(source: Source, options: Options, progress: Progress) -> tuple[Summary, Path]:
@@ -59,7 +58,8 @@ def compile_model(source: Source, options: Options, progress: Progress) -> tuple
     prepared = prepare(model, options, target, progress)
     with without_cycle_collection():
         compiled = _unchecked(prepared, options, target, progress)
-        details = _checked(compiled, build_details, progress)
+        with _checking(compiled, progress):
+            details = build_details(compiled)
         return _write(compiled, details, folder, options, progress), folder
 
 
@@ -83,8 +83,9 @@ def check_model(source: Source, options: Options, progress: Progress) -> tuple[C
 def place(prepared: Prepared, options: Options, target: Target, progress: Progress) -> Compiled:
     """Maps and checks every NPU subgraph, and those of a decoder's prefill."""
     compiled = _unchecked(prepared, options, target, progress)
-    if compiled.mapped:
-        _checked(compiled, lambda each: (each.runs, each.leanings), progress)  # Every summary needs these simulations.
+    with _checking(compiled, progress) as is_large:
+        if is_large:
+            _ = compiled.runs, compiled.leanings  # Every summary needs these simulations.
     return compiled
 
 
@@ -125,8 +126,9 @@ def _place(
     )
 
 
-def _checked(compiled: Compiled, work: Callable[[Compiled], _Result], progress: Progress) -> _Result:
-    """The result of `work`, if every program is legal. Large ones are checked on a second core while it runs."""
+@contextlib.contextmanager
+def _checking(compiled: Compiled, progress: Progress) -> Iterator[bool]:
+    """Raises at its end if a program is illegal. Gives whether they are large, and so checked on a second core."""
     progress.step("Checking")
     programs = [each.program for one in (compiled, compiled.prefill) if one for each in one.mapped]
     is_large = sum(len(program.instructions) * program.units for program in programs) > _WORTH_FORKING_INSTRUCTIONS
@@ -134,10 +136,9 @@ def _checked(compiled: Compiled, work: Callable[[Compiled], _Result], progress: 
         lambda: [str(fault) for program in programs for fault in check(program, compiled.target)],
         is_worth_forking=is_large,
     ) as find_faults:
-        result = work(compiled)
+        yield is_large
         if faults := find_faults():
             raise IllegalProgramError(faults)
-    return result
 
 
 def write(compiled: Compiled, folder: Path, options: Options, progress: Progress) -> Summary:
