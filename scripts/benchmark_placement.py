@@ -21,7 +21,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from msgspec import structs
 
 from mapper.compiler.backend import PlanEvaluator
 from mapper.compiler.pipeline import load, prepare
@@ -31,7 +30,7 @@ from mapper.machine.checker import check
 from mapper.machine.emulator import emulate
 from mapper.options import Options
 from mapper.placement import Context, Plan, SearchSettings
-from mapper.placement.candidates import DEEP_PREFETCH, Candidates
+from mapper.placement.candidates import DEEP_PREFETCH, Candidates, with_prefetch
 from mapper.placement.cost import tilings
 from mapper.placement.cost.bound import lower_bound_cycles
 from mapper.placement.cost.costed_plan import cost_plan
@@ -144,14 +143,14 @@ def measure_strategies(bench: Bench, *, checks: bool = True) -> None:
     best = min(plans.values(), key=bench.evaluate)
     cycles = [bench.evaluate(best)]
     for blocks in OTHER_PREFETCHES if cycles[0] < CLOSE * bench.evaluate(found) else ():
-        chains = (
-            structs.replace(chain, layers=tuple(structs.replace(layer, prefetch=blocks) for layer in chain.layers))
-            for chain in best.chains
-        )
         with contextlib.suppress(MapperError):
-            cycles.append(bench.evaluate(structs.replace(best, chains=tuple(chains))))
+            cycles.append(bench.evaluate(with_even_prefetch(best, blocks)))
     bench.add(PREFETCHED, min(cycles))
     bench.add(BOUND, lower_bound_cycles(bench.problem))
+
+
+def with_even_prefetch(plan: Plan, blocks: int) -> Plan:
+    return with_prefetch(plan, lambda _: blocks)
 
 
 def measure_annealing(bench: Bench) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -60,11 +60,18 @@ class Candidates:
         completed = (self._completed(each.draft, each.plan.split_sums) for each in plans)
         return self._meanwhile(completed, sum(each.kernel_calls for each in plans))
 
+    def add_all(self, plans: Sequence[CostedPlan]) -> None:
+        """On two cores."""
+        with self.adding(*plans[1::2]) as add_others:
+            for each in plans[::2]:
+                self.add_costed(each)
+            add_others()
+
     def try_prefetches(self, least: int, most_calls: int) -> None:
         """Of the fastest Plan: so many, and more while they are cheap. The estimate knows least of what waits in L2."""
         if (plan := self.best) is None:
             return
-        others = dict.fromkeys(_with_prefetch(plan, blocks_ahead) for blocks_ahead in _OTHER_PREFETCHES)
+        others = dict.fromkeys(with_prefetch(plan, blocks_ahead) for blocks_ahead in _OTHER_PREFETCHES)
         waiting = [each for each in others if each not in self.simulated]
         calls = plan.kernel_calls * plan.units.count
         del waiting[max(least, most_calls // (2 * calls) * 2) :]  # In pairs, for two cores.
@@ -105,7 +112,7 @@ class Candidates:
                 self.best, self.cycles = plan, cycles
 
 
-def _with_prefetch(plan: Plan, blocks_ahead: Callable[[int], int]) -> Plan:
+def with_prefetch(plan: Plan, blocks_ahead: Callable[[int], int]) -> Plan:
     def changed(chain: Chain) -> Chain:
         layers = (structs.replace(each, prefetch=blocks_ahead(each.prefetch)) for each in chain.layers)
         return structs.replace(chain, layers=tuple(layers))
@@ -117,7 +124,5 @@ def with_best_prefetch(context: Context, sketch: Sketch) -> Plan:
     """A baseline's Plan. Fetching far ahead usually pays, but can get in the way."""
     far, near = (cost_plan(context.costs(sketch.units), replace(sketch, prefetch=blocks)) for blocks in PREFETCHES)
     candidates = Candidates(context)
-    with candidates.adding(near) as add_near:
-        candidates.add_costed(far)
-        add_near()
+    candidates.add_all([far, near])
     return candidates.best or context.complete(near.draft)

@@ -24,7 +24,7 @@ def align(state: State, site: str, _rng: random.Random) -> Proposals:
         if spot[:2] == spots[name][:2]:
             return
         for names in dict.fromkeys((_region(state, name, spot), (name,))):
-            if names and all(_may_take(state, each, spot) for each in names):
+            if all(_may_take(state, each, spot) for each in names):
                 moved = {each: spot._replace(home=spots[each].home) for each in names}
                 if (yield state.propose(state.sketch.with_spots(moved))) is not state:
                     return

@@ -33,7 +33,7 @@ def _sketches(state: State, index: int) -> Iterator[Sketch]:
     chains = state.sketch.chains
     for count in _JOINED_CHAINS:
         span = range(index, index + count)
-        names = tuple(name for chain in chains[index : span.stop] for name in chain)
+        names = state.names(span)
         if span.stop > len(chains) or len(names) > _MOST_LAYERS or len({state.ranges[name] for name in names}) > 1:
             return
         if state.costed.chains[index].cost.stages or state.costed.chains[span[-1]].cost.stages:
@@ -48,9 +48,7 @@ def _regrouped(state: State, span: range, parts: tuple[tuple[str, ...], ...]) ->
     """Their outputs and inputs go back to L2, and the estimate spills again what it must."""
     sketch, costs, spots = state.sketch, state.costs, dict[str, Spot]()
     for part in parts:
-        first, width = state.ranges[part[0]]
-        alone = {part[0]: Spot(first, costs.splits(part[0], width, 2)[0])}
-        spots |= across_the_width(state, part) if len(part) > 1 else alone
+        spots |= across_the_width(state, part) if len(part) > 1 else {part[0]: state.spot_alone(part[0])}
     feeders = {feeder: sketch.spots[feeder] for name in spots for feeder in costs.problem.feeders[name]}
     in_l2 = {name: spot._replace(home="l2") for name, spot in (feeders | spots).items()}
     chains = (*sketch.chains[: span.start], *parts, *sketch.chains[span.stop :])

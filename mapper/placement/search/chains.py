@@ -44,7 +44,7 @@ def depth_first(state: State, site: str, _rng: random.Random) -> Proposals:
     """Chains whose layers take turns on the same columns, where spills or DDR transfers take time."""
     candidates: list[_Candidate | None] = []
     for span in _spans(state, site, _LENGTHS):
-        names = _names(state, span)
+        names = state.names(span)
         if _moves_data(state, span):
             candidates.append(_candidate(state, span, across_the_width(state, names)))
         candidates += (_candidate(state, span, spots, may_spill=True) for spots in by_heads(state, names))
@@ -55,7 +55,7 @@ def pipelines(state: State, site: str, _rng: random.Random) -> Proposals:
     """Chains whose layers each have columns of their own."""
     candidates = []
     for span in _spans(state, site, _PIPELINE_LENGTHS):
-        names = _names(state, span)
+        names = state.names(span)
         if len(names) <= _PIPELINE_LENGTHS[-1] and _may_overlap(state, span):
             stages = assign_stages(state.costs, names, *state.ranges[names[0]]) or {}
             spots = {name: spot._replace(home=state.sketch.spots[name].home) for name, spot in stages.items()}
@@ -69,15 +69,12 @@ def chain_sites(state: State, _rng: random.Random) -> list[str]:
 
 def unchain(state: State, site: str, _rng: random.Random) -> Proposals:
     """Frees all a chain's layers, its first or its last, or cuts it in the middle."""
-    index, costs, chains = state.positions[site], state.costs, state.sketch.chains
+    index, chains = state.positions[site], state.sketch.chains
     chain = chains[index]
     singles = tuple((name,) for name in chain)
     halves = ((chain[:at], chain[at:]) for at in (1, len(chain) - 1, len(chain) // 2))
     for parts in dict.fromkeys((singles, *halves)) if len(chain) > 1 else ():
-        spots = dict(state.sketch.spots)
-        for name in (part[0] for part in parts if len(part) == 1):
-            allowed = state.ranges[name]
-            spots[name] = Spot(allowed.first, costs.splits(name, allowed.width, 2)[0])
+        spots = {**state.sketch.spots, **{part[0]: state.spot_alone(part[0]) for part in parts if len(part) == 1}}
         yield state.propose(replace(state.sketch, chains=(*chains[:index], *parts, *chains[index + 1 :]), spots=spots))
 
 
@@ -93,7 +90,7 @@ def restage(state: State, site: str, rng: random.Random) -> Proposals:
     span = range(index, min(index + 2, len(chains)))
     if state.ranges[chains[span[-1]][0]] != allowed:
         span = span[:1]
-    names, border = _names(state, span), len(chains[index])
+    names, border = state.names(span), len(chains[index])
     borders = {at for at in (border - 2, border - 1, border + 1, border + 2, len(names)) if 0 < at <= len(names)}
     for at in (*rng.sample(sorted(borders), min(len(borders), 2)), border):
         parts = [part for part in (names[:at], names[at:]) if part]
@@ -104,16 +101,12 @@ def restage(state: State, site: str, rng: random.Random) -> Proposals:
             yield state.propose(sketch.with_spots(spots))
 
 
-def _names(state: State, span: range) -> tuple[str, ...]:
-    return tuple(name for chain in state.sketch.chains[span.start : span.stop] for name in chain)
-
-
 def _spans(state: State, site: str, lengths: Sequence[int]) -> Iterator[range]:
     chains, first = state.sketch.chains, state.positions[site]
     for start in range(first, min(first + _REGION_CHAINS, len(chains) - 1)):
         for length in lengths:
             span = range(start, start + length)
-            names = _names(state, span)
+            names = state.names(span)
             if span.stop > len(chains) or len(names) > 2 * _LENGTHS[-1]:
                 break
             ranges = {state.ranges[name] for name in names}
@@ -136,13 +129,13 @@ def _moves_data(state: State, span: range) -> bool:
     ends = [costed_chains[index].cost.map_traffic_cycles for index in (span.start, span.stop - 1)]
     if not all(ends) and max(ends) < _TURNS_TO_HIDE * len(span) * overhead:
         return False
-    computing = sum(overhead + terms.own(name, spots[name]).compute_cycles for name in _names(state, span))
+    computing = sum(overhead + terms.own(name, spots[name]).compute_cycles for name in state.names(span))
     return computing < (1 - _WORTH_SHARE) * _cycles_now(state, span)
 
 
 def _may_overlap(state: State, span: range) -> bool:
     """Whether its layers lose more to being spread over the whole range than a pipeline loses to filling."""
-    terms, names = state.terms, _names(state, span)
+    terms, names = state.terms, state.names(span)
     ideal = sum(terms.own(name, Spot(0, Grid())).compute_cycles for name in names) / state.ranges[names[0]].width
     return 1.25 * ideal + len(names) * _STAGE_OVERHEADS * state.costs.overhead_cycles < _cycles_now(state, span)
 
@@ -151,7 +144,7 @@ def _candidate(state: State, span: range, spots: dict[str, Spot], *, may_spill: 
     """With `may_spill`, the chain is taken to be worth the room of every tensor that waits beside it."""
     if not spots:
         return None
-    costs, costed_chains, names = state.costs, state.costed.chains, _names(state, span)
+    costs, costed_chains, names = state.costs, state.costed.chains, state.names(span)
     spots = {name: spots[name] for name in names}
     first = costed_chains[span.start]
     placed = costs.place(names, {**state.sketch.spots, **spots})
@@ -173,7 +166,7 @@ def _proposals(state: State, candidates: list[_Candidate]) -> Proposals:
         return
     for candidate in sorted(chosen, key=lambda each: -each.span.start):
         names = tuple(candidate.spots)
-        if _names(state, candidate.span) == names:  # A chain that was kept may have made an earlier one too large.
+        if state.names(candidate.span) == names:  # A chain that was kept may have made an earlier one too large.
             state = yield state.propose(_with_chains(state.sketch, [candidate]))
 
 

@@ -70,11 +70,7 @@ def search(context: Context, explore: Explore) -> Plan:
             if context.is_late:
                 raise _OutOfTimeError
             effort = EFFORTS[context.settings.effort]
-            results = _cheap(candidates.unseen(_varied(found))[: effort.results], 2, effort.result_calls)
-            with candidates.adding(*results[1::2]) as add_results:
-                for each in results[::2]:
-                    candidates.add_costed(each)
-                add_results()
+            candidates.add_all(_cheap(candidates.unseen(_varied(found))[: effort.results], 2, effort.result_calls))
             add_baselines()
         for each in candidates.unseen(baselines):
             if each.cycles < candidates.cycles and not context.is_late:
@@ -99,11 +95,7 @@ def _is_settled_by_narrow_sketches(context: Context, candidates: Candidates, *ba
     if not narrow:
         return False
     settles = len(context.problem.layers) > _MOST_SEARCHED_DECODER_LAYERS and context.settings.effort != "max"
-    plans = candidates.unseen([*narrow, *(baselines if settles else ())])
-    with candidates.adding(*plans[1::2]) as add_others:
-        for each in plans[::2]:
-            candidates.add_costed(each)
-        add_others()
+    candidates.add_all(candidates.unseen([*narrow, *(baselines if settles else ())]))
     context.note(min(map(_cycles, narrow)), "narrow")
     return settles
 

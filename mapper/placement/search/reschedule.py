@@ -27,8 +27,8 @@ def parallel_sites(state: State, rng: random.Random) -> list[str]:
 
 def reschedule(state: State, site: str, rng: random.Random) -> Proposals:
     """Each layer keeps its spot, or takes that of a path through all the columns, the left ones or the right ones."""
-    chains, columns, first = state.sketch.chains, state.sketch.units.columns, state.positions[site]
-    window = range(first, min(first + rng.choice(_WINDOW_CHAINS), len(chains)))
+    chains, columns = state.sketch.chains, state.sketch.units.columns
+    window = state.window(site, rng.choice(_WINDOW_CHAINS))
     names = [chains[index][0] for index in window if len(chains[index]) == 1]
     border = min(max(round(rng.choice(_SHARES) * columns), 1), columns - 1)
     offers: dict[str, dict[Spot, ColumnRange]] = {

@@ -22,7 +22,7 @@ def window_sites(state: State, rng: random.Random) -> list[str]:
 
 
 def splits(state: State, site: str, rng: random.Random) -> Proposals:
-    window = _window(state, site, rng.choice(_WINDOW_CHAINS))
+    window = state.window(site, rng.choice(_WINDOW_CHAINS))
     paths = [best_path(state, window, price * rng.uniform(0.5, 2)) for price in LANE_PRICES]
     options = {name: [state.sketch.spots[name], *(path[name] for path in paths)] for name in paths[0]}
     if _is_tight(state, window):
@@ -58,11 +58,11 @@ def retile(state: State, site: str, _rng: random.Random) -> Proposals:
 
 
 def spill_sites(state: State, rng: random.Random) -> list[str]:
-    return [site for site in window_sites(state, rng) if _is_tight(state, _window(state, site, _WINDOW_CHAINS[1]))]
+    return [site for site in window_sites(state, rng) if _is_tight(state, state.window(site, _WINDOW_CHAINS[1]))]
 
 
 def homes(state: State, site: str, rng: random.Random) -> Proposals:
-    window, spots = _window(state, site, rng.choice(_WINDOW_CHAINS[:2])), state.sketch.spots
+    window, spots = state.window(site, rng.choice(_WINDOW_CHAINS[:2])), state.sketch.spots
     names = [chain[0] for chain in state.sketch.chains[window.start : window.stop] if len(chain) == 1]
     options = {name: [spots[name], *_other_homes(state, name, [spots[name]])] for name in names}
     yield from _solved(state, window, options)
@@ -80,10 +80,6 @@ def _is_tight(state: State, window: range) -> bool:
         each.room_bytes < least_bytes or any(spots[name].home == "l3" for name in each.names)
         for each in state.costed.chains[window.start : window.stop]
     )
-
-
-def _window(state: State, site: str, length: int) -> range:
-    return range(state.positions[site], min(state.positions[site] + length, len(state.sketch.chains)))
 
 
 def _solved(state: State, window: range, options: dict[str, list[Spot]]) -> Proposals:

@@ -9,7 +9,7 @@ from mapper.placement.context import Context
 from mapper.placement.cost.costed_plan import CostedPlan
 from mapper.placement.cost.costs import Costs
 from mapper.placement.cost.terms import Terms
-from mapper.placement.sketch import Sketch
+from mapper.placement.sketch import Sketch, Spot
 
 
 class ColumnRange(NamedTuple):
@@ -44,6 +44,18 @@ class State:
     @cached_property
     def positions(self) -> Mapping[str, int]:
         return self.sketch.positions
+
+    def window(self, site: str, length: int) -> range:
+        """So many chains from the site's on, or as many as are left."""
+        return range(self.positions[site], min(self.positions[site] + length, len(self.sketch.chains)))
+
+    def names(self, span: range) -> tuple[str, ...]:
+        return tuple(name for chain in self.sketch.chains[span.start : span.stop] for name in chain)
+
+    def spot_alone(self, name: str) -> Spot:
+        """For a layer that leaves its chain."""
+        first, width = self.ranges[name]
+        return Spot(first, self.costs.splits(name, width, 2)[0])
 
     def propose(self, sketch: Sketch, ranges: Mapping[str, ColumnRange] | None = None) -> Proposal:
         return Proposal(sketch, {**self.ranges, **ranges} if ranges else self.ranges)
